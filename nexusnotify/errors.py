@@ -1,0 +1,53 @@
+"""Every error that NexusNotify raises. Each message gives the value, the limit and the remedy."""
+
+
+class NexusNotifyError(Exception):
+    """The root of every error."""
+
+
+class InvalidArgument(NexusNotifyError, ValueError):
+    """An argument or setting is wrong. Nothing was sent."""
+
+
+class InvalidEvent(InvalidArgument):
+    """An event id or a pattern breaks the rules for ids."""
+
+
+class InvalidData(InvalidArgument):
+    """Data, a key, a time or headers cannot be sent: too large, or of an unsupported type."""
+
+
+class InvalidURL(InvalidArgument):
+    """A URL is malformed, or no installed transport has its scheme."""
+
+
+class LimitExceeded(NexusNotifyError):
+    """A source or a node already has as many of something as it may."""
+
+
+class ListenError(NexusNotifyError):
+    """A node cannot listen on an address."""
+
+
+class Refused(NexusNotifyError):
+    """A node turned the connection down, for a reason that trying again will not change."""
+
+
+class ProtocolError(NexusNotifyError):
+    """The other end of a link broke the wire protocol."""
+
+
+class Closed(NexusNotifyError):
+    """The source, receiver, subscription or node has been closed."""
+
+
+class Timeout(NexusNotifyError, TimeoutError):
+    """The time allowed ran out."""
+
+
+class BufferFull(Timeout):
+    """The source's buffer stayed full. The notification was not published."""
+
+
+class NodeUnreachable(Timeout):
+    """No node answered in the time allowed."""

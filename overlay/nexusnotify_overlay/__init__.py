@@ -1,0 +1,1 @@
+"""Kademlia routing and the advertisement register. Private to NexusNotify."""

@@ -1,0 +1,1 @@
+"""The `nexusnotify` command and the tools behind it."""

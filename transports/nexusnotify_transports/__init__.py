@@ -1,0 +1,1 @@
+"""Transports that use sockets. Nodes and clients find them by URL scheme."""
