@@ -1,0 +1,97 @@
+"""A replica's account of one node: the names that it holds there, and its uncollected news."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterator
+
+from nexusnotify_overlay.ids import fingerprint, key_of
+from nexusnotify_overlay.ports import Contact
+from nexusnotify_overlay.tasks import Signal
+
+
+class Holdings:
+    """One tenant's names of one kind, each with its weight."""
+
+    __slots__ = ("current", "digest", "leftovers", "weight")
+
+    def __init__(self) -> None:
+        self.current: dict[str, int] = {}
+        # From earlier sessions. Served until the tenant has had its chance to send them again.
+        self.leftovers: dict[str, int] = {}
+        self.digest = 0
+        self.weight = 0
+
+    def add(self, name: str, weight: int) -> None:
+        previous = self.current.get(name)
+        if previous is None:
+            previous = self.leftovers.pop(name, 0)
+            self.digest ^= fingerprint(key_of(name))
+        self.current[name] = weight
+        self.weight += weight - previous
+
+    def discard(self, name: str) -> bool:
+        """Return whether the name was held."""
+        weight = self.current.pop(name, 0)
+        if weight:
+            self.digest ^= fingerprint(key_of(name))
+        else:
+            weight = self.leftovers.pop(name, 0)
+        self.weight -= weight
+        return weight > 0
+
+    def retire(self) -> None:
+        self.leftovers.update(self.current)
+        self.current = {}
+        self.digest = 0
+
+    def some_leftovers(self, count: int) -> list[str]:
+        return list(itertools.islice(self.leftovers, count))
+
+
+class Tenant:
+    def __init__(self, contact: Contact) -> None:
+        self.contact = contact
+        self.contact_bytes = 64 + sum(4 * len(url) + 4 for url in contact.urls)
+        self.records = Holdings()
+        self.watches = Holdings()
+        self.session = -1
+        # None once the lease has lapsed or been given up.
+        self.next_sequence: int | None = None
+        self.expires_at = 0.0
+        self.sweeping = False
+        self.wake = Signal()
+        # Answers still owed to its puts and watches: a name, a node, and whether as a watcher.
+        # They are produced on demand, since one request can call for many messages of them.
+        self.owed: deque[Iterator[tuple[str, Tenant, bool]]] = deque()
+        # Changes under the names it watches, by name and owner. True: the record only moved.
+        self.changes: dict[tuple[str, Tenant], bool] = {}
+        self.nudged = False
+
+    @property
+    def weight(self) -> int:
+        return self.records.weight + self.watches.weight
+
+    @property
+    def has_leftovers(self) -> bool:
+        return bool(self.records.leftovers or self.watches.leftovers)
+
+    def begin(self, session: int) -> None:
+        self._retire()
+        self.session = session
+        self.next_sequence = 0
+        self.sweeping = False
+
+    def sweep(self) -> None:
+        self.sweeping = True
+        self.wake.set()
+
+    def end(self) -> None:
+        self._retire()
+        self.next_sequence = None
+        self.sweep()
+
+    def _retire(self) -> None:
+        self.records.retire()
+        self.watches.retire()
+        self.owed.clear()
+        self.changes.clear()
