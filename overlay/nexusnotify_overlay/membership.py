@@ -156,12 +156,11 @@ class Membership:
 
     async def _fill_far_buckets(self) -> None:
         """Without a contact in each far bucket, lookups end in the wrong part of the id space."""
-        if not self.knows_everyone:
-            targets = [
-                self._rng.randrange(low, high)
-                for low, high in self.table.far_ranges(FAR_BUCKET_NODES)
-            ]
-            await asyncio.gather(*(self.look_up(key, FAR_BUCKET_NODES) for key in targets))
+        keys = [
+            int.from_bytes(self._me.id) ^ self._rng.randrange(1 << (bits - 1), 1 << bits)
+            for bits in self.table.thin_distances(FAR_BUCKET_NODES)
+        ]
+        await asyncio.gather(*(self.look_up(key, FAR_BUCKET_NODES) for key in keys))
 
     def _meet(self, peer: Contact) -> None:
         if peer.id not in self._meeting and len(self._meeting) < MAX_MEETINGS:

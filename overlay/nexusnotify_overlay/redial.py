@@ -134,6 +134,8 @@ class Redial:
                 if found.id not in (successor_id, self._me.id) and not self.hurry(found.id):
                     successor_id = found.id
                     await self._join(found)
+                if self.lost.get(peer.id) is not target:
+                    return  # the successor was lost too, and took the last place
                 if all(address in found.urls for address in peer.urls):
                     del self.lost[peer.id]
                     return

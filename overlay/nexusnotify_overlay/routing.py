@@ -1,9 +1,11 @@
 """The routing table: the kademlia package's, holding our contacts and giving exact answers."""
 
+from collections import Counter
+
 from kademlia.node import Node
 from kademlia.routing import RoutingTable
 
-from nexusnotify_overlay.ids import NEIGHBOURS, nearest
+from nexusnotify_overlay.ids import ID_BITS, NEIGHBOURS, nearest
 from nexusnotify_overlay.ports import Contact
 
 
@@ -66,13 +68,16 @@ class Table(RoutingTable):  # type: ignore[misc]
         bucket = self.buckets[self.get_bucket_for(Node(node_id))]
         return bool(len(bucket) < NEIGHBOURS or bucket.has_in_range(self.node))
 
-    def far_ranges(self, fewer_than: int) -> list[tuple[int, int]]:
-        """The id ranges of the buckets, other than this node's own, that hold too few nodes."""
-        return [
-            bucket.range
-            for bucket in self.buckets
-            if len(bucket) < fewer_than and not bucket.has_in_range(self.node)
-        ]
+    def thin_distances(self, fewer_than: int) -> list[int]:
+        """The bit lengths of the distances, beyond a full neighbourhood, with too few nodes.
+
+        These are the far buckets, counting those that have not been split off yet.
+        """
+        if len(self.neighbours) < NEIGHBOURS:
+            return []
+        counts = Counter((number ^ self.node.long_id).bit_length() for number in self.members)
+        edge = self.node.distance_to(self.neighbours[-1]).bit_length()
+        return [bits for bits in range(edge + 1, ID_BITS + 1) if counts[bits] < fewer_than]
 
     def _index(self) -> None:
         self.members = {peer.long_id: peer for b in self.buckets for peer in b.get_nodes()}

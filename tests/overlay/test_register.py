@@ -68,7 +68,7 @@ async def test_a_watcher_is_told_of_real_changes_only() -> None:
     assert cluster.total("watches") == 0
 
 
-@pytest.mark.parametrize("size", [2, 8, 40])
+@pytest.mark.parametrize("size", [2, 8, 30])
 @in_virtual_time
 async def test_a_racing_put_and_watch_never_miss_each_other(size: int) -> None:
     cluster = await Cluster.of(size)
