@@ -148,10 +148,12 @@ class Cluster:
             await cluster.join()
         return cluster
 
-    def create(self, seeds: Sequence[str] = (), urls: tuple[str, ...] | None = None) -> Host:
+    def create(
+        self, seeds: Sequence[str] = (), urls: tuple[str, ...] | None = None, node_id: bytes = b""
+    ) -> Host:
         self._created += 1
         urls = (f"fake://{self._created}",) if urls is None else urls
-        host = Host(self, Contact(self.rng.randbytes(ID_BYTES), urls), seeds)
+        host = Host(self, Contact(node_id or self.rng.randbytes(ID_BYTES), urls), seeds)
         self.hosts.append(host)
         self.listeners.update(dict.fromkeys(urls, host))
         return host

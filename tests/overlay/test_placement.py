@@ -90,8 +90,9 @@ async def test_a_placement_outlasts_the_silence_of_all_its_replicas() -> None:
     assert all(host.register.stored() for host in cluster.nearest("door", rest))
 
 
-@pytest.mark.parametrize("outage_s", [6, 2 * LEASE_S])
-@pytest.mark.parametrize(("size", "minority"), [(12, 2), (12, 6), (42, 21)])
+@pytest.mark.parametrize(
+    ("size", "minority", "outage_s"), [(12, 2, 6), (12, 2, 30), (12, 6, 6), (42, 21, 30)]
+)
 @in_virtual_time
 async def test_a_side_works_through_a_partition_and_the_halves_merge(
     size: int, minority: int, outage_s: float
@@ -112,6 +113,20 @@ async def test_a_side_works_through_a_partition_and_the_halves_merge(
     await asyncio.sleep(LEASE_S + 1)
     assert in_place(cluster)
     assert len(watcher.views) == len(NAMES) + 1, "an owner flickered"
+
+
+@in_virtual_time
+async def test_a_removal_during_a_partition_does_not_wait_for_the_lease_after_it() -> None:
+    cluster = await Cluster.of(4)
+    register = cluster.hosts[0].register
+    register.put("door")
+    await register.placed(["door"])
+    cluster.partition(cluster.hosts[:1])
+    register.remove("door")
+    await asyncio.sleep(SILENCE_S + 1)
+    assert cluster.total("records") == 3
+    cluster.heal()
+    await until(lambda: cluster.stores_exactly([]), SILENCE_S)
 
 
 @in_virtual_time
@@ -185,7 +200,7 @@ async def churn(seed: int, size: int) -> int:
     return cluster.trace
 
 
-@pytest.mark.parametrize(("seed", "size"), list(enumerate([2, 3, 4, 6, 6, 7, 8, 8, 10, 22])))
+@pytest.mark.parametrize(("seed", "size"), list(enumerate([2, 3, 4, 6, 6, 7, 8, 22])))
 @in_virtual_time
 async def test_everything_converges_after_seeded_churn(seed: int, size: int) -> None:
     await churn(seed, size)

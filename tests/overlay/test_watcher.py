@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+from nexusnotify_overlay.ids import key_of
 from nexusnotify_overlay.messages import Nudge
 from tests.overlay.fakes import LEASE_S, SILENCE_S, Cluster, Host, in_virtual_time, until
 
@@ -76,3 +77,19 @@ async def test_a_failing_callback_is_reported_and_the_watch_goes_on() -> None:
         await asyncio.sleep(0.1)
     assert [report["message"] for report in reports] == ["on_owners failed"] * 2
     assert watcher.owners("door") == {owner.contact.id: b"3"}
+
+
+@in_virtual_time
+async def test_an_owner_that_moves_before_the_watch_does_not_flicker() -> None:
+    cluster, owner, watcher = await owner_and_watcher()
+    nearer = [
+        cluster.create(owner.contact.urls, node_id=(key_of("door") ^ distance).to_bytes(20))
+        for distance in range(5)
+    ]
+    cluster.drops = lambda source, target, _: source is watcher and target in nearer
+    await asyncio.gather(*(host.register.start() for host in nearer))
+    await asyncio.sleep(2)
+    assert cluster.stores_exactly(["door"])
+    cluster.drops = None
+    await asyncio.sleep(2 * LEASE_S)
+    assert len(watcher.views) == 1
