@@ -1,0 +1,55 @@
+"""A receiver's side of its link: feeds come in, and reports go out once a turn."""
+
+from collections.abc import Callable, Mapping
+
+from nexusnotify.client.inbox import Inbox
+from nexusnotify.tasks import Soon
+from nexusnotify.transport.channel import Channel, Handlers, Session
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.batch import Batch
+from nexusnotify.wire.hello import Welcome
+
+
+class Downlink(Session):
+    def __init__(
+        self,
+        channel: Channel,
+        welcome: Welcome,
+        inboxes: Mapping[int, Inbox],
+        on_neighbours: Callable[[m.Neighbours], None],
+    ) -> None:
+        self.channel = channel
+        self.retention_s = welcome.retention_s
+        self._inboxes = inboxes
+        self._on_neighbours = on_neighbours
+        self._unreported: dict[Inbox, None] = {}
+        self._report_soon = Soon(self._report)
+
+    def handlers(self) -> Handlers:
+        return {m.Status: self._status, m.Missed: self._missed, m.Neighbours: self._on_neighbours}
+
+    def batch_received(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
+        inbox = self._inboxes.get(subscription)
+        if inbox:
+            inbox.add_batch(source, number, batch)
+
+    def progressed(self, inbox: Inbox) -> None:
+        self._unreported[inbox] = None
+        self._report_soon()
+
+    def _report(self) -> None:
+        inboxes, self._unreported = self._unreported, {}
+        for inbox in inboxes:
+            self.channel.send(inbox.report())
+
+    def _missed(self, missed: m.Missed) -> None:
+        if missed.subscription in self._inboxes:
+            self._inboxes[missed.subscription].add_gap(missed)
+
+    def _status(self, status: m.Status) -> None:
+        inbox = self._inboxes.get(status.subscription)
+        if inbox:
+            inbox.add_status(status)
+            if status.state is not m.State.LIVE:
+                for part in m.chunks(inbox.prune(self.retention_s)):
+                    self.channel.send(m.Forget(inbox.number, part))

@@ -1,0 +1,85 @@
+"""Questions about a node and its cluster. They fail at once if no node is there."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from nexusnotify.client.connection import REMEDY, NodeArgument, node_urls
+from nexusnotify.environment import current_environment
+from nexusnotify.errors import NodeUnreachable, Refused
+from nexusnotify.events import normal_pattern
+from nexusnotify.settings import NodeSettings
+from nexusnotify.transport.channel import Channel, LinkClosed, Session
+from nexusnotify.transport.handshake import DialError, dial_first
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.hello import Hello
+from nexusnotify_overlay.ports import Contact
+
+
+@dataclass(frozen=True)
+class Listing:
+    events: list[dict[str, Any]]
+    unreachable: list[dict[str, Any]]
+
+
+async def node_status(node: NodeArgument = None) -> dict[str, Any]:
+    async with _inspecting(node) as channel:
+        return await channel.ask(m.GetStatus(), dict[str, Any])
+
+
+async def list_events(node: NodeArgument = None, pattern: str = "**") -> Listing:
+    pattern = normal_pattern(pattern)
+    events: dict[str, dict[str, Any]] = {}
+    unreachable = []
+    async with _inspecting(node) as channel:
+        for owner in await channel.ask(m.FindAdvertisers(pattern), list[Contact]):
+            try:
+                async for listed in _pages(channel, pattern, owner):
+                    replicas = [_node(replica) for replica in listed.replicas]
+                    blank = {"event": listed.event, "sources": [], "replicas": replicas}
+                    events.setdefault(listed.event, blank)["sources"] += [
+                        {"id": source.hex(), "name": name, "node": _node(owner)}
+                        for source, name in listed.sources
+                    ]
+            except NodeUnreachable:
+                unreachable.append(_node(owner))
+    return Listing([events[event] for event in sorted(events)], unreachable)
+
+
+async def _pages(channel: Channel, pattern: str, owner: Contact) -> AsyncIterator[m.Listed]:
+    after = ""
+    while page := await channel.ask(m.ListEvents(pattern, after, owner.id), list[m.Listed]):
+        after = page[-1].event
+        for listed in page:
+            yield listed
+
+
+def _node(contact: Contact) -> dict[str, Any]:
+    return {"id": contact.id.hex(), "urls": list(contact.urls)}
+
+
+@asynccontextmanager
+async def _inspecting(node: NodeArgument) -> AsyncIterator[Channel]:
+    channel = await _dial(node)
+    channel.serve(Session())
+    try:
+        yield channel
+    except LinkClosed as error:
+        raise NodeUnreachable(f"the node at {channel.link.remote} went away ({error})") from None
+    finally:
+        channel.close("done")
+        await channel.wait_closed()
+
+
+async def _dial(node: NodeArgument) -> Channel:
+    environment, troubles = current_environment(), []
+    for urls in node_urls(node, environment):
+        try:
+            hello, timeout_s = Hello("inspector"), NodeSettings.heartbeat
+            return (await dial_first(environment.transport_for, urls, hello, timeout_s))[1]
+        except DialError as error:
+            if error.refusal:
+                raise Refused(error.refusal) from None
+            troubles.append(str(error))
+    raise NodeUnreachable(f"no node answered ({'; '.join(troubles)}); {REMEDY}")

@@ -1,0 +1,88 @@
+"""A source's buffer: the log of what it published, and the batch that it is filling."""
+
+import threading
+from typing import Any
+
+from nexusnotify.limits import KIB
+from nexusnotify.stream.history import History
+from nexusnotify.wire.batch import OVERHEAD_BYTES, Columns, Extras
+
+_FRAME_BYTES = 64 * KIB
+ROW_BYTES = 16  # a row's time and length, and the msgpack around its event id
+
+
+class Outbox:
+    """`room` is how much more the open batch takes. At 0 a caller must `open` the next one.
+
+    Only the loop's thread opens and seals. Other threads may `add`, holding `lock`.
+    """
+
+    def __init__(self, limit_bytes: int) -> None:
+        self.log = History()
+        self.limit_bytes = limit_bytes
+        self.settled = 0
+        self.room = 0
+        self.lock = threading.Lock()
+        self.events: list[str] = []
+        self.values: list[bytes] = []
+        self.times_us: list[int] = []
+        self._keys: list[str | None] = []
+        self._headers: list[dict[str, str] | None] = []
+        # Several frames fit the buffer, so that some can be refilled while others are read.
+        self._frame_bytes = min(_FRAME_BYTES, limit_bytes // 8)
+
+    @property
+    def published(self) -> int:
+        return self.log.head + len(self.values)
+
+    def make_room(self, size_bytes: int, *, by_force: bool) -> bool:
+        """Evict for a batch that starts with this much. One too large for the buffer goes alone."""
+        log, space = self.log, self.limit_bytes - OVERHEAD_BYTES
+        log.evict(self.settled, keep_bytes=max(0, space - max(size_bytes, self._frame_bytes)))
+        if by_force:
+            log.evict(log.head, keep_bytes=max(0, space - size_bytes))
+        return log.size_bytes <= max(0, space - size_bytes)
+
+    def open(self, size_bytes: int) -> None:
+        free_bytes = self.limit_bytes - OVERHEAD_BYTES - self.log.size_bytes
+        self.room = max(size_bytes, min(self._frame_bytes, free_bytes))
+
+    def add(
+        self,
+        event: str,
+        value: bytes,
+        time_us: int,
+        key: str | None,
+        headers: dict[str, str] | None,
+        size_bytes: int,
+    ) -> None:
+        self.room -= size_bytes
+        if key is not None:
+            _pad(self._keys, len(self.values)).append(key)
+        if headers:
+            _pad(self._headers, len(self.values)).append(headers)
+        self.events.append(event)
+        self.times_us.append(time_us)
+        self.values.append(value)
+
+    def seal(self, now: float) -> bool:
+        """Move the open batch to the log. False if there was none."""
+        with self.lock:
+            self.room, count = 0, len(self.values)
+            if not count:
+                return False
+            keys, headers = (
+                _pad(one, count) if one else None for one in (self._keys, self._headers)
+            )
+            seqs = range(self.log.head + 1, self.log.head + 1 + count)
+            columns = Columns(seqs, self.events, self.times_us, self.values, Extras(keys, headers))
+            self.log.append(columns.pack(now))
+            self.events, self.times_us, self.values = [], [], []
+            self._keys, self._headers = [], []
+        return True
+
+
+def _pad(column: list[Any], length: int) -> list[Any]:
+    if len(column) < length:
+        column += [None] * (length - len(column))
+    return column

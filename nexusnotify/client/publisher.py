@@ -1,0 +1,271 @@
+"""What lies behind a `NotificationSource`: its buffer, its events, and its way to a node."""
+
+import asyncio
+import contextlib
+
+from nexusnotify.client.connection import Connection, NodeArgument
+from nexusnotify.client.outbox import Outbox
+from nexusnotify.client.uplink import Identity, Uplink
+from nexusnotify.environment import Environment
+from nexusnotify.errors import BufferFull, Closed, LimitExceeded, NodeUnreachable, Timeout
+from nexusnotify.limits import MAX_SOURCE_EVENTS, size_text
+from nexusnotify.model import FlushResult
+from nexusnotify.settings import NodeSettings
+from nexusnotify.stream.log import BEGINNING
+from nexusnotify.tasks import Soon, deadline_in, log, now
+from nexusnotify.transport.channel import Channel
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.hello import Welcome
+
+Row = tuple[str, bytes, int, str | None, dict[str, str] | None, int]
+
+# How long a source with nothing to lose waits for a node that will take its end marker.
+_END_PATIENCE_S = 1.0
+_WARN_AFTER_S = 10.0
+
+
+class Publisher:
+    def __init__(
+        self,
+        node: NodeArgument,
+        name: str,
+        buffer_bytes: int,
+        hold_s: float,
+        never_waits: bool,
+        connect_timeout_s: float | None,
+        environment: Environment,
+    ) -> None:
+        self.identity = Identity(environment.rng.randbytes(32), name, hold_s)
+        self.outbox = Outbox(buffer_bytes)
+        self.events: dict[str, bool] = {}  # whether each was advertised explicitly
+        self.closing = False
+        self.keeps_batch_open = False
+        self.connection = Connection(node, "source", connect_timeout_s, environment, self._attach)
+        self.connection.on_abandoned = self._warn_of_unsent
+        self._never_waits = never_waits
+        self._uplink: Uplink | None = None
+        self._unannounced: dict[str, None] = {}
+        self._seal_soon = Soon(self.send_open_batch)
+        self._line = asyncio.Lock()
+        self._waiting = 0
+        self._flushed = 0
+        self._retention_s = NodeSettings.retention
+        self._timer: asyncio.TimerHandle | None = None
+
+    def check_open(self) -> None:
+        if self.closing:
+            raise Closed("the source is closed (make a new one)")
+        self.connection.check()
+
+    async def put(self, row: Row, timeout_s: float | None) -> None:
+        """Add a row that does not fit the open batch, or whose event is new."""
+        self.check_open()
+        event, size_bytes, outbox = row[0], row[-1], self.outbox
+        with outbox.lock:
+            if size_bytes <= outbox.room:
+                self.note_event(event)
+                outbox.add(*row)
+                return
+        sealed = self.seal()
+        if self._waiting or not outbox.make_room(size_bytes, by_force=self._never_waits):
+            await self._wait_for_room(size_bytes, timeout_s)
+        self.note_event(event)
+        with outbox.lock:
+            outbox.open(size_bytes)
+            outbox.add(*row)
+            if self._waiting:
+                outbox.room = 0  # nobody may slip in ahead of those who wait
+        self._seal_soon()
+        if sealed:
+            await asyncio.sleep(0)  # a full frame: let acknowledgements and other tasks in
+
+    def note_event(self, event: str) -> None:
+        if event not in self.events:
+            if len(self.events) >= MAX_SOURCE_EVENTS:
+                self._retire_events()
+            self.events[event] = False
+            self._unannounced[event] = None
+
+    def seal(self) -> bool:
+        sealed = self.outbox.seal(now())
+        if self._uplink:
+            if self._unannounced:
+                self._uplink.advertise(self._unannounced)
+                self._unannounced = {}
+            self._uplink.pump()
+        return sealed
+
+    def send_open_batch(self) -> None:
+        """For other threads the next is opened at once, so that they need not wait for the loop."""
+        self.seal()
+        outbox = self.outbox
+        if self.keeps_batch_open and not self._waiting and not self.closing:
+            with outbox.lock:
+                if outbox.make_room(1, by_force=False):
+                    outbox.open(1)
+
+    async def advertise(self, event: str) -> None:
+        self.check_open()
+        was_known = event in self.events
+        self.note_event(event)
+        self._unannounced.pop(event, None)
+        self.events[event] = True
+        try:
+            await self.connection.ask(m.Advertise([event]), type(None), self.connection.timeout_s)
+        except (LimitExceeded, NodeUnreachable):
+            if not was_known:
+                self.events.pop(event, None)
+            raise
+
+    async def unadvertise(self, event: str) -> None:
+        self.check_open()
+        self.seal()
+        self._unannounced.pop(event, None)
+        if self.events.pop(event, None) is not None:
+            # With no link there is nothing to undo: the next node is told only what is left.
+            with contextlib.suppress(NodeUnreachable):
+                await self.connection.ask(m.Unadvertise([event]), type(None), 0)
+
+    async def flush(self, timeout_s: float | None) -> FlushResult:
+        self.connection.check()
+        self.seal()
+        position = self.outbox.log.head
+        patience_s = self.connection.timeout_s if timeout_s is None else None
+        limit = asyncio.timeout(timeout_s)
+        try:
+            async with limit:
+                tally = await self.connection.ask(m.Flush(position), m.Tally, patience_s)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            if not self.connection.connected:
+                raise self.connection.unreachable(timeout_s or 0) from None
+            raise Timeout(
+                f"receivers had not taken all {position:,} notifications within {timeout_s:g} s; "
+                "they are still on their way (allow more time, or flush again)"
+            ) from None
+        self._flushed = max(self._flushed, position)
+        return FlushResult(tally.delivered, tally.overrun)
+
+    async def close(self, timeout_s: float | None) -> FlushResult:
+        self.closing = True
+        self.connection.changed.notify()
+        try:
+            return await self._finish(timeout_s)
+        finally:
+            self._seal_soon.cancel()
+            if self._timer:
+                self._timer.cancel()
+            await self.connection.close()
+            self.outbox.log.evict(self.outbox.log.head)
+
+    async def _finish(self, timeout_s: float | None) -> FlushResult:
+        self.seal()
+        head, connection = self.outbox.log.head, self.connection
+        result = None
+        if self._unsafe() or connection.connected:
+            try:
+                result = await self.flush(timeout_s)
+            except Timeout as error:
+                # A node that has the log keeps it for the receivers that are behind.
+                taken = connection.connected and self._uplink and self._uplink.accepted >= head
+                if self._unsafe() and not taken:
+                    lost = f"{self._unsafe():,} of {head:,} notifications may not have arrived"
+                    raise type(error)(f"{lost}: {error}") from None
+        if self.identity.attachments:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(NodeSettings.heartbeat + _END_PATIENCE_S):
+                    tally = await connection.ask(m.End(head), m.Tally, _END_PATIENCE_S)
+                    result = result or FlushResult(tally.delivered, tally.overrun)
+        return result or FlushResult(0, 0)
+
+    def _unsafe(self) -> int:
+        """How many notifications receivers may still need from this process."""
+        return self.outbox.published - max(self._flushed, self.outbox.settled)
+
+    async def _wait_for_room(self, size_bytes: int, timeout_s: float | None) -> None:
+        outbox, connection = self.outbox, self.connection
+        deadline = deadline_in(timeout_s)
+        warning = asyncio.get_running_loop().call_later(_WARN_AFTER_S, self._warn_if_cut_off)
+        self._waiting += 1
+        try:
+            async with asyncio.timeout_at(deadline), self._line:
+                while True:
+                    self.check_open()
+                    self.seal()
+                    if outbox.make_room(size_bytes, by_force=False):
+                        return
+                    await connection.changed.wait()
+        except TimeoutError:
+            cause = "receivers have yet to read it" if connection.connected else "there is no node"
+            raise BufferFull(
+                f"the source's buffer of {size_text(outbox.limit_bytes)} stayed full for "
+                f"{timeout_s:g} s, because {cause} (allow more time, raise buffer_bytes, "
+                "or use when_full='drop_oldest')"
+            ) from None
+        finally:
+            self._waiting -= 1
+            warning.cancel()
+
+    def _retire_events(self) -> None:
+        """Make room by withdrawing events that were only published, and have left the log."""
+        history = self.outbox.log
+        pending = set(self.outbox.events)
+        retired = [
+            event
+            for event, explicit in self.events.items()
+            if not explicit
+            and event not in pending
+            and history.latest.get(event, BEGINNING).seq <= history.floor.seq
+        ]
+        if not retired:
+            raise LimitExceeded(
+                f"the source has {len(self.events):,} events; the limit is {MAX_SOURCE_EVENTS:,} "
+                "(put what varies in the key rather than the id, or unadvertise some)"
+            )
+        for event in retired:
+            del self.events[event]
+            self._unannounced.pop(event, None)
+        if self._uplink:
+            self._uplink.unadvertise(retired)
+
+    def _attach(self, channel: Channel, welcome: Welcome) -> Uplink:
+        self._retention_s = welcome.retention_s
+        self._unannounced = {}
+        if self._timer:
+            self._timer.cancel()
+        self._tend()
+        connection = self.connection
+        self._uplink = Uplink(
+            channel,
+            welcome.node.id,
+            self.identity,
+            self.outbox,
+            self.events,
+            connection.changed.notify,
+            connection.learn,
+        )
+        return self._uplink
+
+    def _tend(self) -> None:
+        history = self.outbox.log
+        history.evict(self.outbox.settled, before=now() - self._retention_s)
+        if len(history.latest) > len(self.events):
+            history.latest = {e: mark for e, mark in history.latest.items() if e in self.events}
+        period_s = min(1.0, self._retention_s / 4)
+        self._timer = asyncio.get_running_loop().call_later(period_s, self._tend)
+
+    def _warn_if_cut_off(self) -> None:
+        if not self.connection.connected:
+            error = self.connection.unreachable(_WARN_AFTER_S)
+            log.warning("source %s has a full buffer and waits: %s", self.identity.name, error)
+
+    def _warn_of_unsent(self) -> None:
+        accepted = self._uplink.accepted if self._uplink else 0
+        if self.outbox.published > accepted:
+            log.warning(
+                "source %s was never closed, so up to %d notifications did not reach a node "
+                "(call close, or use `async with`)",
+                self.identity.name,
+                self.outbox.published - accepted,
+            )

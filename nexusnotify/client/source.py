@@ -1,0 +1,218 @@
+"""Publishing."""
+
+import asyncio
+import os
+import socket
+import weakref
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from time import time_ns
+from typing import Any, Literal, Self
+
+from nexusnotify.client.connection import NodeArgument
+from nexusnotify.client.outbox import ROW_BYTES
+from nexusnotify.client.publisher import Publisher, Row
+from nexusnotify.environment import current_environment
+from nexusnotify.errors import InvalidArgument, InvalidData, NexusNotifyError
+from nexusnotify.events import normal_event
+from nexusnotify.limits import (
+    MAX_HOLD_S,
+    MAX_KEY_BYTES,
+    MAX_NAME_BYTES,
+    MIB,
+    check_bytes,
+    check_seconds,
+    check_text,
+    check_timeout,
+    quoted,
+)
+from nexusnotify.model import FlushResult, microseconds
+from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, DEFAULT_HOLD_S
+from nexusnotify.tasks import log
+from nexusnotify.wire.messages import Probe, source_id
+from nexusnotify.wire.values import checked_headers, value_encoder
+
+DEFAULT_BUFFER_BYTES = 64 * MIB
+# How long closing may take when the `with` block is already ending in an exception.
+HURRIED_CLOSE_S = 1.0
+
+WhenFull = Literal["wait", "drop_oldest"]
+
+
+class NotificationSource:
+    """Publishes notifications, numbers them, and keeps the recent ones until they are settled.
+
+    `node` is an embedded node, a URL, a list of URLs, or None for the default. Nothing is dialled
+    until first use.
+    """
+
+    def __init__(
+        self,
+        node: NodeArgument = None,
+        *,
+        name: str | None = None,
+        buffer_bytes: int = DEFAULT_BUFFER_BYTES,
+        hold: float = DEFAULT_HOLD_S,
+        when_full: WhenFull = "wait",
+        connect_timeout: float | None = DEFAULT_CONNECT_TIMEOUT_S,
+    ) -> None:
+        if name is not None:
+            check_text("name", name, MAX_NAME_BYTES)
+        check_bytes("buffer_bytes", buffer_bytes)
+        hold = check_seconds("hold", hold, 0, MAX_HOLD_S)
+        if when_full not in ("wait", "drop_oldest"):
+            raise InvalidArgument(f"when_full is {quoted(when_full)}; give 'wait' or 'drop_oldest'")
+        never_waits, environment = not hold or when_full == "drop_oldest", current_environment()
+        self._closing: asyncio.Task[FlushResult] | None = None
+        self._new_publisher: Callable[[], Publisher] = lambda: Publisher(
+            node,
+            f"{socket.gethostname()[:60]}:{os.getpid()}" if name is None else str.__str__(name),
+            buffer_bytes,
+            hold,
+            never_waits,
+            connect_timeout,
+            environment,
+        )
+        self._start_afresh()
+        _sources.add(self)
+
+    @property
+    def id(self) -> str:
+        """The `source` of its notifications. Every instance has its own."""
+        return source_id(self._publisher.identity.secret).hex()
+
+    @property
+    def connected(self) -> bool:
+        return self._publisher.connection.connected
+
+    async def advertise(self, event: str) -> None:
+        """Make an event known before anything is published. It returns once a node has it."""
+        await self._publisher.advertise(normal_event(event))
+
+    async def unadvertise(self, event: str) -> None:
+        """Take an event off the listings. What was published of it is still delivered."""
+        await self._publisher.unadvertise(normal_event(event))
+
+    async def publish(
+        self,
+        event: str,
+        data: Any = None,
+        *,
+        key: str | None = None,
+        time: datetime | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Put a notification in the source's buffer, advertising the event if need be.
+
+        If this raises, nothing was published. If it is cancelled, the notification may have been.
+        """
+        outbox = self._outbox
+        plain = key is None and time is None and headers is None and timeout is None
+        if plain and type(event) is str and event in self._events:
+            # `_row` and `Outbox.add`, spelled out: the two calls would cost a third of the time.
+            value = self._encode(data)
+            size_bytes = len(value) + len(event) + ROW_BYTES
+            if size_bytes <= outbox.room:
+                outbox.room -= size_bytes
+                outbox.events.append(event)
+                outbox.times_us.append(time_ns() // 1000)
+                outbox.values.append(value)
+                return
+            row: Row = (event, value, time_ns() // 1000, None, None, size_bytes)
+        else:
+            timeout = check_timeout(timeout)
+            row = self._row(event, data, key, time, headers)
+            if self._add(row):
+                return
+        await self._publisher.put(row, timeout)
+
+    async def flush(self, timeout: float | None = None) -> FlushResult:
+        """Wait until every known, reachable subscription has all that was published in its queue.
+
+        One that is too slow to wait for is counted as `overrun`, which is no error.
+        """
+        self._publisher.check_open()
+        return await self._publisher.flush(check_timeout(timeout))
+
+    async def has_receivers(self, event: str) -> bool:
+        """Whether some reachable subscription, at any node, matches the event now."""
+        self._publisher.check_open()
+        connection = self._publisher.connection
+        return await connection.ask(Probe(normal_event(event)), bool, connection.timeout_s)
+
+    async def close(self, timeout: float | None = None) -> FlushResult:
+        """Flush, and mark the end of the log. It raises if no node took the notifications."""
+        if self._closing is None:
+            closing = self._publisher.close(check_timeout(timeout))
+            self._closing = asyncio.get_running_loop().create_task(closing)
+            return await self._closing
+        await asyncio.gather(asyncio.shield(self._closing), return_exceptions=True)
+        failed = self._closing.cancelled() or self._closing.exception()
+        return FlushResult(0, 0) if failed else self._closing.result()
+
+    async def __aenter__(self) -> Self:
+        self._publisher.check_open()
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            await self.close()
+            return
+        try:
+            await self.close(HURRIED_CLOSE_S)
+        except NexusNotifyError as error:
+            log.warning("%s", error)  # raising would hide the exception that is on its way
+
+    def _row(
+        self,
+        event: str,
+        data: Any,
+        key: str | None,
+        time: datetime | None,
+        headers: Mapping[str, str] | None,
+    ) -> Row:
+        if type(event) is not str or event not in self._events:
+            event = normal_event(event)
+        value = self._encode(data)
+        size_bytes = len(value) + len(event) + ROW_BYTES
+        if key is not None:
+            size_bytes += check_text("key", key, MAX_KEY_BYTES, InvalidData) + 3
+            key = str.__str__(key)
+        copied = None
+        if headers is not None:
+            copied, header_bytes = checked_headers(headers)
+            size_bytes += header_bytes
+        time_us = time_ns() // 1000 if time is None else microseconds(time)
+        return event, value, time_us, key, copied, size_bytes
+
+    def _add(self, row: Row) -> bool:
+        """Add a row to the open batch, if that needs nothing of the event loop."""
+        if row[-1] > self._outbox.room or row[0] not in self._events:
+            return False
+        self._outbox.add(*row)
+        return True
+
+    def _start_afresh(self) -> None:
+        self._publisher = self._new_publisher()
+        self._outbox = self._publisher.outbox
+        self._events = self._publisher.events
+        self._encode = value_encoder()
+
+
+_sources: weakref.WeakSet[NotificationSource] = weakref.WeakSet()
+# A child must not close or finalise the parent's links, with which it shares descriptors.
+_inherited: list[Publisher] = []
+
+
+def _take_new_ids() -> None:
+    for source in list(_sources):
+        parents = source._publisher
+        _inherited.append(parents)
+        if not parents.closing:
+            source._start_afresh()
+            source._events.update((e, True) for e, explicit in parents.events.items() if explicit)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_take_new_ids)

@@ -1,0 +1,106 @@
+"""A source's side of its link: it attaches, then copies its log to the node as credit allows."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from nexusnotify.client.outbox import Outbox
+from nexusnotify.errors import ProtocolError
+from nexusnotify.tasks import now
+from nexusnotify.transport.channel import Channel, Handlers, Session
+from nexusnotify.wire import messages as m
+
+
+@dataclass
+class Identity:
+    """What a source takes from one node to the next."""
+
+    secret: bytes
+    name: str
+    hold_s: float
+    attachments: int = 0
+    last_node: bytes = b""
+    audience: m.Audience = field(default_factory=dict)
+
+
+class Uplink(Session):
+    def __init__(
+        self,
+        channel: Channel,
+        node_id: bytes,
+        identity: Identity,
+        outbox: Outbox,
+        events: Iterable[str],
+        on_progress: Callable[[], None],
+        on_neighbours: Callable[[m.Neighbours], None],
+    ) -> None:
+        self.channel = channel
+        self.accepted = 0
+        self._identity = identity
+        self._source = m.source_id(identity.secret)
+        self._outbox = outbox
+        self._on_progress = on_progress
+        self._on_neighbours = on_neighbours
+        self._sent: int | None = None
+        self._sent_bytes = self._credit = 0
+        identity.attachments += 1
+        info = m.SourceInfo(self._source, identity.name, identity.attachments, identity.hold_s)
+        moved = identity.secret, info, outbox.limit_bytes, outbox.settled, identity.audience
+        channel.send(m.Attach(*moved, identity.last_node))
+        identity.last_node = node_id
+        self.advertise(events)
+
+    def handlers(self) -> Handlers:
+        return {m.Progress: self._progress, m.Neighbours: self._on_neighbours}
+
+    def drained(self) -> None:
+        self.pump()
+
+    def advertise(self, events: Iterable[str]) -> None:
+        for part in m.chunks(list(events)):
+            self.channel.send(m.Advertise(part))
+
+    def unadvertise(self, events: Iterable[str]) -> None:
+        for part in m.chunks(list(events)):
+            self.channel.send(m.Unadvertise(part))
+
+    def pump(self) -> None:
+        log, channel = self._outbox.log, self.channel
+        while (
+            self._sent is not None
+            and self._sent < log.head
+            and self._sent_bytes < self._credit
+            and channel.open
+            and not channel.link.congested
+        ):
+            if self._sent < log.floor.seq:
+                self._skip(self._sent)
+                continue
+            batch = log.next_after(self._sent)
+            assert batch
+            channel.send_batch(0, self._source, log.floor.seq, batch)
+            self._sent = batch.last
+            self._sent_bytes += batch.size
+
+    def _skip(self, sent: int) -> None:
+        log, time = self._outbox.log, now()
+        evicted = [(name, seq, m.age_of(at, time)) for name, (seq, at) in log.evicted_after(sent)]
+        for part in m.chunks(evicted):
+            self.channel.send(m.Evicted(part))
+        self.channel.send(m.Skip(log.floor.seq, m.age_of(log.floor.time, time)))
+        self._sent = log.floor.seq
+
+    def _progress(self, progress: m.Progress) -> None:
+        if not progress.settled <= progress.head <= self._outbox.log.head:
+            raise ProtocolError("the node claims to have what was never published")
+        audience = self._identity.audience
+        if self._sent is None:
+            self._sent = progress.head
+            audience.clear()
+        for receiver, count in progress.audience.items():
+            audience[receiver] = count
+            if not count:
+                del audience[receiver]
+        self.accepted, self._outbox.settled = progress.head, progress.settled
+        self._credit = progress.credit
+        self.pump()
+        self._on_progress()

@@ -1,0 +1,36 @@
+"""The chance and the network that nodes and clients are given.
+
+Time comes from the event loop and everything else from here, so a simulator can run the real
+code and replay it. Each node and client keeps the environment that it was constructed in.
+"""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from nexusnotify.transport.base import Transport
+from nexusnotify.transport.registry import installed_transport
+
+
+@dataclass(frozen=True)
+class Environment:
+    rng: random.Random = field(default_factory=random.SystemRandom)
+    transport_for: Callable[[str], Transport] = installed_transport
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+_REAL = Environment()
+_current: ContextVar[Environment] = ContextVar("environment", default=_REAL)
+
+
+def current_environment() -> Environment:
+    return _current.get()

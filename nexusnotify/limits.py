@@ -1,0 +1,88 @@
+"""The stated limits, and the checks that name them in errors."""
+
+import math
+
+from nexusnotify.errors import InvalidArgument
+
+KIB = 1024
+MIB = 1024 * KIB
+
+MAX_EVENT_BYTES = 1024
+MAX_DATA_BYTES = MIB
+MAX_DATA_DEPTH = 100
+MAX_KEY_BYTES = 1024
+MAX_HEADER_BYTES = 16 * KIB
+MAX_NAME_BYTES = 255
+MAX_PATTERNS = 1000
+MAX_HOLD_S = 3600
+MIN_BUFFER_BYTES = KIB
+MAX_BUFFER_BYTES = 1024 * 1024 * MIB
+
+MAX_SOURCE_EVENTS = 100_000
+MAX_NODE_EVENTS = 200_000
+MAX_NODE_SOURCES = 50_000
+MAX_NODE_SUBSCRIPTIONS = 2_000_000
+MAX_NODE_LINKS = 20_000
+
+MAX_HELLO_BYTES = 32 * KIB
+MAX_FRAME_BYTES = 4 * MIB
+
+# A receiver that takes less than both of these in a second does not get to hold a source up.
+MIN_PACE_COUNT = 1000
+MIN_PACE_BYTES = MIB
+
+
+def size_text(size_bytes: float) -> str:
+    """Spell a size for people. It rounds up, so that an excess never reads as the limit itself."""
+    for unit, scale in (("GiB", 1024 * MIB), ("MiB", MIB), ("KiB", KIB)):
+        if size_bytes >= scale:
+            return f"{math.ceil(size_bytes / scale * 100) / 100:g} {unit}"
+    return f"{size_bytes:g} bytes"
+
+
+def quoted(value: object) -> str:
+    """A value as it should stand in an error: escaped, and cut short."""
+    text = repr(value[:100] if isinstance(value, str | bytes) else value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def check_seconds(name: str, value: object, low: float = 0, high: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
+        bounds = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise InvalidArgument(f"{name} is {quoted(value)}; give a number of seconds, {bounds}")
+    return float(value)
+
+
+def check_timeout(value: object, name: str = "timeout") -> float | None:
+    """None stands for no limit, and so does infinity, which some event loops cannot schedule."""
+    if value is None or value == math.inf:
+        return None
+    return check_seconds(name, value)
+
+
+def check_bytes(name: str, value: object, low: int = MIN_BUFFER_BYTES) -> int:
+    if not isinstance(value, int) or not low <= value <= MAX_BUFFER_BYTES:
+        raise InvalidArgument(
+            f"{name} is {quoted(value)}; give a whole number of bytes "
+            f"from {size_text(low)} to {size_text(MAX_BUFFER_BYTES)}"
+        )
+    return value
+
+
+def check_text(
+    name: str, value: object, limit_bytes: int, error: type[InvalidArgument] = InvalidArgument
+) -> int:
+    """Return the size of a piece of text in UTF-8."""
+    if not isinstance(value, str):
+        raise error(f"{name} is {quoted(value)}, of type {type(value).__name__}; it must be text")
+    try:
+        size = len(value.encode())
+    except UnicodeEncodeError:
+        raise error(
+            f"{name} {quoted(value)} holds a lone surrogate; it must be valid Unicode"
+        ) from None
+    if size > limit_bytes:
+        raise error(
+            f"{name} {quoted(value)} is {size:,} bytes; the limit is {limit_bytes:,} (shorten it)"
+        )
+    return size

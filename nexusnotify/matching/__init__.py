@@ -1,0 +1,1 @@
+"""Which subscriptions want which notifications."""

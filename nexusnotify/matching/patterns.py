@@ -1,0 +1,59 @@
+"""Matching one subscription's patterns against many event ids."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import lru_cache
+
+from nexusnotify.errors import InvalidEvent, ProtocolError
+from nexusnotify.events import has_wildcard, normal_pattern
+from nexusnotify.limits import MAX_PATTERNS, quoted
+from nexusnotify.wire.batch import Batch
+from nexusnotify.wire.messages import Choice
+
+
+def normal_patterns(patterns: object) -> tuple[str, ...]:
+    """One pattern or several, sorted and without repeats, so that equal wishes compare equal."""
+    if isinstance(patterns, str | bytes) or not isinstance(patterns, Iterable):
+        return (normal_pattern(patterns),)
+    found = tuple(sorted({normal_pattern(pattern) for pattern in patterns}))
+    if not 1 <= len(found) <= MAX_PATTERNS:
+        raise InvalidEvent(
+            f"a subscription has {len(found):,} patterns; give from 1 to {MAX_PATTERNS:,} "
+            "(use wildcards, or several subscriptions)"
+        )
+    return found
+
+
+def check_choice(choice: Choice) -> None:
+    if normal_patterns(choice.patterns) != choice.patterns:
+        raise ProtocolError(f"the patterns {quoted(choice.patterns)} are not in normal form")
+
+
+def matching(patterns: tuple[str, ...], events: Collection[str]) -> Iterator[str]:
+    """The events that match. Exact ids are looked up, so only wildcards cost a scan."""
+    if any(map(has_wildcard, patterns)):
+        return filter(matcher(patterns), events)
+    return filter(events.__contains__, patterns)
+
+
+@lru_cache(maxsize=4096)
+def matcher(patterns: tuple[str, ...]) -> Callable[[str], object]:
+    if not any(map(has_wildcard, patterns)):
+        return frozenset(patterns).__contains__
+    return re.compile("|".join(map(_expression, patterns)), re.DOTALL).fullmatch
+
+
+def _expression(pattern: str) -> str:
+    if pattern == "**":
+        return ".*"
+    stem = pattern.removesuffix("/**")
+    segments = ("[^/]*+" if segment == "*" else re.escape(segment) for segment in stem.split("/"))
+    return "/".join(segments) + ("" if stem == pattern else "(?:/.*)?")
+
+
+def select(choice: Choice, batch: Batch) -> Batch | None:
+    """The part of a batch that a subscription wants."""
+    matches = matcher(choice.patterns)
+    if batch.only_event is not None:
+        return batch if matches(batch.only_event) else None
+    return batch.take([row for row, event in enumerate(batch.events()) if matches(event)])

@@ -1,0 +1,158 @@
+"""What applications are handed: notifications, gaps and the result of a flush."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from nexusnotify.errors import InvalidData
+from nexusnotify.limits import quoted
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_FIRST_US = (datetime.min.replace(tzinfo=UTC) - EPOCH) // _MICROSECOND
+_LAST_US = (datetime.max.replace(tzinfo=UTC) - EPOCH) // _MICROSECOND
+
+
+def microseconds(time: object, what: str = "time") -> int:
+    """Microseconds since the epoch, or `InvalidData` for anything but an aware datetime."""
+    if not isinstance(time, datetime):
+        raise InvalidData(f"{what} is {quoted(time)}; it must be an aware datetime")
+    if time.utcoffset() is None:
+        raise InvalidData(
+            f"{what} {time.isoformat()} is naive; it must have a time zone "
+            "(for instance datetime.now(UTC), or .replace(tzinfo=...))"
+        )
+    count = (time - EPOCH) // _MICROSECOND
+    if not _FIRST_US <= count <= _LAST_US:
+        raise InvalidData(f"{what} {time.isoformat()} lies outside the years 1 to 9999 in UTC")
+    return count
+
+
+class Context(NamedTuple):
+    """The fields that most notifications of a batch share, so that they are stored once."""
+
+    source: str
+    source_name: str
+    headers: dict[str, str] | None = None
+    location: Any = None
+    crs: str | None = None
+
+
+class Notification:
+    """One occurrence of an event. `source` and `seq` identify it, and `id` joins the two."""
+
+    __slots__ = ("_context", "_time_us", "data", "event", "key", "seq")
+    __match_args__ = ("event", "data")
+
+    def __init__(
+        self,
+        event: str,
+        data: Any = None,
+        *,
+        key: str | None = None,
+        time: datetime = EPOCH,
+        location: Any = None,
+        crs: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        source: str = "",
+        source_name: str = "",
+        seq: int = 1,
+    ) -> None:
+        self.event = event
+        self.data = data
+        self.key = key
+        self.seq = seq
+        self._time_us = microseconds(time)
+        self._context = Context(source, source_name, dict(headers or {}) or None, location, crs)
+
+    @property
+    def time(self) -> datetime:
+        """When it happened, in UTC: as given to `publish`, or else the source's wall clock."""
+        return EPOCH + _MICROSECOND * min(max(self._time_us, _FIRST_US), _LAST_US)
+
+    @property
+    def source(self) -> str:
+        return self._context.source
+
+    @property
+    def source_name(self) -> str:
+        return self._context.source_name
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return self._context.headers or {}
+
+    @property
+    def location(self) -> Any:
+        return self._context.location
+
+    @property
+    def crs(self) -> str | None:
+        return self._context.crs
+
+    @property
+    def id(self) -> str:
+        return f"{self.source}-{self.seq}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # By the public names, so that a pickle outlives a change in how the fields are stored.
+        return {name: getattr(self, name) for name in _FIELDS}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Notification.__init__(self, **state)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Notification):
+            return NotImplemented
+        return self.__getstate__() == other.__getstate__()
+
+    def __hash__(self) -> int:
+        return hash((self.source, self.seq, self.event))
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}={value!r}"
+            for name, value in self.__getstate__().items()
+            if name == "data" or value not in (None, {}, "")
+        )
+        return f"Notification({', '.join(shown)})"
+
+
+_FIELDS = (
+    *("event", "data", "key", "time", "location", "crs", "headers"),
+    *("source", "source_name", "seq"),
+)
+
+
+def assemble(rows: Iterable[tuple[str, Any, str | None, int, int, Context]]) -> list[Notification]:
+    """Make notifications from decoded columns. It skips `__init__`, which costs five times more."""
+    new = Notification.__new__
+    made = []
+    for row in rows:
+        one = new(Notification)
+        one.event, one.data, one.key, one.seq, one._time_us, one._context = row
+        made.append(one)
+    return made
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """What a subscription missed of one source lies from `first` to `last`, both included.
+
+    `last` is None if the source vanished, so that nobody knows how far it got.
+    """
+
+    source: str
+    source_name: str
+    first: int
+    last: int | None
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class FlushResult:
+    """How many subscriptions have everything, and how many were too slow to wait for."""
+
+    delivered: int
+    overrun: int

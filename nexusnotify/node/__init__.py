@@ -1,0 +1,1 @@
+"""The node: it keeps its sources' logs, and feeds them to whoever wants them."""

@@ -1,0 +1,47 @@
+"""The node's limit on the bytes in all of its logs."""
+
+from typing import TYPE_CHECKING
+
+from nexusnotify.stream.log import Log, Meter
+
+if TYPE_CHECKING:
+    from nexusnotify.node.home import HomeStream
+    from nexusnotify.node.mirror import Mirror
+
+
+class Budget(Meter):
+    """Over the limit it evicts what is settled, then what is only cached, then stops sources."""
+
+    def __init__(self, limit_bytes: int) -> None:
+        self.limit_bytes = limit_bytes
+        self.homes: dict[bytes, HomeStream] = {}
+        self.mirrors: dict[Mirror, None] = {}
+        self._starved: dict[HomeStream, None] = {}
+
+    def grants(self, stream: "HomeStream") -> bool:
+        """Whether a source may send more. One that may not is touched when there is room."""
+        self.enforce()
+        if self.used_bytes < self.limit_bytes:
+            return True
+        self._starved[stream] = None
+        return False
+
+    def enforce(self) -> None:
+        if self.used_bytes >= self.limit_bytes:
+            self._reclaim()
+        if self._starved and self.used_bytes < self.limit_bytes:
+            starved, self._starved = self._starved, {}
+            for stream in starved:
+                if self.homes.get(stream.info.id) is stream:
+                    stream.touch()
+
+    def _reclaim(self) -> None:
+        # A tenth more than needed, so that the sorting is rare.
+        target = self.limit_bytes * 9 // 10
+        homes = sorted(self.homes.values(), key=lambda home: -home.log.size_bytes)
+        spare: list[tuple[Log, int]] = [(home.log, home.settled) for home in homes]
+        spare += [(mirror.log, mirror.log.head) for mirror in self.mirrors]
+        for log, up_to in spare:
+            log.evict(up_to, keep_bytes=max(0, log.size_bytes - (self.used_bytes - target)))
+            if self.used_bytes <= target:
+                return

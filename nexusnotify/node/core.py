@@ -1,0 +1,143 @@
+"""The parts of a running node, wired together."""
+
+import asyncio
+
+from nexusnotify.environment import Environment
+from nexusnotify.matching.index import PatternIndex
+from nexusnotify.node.advertisements import Advertisements
+from nexusnotify.node.budget import Budget
+from nexusnotify.node.delivery import ReceiverSession
+from nexusnotify.node.door import Door
+from nexusnotify.node.ingest import SourceSession
+from nexusnotify.node.interest import Interest
+from nexusnotify.node.listing import InspectorSession
+from nexusnotify.node.peers import Peers
+from nexusnotify.node.services import PeerService
+from nexusnotify.node.sources import Sources
+from nexusnotify.node.status import describe
+from nexusnotify.node.subscriptions import SubscriptionRegister
+from nexusnotify.settings import NodeSettings
+from nexusnotify.tasks import Soon, now
+from nexusnotify.transport.channel import Channel
+from nexusnotify.wire.hello import Hello
+from nexusnotify.wire.messages import Neighbours
+from nexusnotify_overlay.ports import Contact
+from nexusnotify_overlay.register import AdvertisementRegister
+
+_NEIGHBOUR_URLS = 16
+
+
+class Core:
+    def __init__(
+        self, me: Contact, settings: NodeSettings, environment: Environment, door: Door
+    ) -> None:
+        self.me = me
+        self.settings = settings
+        self.door = door
+        self.started_at = now()
+        index: PatternIndex[Interest] = PatternIndex()
+        self.budget = Budget(settings.memory_bytes)
+        self.peers = Peers(me, settings, environment, self._service, self._seen, self._lost)
+        self.register = AdvertisementRegister(
+            me,
+            self.peers,
+            seeds=settings.join,
+            rng=environment.rng,
+            lease_s=settings.lease,
+            on_owners=lambda name: self.subscriptions.owners_changed(name),
+        )
+        self.advertisements = Advertisements(index, self.register, self.peers)
+        self.sources = Sources(index, self.advertisements, self.budget, settings)
+        self.subscriptions: SubscriptionRegister = SubscriptionRegister(
+            index,
+            self.register,
+            self.peers,
+            self.budget,
+            settings.lease,
+            environment.rng,
+            self.advertisements.match_local,
+        )
+        self._neighbours: list[str] = []
+        self._tell_neighbours_soon = Soon(self._tell_neighbours)
+        self._tend()
+        door.open(me, self._admit)
+
+    async def close(self) -> None:
+        """Clients go first, so that their holds are passed on while other nodes are linked."""
+        self.door.shut()
+        try:
+            self._tell_neighbours()
+            await _close_all(self._clients())
+            await self.register.close()
+            await _close_all([session.channel for session in self.peers.sessions])
+        finally:
+            await self.abort()
+
+    async def abort(self) -> None:
+        """Stop as a crash would: nothing more is sent."""
+        self.door.shut()
+        self._timer.cancel()
+        self._tell_neighbours_soon.cancel()
+        self.register.abort()
+        channels = [*self.door.channels, *(session.channel for session in self.peers.sessions)]
+        for channel in channels:
+            channel.abort("the node stopped")
+        owners = [self.peers.stop(), self.advertisements.stop(), self.subscriptions.stop()]
+        for channel in channels:
+            await channel.wait_closed()
+        for tasks in owners:
+            await tasks.stop()
+        self.sources.stop()
+
+    def _admit(self, channel: Channel, hello: Hello) -> None:
+        if hello.role == "node" and hello.node and hello.node.id != self.me.id:
+            self.peers.adopt(channel, hello.node)
+        elif hello.role == "source":
+            channel.serve(SourceSession(channel, self.sources))
+        elif hello.role == "receiver":
+            channel.serve(ReceiverSession(channel, self.subscriptions, self.settings.lease))
+        else:
+            parts = self.advertisements, self.register, self.peers
+            channel.serve(InspectorSession(lambda: describe(self), *parts))
+        if hello.role in ("source", "receiver") and self._neighbours:
+            channel.send(Neighbours(self._neighbours))
+
+    def _service(self, channel: Channel, peer: Contact) -> PeerService:
+        return PeerService(channel, peer, self.register, self.sources, self.subscriptions)
+
+    def _seen(self, peer: Contact) -> None:
+        self.register.peer_seen(peer)
+        self._tell_neighbours_soon()
+
+    def _lost(self, peer_id: bytes) -> None:
+        self.register.peer_lost(peer_id)
+
+    def _clients(self) -> list[Channel]:
+        roles = self.door.channels.items()
+        return [channel for channel, hello in roles if hello.role in ("source", "receiver")]
+
+    def _tell_neighbours(self) -> None:
+        peers = sorted(self.register.peers(), key=self._distance)[:_NEIGHBOUR_URLS]
+        urls = [url for peer in peers for url in peer.urls[:4]]
+        if urls and urls != self._neighbours:
+            self._neighbours = urls
+            for channel in self._clients():
+                channel.send(Neighbours(urls))
+
+    def _distance(self, peer: Contact) -> int:
+        return int.from_bytes(peer.id) ^ int.from_bytes(self.me.id)
+
+    def _tend(self) -> None:
+        period_s = min(1.0, self.settings.lease / 4, self.settings.retention / 4)
+        self._timer = asyncio.get_running_loop().call_later(period_s, self._tend)
+        self.sources.tend()
+        self.peers.close_idle()
+        self.door.forget_closed()
+        self._tell_neighbours()
+
+
+async def _close_all(channels: list[Channel]) -> None:
+    for channel in channels:
+        channel.close("the node is closing")
+    for channel in channels:
+        await channel.wait_closed()

@@ -1,0 +1,84 @@
+"""A receiver's link, at the node."""
+
+from collections.abc import Awaitable
+
+from nexusnotify.errors import ProtocolError
+from nexusnotify.node.interest import LocalStream
+from nexusnotify.node.subscriber import Subscriber
+from nexusnotify.node.subscriptions import SubscriptionRegister
+from nexusnotify.transport.channel import Channel, Handlers, Session
+from nexusnotify.wire import messages as m
+
+
+class ReceiverSession(Session):
+    def __init__(
+        self, channel: Channel, subscriptions: SubscriptionRegister, lease_s: float
+    ) -> None:
+        self._channel = channel
+        self._subscriptions = subscriptions
+        self._lease_s = lease_s
+        self._subscribers: dict[int, Subscriber] = {}
+        self._congested: dict[Subscriber, None] = {}
+        self._on_congested = self._congested.setdefault
+
+    def handlers(self) -> Handlers:
+        return {
+            m.Subscribe: self._subscribe,
+            m.Unsubscribe: self._unsubscribe,
+            m.Report: self._report,
+            m.Forget: self._forget,
+        }
+
+    def drained(self) -> None:
+        # Whoever fills the link again goes to the back of the line.
+        while self._congested and not self._channel.link.congested:
+            subscriber = next(iter(self._congested))
+            del self._congested[subscriber]
+            subscriber.pump()
+
+    def closed(self) -> None:
+        """What is still subscribed has vanished, and keeps its holds while it moves."""
+        counts: dict[tuple[LocalStream, int], int] = {}
+        positions: dict[tuple[LocalStream, int], int] = {}
+        for subscriber in self._subscribers.values():
+            for feed in subscriber.feeds.values():
+                if feed.stream:
+                    key = feed.stream, subscriber.receiver
+                    counts[key] = counts.get(key, 0) + 1
+                    if not feed.overrun:
+                        position = feed.needs_after(feed.kept, feed.stream.log.head)
+                        positions[key] = min(position, positions.get(key, position))
+            subscriber.close()
+        for key, position in positions.items():
+            stream, receiver = key
+            stream.expect(receiver, counts[key], position, self._channel.heard_at)
+        for subscriber in self._subscribers.values():
+            self._subscriptions.remove(subscriber)
+        self._subscribers.clear()
+
+    def _subscribe(self, request: m.Subscribe) -> Awaitable[None]:
+        number = request.totals.subscription
+        if number in self._subscribers:
+            raise ProtocolError(f"subscription {number} was made twice")
+        subscriber = self._subscribers[number] = self._subscriptions.add(
+            request.choice,
+            lambda interest: Subscriber(
+                self._channel, request, interest, self._lease_s, self._on_congested
+            ),
+        )
+        return self._subscriptions.established(subscriber.interest)
+
+    def _unsubscribe(self, request: m.Unsubscribe) -> None:
+        subscriber = self._subscribers.pop(request.subscription, None)
+        if subscriber:
+            subscriber.close()
+            self._congested.pop(subscriber, None)
+            self._subscriptions.remove(subscriber)
+
+    def _report(self, report: m.Report) -> None:
+        if report.subscription in self._subscribers:
+            self._subscribers[report.subscription].report(report)
+
+    def _forget(self, forget: m.Forget) -> None:
+        if forget.subscription in self._subscribers:
+            self._subscribers[forget.subscription].forget(forget.sources)

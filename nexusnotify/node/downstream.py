@@ -1,0 +1,167 @@
+"""Another node as a reader: one feed per source serves all of its subscriptions."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from nexusnotify.errors import LimitExceeded, ProtocolError
+from nexusnotify.limits import MAX_NODE_SUBSCRIPTIONS
+from nexusnotify.matching.index import PatternIndex
+from nexusnotify.matching.patterns import check_choice
+from nexusnotify.stream.feed import Feed, Reader
+from nexusnotify.stream.stream import Stream
+from nexusnotify.tasks import now
+from nexusnotify.transport.channel import Channel
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.batch import Batch
+
+if TYPE_CHECKING:
+    from nexusnotify.node.home import HomeStream
+
+
+class NodeFeed(Feed):
+    """After each `Matched` it holds the whole log, until an `Ack` of that epoch says otherwise."""
+
+    __slots__ = ("audience", "epoch", "first_epoch", "interests", "overrun_count")
+    stream: "HomeStream"
+
+    def __init__(self, reader: Reader, source: bytes, position: int, epoch: int) -> None:
+        super().__init__(reader, source, position)
+        self.epoch = self.first_epoch = epoch
+        self.interests: dict[int, None] = {}
+        self.audience: m.Audience = {}
+        self.overrun_count = 0
+
+
+class Downstream(Reader):
+    def __init__(self, channel: Channel) -> None:
+        super().__init__()
+        self.choices: dict[int, m.Choice] = {}
+        self.index: PatternIndex[int] = PatternIndex()
+        self._channel = channel
+        self._feeds: dict[bytes, NodeFeed] = {}
+        self._epochs = itertools.count(1)
+        self._eased = 0
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return ("**",)  # the other node finds out for each subscription what a gap meant to it
+
+    def has_room(self) -> bool:
+        return not self._channel.link.congested
+
+    def times_eased(self) -> int:
+        # Only the link is judged here. The other node judges its own subscriptions.
+        self._eased += not self.waiting
+        return self._eased
+
+    def select(self, batch: Batch) -> Batch | None:
+        if batch.only_event is not None:
+            return batch if self.index.match(batch.only_event) else None
+        matches = self.index.match_each(batch.events())
+        if all(matches):
+            return batch
+        return batch.take(list(itertools.compress(range(batch.count), matches)))
+
+    def send_batch(self, feed: Feed, previous: int, batch: Batch) -> None:
+        self.taken_bytes += batch.size
+        self.taken_count += batch.count
+        self._channel.send_batch(0, feed.source, previous, batch)
+
+    def send_gap(self, feed: Feed, first: int, last: int, reason: str) -> None:
+        self._channel.send(m.Missed(0, feed.source, first, last, reason))
+
+    def conclude(self, feed: Feed, stream: Stream) -> None:
+        age_s = m.age_of(stream.gone_at, now())
+        self._channel.send(m.Finished(feed.source, stream.state, stream.log.head, age_s))
+
+    def add_interest(self, number: int, choice: m.Choice) -> None:
+        check_choice(choice)
+        if number in self.choices:
+            raise ProtocolError(f"interest {number} was sent twice")
+        if len(self.choices) >= MAX_NODE_SUBSCRIPTIONS:
+            raise LimitExceeded(f"a node may have {MAX_NODE_SUBSCRIPTIONS:,} interests at another")
+        self.choices[number] = choice
+        self.index.add(choice.patterns, number)
+
+    def drop_interests(self, numbers: Iterable[int]) -> None:
+        dropped = [number for number in numbers if number in self.choices]
+        for number in dropped:
+            self.index.remove(self.choices.pop(number).patterns, number)
+        for feed in list(self._feeds.values()) if dropped else ():
+            for number in dropped:
+                feed.interests.pop(number, None)
+            if not feed.interests:
+                self.drop(feed.stream)
+
+    def match(self, stream: "HomeStream", numbers: Iterable[int]) -> None:
+        """Feed the stream for these interests, and say from where on the feed serves each."""
+        source = stream.info.id
+        feed = self._feeds.get(source)
+        new = [n for n in dict.fromkeys(numbers) if feed is None or n not in feed.interests]
+        if not new:
+            return
+        if feed is None:
+            feed = NodeFeed(self, source, stream.shared_start(), next(self._epochs))
+            self._feeds[source] = feed
+            stream.add_feed(feed)
+            self._channel.send(m.Opened(stream.info, feed.position, stream.state))
+        passed = max(feed.position, stream.log.head) if feed.live else feed.position
+        passed_mark, time = stream.log.mark_at(passed), now()
+        self._channel.send(m.Clock(time))
+        for part in m.chunks(new, 100_000):
+            marks = (
+                min(passed_mark, stream.log.last_match(self.choices[n].patterns)) for n in part
+            )
+            entries = [
+                (n, seq, m.age_of(at, time)) for n, (seq, at) in zip(part, marks, strict=True)
+            ]
+            feed.epoch = next(self._epochs)
+            self._channel.send(m.Matched(source, feed.epoch, entries))
+        feed.interests.update(dict.fromkeys(new))
+        feed.received = feed.kept = -1
+        stream.stir(feed)
+
+    def reopen(self, stream: "HomeStream") -> None:
+        feed = self._feeds[stream.info.id]
+        self._channel.send(m.Opened(stream.info, feed.told, stream.state))
+
+    def acknowledge(self, ack: m.Ack) -> None:
+        feed = self._feeds.get(ack.source)
+        if feed is None or ack.epoch < feed.first_epoch:
+            return
+        self._set_audience(feed, ack.audience)
+        feed.overrun_count = ack.overrun
+        if ack.epoch == feed.epoch:
+            feed.received, feed.kept = ack.received, ack.kept
+        feed.stream.stir(feed)
+
+    def absent(self, absent: m.Absent) -> None:
+        feed = self._feeds.get(absent.source)
+        if feed:
+            self._set_audience(feed, {absent.receiver: 0})
+            feed.stream.expect(absent.receiver, absent.count, absent.position, now() - absent.age_s)
+
+    def drop(self, stream: "HomeStream") -> None:
+        feed = self._feeds.pop(stream.info.id)
+        self._set_audience(feed, dict.fromkeys(feed.audience, 0))
+        stream.remove_feed(feed)
+        self._channel.send(m.Dropped(feed.source))
+
+    def vanish(self) -> None:
+        """The link is gone. The receivers behind it keep their holds while they move."""
+        for feed in list(self._feeds.values()):
+            stream = feed.stream
+            if not feed.overrun:
+                position = feed.needs_after(feed.kept, stream.log.head)
+                for receiver, count in feed.audience.items():
+                    stream.expect(receiver, count, position, self._channel.heard_at)
+                if feed.kept < 0:  # it had yet to say for whom it reads
+                    stream.await_strangers(position, self._channel.heard_at)
+            self.drop(stream)
+
+    def _set_audience(self, feed: NodeFeed, counts: Mapping[int, int]) -> None:
+        for receiver, count in counts.items():
+            feed.stream.count(receiver, count - feed.audience.pop(receiver, 0))
+            if count:
+                feed.audience[receiver] = count

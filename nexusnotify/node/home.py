@@ -1,0 +1,167 @@
+"""A source's whole log at the node that it is attached to, and what is settled of it."""
+
+import asyncio
+import math
+from collections.abc import Callable
+
+from nexusnotify.matching.index import PatternIndex
+from nexusnotify.matching.patterns import select
+from nexusnotify.node.downstream import Downstream, NodeFeed
+from nexusnotify.node.interest import Interest, LocalStream
+from nexusnotify.stream.feed import Feed
+from nexusnotify.stream.history import History
+from nexusnotify.stream.log import Mark, Meter
+from nexusnotify.stream.settlement import Settlement
+from nexusnotify.stream.stream import Standing
+from nexusnotify.tasks import Signal, now
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.batch import Batch
+
+_BATCHES_PER_PAGE = 4096
+
+
+class HomeStream(LocalStream):
+    log: History
+
+    def __init__(self, info: m.SourceInfo, index: PatternIndex[Interest], meter: Meter) -> None:
+        super().__init__(info, index)
+        self.log = History(meter)
+        self.settlement = Settlement()
+        self.settled = 0
+        self.delivered = 0
+        self.progress = Signal()
+        self.on_settle: Callable[[], None] | None = None  # set while the source is attached
+        self.events: dict[str, bool] = {}  # whether each is listed
+        self.announced = False  # false while the source uploads what its receivers already have
+        self.buffer_bytes = 0
+        self.vanished_at = math.inf
+        self.downstreams: dict[Downstream, NodeFeed] = {}
+        self._expiry: asyncio.TimerHandle | None = None
+
+    def reattach(self, info: m.SourceInfo) -> None:
+        self.info, self.state, self.complete = info, m.State.LIVE, False
+        self.gone_at = self.vanished_at = math.inf
+        self.settlement.report_all()
+        for downstream in self.downstreams:
+            downstream.reopen(self)
+        self.offer_again()
+
+    def append(self, batch: Batch, source_floor: int) -> None:
+        old_head = self.log.head
+        self.log.append(batch)
+        for downstream, feed in self.downstreams.items():
+            if feed.live and (wanted := downstream.select(batch)) is not None:
+                feed.offer(wanted, old_head)
+        self.fan_out(batch, old_head)
+        self.log.evict(source_floor)
+        self.log.evict(self.settled, keep_bytes=self.buffer_bytes)
+        self.touch()
+
+    def skip_to(self, mark: Mark) -> None:
+        """The source evicted what it had not sent here."""
+        old_head = self.log.head
+        self.log.skip_to(mark)
+        for feed in list(self.feeds.values()):
+            feed.fall_behind(old_head)
+            feed.reader.pump()
+        self.touch()
+
+    def add_feed(self, feed: Feed) -> None:
+        super().add_feed(feed)
+        if isinstance(feed, NodeFeed) and isinstance(feed.reader, Downstream):
+            self.downstreams[feed.reader] = feed
+
+    def remove_feed(self, feed: Feed) -> None:
+        super().remove_feed(feed)
+        if isinstance(feed.reader, Downstream):
+            del self.downstreams[feed.reader]
+
+    def shared_start(self) -> int:
+        """Where a new node's feed starts: with what is being held for those yet to attach."""
+        return max(self.log.floor.seq, self.settlement.held(self.log.head))
+
+    def locate(self, feed: Feed, interest: Interest) -> int:
+        return self.log.start_at(feed.since, interest.choice.patterns)
+
+    def covers(self, feed: Feed) -> bool:
+        return feed.position >= self.log.floor.seq
+
+    def recover(self, feed: Feed) -> None:
+        missed = self._missed(feed.reader.patterns, feed.position, feed.since)
+        if missed:
+            feed.miss(missed)
+        feed.position = max(feed.position, self.log.floor.seq)
+        feed.take_turn()
+
+    def read(self, fetch: m.Fetch) -> m.Page:
+        """A private read for one subscription at another node."""
+        patterns, time = fetch.choice.patterns, now()
+        start = self.log.start_at(fetch.since, patterns) if fetch.after is None else fetch.after
+        position = max(start, self.log.floor.seq)
+        page = m.Page(start, self._missed(patterns, start, fetch.since), [], position)
+        size_bytes = 0
+        for _ in range(_BATCHES_PER_PAGE):
+            batch = self.log.next_after(page.end)
+            if batch is None or page.end >= fetch.until or size_bytes >= fetch.budget_bytes:
+                break
+            wanted = select(fetch.choice, batch)
+            if wanted is not None:
+                page.batches.append((wanted.body, m.age_of(wanted.time, time)))
+                size_bytes += wanted.size
+            page.end = batch.last
+        return page
+
+    def count(self, receiver: int, change: int) -> None:
+        self.settlement.count(receiver, change)
+
+    def expect(self, receiver: int, subscriptions: int, position: int, vanished_at: float) -> None:
+        self.settlement.expect(receiver, subscriptions, position, vanished_at + self.info.hold_s)
+        self.touch()
+
+    def await_strangers(self, position: int, since: float) -> None:
+        """Hold the log for a node that cannot be reached, whose receivers may turn up elsewhere."""
+        self.settlement.hold(position, since + self.info.hold_s, reachable=False)
+        self.touch()
+
+    def settle(self, standing: Standing) -> None:
+        deadline = self.settlement.expire(now())
+        if self._expiry and (deadline is None or self._expiry.when() != deadline):
+            self._expiry.cancel()
+            self._expiry = None
+        if deadline is not None and not self._expiry:
+            self._expiry = asyncio.get_running_loop().call_at(deadline, self._expire)
+        self.settled = max(0, self.settlement.held(standing.kept))
+        self.delivered = self.settlement.awaited(standing.received)
+        self.progress.notify()
+        if self.on_settle:
+            self.on_settle()
+
+    def tally(self, position: int) -> m.Tally:
+        """How many subscriptions have everything up to `position`, and how many do not."""
+        standing, short = self.standing(), 0
+        for feed in standing.unfinished + standing.overrun:
+            if feed.needs_after(feed.received, self.log.head) < position:
+                short += sum(feed.audience.values()) if isinstance(feed, NodeFeed) else 1
+        for feed in self.downstreams.values():
+            if feed.needs_after(feed.received, self.log.head) >= position:
+                short += feed.overrun_count
+        return m.Tally(max(0, self.settlement.subscriptions - short), short)
+
+    def stop(self) -> None:
+        for downstream in list(self.downstreams):
+            downstream.drop(self)
+        self.release_subscribers(now())
+        super().stop()
+        if self._expiry:
+            self._expiry.cancel()
+
+    def _expire(self) -> None:
+        self._expiry = None
+        self.touch()
+
+    def _missed(self, patterns: tuple[str, ...], position: int, since: float) -> int:
+        """The end of the gap for a reader at `position`, or 0 if nothing evicted was for it."""
+        if position >= self.log.floor.seq:
+            return 0
+        mark = self.log.last_evicted(patterns)
+        return mark.seq if mark.seq > position and mark.time >= since else 0

@@ -1,0 +1,132 @@
+"""A source's link, at the node."""
+
+from collections.abc import Awaitable
+
+from nexusnotify.errors import ProtocolError
+from nexusnotify.events import has_wildcard, normal_event
+from nexusnotify.limits import MAX_EVENT_BYTES, MAX_FRAME_BYTES, MIB, check_text
+from nexusnotify.node.home import HomeStream
+from nexusnotify.node.sources import Sources
+from nexusnotify.stream.log import BEGINNING, Mark
+from nexusnotify.tasks import now
+from nexusnotify.transport.channel import Channel, Handlers, Session
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.batch import Batch
+
+_WINDOW_BYTES = 4 * MIB
+
+
+class SourceSession(Session):
+    def __init__(self, channel: Channel, sources: Sources) -> None:
+        self._channel = channel
+        self._sources = sources
+        self._attached: HomeStream | None = None
+        self._window_bytes = min(_WINDOW_BYTES, sources.budget.limit_bytes // 8)
+        self._received_bytes = self._credit = 0
+        self._reported: tuple[int, ...] = ()
+        self._announce_at = 0
+        self._left_node = b""
+
+    @property
+    def _stream(self) -> HomeStream:
+        if self._attached is None or self._attached.on_settle != self._report:
+            raise ProtocolError("the source is not attached on this link")
+        return self._attached
+
+    def handlers(self) -> Handlers:
+        return {
+            m.Attach: self._attach,
+            m.Advertise: self._advertise,
+            m.Unadvertise: lambda request: self._sources.unlist(self._stream, request.events),
+            m.Evicted: self._evicted,
+            m.Skip: self._skip,
+            m.Flush: self._flush,
+            m.End: self._end,
+            m.Probe: lambda probe: self._sources.advertisements.is_wanted(
+                normal_event(probe.event)
+            ),
+        }
+
+    def batch_received(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
+        stream = self._stream
+        if batch.first != stream.log.head + 1 or batch.count != batch.last - stream.log.head:
+            raise ProtocolError(f"a log at {stream.log.head} went on with {batch.first}")
+        if stream.complete or self._received_bytes > self._credit + MAX_FRAME_BYTES:
+            raise ProtocolError("the source sent past its end or its credit")
+        self._received_bytes += batch.size
+        events = batch.distinct_events()
+        if not all(map(stream.events.__contains__, events)):
+            self._sources.add_events(stream, events, listed=False)
+        stream.append(batch, min(number, batch.first - 1))
+        self._announce_if_due()
+
+    def closed(self) -> None:
+        stream = self._attached
+        if stream and stream.on_settle == self._report:
+            stream.on_settle = None
+            stream.vanished_at = self._channel.heard_at
+
+    def _attach(self, attach: m.Attach) -> None:
+        if self._attached or attach.info.id != m.source_id(attach.secret):
+            raise ProtocolError("a link attaches one source, with the secret behind its id")
+        stream = self._attached = self._sources.attach(attach.info)
+        stream.buffer_bytes, stream.on_settle = attach.buffer_bytes, self._report
+        for receiver, subscriptions in attach.audience.items():
+            stream.expect(receiver, subscriptions, attach.settled, now())
+        self._announce_at, self._left_node = attach.settled, attach.last_node
+        self._announce_if_due()
+        stream.touch()
+
+    def _announce_if_due(self) -> None:
+        # Receivers have all that is settled, so a feed that opened earlier would only repeat it.
+        stream = self._stream
+        if not stream.announced and stream.log.head >= self._announce_at:
+            self._sources.announce(stream, self._left_node)
+
+    def _advertise(self, request: m.Advertise) -> Awaitable[None]:
+        self._sources.add_events(self._stream, request.events, listed=True)
+        return self._sources.advertisements.listed(request.events)
+
+    def _evicted(self, evicted: m.Evicted) -> None:
+        stream = self._stream
+        marks = {name: Mark(seq, now() - age_s) for name, seq, age_s in evicted.events}
+        events = [name for name in marks if not has_wildcard(name)]
+        self._sources.add_events(stream, events, listed=False)
+        for name, mark in marks.items():
+            check_text("an evicted name", name, MAX_EVENT_BYTES + len("/**"))
+            stream.log.note_evicted(name, mark)
+        for event in events:
+            stream.log.latest[event] = max(marks[event], stream.log.latest.get(event, BEGINNING))
+
+    def _skip(self, skip: m.Skip) -> None:
+        stream = self._stream
+        if skip.floor <= stream.log.head or stream.complete:
+            raise ProtocolError(f"a log at {stream.log.head} skipped to {skip.floor}")
+        stream.skip_to(Mark(skip.floor, now() - skip.age_s))
+        self._announce_if_due()
+
+    async def _flush(self, flush: m.Flush) -> m.Tally:
+        stream = self._stream
+        stream.touch()
+        await stream.progress.wait()
+        while stream.delivered < flush.position:
+            await stream.progress.wait()
+        return stream.tally(flush.position)
+
+    async def _end(self, end: m.End) -> m.Tally:
+        stream = self._stream
+        while stream.log.head < end.last:
+            await stream.progress.wait()
+        tally = stream.tally(stream.log.head)
+        self._sources.finish(stream, m.State.ENDED)
+        return tally
+
+    def _report(self) -> None:
+        stream = self._stream
+        if self._sources.budget.grants(stream):
+            self._credit = self._received_bytes + self._window_bytes
+        progress = (stream.log.head, stream.settled, self._credit)
+        audience = stream.settlement.changes()
+        if progress != self._reported or audience:
+            self._reported = progress
+            self._channel.send(m.Progress(*progress, audience))

@@ -1,0 +1,68 @@
+"""Answers to questions about the cluster. No node knows every event, so advertisers are asked."""
+
+import heapq
+from collections.abc import Callable
+from typing import Any
+
+from nexusnotify.errors import NodeUnreachable
+from nexusnotify.events import normal_pattern, watch_name
+from nexusnotify.matching.patterns import matching
+from nexusnotify.node.advertisements import Advertisements
+from nexusnotify.node.peers import Peers
+from nexusnotify.transport.channel import Handlers, Session
+from nexusnotify.wire import messages as m
+from nexusnotify_overlay.ports import Contact, UnreachableError
+from nexusnotify_overlay.register import AdvertisementRegister
+
+_PAGE_EVENTS = 1000
+
+
+async def local_listing(
+    query: m.ListEvents, advertisements: Advertisements, register: AdvertisementRegister
+) -> list[m.Listed]:
+    def listers(event: str) -> list[tuple[bytes, str]]:
+        streams = advertisements.streams[event]
+        return [(s.info.id, s.info.name) for s in streams if s.on_settle and s.events[event]]
+
+    found = matching((normal_pattern(query.pattern),), advertisements.streams)
+    later = (event for event in found if event > query.after and listers(event))
+    page = {event: listers(event) for event in heapq.nsmallest(_PAGE_EVENTS, later)}
+    replicas = await register.replicas(list(page))
+    return [m.Listed(*entry, nodes) for entry, nodes in zip(page.items(), replicas, strict=True)]
+
+
+class InspectorSession(Session):
+    def __init__(
+        self,
+        status: Callable[[], dict[str, Any]],
+        advertisements: Advertisements,
+        register: AdvertisementRegister,
+        peers: Peers,
+    ) -> None:
+        self._status = status
+        self._advertisements = advertisements
+        self._register = register
+        self._peers = peers
+
+    def handlers(self) -> Handlers:
+        return {
+            m.GetStatus: lambda _: self._status(),
+            m.FindAdvertisers: self._advertisers,
+            m.ListEvents: self._list,
+        }
+
+    async def _advertisers(self, query: m.FindAdvertisers) -> list[Contact]:
+        records = await self._register.read(watch_name(normal_pattern(query.pattern)))
+        return [record.owner for record in records]
+
+    async def _list(self, query: m.ListEvents) -> list[m.Listed]:
+        if query.node_id == self._peers.me.id:
+            return await local_listing(query, self._advertisements, self._register)
+        # The address comes from the register, so an asker cannot make this node dial anywhere.
+        for node in await self._advertisers(m.FindAdvertisers(query.pattern)):
+            if node.id == query.node_id:
+                try:
+                    return await self._peers.ask(node, query, list[m.Listed])
+                except UnreachableError as error:
+                    raise NodeUnreachable(str(error)) from None
+        return []

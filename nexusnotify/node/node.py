@@ -1,0 +1,109 @@
+"""The node as applications see it."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from nexusnotify.environment import current_environment
+from nexusnotify.errors import Closed
+from nexusnotify.node.core import Core
+from nexusnotify.node.door import Door
+from nexusnotify.node.status import describe
+from nexusnotify.settings import NodeSettings
+from nexusnotify.transport.registry import checked_urls
+from nexusnotify_overlay.ports import ID_BYTES, MAX_URLS, Contact
+
+
+class NotificationNode:
+    """A member of a cluster, embedded in this process. Use `async with`, or `start` and `close`.
+
+    With neither `listen` nor `join` it opens no socket, and serves the clients of this process.
+    With only `join` it listens on a free port.
+    """
+
+    def __init__(
+        self,
+        listen: str | Sequence[str] = (),
+        join: str | Sequence[str] = (),
+        *,
+        cluster: str = NodeSettings.cluster,
+        insecure: bool = NodeSettings.insecure,
+        memory_bytes: int = NodeSettings.memory_bytes,
+        retention: float = NodeSettings.retention,
+        lease: float = NodeSettings.lease,
+        heartbeat: float = NodeSettings.heartbeat,
+    ) -> None:
+        self._environment = environment = current_environment()
+        self._settings = NodeSettings(
+            listen=checked_urls(listen, environment.transport_for),
+            join=checked_urls(join, environment.transport_for),
+            cluster=cluster,
+            insecure=insecure,
+            memory_bytes=memory_bytes,
+            retention=retention,
+            lease=lease,
+            heartbeat=heartbeat,
+        )
+        self._id = environment.rng.randbytes(ID_BYTES)
+        self._local_url = f"memory://{self.id}"  # how clients that are given this node dial it
+        self._core: Core | None = None
+        self._started = self._closed = False
+
+    @property
+    def id(self) -> str:
+        return self._id.hex()
+
+    @property
+    def urls(self) -> list[str]:
+        """Where others can dial this node, with the real ports. Empty until it has started."""
+        return list(self._core.me.urls) if self._core else []
+
+    def status(self) -> dict[str, Any]:
+        """What `nexusnotify status --json` prints."""
+        if self._core is None or self._closed:
+            raise Closed("the node is not running (call start, or use it in `async with`)")
+        return describe(self._core)
+
+    async def start(self) -> None:
+        """Listen, and join if a seed answers soon. Seeds that do not are dialled for ever."""
+        if self._closed:
+            raise Closed("the node is closed (make a new one)")
+        if self._started:
+            return
+        self._started = True
+        door = Door(self._settings, self._environment)
+        try:
+            urls = await door.listen(self._settings.listen or self._free_addresses())
+            await door.listen([self._local_url])
+            me = Contact(self._id, tuple(urls[:MAX_URLS]))
+            self._core = Core(me, self._settings, self._environment, door)
+            await self._core.register.start()
+        except BaseException:
+            door.shut()
+            await self._crash()
+            raise
+
+    async def close(self) -> None:
+        """Send clients on to other nodes, hand the register's records over, and stop."""
+        if not self._closed:
+            self._closed = True
+            if self._core:
+                await self._core.close()
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        return f"<NotificationNode {' '.join([self.id[:8], *self.urls])}>"
+
+    async def _crash(self) -> None:
+        self._closed = True
+        if self._core:
+            await self._core.abort()
+
+    def _free_addresses(self) -> list[str]:
+        transports = map(self._environment.transport_for, self._settings.join)
+        return list({one.any_url(exposed=self._settings.insecure): None for one in transports})

@@ -1,0 +1,209 @@
+"""Links to other nodes: opened on demand, used both ways, and closed when idle."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from nexusnotify.environment import Environment
+from nexusnotify.errors import NexusNotifyError, ProtocolError
+from nexusnotify.settings import NodeSettings
+from nexusnotify.tasks import Tasks, log, now
+from nexusnotify.transport.channel import Channel, Handlers, Session
+from nexusnotify.transport.handshake import DialError, dial_first
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.batch import Batch
+from nexusnotify.wire.hello import Hello
+from nexusnotify_overlay.ports import Contact, UnreachableError
+
+T = TypeVar("T")
+
+_IDLE_S = 60.0
+_ANSWER_WITHIN_S = 30.0
+_FEED_MESSAGES = (m.Clock, m.Opened, m.Matched, m.Missed, m.Finished, m.Dropped)
+
+
+class Consumer(Protocol):
+    """Takes the feeds that a peer sends."""
+
+    def batch_received(self, source: bytes, previous: int, batch: Batch) -> None: ...
+
+    def message_received(self, message: m.Message) -> None: ...
+
+    def link_closed(self) -> None: ...
+
+
+class Service(Protocol):
+    """Answers a peer, and feeds it."""
+
+    @property
+    def in_use(self) -> bool: ...
+
+    def handlers(self) -> Handlers: ...
+
+    def drained(self) -> None: ...
+
+    def closed(self) -> None: ...
+
+
+class PeerSession(Session):
+    def __init__(
+        self,
+        channel: Channel,
+        peer: Contact,
+        service: Service,
+        gone: Callable[["PeerSession"], None],
+    ) -> None:
+        self.channel = channel
+        self.peer = peer
+        self.service = service
+        self.upstream: Consumer | None = None
+        self.used_at = now()
+        self._gone = gone
+
+    def handlers(self) -> Handlers:
+        served = {kind: partial(self._serve, one) for kind, one in self.service.handlers().items()}
+        return served | dict.fromkeys(_FEED_MESSAGES, self._feed_message)
+
+    def batch_received(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
+        if self.upstream is None:
+            raise ProtocolError("notifications came that nobody asked for")
+        self.upstream.batch_received(source, number, batch)
+
+    def drained(self) -> None:
+        self.service.drained()
+
+    def closed(self) -> None:
+        self.service.closed()
+        if self.upstream:
+            self.upstream.link_closed()
+        self._gone(self)
+
+    def _serve(self, handler: Callable[[Any], Any], message: m.Message) -> Any:
+        self.used_at = now()
+        return handler(message)
+
+    def _feed_message(self, message: m.Message) -> None:
+        if self.upstream is None:
+            raise ProtocolError("a feed came that nobody asked for")
+        self.upstream.message_received(message)
+
+
+class Peers:
+    """The overlay's `Network`. Two nodes that dial each other at once use the older link."""
+
+    def __init__(
+        self,
+        me: Contact,
+        settings: NodeSettings,
+        environment: Environment,
+        service_for: Callable[[Channel, Contact], Service],
+        on_seen: Callable[[Contact], None],
+        on_lost: Callable[[bytes], None],
+    ) -> None:
+        self.me = me
+        self._hello = Hello("node", settings.cluster, me, settings.heartbeat)
+        self._settings = settings
+        self._transport_for = environment.transport_for
+        self._service_for = service_for
+        self._on_seen, self._on_lost = on_seen, on_lost
+        self._sessions: dict[bytes, list[PeerSession]] = {}
+        self._dialling: dict[bytes, asyncio.Task[Contact | UnreachableError]] = {}
+        self._seeds: dict[str, bytes] = {}
+        self._warned: dict[str, None] = {}
+        self._tasks = Tasks()
+        self._stopped = False
+
+    @property
+    def sessions(self) -> list[PeerSession]:
+        return [session for sessions in self._sessions.values() for session in sessions]
+
+    def adopt(self, channel: Channel, peer: Contact) -> None:
+        session = PeerSession(channel, peer, self._service_for(channel, peer), self._gone)
+        self._sessions.setdefault(peer.id, []).append(session)
+        self._on_seen(peer)
+        channel.serve(session)
+
+    async def connect(self, peer: Contact) -> PeerSession:
+        session = self._open_session(peer.id)
+        if session is None and not self._stopped:
+            if peer.id not in self._dialling:
+                task = self._dialling[peer.id] = self._tasks.spawn(self._dial(peer.urls, peer.id))
+                task.add_done_callback(lambda _: self._dialling.pop(peer.id))
+            outcome = await asyncio.shield(self._dialling[peer.id])
+            session = self._open_session(peer.id)
+            if session is None and isinstance(outcome, UnreachableError):
+                raise UnreachableError(*outcome.args)
+        if session is None:
+            raise UnreachableError("the link closed")
+        session.used_at = now()
+        return session
+
+    async def ask(self, peer: Contact, question: m.Message, answer_type: type[T]) -> T:
+        while True:
+            channel = (await self.connect(peer)).channel
+            try:
+                async with asyncio.timeout(_ANSWER_WITHIN_S):
+                    return await channel.ask(question, answer_type)
+            except (NexusNotifyError, TimeoutError) as error:
+                if not channel.was_idle:
+                    raise UnreachableError(str(error) or "no answer") from None
+
+    async def request(self, peer: Contact, payload: bytes) -> bytes:
+        return await self.ask(peer, m.Overlay(payload), bytes)
+
+    async def greet(self, url: str) -> Contact:
+        known = self._open_session(self._seeds.get(url, b""))
+        outcome = known.peer if known else await self._dial([url], None)
+        if isinstance(outcome, UnreachableError):
+            raise outcome
+        self._seeds[url] = outcome.id
+        return outcome
+
+    def close_idle(self) -> None:
+        for session in self.sessions:
+            if session.upstream or session.service.in_use:
+                session.used_at = now()
+            elif now() - session.used_at > _IDLE_S:
+                session.channel.close("idle", idle=True)
+
+    def stop(self) -> Tasks:
+        self._stopped = True
+        self._tasks.cancel()
+        return self._tasks
+
+    def _open_session(self, peer_id: bytes) -> PeerSession | None:
+        return next((one for one in self._sessions.get(peer_id, ()) if one.channel.open), None)
+
+    async def _dial(self, urls: Sequence[str], peer_id: bytes | None) -> Contact | UnreachableError:
+        try:
+            url, channel, welcome = await dial_first(
+                self._transport_for, urls, self._hello, self._settings.heartbeat, peer_id
+            )
+        except DialError as error:
+            if error.refusal and peer_id is None:
+                self._warn_once(error.refusal)
+            return UnreachableError(str(error))
+        if welcome.node.id == self.me.id or self._stopped:
+            channel.close("not needed", idle=True)
+            return welcome.node
+        if welcome.retention_s != self._settings.retention:
+            self._warn_once(
+                f"the node at {url} has a retention of {welcome.retention_s:g} s and this one of "
+                f"{self._settings.retention:g} s; give all nodes of a cluster the same"
+            )
+        self.adopt(channel, welcome.node)
+        return welcome.node
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned and len(self._warned) < 100:
+            self._warned[text] = None
+            log.warning("%s", text)
+
+    def _gone(self, session: PeerSession) -> None:
+        others = self._sessions[session.peer.id]
+        others.remove(session)
+        if not others:
+            del self._sessions[session.peer.id]
+            if not session.channel.was_idle and not self._stopped:
+                self._on_lost(session.peer.id)

@@ -1,0 +1,74 @@
+"""What this node does for another on one link."""
+
+from nexusnotify.errors import Closed, ProtocolError
+from nexusnotify.matching.patterns import check_choice
+from nexusnotify.node.downstream import Downstream
+from nexusnotify.node.listing import local_listing
+from nexusnotify.node.sources import Sources
+from nexusnotify.node.subscriptions import SubscriptionRegister
+from nexusnotify.transport.channel import Channel, Handlers
+from nexusnotify.wire import messages as m
+from nexusnotify_overlay.ports import Contact, MalformedError
+from nexusnotify_overlay.register import AdvertisementRegister
+
+
+class PeerService:
+    def __init__(
+        self,
+        channel: Channel,
+        peer: Contact,
+        register: AdvertisementRegister,
+        sources: Sources,
+        subscriptions: SubscriptionRegister,
+    ) -> None:
+        self._peer = peer
+        self._register = register
+        self._sources = sources
+        self._advertisements = sources.advertisements
+        self._subscriptions = subscriptions
+        self._downstream = Downstream(channel)
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self._downstream.choices)
+
+    def handlers(self) -> Handlers:
+        return {
+            m.Overlay: self._overlay,
+            m.Announce: lambda news: self._subscriptions.announced(self._peer, news.names),
+            m.Want: self._want,
+            m.Ack: self._downstream.acknowledge,
+            m.Absent: self._downstream.absent,
+            m.Fetch: self._fetch,
+            m.ListEvents: lambda query: local_listing(query, self._advertisements, self._register),
+        }
+
+    def drained(self) -> None:
+        self._downstream.pump()
+
+    def closed(self) -> None:
+        self._advertisements.downstreams.pop(self._downstream, None)
+        self._downstream.vanish()
+
+    def _overlay(self, request: m.Overlay) -> bytes:
+        try:
+            return self._register.handle(self._peer, request.payload)
+        except MalformedError as error:
+            raise ProtocolError(f"an overlay request is malformed: {error}") from None
+
+    def _want(self, want: m.Want) -> None:
+        downstream = self._downstream
+        downstream.drop_interests(want.drop)
+        for number, choice in want.add:
+            downstream.add_interest(number, choice)
+        self._advertisements.match_remote(downstream, (number for number, _ in want.add))
+        if self.in_use:
+            self._advertisements.downstreams[downstream] = None
+        else:
+            self._advertisements.downstreams.pop(downstream, None)
+
+    def _fetch(self, fetch: m.Fetch) -> m.Page:
+        check_choice(fetch.choice)
+        if fetch.source not in self._sources.streams:
+            raise Closed(f"the log of source {fetch.source.hex()} is gone")
+        return self._sources.streams[fetch.source].read(fetch)

@@ -1,0 +1,60 @@
+"""A node's state as plain data."""
+
+from typing import TYPE_CHECKING, Any
+
+from nexusnotify.events import has_wildcard
+from nexusnotify.node.home import HomeStream
+from nexusnotify.tasks import now
+from nexusnotify.transport.channel import Channel
+from nexusnotify.version import VERSION
+from nexusnotify.wire.messages import State
+
+if TYPE_CHECKING:
+    from nexusnotify.node.core import Core
+
+# The lists are cut here, so that the answer fits a frame.
+_MAX_ROWS = 2000
+
+
+def describe(core: "Core") -> dict[str, Any]:
+    clients = [(one, hello.role) for one, hello in core.door.channels.items() if one.open]
+    links = [_link(one.channel, "node", one.peer.id.hex()) for one in core.peers.sessions]
+    links += [_link(one, role, None) for one, role in clients if role != "node"]
+    stored = core.register.stored()
+    patterns = sum(map(has_wildcard, stored))
+    return {
+        "id": core.me.id.hex(),
+        "cluster": core.settings.cluster,
+        "version": VERSION,
+        "urls": list(core.me.urls),
+        "uptime_s": round(now() - core.started_at, 3),
+        "peers": [{"id": peer.id.hex(), "urls": list(peer.urls)} for peer in core.register.peers()],
+        "register": {**core.register.stats(), "events": len(stored) - patterns},
+        "sources": [_source(stream) for stream in list(core.sources.streams.values())[-_MAX_ROWS:]],
+        "subscriptions": core.subscriptions.count,
+        "memory": {"used_bytes": core.budget.used_bytes, "limit_bytes": core.budget.limit_bytes},
+        "links": links[:_MAX_ROWS],
+    }
+
+
+def _source(stream: HomeStream) -> dict[str, Any]:
+    vanished = stream.state is State.LIVE and stream.on_settle is None
+    return {
+        "id": stream.info.id.hex(),
+        "name": stream.info.name,
+        "state": "vanished" if vanished else stream.state.name.lower(),
+        "events": sum(stream.events.values()),
+        "published": stream.log.head,
+        "buffered_bytes": stream.log.size_bytes,
+        "subscriptions": stream.settlement.subscriptions,
+    }
+
+
+def _link(channel: Channel, role: str, node_id: str | None) -> dict[str, Any]:
+    link = channel.link
+    return {
+        "role": role,
+        "id": node_id,
+        "sent_bytes": link.sent_bytes,
+        "received_bytes": link.received_bytes,
+    }

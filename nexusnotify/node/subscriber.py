@@ -1,0 +1,223 @@
+"""One subscription at its node: its credit, and a feed for each source that it has heard of."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterable
+
+from nexusnotify.matching.patterns import select
+from nexusnotify.node.interest import Interest, LocalStream
+from nexusnotify.stream.feed import Feed, Reader
+from nexusnotify.stream.stream import Stream
+from nexusnotify.tasks import now
+from nexusnotify.transport.channel import Channel
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.batch import OVERHEAD_BYTES, Batch
+from nexusnotify.wire.messages import State
+
+_EXPIRED = "expired: the source had ended, and its log was gone before this was read"
+# A source that moved leaves a lost copy of its log behind. This is the time to find the live one.
+_GRACE_S = 2.0
+
+
+class SourceFeed(Feed):
+    """It outlives its streams, because a source may return, here or at another node."""
+
+    __slots__ = ("joined_at", "name", "reported", "timer")
+    stream: LocalStream | None
+
+    def __init__(self, reader: Reader, source: bytes, position: int, since: float = -math.inf):
+        super().__init__(reader, source, position, since)
+        self.name = ""
+        self.joined_at = 0.0
+        self.reported: State | None = None
+        self.timer: asyncio.TimerHandle | None = None
+
+
+class Subscriber(Reader):
+    __slots__ = (
+        *("_channel", "_credit", "_ease_at", "_eased", "_on_congested", "_sent", "_since"),
+        *("_starved", "_unkept", "_unreceived", "feeds", "id", "interest", "receiver"),
+        "reserved_bytes",
+    )
+
+    def __init__(
+        self,
+        channel: Channel,
+        request: m.Subscribe,
+        interest: Interest,
+        lease_s: float,
+        on_congested: Callable[["Subscriber"], None],
+    ) -> None:
+        super().__init__()
+        self.id = request.totals.subscription
+        self.receiver = request.receiver
+        self.interest = interest
+        self.feeds: dict[bytes, SourceFeed] = {}
+        self.reserved_bytes = 0
+        self.taken_bytes, self.taken_count = request.totals.taken, request.totals.count
+        self._channel = channel
+        self._on_congested = on_congested
+        self._since = now() if request.since is None else request.since
+        self._credit = request.credit
+        self._sent = self._ease_at = request.totals.received
+        self._eased = 0
+        self._starved = False
+        # What was sent, as (total bytes after it, feed, last number), until it is acknowledged.
+        self._unreceived: list[tuple[int, Feed, int]] = []
+        self._unkept: list[tuple[int, Feed, int]] = []
+        for place in request.places:
+            self._resume(place, now() + lease_s)
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return self.interest.choice.patterns
+
+    @property
+    def room_bytes(self) -> int:
+        return self._credit + self.taken_bytes - self._sent - self.reserved_bytes
+
+    def has_room(self) -> bool:
+        return self.room_bytes > 0 and not self._channel.link.congested
+
+    def times_eased(self) -> int:
+        return self._eased
+
+    def select(self, batch: Batch) -> Batch | None:
+        return select(self.interest.choice, batch)
+
+    def pump(self) -> None:
+        super().pump()
+        if self.waiting:
+            self._starved = True
+            if self._channel.link.congested:
+                self._on_congested(self)
+
+    def send_batch(self, feed: Feed, previous: int, batch: Batch) -> None:
+        self._channel.send_batch(self.id, feed.source, previous, batch)
+        self._await_report(feed, batch.size)
+
+    def send_gap(self, feed: Feed, first: int, last: int, reason: str) -> None:
+        self._channel.send(m.Missed(self.id, feed.source, first, last, reason))
+        self._await_report(feed, OVERHEAD_BYTES)
+
+    def report(self, report: m.Report) -> None:
+        self.taken_bytes, self.taken_count = report.taken, report.count
+        received = _take_up_to(self._unreceived, report.received)
+        self._unkept += received
+        for _, feed, last in received:
+            feed.received = max(feed.received, last)
+        kept = _take_up_to(self._unkept, report.kept)
+        for _, feed, last in kept:
+            feed.kept = max(feed.kept, last)
+        for _, feed, _ in received + kept:
+            if feed.stream:
+                feed.stream.touch()
+        self.pump()
+        if not self.waiting and self._sent - self.taken_bytes <= self._credit // 2:
+            self._starved = False
+        if not self._starved and report.kept >= self._ease_at:
+            self._eased += 1
+            self._ease_at = self._sent
+
+    def follow(self, stream: LocalStream) -> None:
+        """Read the source from this stream, unless a later attachment of it is known."""
+        feed = self.feeds.get(stream.info.id)
+        if feed is None:
+            feed = self.feeds[stream.info.id] = SourceFeed(self, stream.info.id, -1, self._since)
+        if feed.reported is State.ENDED or stream.info.attachment < feed.attachment:
+            return
+        self._detach(feed)
+        feed.name, feed.joined_at = stream.info.name, now()
+        stream.add_feed(feed)
+        stream.count(self.receiver, 1)
+        start = stream.locate(feed, self.interest) if feed.position < 0 else None
+        if start is not None:
+            self.begin(feed, start)
+        elif feed.position >= 0 and stream.state is State.LIVE:
+            self._tell(feed, State.LIVE)
+        self.pump()
+
+    def begin(self, feed: Feed, position: int) -> None:
+        assert isinstance(feed, SourceFeed)
+        feed.begin(position)
+        self._tell(feed, State.LIVE)
+
+    def conclude(self, feed: Feed, stream: Stream) -> None:
+        assert isinstance(feed, SourceFeed)
+        if stream.state is State.ENDED:
+            self._detach(feed)
+            self._tell(feed, State.ENDED)
+        elif feed.since > stream.gone_at:
+            self._tell(feed, State.LOST, predates=True)
+        else:
+            self._lose_at(feed, feed.joined_at + _GRACE_S)
+
+    def lose(self, stream: LocalStream, lost_at: float) -> None:
+        feed = self.feeds.get(stream.info.id)
+        if feed is None or feed.stream is not stream:
+            return
+        self._detach(feed)
+        if stream.state is not State.ENDED or not stream.complete:
+            self._lose_at(feed, lost_at)
+            return
+        if feed.position < 0:
+            self.begin(feed, 0 if feed.since <= stream.gone_at else stream.log.head)
+        if feed.position < stream.log.head:
+            feed.miss(stream.log.head, _EXPIRED)
+        self._tell(feed, State.ENDED)
+
+    def forget(self, sources: Iterable[bytes]) -> None:
+        for source in sources:
+            feed = self.feeds.get(source)
+            if feed and not feed.stream:
+                self._detach(self.feeds.pop(source))
+
+    def close(self) -> None:
+        for feed in self.feeds.values():
+            self._detach(feed)
+
+    def _resume(self, place: m.Resume, lost_at: float) -> None:
+        feed = self.feeds[place.source] = SourceFeed(self, place.source, place.received)
+        if place.kept < place.received:
+            feed.kept = place.kept
+            self._unkept.append((self._sent, feed, place.received))
+        if place.state is State.LIVE:
+            self._lose_at(feed, lost_at)
+        else:
+            feed.reported = place.state
+
+    def _await_report(self, feed: Feed, size_bytes: int) -> None:
+        assert isinstance(feed, SourceFeed)
+        feed.reported = State.LIVE  # the receiver infers as much from any news of the source
+        self._sent += size_bytes
+        self._unreceived.append((self._sent, feed, feed.told))
+
+    def _detach(self, feed: SourceFeed) -> None:
+        if feed.timer:
+            feed.timer.cancel()
+            feed.timer = None
+        stream = feed.stream
+        if stream:
+            stream.remove_feed(feed)
+            stream.count(self.receiver, -1)
+
+    def _lose_at(self, feed: SourceFeed, time: float) -> None:
+        if feed.timer:
+            feed.timer.cancel()
+        feed.timer = asyncio.get_running_loop().call_at(time, self._tell, feed, State.LOST)
+
+    def _tell(self, feed: SourceFeed, state: State, predates: bool = False) -> None:
+        if feed.reported is not state:
+            feed.reported = state
+            # Of a source whose start was never found, everything is in doubt.
+            position = max(feed.told, 0)
+            self._channel.send(m.Status(self.id, feed.source, feed.name, position, state, predates))
+
+
+def _take_up_to(sent: list[tuple[int, Feed, int]], total: int) -> list[tuple[int, Feed, int]]:
+    count = 0
+    while count < len(sent) and sent[count][0] <= total:
+        count += 1
+    taken = sent[:count]
+    del sent[:count]
+    return taken

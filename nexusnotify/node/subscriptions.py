@@ -1,0 +1,156 @@
+"""The SubscriptionRegister: this node's subscriptions, and their orders with other nodes.
+
+It is soft state. A subscription lasts as long as its receiver's link, and the receiver makes it
+again, from its cursor, wherever it connects next.
+"""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from nexusnotify.errors import LimitExceeded
+from nexusnotify.limits import MAX_NODE_SUBSCRIPTIONS
+from nexusnotify.matching.index import PatternIndex
+from nexusnotify.matching.patterns import check_choice
+from nexusnotify.node.budget import Budget
+from nexusnotify.node.interest import Interest
+from nexusnotify.node.peers import Peers
+from nexusnotify.node.subscriber import Subscriber
+from nexusnotify.node.upstream import Upstream
+from nexusnotify.settings import DEFAULT_HOLD_S
+from nexusnotify.tasks import Tasks, now
+from nexusnotify.wire.messages import Choice
+from nexusnotify_overlay.ports import Contact
+from nexusnotify_overlay.register import AdvertisementRegister
+
+# Delivery does not depend on this wait. It lets a `flush` straight after count the subscription.
+_COURTESY_S = 0.25
+
+
+class SubscriptionRegister:
+    def __init__(
+        self,
+        index: PatternIndex[Interest],
+        register: AdvertisementRegister,
+        peers: Peers,
+        budget: Budget,
+        lease_s: float,
+        rng: random.Random,
+        match_local: Callable[[Interest], None],
+    ) -> None:
+        self.count = 0
+        self._index = index
+        self._register = register
+        self._peers = peers
+        self._budget = budget
+        self._lease_s = lease_s
+        self._rng = rng
+        self._match_local = match_local
+        self._interests: dict[Choice, Interest] = {}
+        self._watching: dict[str, dict[Interest, None]] = {}
+        self._upstreams: dict[bytes, Upstream] = {}
+        self._tasks = Tasks()
+
+    def add(self, choice: Choice, subscriber_for: Callable[[Interest], Subscriber]) -> Subscriber:
+        if self.count >= MAX_NODE_SUBSCRIPTIONS:
+            raise LimitExceeded(
+                f"the node has {self.count:,} subscriptions; the limit is "
+                f"{MAX_NODE_SUBSCRIPTIONS:,} (use patterns, or another node)"
+            )
+        interest = self._interests.get(choice) or self._add_interest(choice)
+        subscriber = subscriber_for(interest)
+        interest.subscribers[subscriber] = None
+        self.count += 1
+        for stream in interest.streams:
+            subscriber.follow(stream)
+        return subscriber
+
+    def remove(self, subscriber: Subscriber) -> None:
+        """The subscriber must have been closed."""
+        interest = subscriber.interest
+        del interest.subscribers[subscriber]
+        self.count -= 1
+        if not interest.subscribers:
+            self._remove_interest(interest)
+
+    async def established(self, interest: Interest) -> None:
+        """Wait until any node that starts to advertise a match will hear of this interest."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(DEFAULT_HOLD_S):
+                await self._register.watching(interest.names)
+        deadline = now() + _COURTESY_S
+        for upstream in list(self._upstreams.values()):
+            if interest in upstream.interests:
+                await upstream.in_step(deadline)
+
+    def owners_changed(self, name: str) -> None:
+        interests = self._watching.get(name, {})
+        owners = {record.owner.id: record.owner for record in self._register.owners(name)}
+        for peer_id, upstream in self._upstreams.items():
+            if peer_id not in owners:
+                for interest in interests:
+                    upstream.review(interest)
+        for owner in owners.values():
+            self._order(owner, interests)
+
+    async def announced(self, owner: Contact, names: Iterable[str]) -> None:
+        """A node says itself that it advertises these, and holds its log until we have ordered."""
+        for name in names:
+            self._order(owner, self._watching.get(name, ()))
+        if owner.id in self._upstreams:
+            await self._upstreams[owner.id].in_step(now() + DEFAULT_HOLD_S)
+
+    def stop(self) -> Tasks:
+        self._tasks.cancel()
+        return self._tasks
+
+    def _add_interest(self, choice: Choice) -> Interest:
+        check_choice(choice)
+        interest = self._interests[choice] = Interest(choice)
+        self._index.add(choice.patterns, interest)
+        self._match_local(interest)
+        for name in interest.names:
+            if name not in self._watching:
+                self._watching[name] = {}
+                self._register.watch(name)
+            self._watching[name][interest] = None
+            for record in self._register.owners(name):
+                self._order(record.owner, [interest])
+        return interest
+
+    def _remove_interest(self, interest: Interest) -> None:
+        del self._interests[interest.choice]
+        self._index.remove(interest.choice.patterns, interest)
+        for stream in list(interest.streams):
+            stream.uncover(interest)
+        for upstream in self._upstreams.values():
+            upstream.remove(interest)
+        for name in interest.names:
+            del self._watching[name][interest]
+            if not self._watching[name]:
+                del self._watching[name]
+                self._register.unwatch(name)
+
+    def _order(self, owner: Contact, interests: Iterable[Interest]) -> None:
+        if owner.id == self._peers.me.id:
+            return
+        for interest in interests:
+            if owner.id not in self._upstreams:
+                advertised = partial(self._advertises, owner.id)
+                upstream = self._upstreams[owner.id] = Upstream(
+                    owner, self._peers, self._index, self._budget, self._lease_s, advertised
+                )
+                self._tasks.spawn(self._run(upstream))
+            self._upstreams[owner.id].add(interest)
+
+    async def _run(self, upstream: Upstream) -> None:
+        try:
+            await upstream.run(self._rng)
+        finally:
+            del self._upstreams[upstream.peer.id]
+
+    def _advertises(self, node_id: bytes, interest: Interest) -> bool:
+        records = (record for name in interest.names for record in self._register.owners(name))
+        return any(record.owner.id == node_id for record in records)

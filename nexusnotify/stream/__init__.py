@@ -1,0 +1,1 @@
+"""A source is a log. These are the log, and the feeds that read it."""

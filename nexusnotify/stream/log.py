@@ -1,0 +1,99 @@
+"""The recent batches of one source. Sources and nodes keep the same kind of log."""
+
+import math
+from bisect import bisect_left, bisect_right
+from operator import attrgetter
+from typing import NamedTuple
+
+from nexusnotify.wire.batch import Batch
+
+
+class Mark(NamedTuple):
+    """A number in a log, and a loop time at which everything up to it had been published."""
+
+    seq: int
+    time: float
+
+
+BEGINNING = Mark(0, -math.inf)
+
+_last = attrgetter("last")
+_time = attrgetter("time")
+_VACANT = Batch(b"", 0, 0, 0, None, -math.inf)
+
+
+class Meter:
+    """The bytes in several logs together."""
+
+    used_bytes = 0
+
+
+class Log:
+    """It holds what follows `floor`, up to `head`. A filtered copy has holes in its numbers."""
+
+    def __init__(self, meter: Meter | None = None) -> None:
+        self.floor = BEGINNING
+        self.head = 0
+        self.size_bytes = 0
+        self._meter = meter or Meter()
+        self._newest_time = -math.inf
+        # Evicted slots are vacated and cut off in bulk: a deque could not be searched.
+        self._batches: list[Batch] = []
+        self._start = 0
+
+    @property
+    def oldest(self) -> Batch | None:
+        return self._batches[self._start] if self._start < len(self._batches) else None
+
+    def append(self, batch: Batch) -> None:
+        assert batch.first > self.head
+        self._newest_time = batch.time = max(batch.time, self._newest_time)
+        self._batches.append(batch)
+        self.head = batch.last
+        self.size_bytes += batch.size
+        self._meter.used_bytes += batch.size
+
+    def evict_oldest(self) -> Batch:
+        batch = self._batches[self._start]
+        self._batches[self._start] = _VACANT
+        self._start += 1
+        if self._start * 2 >= len(self._batches):
+            del self._batches[: self._start]
+            self._start = 0
+        self.floor = Mark(batch.last, batch.time)
+        self.size_bytes -= batch.size
+        self._meter.used_bytes -= batch.size
+        return batch
+
+    def evict(self, up_to: int, *, keep_bytes: int = 0, before: float = math.inf) -> None:
+        """Evict whole batches, within all three bounds."""
+        while self.size_bytes > keep_bytes:
+            batch = self._batches[self._start]
+            if batch.last > up_to or batch.time >= before:
+                return
+            self.evict_oldest()
+
+    def skip_to(self, mark: Mark) -> None:
+        """Everything up to `mark` is gone, although the end of it never got here."""
+        assert mark.seq > self.head
+        self.evict(self.head)
+        self._newest_time = max(mark.time, self._newest_time)
+        self.floor = Mark(mark.seq, self._newest_time)
+        self.head = mark.seq
+
+    def next_after(self, position: int) -> Batch | None:
+        """The first batch that holds a number above `position`."""
+        at = bisect_right(self._batches, position, self._start, key=_last)
+        return self._batches[at] if at < len(self._batches) else None
+
+    def mark_at(self, position: int) -> Mark:
+        at = bisect_left(self._batches, position, self._start, key=_last)
+        if position <= self.floor.seq:
+            return Mark(position, self.floor.time if position else -math.inf)
+        known = at < len(self._batches)
+        return Mark(position, self._batches[at].time if known else self._newest_time)
+
+    def position_before(self, time: float) -> int:
+        """The last number that is known to be older than `time`, and no lower than the floor."""
+        at = bisect_left(self._batches, time, self._start, key=_time)
+        return self._batches[at - 1].last if at > self._start else self.floor.seq

@@ -1,0 +1,7 @@
+"""The same classes, blocking. They are safe from any thread, and under a running event loop."""
+
+from nexusnotify.sync.node import NotificationNode
+from nexusnotify.sync.receiver import NotificationReceiver, Subscription
+from nexusnotify.sync.source import NotificationSource
+
+__all__ = ["NotificationNode", "NotificationReceiver", "NotificationSource", "Subscription"]

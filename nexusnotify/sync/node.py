@@ -1,0 +1,66 @@
+"""An embedded node for blocking programs."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from nexusnotify.settings import NodeSettings
+from nexusnotify.sync import runner
+
+
+class NotificationNode:
+    """As `nexusnotify.NotificationNode`. Use `with`, or `start` and `close`."""
+
+    def __init__(
+        self,
+        listen: str | Sequence[str] = (),
+        join: str | Sequence[str] = (),
+        *,
+        cluster: str = NodeSettings.cluster,
+        insecure: bool = NodeSettings.insecure,
+        memory_bytes: int = NodeSettings.memory_bytes,
+        retention: float = NodeSettings.retention,
+        lease: float = NodeSettings.lease,
+        heartbeat: float = NodeSettings.heartbeat,
+    ) -> None:
+        from nexusnotify.node import node  # which programs that are only clients never load
+
+        self._node = node.NotificationNode(
+            listen,
+            join,
+            cluster=cluster,
+            insecure=insecure,
+            memory_bytes=memory_bytes,
+            retention=retention,
+            lease=lease,
+            heartbeat=heartbeat,
+        )
+        self._local_url = self._node._local_url
+
+    @property
+    def id(self) -> str:
+        return self._node.id
+
+    @property
+    def urls(self) -> list[str]:
+        return self._node.urls
+
+    def status(self) -> dict[str, Any]:
+        return runner.call(self._node.status)
+
+    def start(self) -> None:
+        runner.run(self._node.start())
+        runner.close_at_exit(self.close, rank=2)
+
+    def close(self) -> None:
+        runner.was_closed(self.close)
+        runner.run(self._node.close())
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return repr(self._node)

@@ -1,0 +1,90 @@
+"""The one background event loop on which all blocking objects of a process run."""
+
+import asyncio
+import atexit
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from nexusnotify.errors import NexusNotifyError
+from nexusnotify.tasks import log
+
+T = TypeVar("T")
+
+
+class _Runner:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.thread: threading.Thread | None = None
+        # What to close when the program ends, with its rank: sources go before their nodes.
+        self.unclosed: dict[Callable[[], object], int] = {}
+
+
+_runner = _Runner()
+_inherited: list[_Runner] = []  # a child must not finalise its parent's loop
+
+
+def loop() -> asyncio.AbstractEventLoop:
+    runner = _runner
+    if runner.loop is None:
+        with runner.lock:
+            if runner.loop is None:
+                new = asyncio.new_event_loop()
+                runner.thread = threading.Thread(
+                    target=new.run_forever, name="nexusnotify", daemon=True
+                )
+                runner.thread.start()
+                runner.loop = new
+    return runner.loop
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    """Block until the work is done. Ctrl-C cancels it."""
+    if threading.current_thread() is _runner.thread:
+        work.close()
+        raise NexusNotifyError(
+            "a blocking call was made on NexusNotify's own thread, as from a log handler; "
+            "it would never return (hand the work to another thread)"
+        )
+    future = asyncio.run_coroutine_threadsafe(work, loop())
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def call(action: Callable[[], T]) -> T:
+    async def work() -> T:
+        return action()
+
+    return run(work())
+
+
+def close_at_exit(close: Callable[[], object], rank: int) -> None:
+    _runner.unclosed[close] = rank
+
+
+def was_closed(close: Callable[[], object]) -> None:
+    _runner.unclosed.pop(close, None)
+
+
+@atexit.register
+def _close_the_rest() -> None:
+    unclosed = dict(_runner.unclosed)
+    for close in sorted(unclosed, key=unclosed.__getitem__):
+        try:
+            close()
+        except NexusNotifyError as error:
+            log.warning("%s", error)
+
+
+def _start_afresh() -> None:
+    global _runner
+    _inherited.append(_runner)
+    _runner = _Runner()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)

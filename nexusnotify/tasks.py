@@ -1,0 +1,113 @@
+"""Owners for background work."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+log = logging.getLogger("nexusnotify")
+
+
+class Tasks:
+    """Tasks that end with their owner. Unlike a TaskGroup, it cancels them in a fixed order."""
+
+    def __init__(self) -> None:
+        self._running: dict[asyncio.Task[Any], None] = {}
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.get_running_loop().create_task(work)
+        self._running[task] = None
+        task.add_done_callback(self._done)
+        return task
+
+    def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+
+    async def stop(self) -> None:
+        self.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+    def _done(self, task: asyncio.Task[Any]) -> None:
+        del self._running[task]
+        if not task.cancelled() and task.exception():
+            log.error("a background task failed", exc_info=task.exception())
+
+
+class Soon:
+    """Runs an action on the next turn of the loop, once however often it was asked for."""
+
+    __slots__ = ("_action", "_handle")
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+        self._handle: asyncio.Handle | None = None
+
+    def __call__(self) -> None:
+        if self._handle is None:
+            self._handle = asyncio.get_running_loop().call_soon(self._run)
+
+    def cancel(self) -> None:
+        if self._handle is not None:
+            self._handle.cancel()
+            self._handle = None
+
+    def _run(self) -> None:
+        self._handle = None
+        self._action()
+
+
+class Signal:
+    """Wakes whoever waits for some state to change. They must look again when they wake."""
+
+    __slots__ = ("_waiters",)
+
+    def __init__(self) -> None:
+        self._waiters: list[asyncio.Future[None]] = []
+
+    def notify(self) -> None:
+        if self._waiters:
+            waiters, self._waiters = self._waiters, []
+            for waiter in waiters:
+                _wake(waiter)
+
+    async def wait(self, deadline: float | None = None) -> bool:
+        """Wait for a change or the deadline, in loop time. False if the deadline had passed."""
+        loop = asyncio.get_running_loop()
+        if deadline is not None and deadline <= loop.time():
+            return False
+        waiter = loop.create_future()
+        self._waiters.append(waiter)
+        timer = None if deadline is None else loop.call_at(deadline, _wake, waiter)
+        try:
+            await waiter
+        finally:
+            if timer is not None:
+                timer.cancel()
+            if waiter in self._waiters:
+                self._waiters.remove(waiter)
+        return True
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+def now() -> float:
+    """Loop time: the only clock that decides anything."""
+    return asyncio.get_running_loop().time()
+
+
+def deadline_in(timeout_s: float | None) -> float | None:
+    return None if timeout_s is None else now() + timeout_s
+
+
+def backoff_s(failures: int, rng: random.Random, longest_s: float) -> float:
+    """How long to wait before dialling again, jittered so that a crowd does not return at once."""
+    return min(0.02 * 2.0 ** min(failures, 20), longest_s) * rng.uniform(0.5, 1)

@@ -1,0 +1,82 @@
+"""The link interface. A link carries frames in order or is closed; it never reconnects."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Protocol
+
+from nexusnotify.limits import MAX_FRAME_BYTES
+
+
+class LinkHandler(Protocol):
+    """Called on the link's event loop, and never from inside `send`, `close` or `abort`."""
+
+    def frame_received(self, frame: bytes) -> None: ...
+
+    def link_drained(self) -> None:
+        """The link was congested, and no longer is."""
+
+    def link_closed(self, reason: str) -> None:
+        """The last call, made once, whichever side closed the link."""
+
+
+class Link(ABC):
+    remote: str = ""
+    """The other end, for logs."""
+
+    congested: bool = False
+    """True while much is waiting to be sent. `send` still works, but callers should hold back."""
+
+    max_frame_bytes: int = MAX_FRAME_BYTES
+    """A longer frame closes the link before it is read. A handler may change this at any time."""
+
+    sent_bytes: int = 0
+    received_bytes: int = 0
+    """Counted as they arrive, so that a long frame on a slow link is not taken for silence."""
+
+    @abstractmethod
+    def start(self, handler: LinkHandler) -> None:
+        """Begin to deliver. What arrived earlier, the end included, is kept until then."""
+
+    @abstractmethod
+    def send(self, *parts: bytes) -> None:
+        """Send the parts as one frame. It never blocks or raises; a closed link drops it."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Deliver nothing more here, and close once what was sent has left, in bounded time."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """Close at once, dropping what has not left."""
+
+
+class Listener(ABC):
+    urls: tuple[str, ...] = ()
+    """Where others can dial it, with the real port."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop accepting. Links that were accepted stay open."""
+
+
+class Transport(ABC):
+    """Constructed once, with no arguments, and shared by every event loop."""
+
+    @abstractmethod
+    def check(self, url: str) -> None:
+        """Raise `InvalidURL` if the URL is malformed. It does no I/O."""
+
+    @abstractmethod
+    async def dial(self, url: str) -> Link:
+        """Return a link, or raise `OSError`. Cancelling leaves nothing open."""
+
+    @abstractmethod
+    async def listen(self, url: str, accept: Callable[[Link], None], *, exposed: bool) -> Listener:
+        """Call `accept` with each new link, or raise `ListenError`.
+
+        Unless `exposed`, an address that other machines can reach raises `InvalidArgument`.
+        """
+
+    @abstractmethod
+    def any_url(self, *, exposed: bool) -> str:
+        """A URL that `listen` takes as "any free address"."""

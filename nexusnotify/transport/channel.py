@@ -1,0 +1,287 @@
+"""A link after its hello: typed messages, questions with answers, data frames and heartbeats."""
+
+import asyncio
+import inspect
+import itertools
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+
+from nexusnotify import errors
+from nexusnotify.errors import NexusNotifyError, ProtocolError
+from nexusnotify.limits import MIB
+from nexusnotify.tasks import Signal, Tasks
+from nexusnotify.transport.base import Link
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.batch import Batch
+
+T = TypeVar("T")
+log = logging.getLogger("nexusnotify")
+
+# Silence is counted in ticks, not seconds, so that a stall of our own loop condemns nobody.
+_TICKS_TO_DEATH = 6
+_TICKS_TO_PING = 2
+_MAX_UNREAD_BYTES = 64 * MIB
+_MAX_OPEN_QUESTIONS = 200_000
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(m.AnyMessage).decode
+_UNDECODABLE = (msgspec.MsgspecError, ValueError, RecursionError)
+
+Handlers = Mapping[type, Callable[[Any], Any]]
+
+
+class LinkClosed(NexusNotifyError):
+    """The link closed before the answer came. Callers try again elsewhere; users never see it."""
+
+
+class Session:
+    """One side of the conversation on a channel.
+
+    A handler's result, awaited if need be, answers the question. An error that it raises goes back
+    to the asker, or closes the link if nothing was asked or the protocol was broken.
+    """
+
+    def handlers(self) -> Handlers:
+        return {}
+
+    def batch_received(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
+        raise ProtocolError("notifications are not expected on this link")
+
+    def drained(self) -> None:
+        pass
+
+    def closed(self) -> None:
+        pass
+
+
+class Channel:
+    def __init__(self, link: Link, heartbeat_s: float) -> None:
+        self.link = link
+        self.open = True
+        self.reason = ""
+        self.was_idle = False
+        self._loop = asyncio.get_running_loop()
+        self.heard_at = self._loop.time()
+        self._session: Session | None = None
+        self._handlers: Handlers = {}
+        self._early: list[bytes] = []
+        self._ids = itertools.count()
+        self._asked: dict[int, asyncio.Future[m.Answer | m.Failure | None]] = {}
+        self._answering = Tasks()
+        self._gone = Signal()
+        self._link_open = True
+        self._congested_at: int | None = None
+        self._tick_s = heartbeat_s / _TICKS_TO_DEATH
+        self._silent_ticks = self._mute_ticks = 0
+        self._totals = link.received_bytes, link.sent_bytes
+        self._timer = self._loop.call_later(self._tick_s, self._tick)
+
+    def serve(self, session: Session) -> None:
+        """Give the session all that has arrived and will arrive, and at last `closed`."""
+        self._session = session
+        self._handlers = session.handlers()
+        if not self.open:
+            self._loop.call_soon(session.closed)
+        early, self._early = self._early, []
+        for frame in early:
+            self.frame_received(frame)
+
+    def send(self, message: m.Message) -> None:
+        self.link.send(_encode(message))
+        if self.link.congested:
+            self._check_backlog()
+
+    def send_batch(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
+        age_s = self._loop.time() - batch.time
+        self.link.send(m.DATA_HEADER.pack(0, subscription, source, number, age_s), batch.body)
+
+    def ask(self, question: Any, answer_type: type[T]) -> Awaitable[T]:
+        """Send at once. The result raises `LinkClosed`, or the other side's error."""
+        future: asyncio.Future[m.Answer | m.Failure | None] = self._loop.create_future()
+        if self.open:
+            number = next(self._ids)
+            self._asked[number] = future
+            self.send(m.Question(number, question))
+        else:
+            future.set_result(None)
+        return _Reply(self, future, answer_type)
+
+    def close(self, reason: str, *, idle: bool = False) -> None:
+        if self.open:
+            self.send(m.Bye(reason, idle))
+            self.was_idle = idle
+            self.link.close()
+            self._end(reason)
+
+    def abort(self, reason: str) -> None:
+        self.link.abort()
+        self._end(reason)
+
+    async def wait_closed(self) -> None:
+        """Until the link itself is gone and the session has been told."""
+        while self._link_open:
+            await self._gone.wait()
+
+    def frame_received(self, frame: bytes) -> None:
+        if not self.open:
+            return
+        if self._session is None:
+            self._early.append(frame)
+            return
+        try:
+            if frame[:1] == b"\0":
+                self._receive_batch(self._session, frame)
+            else:
+                self._receive_message(frame)
+        except Exception as error:
+            self._fail(error)
+
+    def link_drained(self) -> None:
+        self._congested_at = None
+        if self.open and self._session:
+            self._session.drained()
+
+    def link_closed(self, reason: str) -> None:
+        self._end(reason)
+        self._link_open = False
+        self._gone.notify()
+
+    def _receive_batch(self, session: Session, frame: bytes) -> None:
+        if len(frame) < m.DATA_HEADER.size:
+            raise ProtocolError("a data frame is shorter than its header")
+        _, subscription, source, number, age_s = m.DATA_HEADER.unpack_from(frame)
+        time = self._loop.time() - (min(age_s, m.MAX_AGE_S) if age_s > 0 else 0)
+        batch = Batch.parse(frame[m.DATA_HEADER.size :], time)
+        session.batch_received(subscription, source, number, batch)
+
+    def _receive_message(self, frame: bytes) -> None:
+        try:
+            message: Any = _decode(frame)
+        except _UNDECODABLE as error:
+            raise ProtocolError(f"a message is malformed: {error}") from None
+        kind = type(message)
+        if kind in self._handlers:
+            result = self._handlers[kind](message)
+            if result is not None and inspect.iscoroutine(result):
+                result.close()  # it would only have waited for an answer that nobody wants
+        elif kind is m.Question:
+            self._answer(message)
+        elif kind is m.Answer or kind is m.Failure:
+            future = self._asked.pop(message.id, None)
+            if future and not future.done():
+                future.set_result(message)
+        elif kind is m.Bye:
+            self.was_idle = message.idle
+            self.abort(message.reason[:500])
+        elif kind is not m.Ping:
+            raise ProtocolError(f"{kind.__name__} is not expected on this link")
+
+    def _answer(self, question: m.Question) -> None:
+        handler = self._handlers.get(type(question.body))
+        if handler is None:
+            raise ProtocolError(f"{type(question.body).__name__} is not expected on this link")
+        if len(self._answering) >= _MAX_OPEN_QUESTIONS:
+            raise ProtocolError(f"more than {_MAX_OPEN_QUESTIONS:,} questions are open")
+        try:
+            result = handler(question.body)
+        except NexusNotifyError as error:
+            self._refuse(question.id, error)
+            return
+        if inspect.iscoroutine(result):
+            task = self._answering.spawn(self._answer_later(question.id, result))
+            task.add_done_callback(lambda _: result.close())  # if it was cancelled unstarted
+        else:
+            self.send(m.Answer(question.id, msgspec.Raw(_encode(result))))
+
+    async def _answer_later(self, number: int, result: Awaitable[object]) -> None:
+        try:
+            self.send(m.Answer(number, msgspec.Raw(_encode(await result))))
+        except NexusNotifyError as error:
+            self._refuse(number, error)
+        except Exception as error:
+            self._fail(error)
+
+    def _refuse(self, number: int, error: NexusNotifyError) -> None:
+        if isinstance(error, ProtocolError):
+            self._fail(error)
+        else:
+            self.send(m.Failure(number, type(error).__name__, str(error)))
+
+    def _fail(self, error: Exception) -> None:
+        if isinstance(error, NexusNotifyError):
+            log.warning("closing the link with %s: %s", self.link.remote, error)
+            self.close(str(error))
+        else:
+            log.error("closing the link with %s", self.link.remote, exc_info=error)
+            self.close("internal error")
+
+    def _check_backlog(self) -> None:
+        if self._congested_at is None:
+            self._congested_at = self.link.sent_bytes
+        elif self.link.sent_bytes - self._congested_at > _MAX_UNREAD_BYTES:
+            self.abort("the other end does not read")
+
+    def _tick(self) -> None:
+        received, sent = self._totals
+        if self.link.received_bytes == received:
+            self._silent_ticks += 1
+        else:
+            self._silent_ticks = 0
+            self.heard_at = self._loop.time()
+        if self._silent_ticks >= _TICKS_TO_DEATH - 1:
+            self.abort(f"silent for {self._tick_s * _TICKS_TO_DEATH:g} s")
+            return
+        self._mute_ticks = self._mute_ticks + 1 if self.link.sent_bytes == sent else 0
+        if self._mute_ticks >= _TICKS_TO_PING:
+            self._mute_ticks = 0
+            self.send(m.Ping())
+        self._totals = self.link.received_bytes, self.link.sent_bytes
+        self._timer = self._loop.call_later(self._tick_s, self._tick)
+
+    def _end(self, reason: str) -> None:
+        if not self.open:
+            return
+        self.open = False
+        self.reason = reason
+        if self._silent_ticks < _TICKS_TO_DEATH - 1:
+            self.heard_at = self._loop.time()
+        self._timer.cancel()
+        self._answering.cancel()
+        for future in self._asked.values():
+            if not future.done():
+                future.set_result(None)
+        self._asked.clear()
+        if self._session:
+            # Later, because a send may end the channel while the session is in mid-step.
+            self._loop.call_soon(self._session.closed)
+
+
+class _Reply(Awaitable[T]):
+    """Unlike a coroutine or a failed future, it may be dropped without being awaited."""
+
+    def __init__(
+        self,
+        channel: Channel,
+        future: asyncio.Future[m.Answer | m.Failure | None],
+        answer_type: type[T],
+    ) -> None:
+        self._channel = channel
+        self._future = future
+        self._type = answer_type
+
+    def __await__(self) -> Any:
+        reply = yield from self._future.__await__()
+        if reply is None:
+            raise LinkClosed(self._channel.reason)
+        if isinstance(reply, m.Failure):
+            kind = getattr(errors, reply.error, None)
+            known = isinstance(kind, type) and issubclass(kind, NexusNotifyError)
+            raise (kind if known else NexusNotifyError)(reply.text)  # type: ignore[misc]
+        try:
+            return msgspec.msgpack.decode(reply.body, type=self._type)
+        except _UNDECODABLE as error:
+            self._channel._fail(ProtocolError(f"an answer is malformed: {error}"))
+            raise LinkClosed(self._channel.reason) from None

@@ -1,0 +1,171 @@
+"""Turns a link into a channel, by exchanging hellos."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from nexusnotify.errors import InvalidURL, Refused
+from nexusnotify.limits import MAX_FRAME_BYTES, MAX_HELLO_BYTES
+from nexusnotify.tasks import Signal, Tasks, now
+from nexusnotify.transport.base import Link, LinkHandler, Transport
+from nexusnotify.transport.channel import Channel
+from nexusnotify.wire.hello import NEWEST_VERSION, OLDEST_VERSION, Hello, Rejection, Welcome
+
+log = logging.getLogger("nexusnotify")
+
+# The head start that each address gets over the next. Far above a round trip on a LAN.
+_STAGGER_S = 0.15
+
+
+class Greeter:
+    """A link's handler: it takes the first frame, and passes the rest to the channel."""
+
+    def __init__(
+        self, link: Link, expected: Any, timeout_s: float, done: Callable[["Greeter", Any], None]
+    ) -> None:
+        """`done` is called once, with the first frame or with None and `reason` set."""
+        self.link = link
+        self.reason = ""
+        self._expected = expected
+        self._done: Callable[[Greeter, Any], None] | None = done
+        self._channel: LinkHandler | None = None
+        self._timer = asyncio.get_running_loop().call_later(
+            timeout_s, self.give_up, f"no hello within {timeout_s:g} s"
+        )
+        link.max_frame_bytes = MAX_HELLO_BYTES
+        link.start(self)
+
+    def send(self, greeting: Hello | Welcome | Rejection) -> None:
+        self.link.send(msgspec.msgpack.encode(greeting))
+
+    def open_channel(self, heartbeat_s: float) -> Channel:
+        self.link.max_frame_bytes = MAX_FRAME_BYTES
+        self._channel = channel = Channel(self.link, heartbeat_s)
+        return channel
+
+    def give_up(self, reason: str) -> None:
+        self.reason = self.reason or reason
+        self.link.abort()
+        self._finish(None)
+
+    def frame_received(self, frame: bytes) -> None:
+        if self._channel:
+            self._channel.frame_received(frame)
+            return
+        try:
+            greeting = msgspec.msgpack.decode(frame, type=self._expected)
+        except (msgspec.MsgspecError, ValueError, RecursionError):
+            self.give_up("it does not speak the NexusNotify protocol")
+        else:
+            self._finish(greeting)
+
+    def link_drained(self) -> None:
+        if self._channel:
+            self._channel.link_drained()
+
+    def link_closed(self, reason: str) -> None:
+        if self._channel:
+            self._channel.link_closed(reason)
+        else:
+            self.give_up(reason)
+
+    def _finish(self, greeting: object) -> None:
+        self._timer.cancel()
+        done, self._done = self._done, None
+        if done:
+            done(self, greeting)
+
+
+def agreed_version(hello: Hello) -> int | None:
+    oldest, newest = hello.versions
+    version = min(newest, NEWEST_VERSION)
+    return version if version >= max(oldest, OLDEST_VERSION) else None
+
+
+async def dial(
+    transport: Transport, url: str, hello: Hello, timeout_s: float
+) -> tuple[Channel, Welcome]:
+    """Raise `Refused` if trying again is pointless, and `OSError` if it is not."""
+    try:
+        async with asyncio.timeout(timeout_s):
+            link = await transport.dial(url)
+    except TimeoutError:
+        raise TimeoutError(f"no answer within {timeout_s:g} s") from None
+    outcome: asyncio.Future[tuple[Channel | None, Any]] = asyncio.get_running_loop().create_future()
+
+    def greeted(greeter: Greeter, reply: Welcome | Rejection | None) -> None:
+        # The channel opens here, because more frames may follow in the same turn of the loop.
+        channel = greeter.open_channel(reply.heartbeat_s) if isinstance(reply, Welcome) else None
+        if not outcome.done():
+            outcome.set_result((channel, reply))
+
+    greeter = Greeter(link, Welcome | Rejection, timeout_s, greeted)
+    greeter.send(hello)
+    try:
+        channel, reply = await outcome
+    except asyncio.CancelledError:
+        greeter.give_up("cancelled")
+        raise
+    if channel and OLDEST_VERSION <= reply.version <= NEWEST_VERSION:
+        return channel, reply
+    greeter.give_up("it chose a protocol version that was not offered")
+    if isinstance(reply, Rejection) and reply.final:
+        raise Refused(f"{url} refused the connection: {reply.reason}")
+    raise ConnectionError(reply.reason if isinstance(reply, Rejection) else greeter.reason)
+
+
+class DialError(OSError):
+    """Why each address failed. `refusal` is set if all of them refused for good."""
+
+    def __init__(self, causes: dict[str, Exception]) -> None:
+        shown = [f"{url}: {cause}" for url, cause in causes.items()]
+        super().__init__("; ".join(shown[:4]) or "it has no address")
+        refused = causes and all(isinstance(cause, Refused) for cause in causes.values())
+        self.refusal = str(next(iter(causes.values()))) if refused else ""
+
+
+async def dial_first(
+    transport_for: Callable[[str], Transport],
+    urls: Sequence[str],
+    hello: Hello,
+    timeout_s: float,
+    node_id: bytes | None = None,
+) -> tuple[str, Channel, Welcome]:
+    """The first address that answers, as `node_id` if that is given, or else `DialError`.
+
+    Addresses are tried in order, but a silent one does not hold up the next.
+    """
+    causes: dict[str, Exception] = {}
+    won: list[tuple[str, Channel, Welcome]] = []
+    changed, attempts = Signal(), Tasks()
+
+    async def attempt(url: str) -> None:
+        try:
+            channel, welcome = await dial(transport_for(url), url, hello, timeout_s)
+            if node_id not in (None, welcome.node.id):
+                channel.close("another node was expected", idle=True)
+                raise ConnectionError("another node listens there now")
+            won.append((url, channel, welcome))
+        except (OSError, Refused, InvalidURL) as error:
+            causes[url] = error
+        changed.notify()
+
+    urls = list(dict.fromkeys(urls))
+    try:
+        for url in urls:
+            attempts.spawn(attempt(url))
+            await changed.wait(now() + _STAGGER_S)
+            if won:
+                break
+        while not won and len(causes) < len(urls):
+            await changed.wait()
+        if not won:
+            raise DialError(causes)
+        return won.pop(0)
+    finally:
+        attempts.cancel()
+        for _, spare, _ in won:
+            spare.close("another address answered first", idle=True)

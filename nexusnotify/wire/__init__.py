@@ -1,0 +1,1 @@
+"""What travels on a link: control messages, batches of notifications, and their values."""

@@ -1,0 +1,194 @@
+"""A batch: some of one source's notifications, in columns.
+
+A node routes by the column of events and forwards the bytes untouched. A receiver decodes all
+the values with one call.
+"""
+
+import struct
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate, pairwise, repeat
+from typing import Any, NamedTuple
+
+import msgspec
+
+from nexusnotify.errors import ProtocolError
+from nexusnotify.model import Context, Notification, assemble
+from nexusnotify.wire import values
+
+# What Python spends on keeping a batch, so that byte limits also hold for tiny ones.
+OVERHEAD_BYTES = 256
+
+_HEAD = struct.Struct("<QQIII")  # first, last, count, bytes of events, bytes of extras
+_ARRAY = struct.Struct(">BI")  # msgpack's array 32, which makes the joined values one list
+
+
+class Extras(msgspec.Struct, omit_defaults=True):
+    """The optional columns. One is absent unless some notification of the batch uses it."""
+
+    keys: list[str | None] | None = None
+    headers: list[dict[str, str] | None] | None = None
+
+    def columns(self) -> tuple[list[Any] | None, ...]:
+        return msgspec.structs.astuple(self)
+
+
+_NO_EXTRAS = Extras()
+_encode = msgspec.msgpack.Encoder().encode
+_decode_events = msgspec.msgpack.Decoder(str | list[str]).decode
+_decode_extras = msgspec.msgpack.Decoder(Extras).decode
+
+
+class Columns(NamedTuple):
+    """A batch taken apart. The values stay encoded."""
+
+    seqs: Sequence[int]
+    events: list[str]
+    times_us: Sequence[int]
+    values: list[bytes]
+    extras: Extras
+
+    def take(self, rows: Sequence[int]) -> "Columns":
+        def pick(column: Sequence[Any]) -> list[Any]:
+            return [column[row] for row in rows]
+
+        extras = Extras(*(column and pick(column) for column in self.extras.columns()))
+        return Columns(
+            pick(self.seqs), pick(self.events), pick(self.times_us), pick(self.values), extras
+        )
+
+    def pack(self, time: float) -> "Batch":
+        seqs, events, count = self.seqs, self.events, len(self.values)
+        first, last = seqs[0], seqs[-1]
+        only = events[0] if events.count(events[0]) == count else None
+        names = _encode(events if only is None else only)
+        extras = b"" if self.extras == _NO_EXTRAS else _encode(self.extras)
+        body = b"".join(
+            [
+                _HEAD.pack(first, last, count, len(names), len(extras)),
+                names,
+                extras,
+                struct.pack(f"<{count}q{count}I", *self.times_us, *map(len, self.values)),
+                b"" if last - first + 1 == count else struct.pack(f"<{count}Q", *seqs),
+                _ARRAY.pack(0xDD, count),
+                *self.values,
+            ]
+        )
+        return Batch(body, first, last, count, only, time)
+
+
+class Batch:
+    """`time` is the holder's loop time, and is never before the last of them was published."""
+
+    __slots__ = ("body", "count", "first", "last", "only_event", "size", "time")
+
+    def __init__(
+        self, body: bytes, first: int, last: int, count: int, only_event: str | None, time: float
+    ) -> None:
+        self.body = body
+        self.first = first
+        self.last = last
+        self.count = count
+        self.only_event = only_event
+        self.time = time
+        self.size = len(body) + OVERHEAD_BYTES
+
+    @classmethod
+    def parse(cls, body: bytes, time: float = 0.0) -> "Batch":
+        """Check everything but the values, which only a receiver decodes."""
+        try:
+            first, last, count, names_bytes, extras_bytes = _HEAD.unpack_from(body)
+            events = _decode_events(body[_HEAD.size : _HEAD.size + names_bytes])
+            only = events if isinstance(events, str) else None
+            batch = cls(body, first, last, count, only, time)
+            _, lengths_at, _, values_at = batch._offsets()
+            if (
+                0 < first <= last < 2**63
+                and 0 < count <= last - first + 1
+                and (only is not None or len(events) == count)
+                and _ARRAY.unpack_from(body, values_at) == (0xDD, count)
+                and sum(struct.unpack_from(f"<{count}I", body, lengths_at))
+                == len(body) - values_at - _ARRAY.size
+                and (count == last - first + 1 or batch._seqs_ascend())
+                and (not extras_bytes or batch._extras_fit())
+            ):
+                return batch
+        except (struct.error, ValueError, RecursionError, msgspec.MsgspecError) as error:
+            raise ProtocolError(f"a batch is malformed: {error}") from None
+        raise ProtocolError("a batch is malformed: its columns do not agree")
+
+    def events(self) -> list[str]:
+        if self.only_event is not None:
+            return [self.only_event] * self.count
+        events = _decode_events(self.body[_HEAD.size : _HEAD.size + self._head()[3]])
+        assert isinstance(events, list)
+        return events
+
+    def distinct_events(self) -> Sequence[str]:
+        """Each event at least once: a repeat costs callers less than removing it would."""
+        return self.events() if self.only_event is None else (self.only_event,)
+
+    def seqs(self) -> Sequence[int]:
+        if self.count == self.last - self.first + 1:
+            return range(self.first, self.last + 1)
+        return struct.unpack_from(f"<{self.count}Q", self.body, self._offsets()[2])
+
+    def extras(self) -> Extras:
+        *_, names_bytes, extras_bytes = self._head()
+        at = _HEAD.size + names_bytes
+        return _decode_extras(self.body[at : at + extras_bytes]) if extras_bytes else _NO_EXTRAS
+
+    def columns(self) -> Columns:
+        times_at, lengths_at, _, values_at = self._offsets()
+        body, count = self.body, self.count
+        lengths = struct.unpack_from(f"<{count}I", body, lengths_at)
+        bounds = pairwise(accumulate(lengths, initial=values_at + _ARRAY.size))
+        times = struct.unpack_from(f"<{count}q", body, times_at)
+        encoded = [body[start:end] for start, end in bounds]
+        return Columns(self.seqs(), self.events(), times, encoded, self.extras())
+
+    def take(self, rows: Sequence[int]) -> "Batch | None":
+        if len(rows) == self.count:
+            return self
+        return self.columns().take(rows).pack(self.time) if rows else None
+
+    def after(self, position: int) -> "Batch | None":
+        if position < self.first:
+            return self
+        return self.take(range(bisect_right(self.seqs(), position), self.count))
+
+    def notifications(self, context: Context) -> list[Notification]:
+        """Decode the batch, or raise one of `values.MALFORMED`."""
+        times_at, _, _, values_at = self._offsets()
+        data = values.decode(memoryview(self.body)[values_at:])
+        times = struct.unpack_from(f"<{self.count}q", self.body, times_at)
+        extras = self.extras()
+        contexts = [context._replace(headers=one) for one in extras.headers or ()]
+        rows = zip(
+            self.events(),
+            data,
+            extras.keys or repeat(None),
+            self.seqs(),
+            times,
+            contexts or repeat(context),
+            strict=False,
+        )
+        return assemble(rows)
+
+    def _head(self) -> tuple[int, ...]:
+        return _HEAD.unpack_from(self.body)
+
+    def _offsets(self) -> tuple[int, int, int, int]:
+        """Where the times, the lengths, the numbers and the values start."""
+        first, last, count, names_bytes, extras_bytes = _HEAD.unpack_from(self.body)
+        times_at = _HEAD.size + names_bytes + extras_bytes
+        seqs_at = times_at + 12 * count
+        values_at = seqs_at if last - first + 1 == count else seqs_at + 8 * count
+        return times_at, times_at + 8 * count, seqs_at, values_at
+
+    def _seqs_ascend(self) -> bool:
+        seqs = list(self.seqs())
+        return (seqs[0], seqs[-1]) == (self.first, self.last) and seqs == sorted(set(seqs))
+
+    def _extras_fit(self) -> bool:
+        return all(one is None or len(one) == self.count for one in self.extras().columns())

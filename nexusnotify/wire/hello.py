@@ -1,0 +1,43 @@
+"""The first frame each way on a link. It is a map, so that every version can read every other's."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from nexusnotify.limits import MAX_NAME_BYTES
+from nexusnotify_overlay.ports import Contact
+
+OLDEST_VERSION = 1
+NEWEST_VERSION = 1
+
+Role = Literal["node", "source", "receiver", "inspector"]
+Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_BYTES)]
+Period = Annotated[float, msgspec.Meta(ge=0.1, le=1e6)]
+
+
+class Hello(msgspec.Struct, tag="nexusnotify/hello"):
+    """From the side that dialled. A client names no cluster until it has been in one."""
+
+    role: Role
+    cluster: Name | None = None
+    node: Contact | None = None
+    heartbeat_s: Period | None = None
+    versions: tuple[int, int] = (OLDEST_VERSION, NEWEST_VERSION)
+    features: tuple[Name, ...] = ()
+
+
+class Welcome(msgspec.Struct, tag="nexusnotify/welcome"):
+    """`version`, `features` and `heartbeat_s` bind both sides. `clock` is the node's loop time."""
+
+    version: int
+    node: Contact
+    cluster: Name
+    heartbeat_s: Period
+    retention_s: Period
+    clock: float
+    features: tuple[Name, ...] = ()
+
+
+class Rejection(msgspec.Struct, tag="nexusnotify/rejection"):
+    reason: str
+    final: bool = True

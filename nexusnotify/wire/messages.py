@@ -1,0 +1,367 @@
+"""The frames that follow the hello. docs/wire-protocol.md tells how they make up conversations.
+
+A message is a msgpack array led by its tag. Tags and the order of fields never change, and a new
+field goes last, with a default. Clocks differ, so a time travels as an age in seconds.
+"""
+
+import enum
+import hashlib
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from nexusnotify.limits import MAX_BUFFER_BYTES, MAX_HOLD_S, MAX_PATTERNS
+from nexusnotify.wire.hello import Name
+from nexusnotify_overlay.ports import Contact, NodeId, Url
+
+T = TypeVar("T")
+
+# A data frame is this header and a batch: 0, subscription, source, a number, the batch's age.
+# From a node, the number is the last one sent before. From a source, it is the last one evicted.
+DATA_HEADER = struct.Struct("<BI16sQd")
+
+MAX_AGE_S = 1e9
+_DRIFT = 0.0005  # two machines' clocks run at rates closer than this
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Handle = Annotated[int, msgspec.Meta(ge=0, le=2**32 - 1)]
+Position = Annotated[int, msgspec.Meta(ge=-1, le=2**63 - 1)]
+Age = Annotated[float, msgspec.Meta(ge=0, le=MAX_AGE_S)]
+Size = Annotated[int, msgspec.Meta(ge=1, le=MAX_BUFFER_BYTES)]
+SourceId = Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]
+Patterns = Annotated[tuple[str, ...], msgspec.Meta(min_length=1, max_length=MAX_PATTERNS)]
+Audience = dict[Count, Count]  # a receiver's id: how many of its subscriptions follow the source
+
+
+def source_id(secret: bytes) -> bytes:
+    return hashlib.sha256(secret).digest()[:16]
+
+
+def age_of(time: float, now: float) -> float:
+    return min(max(now - time, 0.0), MAX_AGE_S)
+
+
+def earliest(time: float, our_clock: float, their_clock: float) -> float:
+    """Our `time` in another's clock, which had reached `their_clock` by `our_clock`. Never late."""
+    elapsed_s = max(time - our_clock, -MAX_AGE_S)
+    return their_clock + elapsed_s - abs(elapsed_s) * _DRIFT
+
+
+def chunks(items: Sequence[T], size: int = 1000) -> Iterator[Sequence[T]]:
+    """Split a list so that each part fits a frame, even if every item is a longest event id."""
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+class State(enum.IntEnum):
+    LIVE = 0
+    ENDED = 1
+    LOST = 2
+
+
+class Part(msgspec.Struct, array_like=True, gc=False):
+    """A piece of a message, or an answer."""
+
+
+class Message(msgspec.Struct, array_like=True, gc=False):
+    pass
+
+
+class SourceInfo(Part):
+    id: SourceId
+    name: Name
+    attachment: Count
+    hold_s: Annotated[float, msgspec.Meta(ge=0, le=MAX_HOLD_S)]
+
+
+class Choice(msgspec.Struct, array_like=True, gc=False, frozen=True):
+    """Which notifications a subscription wants."""
+
+    patterns: Patterns
+
+
+# On every link
+
+
+class Ping(Message, tag=1):
+    pass
+
+
+class Bye(Message, tag=2):
+    reason: str
+    idle: bool = False
+
+
+class Answer(Message, tag=4):
+    id: Count
+    body: msgspec.Raw
+
+
+class Failure(Message, tag=5):
+    id: Count
+    error: str
+    text: str
+
+
+class Neighbours(Message, tag=6):
+    """Other nodes that a client can move to."""
+
+    urls: Annotated[list[Url], msgspec.Meta(max_length=256)]
+
+
+# Between a source and its node
+
+
+class Attach(Message, tag=10):
+    secret: Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
+    info: SourceInfo
+    buffer_bytes: Size
+    settled: Count
+    audience: Audience
+    last_node: bytes
+
+
+class Progress(Message, tag=11):
+    """The first one answers `Attach`. `credit` is the total that the link may carry."""
+
+    head: Count
+    settled: Count
+    credit: Count
+    audience: Audience
+
+
+class Advertise(Message, tag=12):
+    events: Sequence[str]
+
+
+class Unadvertise(Message, tag=13):
+    events: Sequence[str]
+
+
+class Evicted(Message, tag=14):
+    """For each event, the last number that the source evicted unsent, and its age."""
+
+    events: Sequence[tuple[str, Count, Age]]
+
+
+class Skip(Message, tag=15):
+    floor: Count
+    age_s: Age
+
+
+class Flush(Message, tag=16):
+    position: Count
+
+
+class End(Message, tag=17):
+    last: Count
+
+
+class Probe(Message, tag=18):
+    event: str
+
+
+class Tally(Part):
+    delivered: Count
+    overrun: Count
+
+
+# Between a receiver and its node
+
+
+class Report(Message, tag=20):
+    """Totals in bytes: queued, safe to evict, and handed over. `count` is of the last."""
+
+    subscription: Handle
+    received: Count
+    kept: Count
+    taken: Count
+    count: Count
+
+
+class Resume(Part):
+    source: SourceId
+    received: Count
+    kept: Count
+    state: State
+
+
+class Subscribe(Message, tag=21):
+    """Sources that `places` leaves out start at `since`, in the node's clock, or else now."""
+
+    receiver: Count
+    choice: Choice
+    credit: Size
+    totals: Report
+    since: float | None
+    places: list[Resume]
+
+
+class Unsubscribe(Message, tag=22):
+    subscription: Handle
+
+
+class Forget(Message, tag=23):
+    subscription: Handle
+    sources: Sequence[SourceId]
+
+
+class Status(Message, tag=24):
+    """A source's first appearance, at `position`, or a change in its state."""
+
+    subscription: Handle
+    source: SourceId
+    name: Name
+    position: Count
+    state: State
+    predates: bool = False
+
+
+class Missed(Message, tag=25):
+    subscription: Handle
+    source: SourceId
+    first: Count
+    last: Count
+    reason: Name
+
+
+# Between a node with subscriptions and a node with sources
+
+
+class Want(Message, tag=30):
+    add: Sequence[tuple[Count, Choice]]
+    drop: Sequence[Count]
+
+
+class Opened(Message, tag=31):
+    info: SourceInfo
+    position: Count
+    state: State
+
+
+class Matched(Message, tag=32):
+    """The feed holds all that these interests want after their numbers, which have these ages."""
+
+    source: SourceId
+    epoch: Count
+    interests: Sequence[tuple[Count, Count, Age]]
+
+
+class Finished(Message, tag=33):
+    source: SourceId
+    state: State
+    last: Count
+    age_s: Age
+
+
+class Dropped(Message, tag=34):
+    source: SourceId
+
+
+class Ack(Message, tag=35):
+    source: SourceId
+    epoch: Count
+    received: Position
+    kept: Position
+    overrun: Count
+    audience: Audience
+
+
+class Absent(Message, tag=36):
+    """A receiver vanished, and keeps its hold from `position`."""
+
+    source: SourceId
+    receiver: Count
+    count: Count
+    position: Position
+    age_s: Age
+
+
+class Fetch(Message, tag=37):
+    """Read privately from `after`, or from `since` in the asked node's clock."""
+
+    source: SourceId
+    choice: Choice
+    after: Count | None
+    since: float
+    until: Count
+    budget_bytes: Size
+
+
+class Page(Part):
+    """All that matches after `start` up to `end`, but for a gap up to `missed` if that is not 0."""
+
+    start: Count
+    missed: Count
+    batches: list[tuple[bytes, Age]]
+    end: Count
+
+
+class Announce(Message, tag=38):
+    """I now advertise under these names, which you watch: answer once your interest is here."""
+
+    names: Sequence[str]
+
+
+class Overlay(Message, tag=39):
+    payload: bytes
+
+
+class Clock(Message, tag=40):
+    """The sender's loop time, by which `Fetch.since` is worked out."""
+
+    time: float
+
+
+# From anyone who asks a node about the cluster
+
+
+class GetStatus(Message, tag=50):
+    pass
+
+
+class FindAdvertisers(Message, tag=51):
+    pattern: str
+
+
+class ListEvents(Message, tag=52):
+    """A page of the events that one node lists, in order, after `after`."""
+
+    pattern: str
+    after: str
+    node_id: NodeId
+
+
+class Listed(Part):
+    event: str
+    sources: list[tuple[SourceId, Name]]
+    replicas: list[Contact]
+
+
+class Question(Message, tag=3):
+    id: Count
+    body: (
+        Advertise
+        | Unadvertise
+        | Flush
+        | End
+        | Probe
+        | Subscribe
+        | Unsubscribe
+        | Want
+        | Fetch
+        | Announce
+        | Overlay
+        | GetStatus
+        | FindAdvertisers
+        | ListEvents
+    )
+
+
+AnyMessage = (
+    (Ping | Bye | Question | Answer | Failure | Neighbours)
+    | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip)
+    | (Report | Unsubscribe | Forget | Status | Missed)
+    | (Opened | Matched | Finished | Dropped | Ack | Absent | Clock)
+)

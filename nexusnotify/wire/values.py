@@ -1,0 +1,132 @@
+"""Users' data as msgpack. What cannot arrive equal is refused here, when it is published."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any
+
+import msgpack
+
+from nexusnotify.errors import InvalidData
+from nexusnotify.limits import (
+    MAX_DATA_BYTES,
+    MAX_DATA_DEPTH,
+    MAX_HEADER_BYTES,
+    check_text,
+    quoted,
+    size_text,
+)
+from nexusnotify.model import microseconds
+
+_PLAIN = frozenset({bytes, str, int, float, bool, type(None)})
+_TEXT = frozenset({str})
+_LENGTH_PREFIX_BYTES = 5
+_ALLOWED = (
+    "data may hold bytes, text, None, booleans, 64-bit integers, floats, aware datetimes, "
+    "and lists and text-keyed dicts of those"
+)
+MALFORMED = (ValueError, OverflowError, msgpack.UnpackException)
+
+
+def value_encoder() -> Callable[[Any], bytes]:
+    """Return a function that encodes one value. It is for one thread at a time."""
+    pack = msgpack.Packer(datetime=True).pack
+
+    def encode(data: Any) -> bytes:
+        if type(data) not in _PLAIN:
+            _check(data, 1, [MAX_DATA_BYTES])
+        try:
+            value: bytes = pack(data)
+        except OverflowError:
+            raise InvalidData(
+                "data holds an integer that needs more than 64 bits (send it as text)"
+            ) from None
+        except UnicodeEncodeError:
+            raise InvalidData(
+                "data holds text with a lone surrogate, which is not Unicode (send it as bytes)"
+            ) from None
+        except (TypeError, ValueError, BufferError) as error:
+            raise InvalidData(f"data cannot be encoded ({error}); {_ALLOWED}") from None
+        if len(value) > MAX_DATA_BYTES + _LENGTH_PREFIX_BYTES:
+            raise _too_large(size_text(len(value)))
+        return value
+
+    return encode
+
+
+def _too_large(size: str) -> InvalidData:
+    return InvalidData(
+        f"data is {size}; the limit is {size_text(MAX_DATA_BYTES)} (send a link to it instead)"
+    )
+
+
+def _check(value: object, depth: int, items_left: list[int]) -> None:
+    if isinstance(value, dict):
+        if not _TEXT.issuperset(map(type, value)):
+            _check_keys(value)
+        items: Any = value.values()
+    elif isinstance(value, list | tuple) and not isinstance(value, msgpack.ExtType):
+        items = value
+    elif isinstance(value, datetime):
+        microseconds(value, "the datetime")
+        return
+    elif isinstance(value, bytes | bytearray | memoryview | str | int | float):
+        return
+    else:
+        raise InvalidData(
+            f"data holds {quoted(value)}, of type {type(value).__name__}; {_ALLOWED} "
+            "(convert it first)"
+        )
+    if depth > MAX_DATA_DEPTH:
+        raise InvalidData(
+            f"data is nested more than {MAX_DATA_DEPTH} deep, or contains itself; "
+            f"the limit is {MAX_DATA_DEPTH} (flatten it)"
+        )
+    # Each item takes a byte at least. Counting stops a small structure that repeats its parts.
+    items_left[0] -= len(items)
+    if items_left[0] < 0:
+        raise _too_large(f"more than {MAX_DATA_BYTES:,} items")
+    if not _PLAIN.issuperset(map(type, items)):
+        for item in items:
+            if type(item) not in _PLAIN:
+                _check(item, depth + 1, items_left)
+
+
+def _check_keys(mapping: dict[object, object]) -> None:
+    for key in mapping:
+        if not isinstance(key, str):
+            raise InvalidData(
+                f"data holds the dict key {quoted(key)}; keys must be text (convert it with str)"
+            )
+
+
+def checked_headers(headers: object) -> tuple[dict[str, str], int]:
+    """Return a copy of the headers, and their size."""
+    if not isinstance(headers, Mapping):
+        raise InvalidData(f"headers is {quoted(headers)}; it must be a dict of text")
+    size = 0
+    for name, value in headers.items():
+        size += check_text("a header's name", name, MAX_HEADER_BYTES, InvalidData)
+        size += check_text(f"header {quoted(name)}", value, MAX_HEADER_BYTES, InvalidData) + 6
+    if size > MAX_HEADER_BYTES:
+        raise InvalidData(
+            f"headers are {size_text(size)}; the limit is {size_text(MAX_HEADER_BYTES)} "
+            "(put the rest in the data)"
+        )
+    return {str.__str__(name): str.__str__(value) for name, value in headers.items()}, size
+
+
+def decode(encoded: bytes | memoryview) -> Any:
+    """Decode one value, or raise one of `MALFORMED`."""
+    # msgpack sets memory aside for the length that a list claims, at every level of nesting.
+    # So long lists are believed only after a pass that allocates nothing has found their items.
+    try:
+        return msgpack.unpackb(encoded, timestamp=3, max_array_len=4096, ext_hook=_no_extension)
+    except ValueError:
+        skipper = msgpack.Unpacker()
+        skipper.feed(encoded)
+        skipper.skip()
+        return msgpack.unpackb(encoded, timestamp=3, ext_hook=_no_extension)
+
+
+def _no_extension(code: int, _data: bytes) -> None:
+    raise ValueError(f"unknown msgpack extension {code}")
