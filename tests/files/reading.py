@@ -1,0 +1,33 @@
+"""Runs the readers over a file that is given as text or bytes."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+from nexusnotify_tools.files import BadRow, ReadOptions, Row, RowReader
+
+
+@dataclass
+class Reading:
+    rows: list[Row]
+    bad: list[BadRow]
+    notes: list[str]
+
+    @property
+    def data(self) -> list[Any]:
+        return [row.data for row in self.rows]
+
+    @property
+    def bad_lines(self) -> list[int]:
+        return [row.line for row in self.bad]
+
+
+def read(content: str | bytes, event: str = "e", name: str = "rows", **options: Any) -> Reading:
+    stream = io.BytesIO(content.encode() if isinstance(content, str) else content)
+    notes: list[str] = []
+    items = list(RowReader(stream, name, event, ReadOptions(**options), notes.append))
+    return Reading(
+        [item for item in items if isinstance(item, Row)],
+        [item for item in items if isinstance(item, BadRow)],
+        notes,
+    )

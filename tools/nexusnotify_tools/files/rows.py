@@ -1,0 +1,155 @@
+"""Joins the readers: from a stream of any supported format to rows that are ready to publish."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+from nexusnotify.limits import quoted
+from nexusnotify_tools.files.columns import Column, EventTemplate
+from nexusnotify_tools.files.jsonlines import is_json_lines, read_json_lines
+from nexusnotify_tools.files.lines import Line, Lines, Readable
+from nexusnotify_tools.files.model import (
+    SAMPLE_CHARS,
+    SAMPLE_LINES,
+    Ambiguous,
+    BadRow,
+    ReadOptions,
+    Record,
+    Row,
+    UnreadableFile,
+    Warn,
+)
+from nexusnotify_tools.files.table import read_table
+from nexusnotify_tools.files.times import TimeReader
+
+
+class RowReader:
+    """The rows of one file, in order and in bounded memory. Iterate over it once.
+
+    What is wrong with the whole file, as far as its first lines show, raises UnreadableFile
+    before any row is given. What is wrong with one row gives a BadRow in its place. `warn` is
+    told of each choice that the user might not expect.
+    """
+
+    def __init__(
+        self, stream: Readable, name: str, event: str, options: ReadOptions, warn: Warn
+    ) -> None:
+        self._name = name
+        self._template = EventTemplate(event)
+        self._options = options
+        self._warn = warn
+        self._lines = Lines(stream, options.encoding, warn)
+
+    def position_of(self, line: int) -> int:
+        """Roughly how many bytes of the stream lead up to a line, for showing progress."""
+        return self._lines.position_of(line)
+
+    def __iter__(self) -> Iterator[Row | BadRow]:
+        lines = iter(self._lines)
+        sample = _take_sample(lines)
+        records = self._records(sample, lines) if sample else iter(())
+        first: list[Record | BadRow] = []
+        for record in records:
+            first.append(record)
+            if record.line >= sample[-1][0]:
+                break
+        if not first:
+            self._warn("there are no rows")
+        maker = _RowMaker(
+            self._template, self._options, [item for item in first if isinstance(item, Record)]
+        )
+        for record in chain(first, records):
+            try:
+                yield record if isinstance(record, BadRow) else maker.make(record)
+            except ValueError as error:
+                yield BadRow(record.line, str(error))
+
+    def _records(
+        self, sample: list[Line | BadRow], rest: Iterable[Line | BadRow]
+    ) -> Iterator[Record | BadRow]:
+        options = self._options
+        if not (options.columns or options.delimiter) and is_json_lines(self._name, sample):
+            return read_json_lines(chain(sample, rest))
+        return read_table(sample, rest, options, self._warn)
+
+
+def _take_sample(lines: Iterator[Line | BadRow]) -> list[Line | BadRow]:
+    sample: list[Line | BadRow] = []
+    size = 0
+    for item in lines:
+        if sample or item[1].strip():
+            sample.append(item)
+            size += len(item[1])
+        if len(sample) >= SAMPLE_LINES or size >= SAMPLE_CHARS:
+            break
+    if sum("\0" in item[1] for item in sample[:2]) == 2:
+        raise UnreadableFile("this is not text, or it needs --encoding (such as utf-16-le)")
+    return sample
+
+
+class _RowMaker:
+    """Takes the event, key and time from each record's cells."""
+
+    def __init__(
+        self, template: EventTemplate, options: ReadOptions, sample: Sequence[Record]
+    ) -> None:
+        names = dict.fromkeys(name for record in sample for name in record.cells)
+        self._template = template
+        self._key = Column(options.key) if options.key else None
+        self._time_columns: list[Column] = []
+        if options.time:
+            is_one = Column(options.time).is_among(names)
+            parts = [options.time] if is_one else options.time.split(",")
+            self._time_columns = [Column(part) for part in parts]
+
+        for column in (*template.columns, self._key, *self._time_columns):
+            if column and sample:
+                try:
+                    column.spelling_in(names)
+                except ValueError as error:
+                    raise UnreadableFile(str(error)) from None
+
+        times = {}
+        for record in sample if options.time else ():
+            with suppress(ValueError):  # reported when the row's turn comes
+                times[record.line] = self._time_text(record.cells)
+        self._times = TimeReader(times.values(), options.timezone, options.time_format)
+        self._refuse_unsettled(times)
+
+    def make(self, record: Record) -> Row:
+        """Raises ValueError with the cause."""
+        line, data, cells = record
+        key = self._key.text(cells) if self._key else None
+        time = None
+        if self._time_columns:
+            text = self._time_text(cells)
+            try:
+                time = self._times.read(text)
+            except ValueError as error:
+                raise ValueError(f"the time {quoted(text)} {error}") from None
+        return Row(line, self._template.fill(cells), data, key or None, time)
+
+    def _time_text(self, cells: Mapping[str, Any]) -> str:
+        texts = []
+        for column in self._time_columns:
+            texts.append(column.text(cells).strip())
+            if not texts[-1]:
+                raise ValueError(f"column {quoted(column.name)} is blank, but --time needs it")
+        return " ".join(texts)
+
+    def _refuse_unsettled(self, times: Mapping[int, str]) -> None:
+        """Stop if an option is missing for most rows, so that the second try repeats nothing."""
+        unsettled = []
+        failed = []
+        for line, text in times.items():
+            try:
+                self._times.read(text)
+            except ValueError as error:
+                failed.append(f"line {line}: the time {quoted(text)} {error}")
+                if isinstance(error, Ambiguous):
+                    unsettled.append(failed[-1])
+        if len(unsettled) * 2 > len(times):
+            raise UnreadableFile(unsettled[0])
+        if len(failed) == len(times) > 1:
+            raise UnreadableFile(failed[0])
