@@ -1,0 +1,115 @@
+import gzip
+import json
+import os
+import signal
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from tests.cli.commands import finished, json_lines, started, subscribed
+
+
+def test_data_is_text_unless_it_is_called_json(url: str) -> None:
+    with subscribed(url, "one", "--json", "--count", "2") as sub:
+        for flags in ([], ["--json"]):
+            result = finished("pub", "one", '{"n": 1}', "--node", url, *flags)
+            assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+        assert [got["data"] for got in json_lines(sub)] == ['{"n": 1}', {"n": 1}]
+
+
+def test_each_line_is_sent_while_the_input_is_still_open(url: str) -> None:
+    with subscribed(url, "live") as sub, started("pub", "live", "--node", url) as pub:
+        for line in ("a", "", "Köln"):
+            print(line, file=pub.stdin, flush=True)
+            assert sub.stdout.readline() == f"live {line}\n"
+        pub.send_signal(signal.SIGINT)
+        assert (pub.wait(), pub.stderr.read()) == (1, "")
+
+
+def test_a_bad_line_is_reported_and_the_rest_go(url: str) -> None:
+    too_deep = "[" * 101 + "]" * 101
+    with subscribed(url, "lines", "--json", "--count", "2") as sub:
+        given = f"1\noops\n\n{too_deep}\n2"
+        result = finished("pub", "lines", "--json", "--node", url, given=given)
+        assert [got["data"] for got in json_lines(sub)] == [1, 2]
+    assert result.returncode == 2
+    assert "<stdin>:2: not valid JSON" in result.stderr
+    assert "<stdin>:4: data is nested" in result.stderr
+
+
+def test_files_go_in_order_with_their_events_keys_and_times(url: str, tmp_path: Path) -> None:
+    (tmp_path / "a").write_bytes(gzip.compress(b"Id;At\n007;21.03.2024 15:05\n*;21.03.2024\n"))
+    (tmp_path / "b").write_text('{"id": 8, "at": 1711029900}\n')
+    (tmp_path / "c").write_text("id\tat\n9\t2024-03-21T14:05Z\n")
+    arguments = "pub car/{id} --file a b --key id --file c --time at --timezone Europe/Berlin"
+    with subscribed(url, "car/*", "--json", "--count", "3") as sub:
+        result = finished(*arguments.split(), "--node", url, cwd=tmp_path)
+        received = json_lines(sub)
+    assert [(got["event"], got["key"]) for got in received] == [
+        (f"car/{key}", key) for key in ("007", "8", "9")
+    ]
+    assert {got["time"] for got in received} == {"2024-03-21T14:05:00Z"}
+    assert result.returncode == 2
+    assert result.stderr.startswith("a:3: event id 'car/*'")
+
+
+def test_a_fault_in_a_later_file_stops_all_before_any_row_goes(url: str, tmp_path: Path) -> None:
+    (tmp_path / "a").write_text("id,n\n1,2\n")
+    (tmp_path / "b").write_text("name,n\nx,2\n")
+    with subscribed(url, "none", "--count", "1") as sub:
+        arguments = ("pub", "none", "--node", url)
+        result = finished(*arguments, "--file", "a", "b", "--key", "id", cwd=tmp_path)
+        finished(*arguments, "the first")
+        assert sub.stdout.read() == "none the first\n"
+    assert result.returncode == 2
+    assert "b: there is no column 'id'" in result.stderr
+
+
+def test_rate_spaces_the_rows_out(url: str) -> None:
+    with subscribed(url, "paced", "--json", "--count", "11") as sub:
+        finished(
+            "pub", "paced", "--file", "-", "--rate", "20", "--node", url, given="n" + "\n1" * 11
+        )
+        times = [datetime.fromisoformat(got["time"]) for got in json_lines(sub)]
+    assert (times[-1] - times[0]).total_seconds() > 0.49
+
+
+def test_a_terminal_gets_a_progress_bar(url: str, tmp_path: Path) -> None:
+    pty = pytest.importorskip("pty")
+    (tmp_path / "rows").write_text("a,b\n" + "1,2\n" * 1500)
+    ours, theirs = pty.openpty()
+    shown = b""
+    with started("pub", "bar", "--file", "rows", "--node", url, cwd=tmp_path, stderr=theirs) as pub:
+        os.close(theirs)
+        with suppress(OSError):  # how Linux says that the other end has closed
+            while more := os.read(ours, 4096):
+                shown += more
+        os.close(ours)
+        assert pub.wait() == 0
+    assert b"100%" in shown
+    assert b"1,500 rows" in shown
+
+
+def test_a_stuck_reader_gets_a_gap_and_the_publisher_a_warning(url: str) -> None:
+    rows = 400  # 200 MB, which is more than the buffers on the way can hold
+    with (
+        subscribed(url, "flood", "--json") as sub,
+        started("pub", "flood", "--node", url) as pub,
+    ):
+        for _ in range(rows):
+            pub.stdin.write("x" * 500_000 + "\n")
+        pub.stdin.close()
+        assert pub.wait() == 0
+        assert "1 subscription could not keep up" in pub.stderr.read()
+
+        numbers: list[int] = []
+        gaps = 0
+        while len(numbers) < rows:
+            got = json.loads(sub.stdout.readline())
+            gap = got.get("gap")
+            gaps += bool(gap)
+            numbers += range(gap["first"], gap["last"] + 1) if gap else [got["seq"]]
+    assert gaps
+    assert numbers == list(range(1, rows + 1))

@@ -1,0 +1,83 @@
+import json
+import math
+import signal
+from datetime import UTC, datetime
+
+import pytest
+
+from nexusnotify import Gap, NotificationSource
+from nexusnotify.wire.jsonform import gap_to_json
+from tests.cli.commands import finished, json_lines, running_node, subscribed
+
+MOMENT = datetime(2024, 3, 21, 14, 5, tzinfo=UTC)
+
+
+async def test_json_has_every_field_and_is_valid_whatever_the_data(url: str) -> None:
+    with subscribed(url, "json", "--json", "--count", "2") as sub:
+        async with NotificationSource(url, name="door") as source:
+            await source.publish("json", b"\xff\0", key="k", time=MOMENT, headers={"h": "v"})
+            await source.publish("json", {"b": [b"\xff\0"], "t": MOMENT, "f": [math.nan, math.inf]})
+        first, second = json_lines(sub)
+    source_id = first.pop("source")
+    assert first == {
+        "event": "json",
+        "data_base64": "/wA=",
+        "key": "k",
+        "time": "2024-03-21T14:05:00Z",
+        "location": None,
+        "crs": None,
+        "headers": {"h": "v"},
+        "source_name": "door",
+        "seq": 1,
+        "id": f"{source_id}-1",
+    }
+    assert second["data"] == {"b": ["/wA="], "t": "2024-03-21T14:05:00Z", "f": [None, None]}
+
+
+def test_a_gap_is_an_object_of_its_own() -> None:
+    assert json.loads(gap_to_json(Gap("ab", "door", 3, None, "lost"))) == {
+        "gap": {"source": "ab", "source_name": "door", "first": 3, "last": None, "reason": "lost"}
+    }
+
+
+async def test_text_is_one_harmless_line_each_and_stops_at_the_count(url: str) -> None:
+    with subscribed(url, "text/a", "text/b", "--count", "3") as sub:
+        async with NotificationSource(url) as source:
+            await source.publish("text/a", "two\nlines \x1b[31m")
+            for data in ({"é": 1}, b"\0", "one too many"):
+                await source.publish("text/b", data)
+        lines = sub.stdout.read().splitlines()
+    assert lines == [r"text/a two\nlines \x1b[31m", 'text/b {"é":1}', r"text/b b'\x00'"]
+
+
+@pytest.mark.parametrize(("flags", "code"), [((), 0), (("--count", "1"), 1)])
+def test_a_timeout_is_a_failure_only_if_a_count_was_not_reached(url, flags, code) -> None:
+    result = finished("sub", "quiet", "--node", url, "--timeout", "0.5", *flags)
+    assert (result.returncode, result.stdout) == (code, "")
+    assert ("received 0 of 1" in result.stderr) == bool(code)
+
+
+def test_it_says_when_its_node_has_gone() -> None:
+    with running_node() as (node, url), subscribed(url, "alone") as sub:
+        node.kill()
+        assert "lost its node" in sub.stderr.readline()
+
+
+async def test_a_closed_pipe_ends_it_quietly(url: str) -> None:
+    with subscribed(url, "pipe") as sub:
+        sub.stdout.close()
+        async with NotificationSource(url) as source:
+            await source.publish("pipe", "x")
+        assert (sub.wait(), sub.stderr.read()) == (0, "")
+
+
+async def test_a_full_pipe_holds_up_neither_its_link_nor_ctrl_c(url: str) -> None:
+    with subscribed(url, "full") as sub:
+        async with NotificationSource(url) as source:
+            await source.publish("full", "x" * 500_000)
+            await source.flush()
+            sub.stdout.read(1)  # so it is now inside a write that cannot finish
+            await source.publish("full", "more")
+            assert (await source.flush()).delivered == 1
+        sub.send_signal(signal.SIGINT)
+        assert (sub.wait(), sub.stderr.read()) == (0, "")

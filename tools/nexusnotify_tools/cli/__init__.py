@@ -1,0 +1,77 @@
+"""The `nexusnotify` command: its table of subcommands, and how failures become exit codes."""
+
+import importlib
+import io
+import logging
+import os
+import sys
+from typing import Any
+
+import click
+
+from nexusnotify.errors import InvalidArgument, NexusNotifyError
+from nexusnotify_tools.cli.output import say
+
+# Each is the `command` of the module of that name, which is imported only when it is run.
+COMMANDS = {
+    "node": "Run a node.",
+    "pub": "Publish a notification, lines of input, or the rows of files.",
+    "sub": "Print the notifications that match a pattern.",
+    "status": "Show a node's peers, sources and memory.",
+    "events": "List what is advertised, and where.",
+    "demo": "Watch notifications cross a small cluster on this machine.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except NexusNotifyError as error:
+            say(f"Error: {error}")
+            ctx.exit(2 if isinstance(error, InvalidArgument) else 1)
+        except KeyboardInterrupt:
+            ctx.exit(1)
+        except BrokenPipeError:
+            # The reader has all it wants, as with `| head`. Python flushes once more on exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            ctx.exit(0)
+        except OSError as error:  # such as a full disk
+            say(f"Error: {error}")
+            ctx.exit(1)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="""\b
+Examples, each in its own terminal:
+  nexusnotify node
+  nexusnotify sub 'building/*/enter'
+  nexusnotify pub building/2.019/enter Tom
+
+The exit code is 0 for success, 1 for a failure, and 2 for bad usage or input.""",
+)
+@click.version_option(package_name="nexusnotify", message="nexusnotify %(version)s")
+def main() -> None:
+    """Brokerless event notification."""
+    # A standard stream that is closed would go to the next socket or file that is opened.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that are not UTF-8

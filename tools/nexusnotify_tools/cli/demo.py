@@ -1,0 +1,113 @@
+"""`nexusnotify demo`"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+import click
+from nexusnotify.client.inspection import list_events
+
+from nexusnotify import NotificationReceiver, NotificationSource
+from nexusnotify.errors import NexusNotifyError, Timeout
+from nexusnotify_tools.cli.output import print_table
+from nexusnotify_tools.cli.running import run
+from nexusnotify_tools.processes import NodeProcess, local_cluster
+
+_NODES = 6  # one more than the replicas of an advertisement, so that no node holds them all
+_BURST = 20_000
+_TIME_LIMIT_S = 18
+_PATTERN = "building/*/enter"
+_VISITS = (  # the source's node, the event, the person
+    (1, "building/lobby/enter", "Ada"),
+    (2, "building/2.019/enter", "Tom"),
+    (1, "building/lobby/leave", "Ada"),
+    (2, "building/lab/enter", "Ada"),
+)
+
+
+@click.command(
+    "demo",
+    epilog="""\b
+Example:
+  nexusnotify demo""",
+)
+def command() -> None:
+    """Start six nodes on loopback, send notifications across them, and stop them again.
+
+    It takes a few seconds, uses free ports, and leaves any other node on this machine alone.
+    """
+    run(_demo())
+
+
+def _show(text: str = "") -> None:
+    print(text, flush=True)
+
+
+async def _demo() -> None:
+    _show(f"Starting {_NODES} node processes. There is no broker: each is told of node 1 only.\n")
+    try:
+        async with asyncio.timeout(_TIME_LIMIT_S), local_cluster(_NODES) as nodes:
+            print_table(
+                ("NODE", "URL", "PROCESS"),
+                [(str(n), node.url, str(node.pid)) for n, node in enumerate(nodes, 1)],
+            )
+            async with (
+                NotificationReceiver(nodes[-1].url) as receiver,
+                NotificationSource(nodes[0].url, name="ground-floor") as first,
+                NotificationSource(nodes[1].url, name="second-floor") as second,
+            ):
+                await _show_delivery(receiver, (first, second))
+                await _show_register(nodes)
+                await _show_burst(receiver, first)
+    except NexusNotifyError:
+        raise
+    except TimeoutError:
+        raise Timeout(f"the demo did not finish in {_TIME_LIMIT_S} s") from None
+    _show("\nThe nodes have stopped. To run your own, start with: nexusnotify --help")
+
+
+async def _show_delivery(
+    receiver: NotificationReceiver, sources: Sequence[NotificationSource]
+) -> None:
+    _show(f"\nA receiver at node {_NODES} subscribes to {_PATTERN}.\n")
+    async with await receiver.subscribe(_PATTERN) as subscription:
+        for node, event, person in _VISITS:
+            await sources[node - 1].publish(event, {"person": person})
+            _show(f"node {node} publishes  {event}  {person}")
+            if event.endswith("/enter"):
+                got = await subscription.receive()
+                _show(f"  node {_NODES} receives {got.event}  {got.data['person']}")
+            else:
+                _show(f"  nobody wants it, so it stays at node {node}")
+
+
+async def _show_register(nodes: Sequence[NodeProcess]) -> None:
+    _show("\nEach advertisement is stored on the 5 nodes nearest the hash of its event id.\n")
+    number = {node.url: str(n) for n, node in enumerate(nodes, 1)}
+    listing = await list_events(nodes[-1].url)
+    print_table(
+        ("EVENT", "SOURCE AT NODE", "STORED ON NODES"),
+        [
+            (
+                entry["event"],
+                " ".join(number[source["node"]["urls"][0]] for source in entry["sources"]),
+                " ".join(sorted(number[replica["urls"][0]] for replica in entry["replicas"])),
+            )
+            for entry in listing.events
+        ],
+    )
+
+
+async def _show_burst(receiver: NotificationReceiver, source: NotificationSource) -> None:
+    _show(f"\nNode 1 publishes {_BURST:,} numbered notifications as fast as it can.")
+    async with await receiver.subscribe("counter") as subscription:
+        started = time.perf_counter()
+        for number in range(_BURST):
+            await source.publish("counter", number)
+        received: list[int] = []
+        while not received or received[-1] != _BURST - 1:
+            received += (got.data for got in await subscription.receive_many(_BURST))
+        seconds = time.perf_counter() - started
+    if received != list(range(_BURST)):
+        raise NexusNotifyError("notifications were lost, repeated or out of order")
+    _show(f"Node {_NODES} received all of them in {seconds:.2f} s, in order and once each.")

@@ -1,0 +1,106 @@
+"""The three things that `pub` can read: an argument, lines of standard input, and files."""
+
+import io
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nexusnotify_tools.cli.output import say
+from nexusnotify_tools.files import BadRow, ReadOptions, Row, RowReader, UnreadableFile
+from nexusnotify_tools.files.columns import EventTemplate
+from nexusnotify_tools.files.jsonlines import parse_json
+from nexusnotify_tools.files.lines import Lines
+
+_STDIN = "-"
+
+# A row, and the name of the place that it came from.
+Item = tuple[str, Row | BadRow]
+
+
+class OneInput(NamedTuple):
+    event: str
+    data: Any
+
+
+class LineInput:
+    """A notification for each line of standard input, as soon as the line is complete."""
+
+    def __init__(self, event: str, as_json: bool, encoding: str | None) -> None:
+        self._event = event
+        self._as_json = as_json
+        self._encoding = encoding
+
+    def __iter__(self) -> Iterator[Item]:
+        if sys.stdin and sys.stdin.isatty():
+            say("each line that you type is published; end with Ctrl-D")
+        with _opened(_STDIN) as (name, stream):
+            for item in Lines(stream, self._encoding, partial(_note, name)):
+                if isinstance(item, BadRow):
+                    yield name, item
+                elif not self._as_json:
+                    yield name, Row(item[0], self._event, item[1])
+                elif item[1].strip():
+                    yield name, self._json_row(*item)
+
+    def _json_row(self, number: int, text: str) -> Row | BadRow:
+        try:
+            return Row(number, self._event, parse_json(text))
+        except ValueError as error:
+            return BadRow(number, str(error))
+
+
+class FileInput:
+    """The rows of several files, one file after another."""
+
+    def __init__(self, paths: Sequence[str], event: str, options: ReadOptions) -> None:
+        """Raises UnreadableFile at once for any of them, so that a second try repeats no row."""
+        EventTemplate(event)
+        self._paths = paths
+        self._event = event
+        self._options = options
+        self.bytes_done = 0
+
+        # A pipe can be read only once, and has no size.
+        files = [path for path in paths if not _is_pipe(path)]
+        for path in files:
+            with _opened(path) as (name, stream):
+                next(iter(RowReader(stream, name, event, options, lambda _: None)), None)
+        sizes = [Path(path).stat().st_size for path in files]
+        self.total_bytes = sum(sizes) if len(files) == len(paths) else None
+
+    def __iter__(self) -> Iterator[Item]:
+        for path in self._paths:
+            with _opened(path) as (name, stream):
+                reader = RowReader(stream, name, self._event, self._options, partial(_note, name))
+                before = self.bytes_done
+                for row in reader:
+                    self.bytes_done = before + reader.position_of(row.line)
+                    yield name, row
+
+
+Input = OneInput | LineInput | FileInput
+
+
+def _note(name: str, message: str) -> None:
+    say(f"{name}: note: {message}")
+
+
+def _is_pipe(path: str) -> bool:
+    return path == _STDIN or Path(path).is_fifo() or Path(path).is_char_device()
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[tuple[str, io.BufferedReader]]:
+    """Open a file, and put its name in front of whatever is wrong with it."""
+    name = "<stdin>" if path == _STDIN else path
+    try:
+        # Not `sys.stdin`: Python aborts at exit if a thread is still waiting inside that.
+        with open(0, "rb", closefd=False) if path == _STDIN else Path(path).open("rb") as stream:
+            yield name, stream
+    except UnreadableFile as error:
+        raise UnreadableFile(f"{name}: {error}") from None
+    except OSError as error:
+        raise UnreadableFile(f"{name}: {error.strerror or error}") from None

@@ -1,0 +1,187 @@
+"""`nexusnotify pub`: its arguments. The work is in `inputs` and `publishing`."""
+
+import codecs
+import io
+from typing import Any
+
+import click
+
+from nexusnotify.errors import InvalidArgument, InvalidData
+from nexusnotify_tools.cli.inputs import FileInput, Input, LineInput, OneInput
+from nexusnotify_tools.cli.options import node_option, positive_number
+from nexusnotify_tools.cli.publishing import publish_all
+from nexusnotify_tools.cli.running import run
+from nexusnotify_tools.files import ReadOptions
+from nexusnotify_tools.files.columns import EventTemplate
+from nexusnotify_tools.files.fields import SPACES, WHOLE_LINE
+from nexusnotify_tools.files.jsonlines import parse_json
+from nexusnotify_tools.files.times import check_time_format
+from nexusnotify_tools.files.zones import parse_zone
+
+_NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": SPACES, "none": WHOLE_LINE}
+
+
+class _Pub(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Let one --file take several names, as a shell pattern gives them. Click cannot."""
+        with_value = {
+            flag
+            for option in self.params
+            if isinstance(option, click.Option) and not option.is_flag
+            for flag in option.opts
+        }
+        spelled_out = []
+        seen_event = False
+        last_flag = ""
+        words = iter(args)
+        for word in words:
+            if word == "--":
+                spelled_out += [word, *words]
+            elif word.startswith("--"):
+                last_flag = word.partition("=")[0]
+                spelled_out.append(word)
+                if word in with_value and (value := next(words, None)) is not None:
+                    spelled_out.append(value)
+            elif seen_event and last_flag == "--file" and word != "-h":
+                spelled_out += ["--file", word]
+            else:
+                seen_event, last_flag = True, ""
+                spelled_out.append(word)
+        return super().parse_args(ctx, spelled_out)
+
+
+def _time_format(text: str) -> str:
+    check_time_format(text)
+    return text
+
+
+def _columns(text: str) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in text.split(","))
+    if not all(names) or len(set(names)) < len(names):
+        raise ValueError(f"{text!r} has a blank or repeated name; write them as in id,time,value")
+    return names
+
+
+def _delimiter(text: str) -> str:
+    if text not in _NAMED_DELIMITERS and (len(text) != 1 or text in '"\r\n'):
+        raise ValueError(f"{text!r} is not one character, or tab, space, spaces or none")
+    return _NAMED_DELIMITERS.get(text, text)
+
+
+def _encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)  # refuses codecs that are not for text, such as hex
+    except LookupError:
+        raise ValueError(f"there is no text encoding {name!r}; try utf-8 or cp1252") from None
+    return codecs.lookup(name).name
+
+
+@click.command(
+    "pub",
+    cls=_Pub,
+    epilog="""\b
+Examples:
+  nexusnotify pub building/2.019/enter Tom
+  nexusnotify pub lab/temperature '{"celsius": 21.5}' --json
+  tail -f app.log | nexusnotify pub logs/app
+  nexusnotify pub 'bus/{vehicle_id}' --file *.csv.gz --key vehicle_id --time timestamp
+  nexusnotify pub 'mote/{mote}' --file readings.txt --columns date,time,mote,celsius \\
+      --time date,time --timezone America/Los_Angeles --rate 500""",
+)
+@click.argument("event")
+@click.argument("data", required=False)
+@node_option
+@click.option("--json", "as_json", is_flag=True, help="DATA, or each line of input, is JSON.")
+@click.option(
+    "--rate", type=float, callback=positive_number, metavar="N", help="Send at most N a second."
+)
+@click.option(
+    "--file",
+    "files",
+    multiple=True,
+    metavar="FILE...",
+    help="Publish each row of these CSV, TSV or JSON Lines files, which may be gzipped. "
+    "- is standard input.",
+)
+@click.option("--key", metavar="COLUMN", help="Take each notification's key from this column.")
+@click.option(
+    "--time", metavar="COLUMN", help="Take its time from this column, or from two: date,time."
+)
+@click.option(
+    "--timezone",
+    type=parse_zone,
+    metavar="ZONE",
+    help="The zone of times that have none: UTC, Europe/Berlin, +05:30.",
+)
+@click.option(
+    "--time-format",
+    type=_time_format,
+    metavar="FORMAT",
+    help="For ambiguous times: day-first, month-first, seconds, milliseconds, spreadsheet, "
+    "or a strptime pattern.",
+)
+@click.option(
+    "--columns", type=_columns, metavar="NAME,...", help="Name the columns of a headerless file."
+)
+@click.option(
+    "--delimiter",
+    type=_delimiter,
+    metavar="CHAR",
+    help="A character, or tab, space, spaces or none. [default: detected]",
+)
+@click.option(
+    "--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark. [default: detected]"
+)
+@click.option(
+    "--encoding", type=_encoding, metavar="NAME", help="The text encoding. [default: detected]"
+)
+def command(
+    event: str,
+    data: str | None,
+    nodes: list[str] | None,
+    as_json: bool,
+    rate: float | None,
+    files: tuple[str, ...],
+    **reading: Any,
+) -> None:
+    """Publish DATA under EVENT, or each row of the files, or else each line of standard input.
+
+    With --file, EVENT may hold {column} fields. A bad row or line is reported, the rest still go,
+    and the exit code is 2. The command ends once every subscription has what was sent.
+    """
+    options = ReadOptions(**reading)
+    if not options.time and (options.timezone or options.time_format):
+        raise click.UsageError("--timezone and --time-format need --time COLUMN")
+    rows: Input
+    if files:
+        if data is not None:
+            raise click.UsageError("give DATA or --file, not both")
+        rows = FileInput(files, event, options)
+    else:
+        for name, value in reading.items():
+            if value is not None and name != "encoding":
+                raise click.UsageError(f"--{name} needs --file (--file - reads standard input)")
+        event = _without_fields(event)
+        if data is None:
+            rows = LineInput(event, as_json, options.encoding)
+        else:
+            rows = OneInput(event, _json_argument(data) if as_json else data)
+    if not run(publish_all(rows, nodes, rate)):
+        click.get_current_context().exit(2)
+
+
+def _without_fields(event: str) -> str:
+    template = EventTemplate(event)
+    if template.columns:
+        raise InvalidArgument(
+            f"the event {event!r} has a {{column}} field, which needs --file (--file - reads "
+            "standard input); write {{ and }} for the braces themselves"
+        )
+    return template.fill({})
+
+
+def _json_argument(text: str) -> Any:
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        raise InvalidData(f"DATA: {error}; leave out --json to send it as text") from None

@@ -1,0 +1,112 @@
+"""Sends what `pub` reads: pacing, progress, bad rows, and the final flush."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from nexusnotify import NotificationSource
+from nexusnotify.errors import InvalidArgument, NexusNotifyError
+from nexusnotify_tools.cli.inputs import FileInput, Input, OneInput
+from nexusnotify_tools.cli.output import counted, report_lost_nodes, say
+from nexusnotify_tools.cli.running import read_in_thread
+from nexusnotify_tools.files import BadRow, UnreadableFile
+
+_LAST_FLUSH_S = 1.0  # after Ctrl-C or a failure
+
+
+async def publish_all(rows: Input, nodes: list[str] | None, rate: float | None) -> bool:
+    """Publish every good row, and return whether all were good."""
+    report_lost_nodes()
+    source = NotificationSource(nodes)
+    sender = _Sender(source, rate)
+    try:
+        with _progress_bar(rows, lambda: sender.sent):
+            await sender.send(rows)
+    except BaseException:
+        with suppress(NexusNotifyError):  # the first failure is the one to report
+            await source.close(_LAST_FLUSH_S)
+        raise
+    result = await source.close()
+    if result.overrun:
+        say(
+            f"Warning: {counted(result.overrun, 'subscription')} could not keep up, "
+            "and may get a gap in place of some notifications"
+        )
+    if sender.faults:
+        say(f"published {counted(sender.sent, 'row')}, with {counted(sender.faults, 'error')}")
+    return not sender.faults
+
+
+class _Sender:
+    def __init__(self, source: NotificationSource, rate: float | None) -> None:
+        self._source = source
+        self._interval_s = 1 / rate if rate else 0
+        self._due = 0.0
+        self.sent = 0
+        self.faults = 0
+
+    async def send(self, rows: Input) -> None:
+        if isinstance(rows, OneInput):
+            await self._source.publish(rows.event, rows.data)
+            return
+        try:
+            async for name, row in read_in_thread(rows):
+                if isinstance(row, BadRow):
+                    self._fault(f"{name}:{row.line}: {row.cause}")
+                    continue
+                if self._interval_s and self.sent:
+                    await self._pace()
+                try:
+                    await self._source.publish(row.event, row.data, key=row.key, time=row.time)
+                except InvalidArgument as error:
+                    self._fault(f"{name}:{row.line}: {error}")
+                    continue
+                self.sent += 1
+                if self.sent == 1:
+                    # Otherwise a missing node would be noticed only when the input ends.
+                    await self._source.flush()
+                    self._due = asyncio.get_running_loop().time()
+        except UnreadableFile as error:
+            if not self.sent:
+                raise
+            self._fault(f"Error: {error}")  # what was read before it still gets its full flush
+
+    async def _pace(self) -> None:
+        now = asyncio.get_running_loop().time()
+        # Make up for sleeping too long, but not with a burst after a pause in the input.
+        self._due = max(self._due + self._interval_s, now - 0.02)
+        if self._due > now:
+            await asyncio.sleep(self._due - now)
+
+    def _fault(self, message: str) -> None:
+        self.faults += 1
+        say(message)
+
+
+@contextmanager
+def _progress_bar(rows: Input, sent: Callable[[], int]) -> Iterator[None]:
+    """Show how far through its files `pub` is, if standard error is a terminal."""
+    if not (isinstance(rows, FileInput) and sys.stderr and sys.stderr.isatty()):
+        yield
+        return
+    from rich import progress
+    from rich.console import Console
+    from rich.live import Live
+
+    console = Console(stderr=True)
+    bar = progress.Progress(
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.fields[rows]}"),
+        progress.TimeElapsedColumn(),
+        console=console,
+    )
+    task = bar.add_task("", total=rows.total_bytes, rows="")
+
+    def current() -> progress.Progress:
+        bar.update(task, completed=rows.bytes_done, rows=counted(sent(), "row"))
+        return bar
+
+    with Live(get_renderable=current, console=console, redirect_stdout=False):
+        yield

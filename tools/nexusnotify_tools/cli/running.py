@@ -1,0 +1,88 @@
+"""Runs a command's coroutine, and keeps blocking input and output off its event loop."""
+
+import asyncio
+import queue
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_READ_AHEAD = 128  # items; each can be as large as a notification
+
+
+def run(command: Coroutine[Any, Any, T]) -> T:
+    """Run on uvloop, where there is one.
+
+    SIGINT and SIGTERM cancel the coroutine. If it lets that through, KeyboardInterrupt is raised.
+    """
+    with asyncio.Runner(loop_factory=_new_loop) as runner:
+        loop = runner.get_loop()
+        task = loop.create_task(command)
+
+        def interrupt(*_: object) -> None:
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(task.cancel)
+
+        # Not `loop.add_signal_handler`, which Windows lacks.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, interrupt)
+        try:
+            return loop.run_until_complete(task)
+        except asyncio.CancelledError:
+            raise KeyboardInterrupt from None
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Like `asyncio.to_thread`, but a call that never returns does not keep the process alive."""
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            result.set_result(function())
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    return await asyncio.wrap_future(result)
+
+
+async def read_in_thread(items: Iterable[T]) -> AsyncIterator[T]:
+    """Iterate over something that blocks, giving each item as soon as it is there."""
+    # None is the end, so items travel in tuples.
+    ahead: queue.Queue[tuple[T] | Exception | None] = queue.Queue(_READ_AHEAD)
+
+    def produce() -> None:
+        try:
+            for item in items:
+                ahead.put((item,))
+            ahead.put(None)
+        except Exception as error:
+            ahead.put(error)
+
+    threading.Thread(target=produce, daemon=True).start()
+    while True:
+        # Await once for each batch, or a quick reader would keep the loop from its other work.
+        if ahead.empty():
+            batch = [await in_thread(ahead.get)]
+        else:
+            await asyncio.sleep(0)
+            batch = []
+        batch += [ahead.get_nowait() for _ in range(ahead.qsize())]
+        for entry in batch:
+            if entry is None:
+                return
+            if isinstance(entry, Exception):
+                raise entry
+            yield entry[0]

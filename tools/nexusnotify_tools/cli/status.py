@@ -1,0 +1,69 @@
+"""`nexusnotify status`"""
+
+from datetime import timedelta
+from typing import Any
+
+import click
+from nexusnotify.client.inspection import node_status
+
+from nexusnotify.limits import size_text
+from nexusnotify_tools.cli.options import node_option
+from nexusnotify_tools.cli.output import counted, print_json, print_table, short_id
+from nexusnotify_tools.cli.running import run
+
+
+@click.command(
+    "status",
+    epilog="""\b
+Examples:
+  nexusnotify status
+  nexusnotify status --node tcp://127.0.0.1:8101 --json | jq '.peers | length'""",
+)
+@node_option
+@click.option("--json", "as_json", is_flag=True, help="Print everything, as one JSON object.")
+def command(nodes: list[str] | None, as_json: bool) -> None:
+    """Show a node's peers, sources and memory. Fails at once if the node does not answer."""
+    status = run(node_status(nodes))
+    if as_json:
+        print_json(status)
+    else:
+        _print_status(status)
+
+
+def _print_status(status: dict[str, Any]) -> None:
+    used, limit = (size_text(status["memory"][name]) for name in ("used_bytes", "limit_bytes"))
+    print_table(
+        ("", ""),
+        [
+            ("Node", status["id"]),
+            ("URLs", status["urls"]),
+            ("Cluster", status["cluster"]),
+            ("Version", status["version"]),
+            ("Uptime", str(timedelta(seconds=round(status["uptime_s"])))),
+            ("Memory", f"{used} of {limit}"),
+            ("Register", f"a replica for {counted(status['register']['events'], 'event')}"),
+            ("Peers", f"{len(status['peers']):,}"),
+            ("Sources", f"{len(status['sources']):,}"),
+            ("Subscriptions", f"{status['subscriptions']:,}"),
+        ],
+    )
+    if status["peers"]:
+        print()
+        print_table(("PEER", "URLS"), [(short_id(p["id"]), p["urls"]) for p in status["peers"]])
+    if status["sources"]:
+        print()
+        print_table(
+            ("SOURCE", "NAME", "STATE", "EVENTS", "PUBLISHED", "BUFFERED", "SUBSCRIPTIONS"),
+            [
+                (
+                    short_id(source["id"]),
+                    source["name"] or "",
+                    source["state"],
+                    f"{source['events']:,}",
+                    f"{source['published']:,}",
+                    size_text(source["buffered_bytes"]),
+                    f"{source['subscriptions']:,}",
+                )
+                for source in status["sources"]
+            ],
+        )

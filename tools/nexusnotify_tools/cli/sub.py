@@ -1,0 +1,136 @@
+"""`nexusnotify sub`"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+import click
+
+from nexusnotify import Gap, Notification, NotificationReceiver, Subscription
+from nexusnotify.errors import NodeUnreachable, Timeout
+from nexusnotify.events import normal_pattern
+from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
+from nexusnotify.wire.jsonform import gap_to_json, notification_to_json, value_to_json
+from nexusnotify_tools.cli.options import node_option, positive_number
+from nexusnotify_tools.cli.output import (
+    counted,
+    printable,
+    report_lost_nodes,
+    say,
+    short_id,
+    write_stdout,
+)
+from nexusnotify_tools.cli.running import in_thread, run
+
+_BATCH = 1024
+
+
+@click.command(
+    "sub",
+    epilog="""\b
+Examples:
+  nexusnotify sub 'building/*/enter'
+  nexusnotify sub 'bus/**' --json | jq .data.speed
+  nexusnotify sub job/done --count 1 --timeout 60""",
+)
+@click.argument("patterns", metavar="PATTERN...", nargs=-1, required=True)
+@node_option
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object on each line.")
+@click.option("--count", type=click.IntRange(min=1), metavar="N", help="End after N notifications.")
+@click.option(
+    "--timeout",
+    type=float,
+    callback=positive_number,
+    metavar="S",
+    help="End after S seconds in all. That is a failure only if --count was not reached.",
+)
+def command(
+    patterns: tuple[str, ...],
+    nodes: list[str] | None,
+    as_json: bool,
+    count: int | None,
+    timeout: float | None,
+) -> None:
+    """Print the notifications that match a PATTERN.
+
+    In a pattern, * is one segment and a final ** is any number of them. Quote it, or the shell
+    will expand it. Once `subscribed` appears on standard error, everything that is published is
+    printed or reported as a gap.
+    """
+    printer = _Printer(as_json)
+    try:
+        run(_subscribe(list(map(normal_pattern, patterns)), nodes, printer, count, timeout))
+    except KeyboardInterrupt:
+        if count is not None and printer.printed < count:
+            raise
+    if count is not None and printer.printed < count:
+        raise Timeout(
+            f"received {printer.printed:,} of {counted(count, 'notification')} in {timeout:g} s"
+        )
+
+
+class _Printer:
+    """Writes from a thread, so that a slow reader holds up this subscription but not its link."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self.printed = 0
+
+    async def notifications(self, batch: Sequence[Notification]) -> None:
+        lines = map(notification_to_json if self._as_json else _as_text, batch)
+        await in_thread(partial(write_stdout, b"\n".join(lines) + b"\n"))
+        self.printed += len(batch)
+
+    async def gap(self, gap: Gap) -> None:
+        if self._as_json:
+            with suppress(BrokenPipeError):  # here it would only be logged; the next write ends us
+                await in_thread(partial(write_stdout, gap_to_json(gap) + b"\n"))
+            return
+        end = "onwards" if gap.last is None else f"to {gap.last}"
+        source = gap.source_name or short_id(gap.source)
+        await in_thread(partial(say, f"gap: {source}, numbers {gap.first} {end} ({gap.reason})"))
+
+
+def _as_text(notification: Notification) -> bytes:
+    data = notification.data
+    if isinstance(data, bytes):
+        data = repr(data)
+    elif not isinstance(data, str):
+        data = value_to_json(data).decode()
+    return printable(f"{notification.event} {data}").encode()
+
+
+async def _subscribe(
+    patterns: list[str],
+    nodes: list[str] | None,
+    printer: _Printer,
+    count: int | None,
+    timeout: float | None,
+) -> None:
+    report_lost_nodes()
+    deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
+    # With a total time, a node that starts late is waited for until that runs out.
+    patience = timeout or DEFAULT_CONNECT_TIMEOUT_S
+    async with NotificationReceiver(nodes, connect_timeout=patience) as receiver:
+        subscription = await receiver.subscribe(patterns, on_gap=printer.gap)
+        say("subscribed")
+        await _print_until(subscription, printer, count, deadline)
+
+
+async def _print_until(
+    subscription: Subscription, printer: _Printer, count: int | None, deadline: float | None
+) -> None:
+    loop = asyncio.get_running_loop()
+    while count is None or printer.printed < count:
+        time_left = None if deadline is None else deadline - loop.time()
+        if time_left is not None and time_left <= 0:
+            return
+        wanted = _BATCH if count is None else min(_BATCH, count - printer.printed)
+        try:
+            batch = await subscription.receive_many(wanted, time_left)
+        except NodeUnreachable:
+            raise
+        except Timeout:
+            return
+        await printer.notifications(batch)
