@@ -20,6 +20,7 @@ COMMANDS = {
     "status": "Show a node's peers, sources and memory.",
     "events": "List what is advertised, and where.",
     "demo": "Watch notifications cross a small cluster on this machine.",
+    "bench": "Measure rate and latency, beside NATS.",
 }
 
 

@@ -1,0 +1,56 @@
+"""Counts and shape only: speed depends on the machine."""
+
+import json
+import signal
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from nexusnotify_tools.bench.systems.nats_core import NatsCore
+from tests.cli.commands import finished, running_node, started
+
+TINY = ("bench", "--count", "50", "--runs", "1")
+
+
+def test_every_system_delivers_everything_through_one_and_two_nodes() -> None:
+    done = finished(*TINY, "--json")
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    peers = [] if NatsCore().missing() else ["NATS core"]
+    assert [(r["nodes"], r["system"], list(r["ratio_to"])) for r in report["results"]] == [
+        (nodes, system, [] if system in peers else peers)
+        for nodes in (1, 2)
+        for system in ("NexusNotify", *peers)
+    ]
+    for result in report["results"]:
+        assert [result[name] for name in ("sent", "received", "lost", "faulty")] == [100, 100, 0, 0]
+        assert list(result["latency_us"]) == ["p50", "p90", "p99"]
+    assert report["size_bytes"] == 1243
+    assert report["idle_node"]["resident_bytes"] > 0
+    assert ("Skipping NATS core" in done.stderr) == (not peers)
+
+
+def test_a_given_node_is_measured_alone() -> None:
+    with running_node() as (_, url):
+        done = finished(*TINY, "--node", url)
+    assert done.returncode == 0, done.stderr
+    assert "MEDIAN/S" in done.stdout
+    assert "NATS" not in done.stdout and "idle" not in done.stdout
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda s: s.name)
+def test_no_child_outlives_the_command(ending: signal.Signals) -> None:
+    with started(*TINY) as process:
+        # By the second case there are idle nodes, and soon servers and workers too.
+        progress = (line for line in process.stderr if line.startswith("run "))
+        next(progress), next(progress)
+        children: list[psutil.Process] = []
+        while len(children) < 5 and process.poll() is None:
+            children = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(ending)
+        assert "Traceback" not in process.stderr.read()  # which ends when its last writer does
+    for child in children:
+        with suppress(psutil.NoSuchProcess):
+            while child.status() != psutil.STATUS_ZOMBIE:
+                pass

@@ -1,0 +1,1 @@
+"""Measures NexusNotify beside other systems. `suite` is the place to start reading."""

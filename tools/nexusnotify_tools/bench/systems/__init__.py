@@ -1,0 +1,9 @@
+"""The systems that are measured. To add one, write a `System` and list it here."""
+
+from nexusnotify_tools.bench.systems.base import System
+from nexusnotify_tools.bench.systems.nats_core import NatsCore
+from nexusnotify_tools.bench.systems.nexus import Nexus
+
+OURS: System = Nexus()
+PEERS: tuple[System, ...] = (NatsCore(),)
+BY_NAME = {system.name: system for system in (OURS, *PEERS)}

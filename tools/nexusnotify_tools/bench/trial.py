@@ -1,0 +1,45 @@
+"""One workload, from a new source process to a new receiver process."""
+
+import asyncio
+import json
+import secrets
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import asdict
+from typing import Any
+
+from nexusnotify.errors import NexusNotifyError, Timeout
+from nexusnotify_tools.bench import worker
+from nexusnotify_tools.bench.children import Child, python_module
+from nexusnotify_tools.bench.systems.base import System
+from nexusnotify_tools.bench.tally import Delivery
+from nexusnotify_tools.bench.workload import Workload
+
+
+async def run_trial(system: System, urls: Sequence[str], workload: Workload) -> Delivery:
+    """The source uses the first URL, and the receiver the last."""
+    event = f"bench/{secrets.token_hex(4)}"  # the cluster may be in use, even by another benchmark
+    the_source, the_receiver = f"the {system.name} source", f"the {system.name} receiver"
+    async with _start(worker.Job("receiver", system.name, urls[-1], event, workload)) as receiver:
+        await _answer(receiver, the_receiver)
+        async with _start(worker.Job("source", system.name, urls[0], event, workload)) as source:
+            delivery = Delivery(**await _answer(receiver, the_receiver))
+            try:
+                await asyncio.wait_for(_answer(source, the_source), worker.QUIET_S)
+            except TimeoutError:
+                raise Timeout(
+                    f"{the_source} is stuck; {delivery.received:,} of {delivery.sent:,} arrived"
+                ) from None
+    return delivery
+
+
+def _start(job: worker.Job) -> AbstractAsyncContextManager[Child]:
+    return python_module(worker.__name__, json.dumps(asdict(job)))
+
+
+async def _answer(child: Child, who: str) -> dict[str, Any]:
+    line = await child.line()
+    answer: dict[str, Any] = json.loads(line) if line else {"error": "its process ended"}
+    if "error" in answer:
+        raise NexusNotifyError(f"{who} failed: {answer['error']}")
+    return answer
