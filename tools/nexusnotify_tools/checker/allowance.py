@@ -1,0 +1,112 @@
+"""What the promise lets one subscription miss of one source."""
+
+import math
+from collections.abc import Sequence
+
+from nexusnotify_tools.checker.history import Cluster, Missed, Subscribed
+from nexusnotify_tools.checker.ledger import Ledger, room_bytes
+from nexusnotify_tools.checker.outages import FAILOVER_S, Outages, Span
+
+# Buffers are emptied a frame at a time, and a node's memory a tenth at a time.
+_FULL = 0.75
+# Pace is sampled, so a reader may be judged on a little less than `hold`.
+_NEARLY = 0.9
+
+
+class Allowance:
+    def __init__(
+        self,
+        cluster: Cluster,
+        outages: Outages,
+        ledgers: Sequence[Ledger],
+        ledger: Ledger,
+        subscribed: Subscribed,
+    ) -> None:
+        self._cluster = cluster
+        self._outages = outages
+        self._ledgers = ledgers
+        self._ledger = ledger
+        parties = ledger.opened.process, subscribed.process, subscribed.subscription
+        self._interruptions = outages.between(*parties)
+        self.delays = outages.between(*parties, busy=True)
+        self._overrun_at = -math.inf
+
+    def objection(self, gap: Missed, first: int, last: int) -> str | None:
+        """Why the gap should not have been. `first` and `last` are those owed in it."""
+        ledger = self._ledger
+        since = ledger.run_of(first).time
+        if self._log_may_be_gone(since, gap.time):
+            return None
+        if not self._turned_over(last, gap.time):
+            return "it still fitted in the source's buffer"
+        if not (ledger.never_waits or self._lost_its_hold(since, gap.time)):
+            return f"no outage or slowness lasted the hold of {ledger.opened.hold_s:g} s"
+        self._overrun_at = gap.time
+        return None
+
+    def may_seem_lost(self, time: float) -> bool:
+        """Whether a gap with no end may be reported at this time."""
+        closed = self._ledger.closed
+        if closed and closed.time <= time:
+            # The end marker may never have been written, or not have got here.
+            disturbed = any(span.overlaps(closed.time, time) for span in self.delays)
+            if closed.crashed or disturbed:
+                return True
+        # A lease runs from the last sign of life, which may be a heartbeat before the outage.
+        lapse_s = self._cluster.lease_s - self._cluster.heartbeat_s
+        return any(
+            span.length_s >= lapse_s and span.start + lapse_s <= time <= self._caught_up(span)
+            for span in self._interruptions
+        )
+
+    def may_go_unheard(self, first: int, end: float) -> bool:
+        """Whether the last copy of the log may have gone before the subscription heard of it."""
+        closed = self._ledger.closed
+        if closed is None:
+            return False
+        since = self._ledger.run_of(first).until
+        cut_off = any(span.overlaps(since, closed.until) for span in self.delays)
+        unsent = closed.crashed and closed.time - since < FAILOVER_S
+        return cut_off or unsent or self._log_may_be_gone(since, end)
+
+    def _log_may_be_gone(self, since: float, time: float) -> bool:
+        """Once the source is gone, only a node has its log, and only for the retention time."""
+        gone_at = self._ledger.gone_at
+        return gone_at <= time and (
+            self._outages.node_lost(since, time) or time - gone_at >= self._cluster.retention_s
+        )
+
+    def _turned_over(self, seq: int, time: float) -> bool:
+        ledger, since = self._ledger, self._ledger.run_of(seq).time
+        if time - since >= self._cluster.retention_s:
+            return True
+        if ledger.bytes_from(seq, time) >= _FULL * ledger.opened.buffer_bytes:
+            return True
+        # A node that is short of memory evicts from its longest log, whatever the others' age.
+        kept_bytes = sum(
+            min(
+                one.opened.buffer_bytes,
+                sum(len(run.numbers) * room_bytes(run) for run in one.between(-math.inf, time)),
+            )
+            for one in self._ledgers
+        )
+        return kept_bytes >= _FULL * self._cluster.memory_bytes
+
+    def _lost_its_hold(self, since: float, time: float) -> bool:
+        """An overrun subscription holds nobody until it has caught up."""
+        if since <= self._caught_up(Span(self._overrun_at, self._overrun_at)):
+            return True
+        hold_s = _NEARLY * self._ledger.opened.hold_s
+        return any(
+            span.length_s >= hold_s and span.start + hold_s <= time
+            for span in self._interruptions
+            if since <= self._caught_up(span)
+        )
+
+    def _caught_up(self, span: Span) -> float:
+        """When the effects of an outage must be over: leases are renewed, and backlogs read."""
+        end = span.end + self._cluster.lease_s
+        for delay in self.delays:
+            if delay.start <= end:
+                end = max(end, delay.end + self._cluster.lease_s)
+        return end

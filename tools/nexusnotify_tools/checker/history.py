@@ -1,0 +1,196 @@
+"""What happened in a run. Times are seconds on one clock that all its processes share."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from operator import attrgetter
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+
+from nexusnotify.errors import InvalidArgument
+from nexusnotify.settings import NodeSettings
+
+FaultKind = Literal[
+    "kill",  # a process ends, and its links are reset
+    "stop",  # a process ends gracefully
+    "freeze",  # a process does nothing, or its machine is gone, and its links say nothing
+    "partition",
+    "one-way",
+    "black-hole",  # existing links are silent, while new ones work
+    "delay",
+    "throttle",
+    "loss",
+    "stranded",  # no node that a client knows of is running
+    "slow",  # a subscription's reader takes less than the pace that holds a source
+    "busy",  # it takes at least that pace, but maybe less than is published
+]
+
+
+class _Entry(msgspec.Struct, tag_field="entry", tag=str.lower, omit_defaults=True):
+    time: float
+
+
+class Cluster(_Entry):
+    """The names that faults use for the nodes, and the settings that the promise depends on."""
+
+    nodes: tuple[str, ...]
+    heartbeat_s: float = NodeSettings.heartbeat
+    lease_s: float = NodeSettings.lease
+    retention_s: float = NodeSettings.retention
+    memory_bytes: int = NodeSettings.memory_bytes
+
+
+class Opened(_Entry):
+    source: str
+    process: str
+    hold_s: float
+    buffer_bytes: int
+    drops_oldest: bool = False
+
+
+class Closed(_Entry):
+    """A source began to close at `time` and was done at `until`, or it crashed."""
+
+    until: float
+    source: str
+    crashed: bool = False
+
+
+class _Run(_Entry):
+    """Every `step`-th number from `first`, at `time`, to `last`, at `until`."""
+
+    until: float
+    source: str
+    first: int
+    last: int
+    step: int
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first, self.last + 1, self.step)
+
+
+class Published(_Run):
+    event: str
+    size_bytes: int  # of each one's data
+
+
+class Waited(_Entry):
+    """One call of `publish` waited for room."""
+
+    until: float
+    source: str
+
+
+class Subscribed(_Entry):
+    """`subscribe` returned. With `retained`, what was published earlier is asked for too."""
+
+    subscription: str
+    process: str
+    patterns: tuple[str, ...]
+    retained: bool = False
+
+
+class Resumed(_Entry):
+    """A subscription went on from its cursor, or from a checkpoint, which `may_repeat`."""
+
+    subscription: str
+    may_repeat: bool = False
+
+
+class Unsubscribed(_Entry):
+    subscription: str
+
+
+class Delivered(_Run):
+    subscription: str
+    intact: bool = True  # the event and the data were those that were published
+
+
+class Missed(_Entry):
+    """A `Gap` was reported."""
+
+    subscription: str
+    source: str
+    first: int
+    last: int | None
+    reason: str = ""
+
+
+class Fault(_Entry):
+    """It lasts until `Healed` with its name. A restart is what heals a kill or a stop.
+
+    `targets` names the nodes or client processes that it strikes, or for "slow" and "busy" a
+    subscription or its process. A fault of the network counts against everybody.
+    """
+
+    name: str
+    kind: FaultKind
+    targets: tuple[str, ...] = ()
+    detail: str = ""
+
+
+class Healed(_Entry):
+    name: str
+
+
+class Finished(_Entry):
+    """The run is over: whatever is owed to a subscription that is still open is overdue."""
+
+
+Entry = (
+    Cluster
+    | Opened
+    | Closed
+    | Published
+    | Waited
+    | Subscribed
+    | Resumed
+    | Unsubscribed
+    | Delivered
+    | Missed
+    | Fault
+    | Healed
+    | Finished
+)
+E = TypeVar("E", bound=_Entry)
+
+_encoder = msgspec.json.Encoder()
+_decoder = msgspec.json.Decoder(Entry)
+
+
+@dataclass
+class History:
+    """What one subscription saw of one source must be in the order in which it was seen."""
+
+    entries: list[Entry] = field(default_factory=list)
+
+    @classmethod
+    def merged(cls, parts: Iterable["History"]) -> "History":
+        entries = [entry for part in parts for entry in part.entries]
+        return cls(sorted(entries, key=attrgetter("time")))
+
+    @classmethod
+    def load(cls, path: Path) -> "History":
+        """A last line with no end is left out, as its writer was killed in the middle of it."""
+        history = cls()
+        for number, line in enumerate(path.read_bytes().split(b"\n")[:-1], 1):
+            try:
+                history.entries.append(_decoder.decode(line))
+            except msgspec.MsgspecError as error:
+                raise InvalidArgument(f"{path}:{number} is no history entry: {error}") from None
+        return history
+
+    def save(self, path: Path) -> None:
+        path.write_bytes(self.json_lines())
+
+    def json_lines(self) -> bytes:
+        return _encoder.encode_lines(self.entries)
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.json_lines()).hexdigest()[:16]
+
+    def of(self, kind: type[E]) -> list[E]:
+        return [entry for entry in self.entries if isinstance(entry, kind)]

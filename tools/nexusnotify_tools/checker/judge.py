@@ -1,0 +1,71 @@
+"""Judges a history against the promise."""
+
+from collections import defaultdict
+
+from nexusnotify.errors import InvalidArgument
+from nexusnotify_tools.checker import history as h
+from nexusnotify_tools.checker.allowance import Allowance
+from nexusnotify_tools.checker.ledger import Ledger
+from nexusnotify_tools.checker.outages import FAILOVER_S, Outages
+from nexusnotify_tools.checker.pacing import stoppages
+from nexusnotify_tools.checker.reading import Reading
+from nexusnotify_tools.checker.verdict import Verdict, Violation
+
+
+def recovery_s(cluster: h.Cluster) -> float:
+    """How long without a fault a subscription may wait for its next notification, or a gap."""
+    return cluster.lease_s + cluster.heartbeat_s + 3 * FAILOVER_S
+
+
+def check(history: h.History) -> Verdict:
+    """The history needs a `Cluster`. It ends at `Finished`, or else at its last entry."""
+    if not history.of(h.Cluster):
+        raise InvalidArgument("the history has no cluster entry, so its settings are unknown")
+    cluster = history.of(h.Cluster)[0]
+    end = max(entry.time for entry in history.of(h.Finished) or history.entries)
+    outages, ledgers = Outages(history, cluster), _ledgers(history)
+    sources = list(ledgers.values())
+    verdict = Verdict(
+        published=sum(len(run.numbers) for run in history.of(h.Published)),
+        delivered=sum(len(run.numbers) for run in history.of(h.Delivered)),
+        gaps=len(history.of(h.Missed)),
+    )
+    seen: dict[str, list[h.Delivered | h.Missed | h.Resumed]] = defaultdict(list)
+    for entry in history.entries:
+        if isinstance(entry, h.Delivered | h.Missed | h.Resumed):
+            seen[entry.subscription].append(entry)
+    ended = {entry.subscription: entry.time for entry in history.of(h.Unsubscribed)}
+    for subscribed in history.of(h.Subscribed):
+        name = subscribed.subscription
+        readings = {}
+        for source, ledger in ledgers.items():
+            allowance = Allowance(cluster, outages, sources, ledger, subscribed)
+            readings[source] = Reading(subscribed, ledger, allowance, recovery_s(cluster))
+        for item in seen[name]:
+            if isinstance(item, h.Resumed):
+                for reading in readings.values():
+                    reading.see(item)
+            elif item.source in readings:
+                readings[item.source].see(item)
+            else:
+                text = f"{name} heard from {item.source}, which is no known source"
+                verdict.violations.append(Violation("never-published", item.time, text, "", name))
+        for reading in readings.values():
+            reading.finish(min(end, ended.get(name, end)), still_open=ended.get(name, end) >= end)
+            verdict.violations += reading.violations
+    for source, ledger in ledgers.items():
+        waits = [wait for wait in history.of(h.Waited) if wait.source == source]
+        verdict.violations += stoppages(ledger, waits, sources, outages)
+    verdict.violations.sort(key=lambda violation: violation.time)
+    return verdict
+
+
+def _ledgers(history: h.History) -> dict[str, Ledger]:
+    runs: dict[str, list[h.Published]] = defaultdict(list)
+    for run in history.of(h.Published):
+        runs[run.source].append(run)
+    closed = {entry.source: entry for entry in history.of(h.Closed)}
+    return {
+        opened.source: Ledger(opened, closed.get(opened.source), runs[opened.source])
+        for opened in history.of(h.Opened)
+    }

@@ -1,0 +1,99 @@
+"""Turns faults into the spans of time for which they may interrupt delivery."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nexusnotify_tools.checker.history import Cluster, Fault, Healed, History
+
+# What moving to another node may cost, once a client knows that its own is gone.
+FAILOVER_S = 1.0
+
+_OF_READERS = ("slow", "busy")
+_OF_PROCESSES = ("kill", "stop", "freeze", "stranded")
+
+
+class Span(NamedTuple):
+    start: float
+    end: float
+
+    @property
+    def length_s(self) -> float:
+        return self.end - self.start
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return self.start <= end and start <= self.end
+
+
+def joined(spans: Iterable[Span], within_s: float = 0) -> list[Span]:
+    result: list[Span] = []
+    for span in sorted(spans):
+        if result and span.start <= result[-1].end + within_s:
+            result[-1] = Span(result[-1].start, max(result[-1].end, span.end))
+        else:
+            result.append(span)
+    return result
+
+
+def calm(spans: Iterable[Span], start: float, end: float) -> list[Span]:
+    """The parts of the time from `start` to `end` that lie in none of the spans."""
+    parts = []
+    for span in joined(span for span in spans if span.overlaps(start, end)):
+        if span.start > start:
+            parts.append(Span(start, span.start))
+        start = span.end
+    return [*parts, Span(start, end)] if start < end else parts
+
+
+class Outages:
+    def __init__(self, history: History, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.faults: list[tuple[Fault, Span]] = []
+        healings = history.of(Healed)
+        for fault in history.of(Fault):
+            ends = (one.time for one in healings if one.name == fault.name)
+            end = min((time for time in ends if time >= fault.time), default=math.inf)
+            self.faults.append((fault, Span(fault.time, end)))
+        self._shared = [*self._of_network(), *self._of_nodes()]
+
+    def between(self, *parties: str, busy: bool = False) -> list[Span]:
+        """When these processes and subscriptions may be out of touch, or not keeping up."""
+        spans = list(self._shared)
+        for fault, span in self.faults:
+            if not any(party in fault.targets for party in parties):
+                continue
+            if fault.kind in _OF_PROCESSES:
+                spans.append(Span(span.start, span.end + FAILOVER_S))
+            elif fault.kind == "slow" or (busy and fault.kind == "busy"):
+                spans.append(span)
+        return joined(spans)
+
+    def node_lost(self, start: float, end: float) -> bool:
+        """Whether a node, and so perhaps the last copy of a log, went away in this time."""
+        return any(
+            span.overlaps(start, end) if fault.kind == "freeze" else start <= span.start <= end
+            for fault, span in self._node_faults()
+        )
+
+    def _of_network(self) -> Iterable[Span]:
+        for fault, span in self.faults:
+            if fault.kind not in _OF_READERS + _OF_PROCESSES:
+                # A link that fell silent just before the healing is yet to be given up.
+                yield Span(span.start, span.end + self._cluster.heartbeat_s + FAILOVER_S)
+
+    def _of_nodes(self) -> Iterable[Span]:
+        """A node's fault is an outage until its clients have moved, if there is anywhere to go."""
+        faults = self._node_faults()
+        for fault, span in faults:
+            noticed_s = self._cluster.heartbeat_s if fault.kind == "freeze" else 0
+            yield Span(span.start, min(span.end, span.start + noticed_s) + FAILOVER_S)
+            down = [(one, during) for one, during in faults if during.overlaps(*[span.start] * 2)]
+            if {name for one, _ in down for name in one.targets} >= set(self._cluster.nodes):
+                yield Span(span.start, min(during.end for _, during in down) + FAILOVER_S)
+
+    def _node_faults(self) -> list[tuple[Fault, Span]]:
+        return [
+            (fault, span)
+            for fault, span in self.faults
+            if fault.kind in _OF_PROCESSES and set(fault.targets) & set(self._cluster.nodes)
+        ]

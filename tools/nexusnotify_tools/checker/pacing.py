@@ -1,0 +1,47 @@
+"""Receivers pace a source, but cannot stop it."""
+
+from collections.abc import Iterator, Sequence
+
+from nexusnotify.limits import MIN_PACE_BYTES, MIN_PACE_COUNT
+from nexusnotify_tools.checker.history import Waited
+from nexusnotify_tools.checker.ledger import Ledger, room_bytes
+from nexusnotify_tools.checker.outages import FAILOVER_S, Outages, Span, calm, joined
+from nexusnotify_tools.checker.verdict import Violation
+
+# A source that waits again this soon has been held up all along.
+_BREATH_S = 0.01
+# Pace is sampled, and the judgement has to travel to the source.
+_SAMPLING = 1.25
+
+
+def stoppages(
+    ledger: Ledger, waits: Sequence[Waited], ledgers: Sequence[Ledger], outages: Outages
+) -> Iterator[Violation]:
+    """Find where a source that had a node was held below the pace for longer than `hold`."""
+    opened = ledger.opened
+    hold_s = 0 if ledger.never_waits else opened.hold_s
+    limit_s = _SAMPLING * hold_s + FAILOVER_S
+    # Each receiver that falters or vanishes has a `hold` of its own.
+    onsets = [Span(span.start, span.start) for _, span in outages.faults]
+    excused = outages.between(opened.process) + onsets
+    for held in joined((Span(wait.time, wait.until) for wait in waits), _BREATH_S):
+        for span in calm(excused, *held):
+            while span.length_s > limit_s:
+                window = Span(span.start, span.start + limit_s)
+                if ledger.never_waits or not _paced(ledger, window, ledgers):
+                    text = (
+                        f"{opened.process} was held up for {limit_s:.1f} s or more, "
+                        f"with a hold of {hold_s:g} s"
+                    )
+                    yield Violation("source-stopped", window.end, text, opened.source)
+                    return
+                span = Span(span.start + limit_s / 4, span.end)
+
+
+def _paced(ledger: Ledger, window: Span, ledgers: Sequence[Ledger]) -> bool:
+    """A receiver's pace is over all of its sources, and buffers take up some of it."""
+    runs = [run for one in ledgers for run in one.between(*window)]
+    count = sum(len(run.numbers) for run in runs)
+    size_bytes = sum(len(run.numbers) * room_bytes(run) for run in runs)
+    pace = max(count / MIN_PACE_COUNT, size_bytes / MIN_PACE_BYTES)
+    return pace >= ledger.opened.hold_s / 2 and bool(ledger.between(*window))

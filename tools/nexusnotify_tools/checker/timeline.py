@@ -1,0 +1,63 @@
+"""A history in a few lines, for people."""
+
+from nexusnotify.limits import size_text
+from nexusnotify_tools.checker import history as h
+from nexusnotify_tools.checker.verdict import Verdict
+
+
+def timeline(history: h.History, verdict: Verdict | None = None, max_lines: int = 40) -> str:
+    """Lives, faults and gaps. With a violation, it ends there and leaves out the bystanders."""
+    start = min((entry.time for entry in history.entries), default=0.0)
+    first = verdict.violations[0] if verdict and verdict.violations else None
+    names = {opened.source: opened.process for opened in history.of(h.Opened)}
+    faults: dict[str, h.Fault] = {}
+    lines = []
+    for entry in h.History.merged([history]).entries:
+        if first and entry.time > first.time:
+            break
+        if first and any(
+            getattr(first, party) not in ("", getattr(entry, party, getattr(first, party)))
+            for party in ("source", "subscription")
+        ):
+            continue
+        if text := _describe(entry, names, faults):
+            lines.append(f"{entry.time - start:8.3f}  {text}")
+    if first:
+        lines.append(f"{first.time - start:8.3f}  VIOLATION {first.rule}: {first.text}")
+    if len(lines) > max_lines:
+        head, tail = lines[: max_lines // 2], lines[1 + (-max_lines // 2) :]
+        lines = [*head, f"{'':8}  ({len(lines) - len(head) - len(tail):,} more lines)", *tail]
+    return "\n".join(lines)
+
+
+def _describe(entry: h.Entry, names: dict[str, str], faults: dict[str, h.Fault]) -> str | None:
+    match entry:
+        case h.Cluster():
+            return (
+                f"nodes {' '.join(entry.nodes)}: heartbeat {entry.heartbeat_s:g} s, "
+                f"lease {entry.lease_s:g} s, retention {entry.retention_s:g} s"
+            )
+        case h.Opened():
+            dropping = ", dropping the oldest" if entry.drops_oldest else ""
+            buffer = size_text(entry.buffer_bytes)
+            return f"{entry.process} opens: hold {entry.hold_s:g} s, buffer {buffer}{dropping}"
+        case h.Closed():
+            return f"{names.get(entry.source)} {'crashes' if entry.crashed else 'closes'}"
+        case h.Subscribed():
+            retained = ", from what is retained" if entry.retained else ""
+            return f"{entry.subscription} subscribes to {' '.join(entry.patterns)}{retained}"
+        case h.Resumed():
+            return f"{entry.subscription} resumes"
+        case h.Unsubscribed():
+            return f"{entry.subscription} ends"
+        case h.Missed():
+            last = "onwards" if entry.last is None else f"to {entry.last}"
+            source, cause = names.get(entry.source), entry.reason.partition(":")[0]
+            return f"{entry.subscription} misses {entry.first} {last} of {source} ({cause})"
+        case h.Fault():
+            faults[entry.name] = entry
+            return " ".join([entry.kind, *entry.targets, entry.detail]).rstrip()
+        case h.Healed() if fault := faults.get(entry.name):
+            verb = "restart" if fault.kind in ("kill", "stop") else f"end of {fault.kind}"
+            return " ".join([verb, *fault.targets])
+    return None
