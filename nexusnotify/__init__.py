@@ -1,14 +1,14 @@
 """Brokerless event notification that never loses a notification in silence."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
-from nexusnotify.client.receiver import NotificationReceiver
-from nexusnotify.client.source import NotificationSource
-from nexusnotify.client.subscription import Subscription
 from nexusnotify.errors import (
     BufferFull,
+    CheckpointError,
     Closed,
     InvalidArgument,
+    InvalidCursor,
     InvalidData,
     InvalidEvent,
     InvalidURL,
@@ -20,19 +20,18 @@ from nexusnotify.errors import (
     Timeout,
 )
 from nexusnotify.events import event_id
-from nexusnotify.model import FlushResult, Gap, Notification
+from nexusnotify.model import FlushResult, Gap, Notification, QoS
 from nexusnotify.version import VERSION
-
-if TYPE_CHECKING:
-    from nexusnotify.node.node import NotificationNode
 
 __version__ = VERSION
 __all__ = [
     "BufferFull",
+    "CheckpointError",
     "Closed",
     "FlushResult",
     "Gap",
     "InvalidArgument",
+    "InvalidCursor",
     "InvalidData",
     "InvalidEvent",
     "InvalidURL",
@@ -44,18 +43,33 @@ __all__ = [
     "NotificationNode",
     "NotificationReceiver",
     "NotificationSource",
+    "QoS",
     "Refused",
     "Subscription",
     "Timeout",
     "event_id",
 ]
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from nexusnotify.client.receiver import NotificationReceiver
+    from nexusnotify.client.source import NotificationSource
+    from nexusnotify.client.subscription import Subscription
+    from nexusnotify.node.node import NotificationNode
+else:
+    # A program loads only the roles that it plays.
+    _MODULES = {
+        "NotificationNode": "node.node",
+        "NotificationReceiver": "client.receiver",
+        "NotificationSource": "client.source",
+        "Subscription": "client.subscription",
+    }
 
     def __getattr__(name: str) -> Any:
-        # Programs that are only clients never pay for the node and the overlay.
-        if name == "NotificationNode":
-            from nexusnotify.node.node import NotificationNode
+        if name not in _MODULES:
+            raise AttributeError(f"module 'nexusnotify' has no attribute {name!r}")
+        found = getattr(importlib.import_module(f"nexusnotify.{_MODULES[name]}"), name)
+        globals()[name] = found
+        return found
 
-            return NotificationNode
-        raise AttributeError(f"module 'nexusnotify' has no attribute {name!r}")
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_MODULES})

@@ -21,6 +21,14 @@ class InvalidURL(InvalidArgument):
     """A URL is malformed, or no installed transport has its scheme."""
 
 
+class InvalidCursor(InvalidArgument):
+    """A cursor or a checkpoint file is damaged, or is of a later format."""
+
+
+class CheckpointError(NexusNotifyError):
+    """A checkpoint file is in use or cannot be written, or its subscription's callback failed."""
+
+
 class LimitExceeded(NexusNotifyError):
     """A source or a node already has as many of something as it may."""
 

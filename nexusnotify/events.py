@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
 from nexusnotify.errors import InvalidEvent
@@ -52,6 +52,11 @@ def summary_name(event: str) -> str:
     """The register's name for all the events that share this one's first segment."""
     first = event.partition("/")[0]
     return ROOT_SUMMARY if first in ("*", "**") else first + "/**"
+
+
+def record_names(events: Iterable[str]) -> list[str]:
+    """The register's names under which these events are advertised, with repeats."""
+    return [name for event in events for name in (event, summary_name(event), ROOT_SUMMARY)]
 
 
 def watch_name(pattern: str) -> str:

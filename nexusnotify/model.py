@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from nexusnotify.errors import InvalidData
-from nexusnotify.limits import quoted
+from nexusnotify.errors import InvalidArgument, InvalidData
+from nexusnotify.limits import check_seconds, quoted
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -156,3 +156,21 @@ class FlushResult:
 
     delivered: int
     overrun: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QoS:
+    """What a source offers or a subscription requires, in seconds. None leaves a point open."""
+
+    max_latency: float | None = None
+    max_silence: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("max_latency", "max_silence"):
+            if getattr(self, name) is not None:
+                check_seconds(name, getattr(self, name), 1e-6, 1e9)
+
+
+def check_qos(qos: object) -> None:
+    if qos is not None and not isinstance(qos, QoS):
+        raise InvalidArgument(f"qos is {quoted(qos)}; give QoS(max_latency=..., max_silence=...)")

@@ -26,7 +26,12 @@ class Downlink(Session):
         self._report_soon = Soon(self._report)
 
     def handlers(self) -> Handlers:
-        return {m.Status: self._status, m.Missed: self._missed, m.Neighbours: self._on_neighbours}
+        return {
+            m.Status: self._status,
+            m.Missed: self._missed,
+            m.Terms: self._terms,
+            m.Neighbours: self._on_neighbours,
+        }
 
     def batch_received(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
         inbox = self._inboxes.get(subscription)
@@ -45,6 +50,10 @@ class Downlink(Session):
     def _missed(self, missed: m.Missed) -> None:
         if missed.subscription in self._inboxes:
             self._inboxes[missed.subscription].add_gap(missed)
+
+    def _terms(self, terms: m.Terms) -> None:
+        if terms.to in self._inboxes:
+            self._inboxes[terms.to].add_terms(terms)
 
     def _status(self, status: m.Status) -> None:
         inbox = self._inboxes.get(status.subscription)

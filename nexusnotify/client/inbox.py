@@ -4,29 +4,31 @@ Batches stay encoded until the application is ready for them, so the byte limit 
 """
 
 import contextlib
+import math
 from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
+from nexusnotify.client.unpacking import Item, unpack
+from nexusnotify.client.watchdog import Watchdog
 from nexusnotify.errors import ProtocolError
 from nexusnotify.model import Context, Gap, Notification
 from nexusnotify.stream.cursor import Cursor, Place, outdated
 from nexusnotify.tasks import Signal, now
 from nexusnotify.wire import messages as m
-from nexusnotify.wire import values
 from nexusnotify.wire.batch import OVERHEAD_BYTES, Batch
 from nexusnotify.wire.messages import State
 
-# Progress is reported after each run, so this is the grain at which a receiver's pace is seen.
-_RUN_LENGTH = 128
 _LOST = "lost: the source vanished without closing"
-_UNDECODABLE = "undecodable: the source sent a malformed value"
+_EXPIRED = "expired: its lifetime was over before it could be handed over"
 
 
-class _Item(NamedTuple):
-    source: bytes
-    content: Batch | Gap | list[Notification]
-    size_bytes: int
+@dataclass(slots=True)
+class _Backlog:
+    """Of one source: how many items are queued, and the position before the first of them."""
+
+    items: int
+    handed: int
 
 
 class Inbox:
@@ -34,68 +36,127 @@ class Inbox:
         self.number = number
         self.arrived: Cursor = {}
         self.changed = Signal()
+        self.watchdog: Watchdog | None = None
         # The next notifications to hand over, last first. Popping one is the whole hot path.
         self.ready: list[Notification] = []
-        self._on_progress = on_progress
-        self._queue: deque[_Item] = deque()
-        self._received_bytes = self._taken_bytes = self._taken_count = 0
+        self.on_progress = on_progress
+        # With a checkpoint: what its file covers, and how many bytes of the stream that is.
+        self.saved: tuple[Cursor, int] | None = None
+        self._queue: deque[Item] = deque()
+        self._backlogs: dict[bytes, _Backlog] = {}
+        self._received_bytes = self._taken_bytes = self._taken_count = self._before_ready_bytes = 0
         self._pruned_at = now()
+        self._dropped_stale_gap = False
+
+    @property
+    def handed_bytes(self) -> int:
+        return self._before_ready_bytes if self.ready else self._taken_bytes
+
+    @property
+    def starts_with_stale_gap(self) -> bool:
+        """Whether the gap that an old cursor yields, which names no source, is still to come."""
+        return self._dropped_stale_gap or (bool(self._queue) and not self._queue[0].source)
+
+    def cursor(self, withheld: Sequence[Notification | Gap] = ()) -> Cursor:
+        """What has been handed over, but for `withheld`, the last items that were."""
+        cursor = {source: replace(place) for source, place in self.arrived.items()}
+        for source, backlog in self._backlogs.items():
+            cursor[source] = Place(backlog.handed)
+        for item in [*self.ready[-1:], *reversed(withheld)]:
+            if item.source:
+                first = item.first if isinstance(item, Gap) else item.seq
+                cursor[bytes.fromhex(item.source)] = Place(first - 1)
+        return cursor
 
     def report(self) -> m.Report:
-        received = self._received_bytes
-        return m.Report(self.number, received, received, self._taken_bytes, self._taken_count)
+        kept = self.saved[1] if self.saved else self._received_bytes
+        return m.Report(
+            self.number, self._received_bytes, kept, self._taken_bytes, self._taken_count
+        )
 
     def places(self) -> list[m.Resume]:
-        return [m.Resume(s, p.position, p.position, p.state) for s, p in self.arrived.items()]
+        kept = self.saved[0] if self.saved else self.arrived
+        return [
+            m.Resume(source, p.position, kept[source].position if source in kept else 0, p.state)
+            for source, p in self.arrived.items()
+        ]
 
     def add_batch(self, source: bytes, previous: int, batch: Batch) -> None:
         place = self._place(source)
         if previous > place.position:
             raise ProtocolError(f"a feed at {place.position} went on from {previous}")
         new = batch.after(place.position)
-        place.position, place.state = max(place.position, batch.last), State.LIVE
-        self._enqueue(source, new or [], batch.size)
+        last = max(place.position, batch.last)
+        self.enqueue(Item(source, new if new and new.count else [], last, batch.size))
+        place.position, place.state = last, State.LIVE
+        if self.watchdog and new and new.count:
+            self.watchdog.arrived(batch.born, place.name)
 
     def add_gap(self, missed: m.Missed) -> None:
         place = self._place(missed.source)
-        first = max(missed.first, place.position + 1)
-        gap = Gap(missed.source.hex(), place.name, first, missed.last, missed.reason)
-        place.position, place.state = max(place.position, missed.last), State.LIVE
-        self._enqueue(missed.source, gap if first <= missed.last else [], OVERHEAD_BYTES)
+        first, last = max(missed.first, place.position + 1), max(place.position, missed.last)
+        gap = Gap(missed.source.hex(), place.name, first, last, missed.reason)
+        self.enqueue(Item(missed.source, gap if first <= last else [], last, OVERHEAD_BYTES))
+        place.position, place.state = last, State.LIVE
 
     def add_status(self, status: m.Status) -> None:
         place = self.arrived.setdefault(status.source, Place(status.position))
         place.name = status.name or place.name
         if status.state is State.LOST and place.state is State.LIVE and not status.predates:
             gap = Gap(status.source.hex(), place.name, place.position + 1, None, _LOST)
-            self._enqueue(status.source, gap, 0)
+            self.enqueue(Item(status.source, gap, place.position))
         place.state, place.gone_at = status.state, now()
+        if self.watchdog and status.state is not State.LIVE:
+            self.watchdog.offered(status.source, place.name, m.Offer())
+        self.changed.notify()
+
+    def add_terms(self, terms: m.Terms) -> None:
+        if self.watchdog:
+            place = self.arrived.get(terms.source)
+            name = place.name if place else terms.source.hex()
+            self.watchdog.offered(terms.source, name, terms.offer)
+
+    def enqueue(self, item: Item) -> None:
+        """The source's place must not have moved past the item yet."""
+        if item.source in self._backlogs:
+            self._backlogs[item.source].items += 1
+        elif item.source in self.arrived:
+            self._backlogs[item.source] = _Backlog(1, self.arrived[item.source].position)
+        self._received_bytes += item.size_bytes
+        self._queue.append(item)
+        self.changed.notify()
+        self.on_progress(self)
 
     def prune(self, retention_s: float) -> list[bytes]:
         """Now and then, drop the entries of sources that are long gone, and return their ids."""
         if now() - self._pruned_at < retention_s / 10:
             return []
         self._pruned_at = now()
-        queued = {item.source for item in self._queue}
-        gone = [one for one in outdated(self.arrived, now() - 2 * retention_s) if one not in queued]
+        gone = outdated(self.arrived, now() - 2 * retention_s)
+        gone = [source for source in gone if source not in self._backlogs]
         for source in gone:
             del self.arrived[source]
         return gone
 
     def advance(self, *, past_gaps: bool = True) -> Gap | None:
         """Fill `ready`, which must be empty, or return a gap that comes first."""
-        while self._queue and (past_gaps or not isinstance(self._queue[0].content, Gap)):
-            source, content, size_bytes = self._queue.popleft()
-            if isinstance(content, Batch):
-                self._queue.extendleft(reversed(self._decode(source, content, size_bytes)))
-                continue
-            self._taken_bytes += size_bytes
-            self._on_progress(self)
-            if isinstance(content, Gap):
+        while item := self._front():
+            content = item.content
+            is_gap = isinstance(content, Gap) or self._has_expired(item)
+            if is_gap and not past_gaps:
+                break
+            self._before_ready_bytes = self._taken_bytes
+            self._pop()
+            if not isinstance(content, list):
+                assert isinstance(content, Gap)
                 return content
+            if is_gap:
+                return self._expire(item.source, content[0])
             if content:
                 self._taken_count += len(content)
                 self.ready += reversed(content)
+                if self.watchdog:
+                    self.watchdog.handed_over(item.born, content[0].source_name)
                 break
         return None
 
@@ -114,8 +175,14 @@ class Inbox:
         return bool(self.ready)
 
     def clear(self) -> None:
+        """Drop what was not handed over. The cursor stays where it is."""
+        rest = self.take(len(self.ready))
+        self.arrived = self.cursor(rest)
+        self._dropped_stale_gap = self.starts_with_stale_gap
         self._queue.clear()
-        self.ready.clear()
+        self._backlogs.clear()
+        if self.watchdog:
+            self.watchdog.stop()
         self.changed.notify()
 
     def _place(self, source: bytes) -> Place:
@@ -123,31 +190,38 @@ class Inbox:
             raise ProtocolError(f"source {source.hex()} was never introduced")
         return self.arrived[source]
 
-    def _enqueue(self, source: bytes, content: Batch | Gap | list[Notification], size: int) -> None:
-        self._received_bytes += size
-        self._queue.append(_Item(source, content, size))
-        self.changed.notify()
-        self._on_progress(self)
+    def _front(self) -> Item | None:
+        """The first item, decoded."""
+        if not self._queue:
+            return None
+        item = self._queue[0]
+        if isinstance(item.content, Batch):
+            context = Context(item.source.hex(), self.arrived[item.source].name)
+            parts = unpack(self._queue.popleft(), item.content, context)
+            self._queue.extendleft(reversed(parts))
+            self._backlogs[item.source].items += len(parts) - 1
+        return self._queue[0]
 
-    def _decode(self, source: bytes, batch: Batch, size_bytes: int) -> list[_Item]:
-        context = Context(source.hex(), self.arrived[source].name)
-        parts: list[Gap | list[Notification]]
-        try:
-            made = batch.notifications(context)
-            parts = [made[at : at + _RUN_LENGTH] for at in range(0, len(made), _RUN_LENGTH)]
-        except values.MALFORMED:
-            parts = _decode_singly(batch, context)
-        items = [_Item(source, part, 0) for part in parts[:-1]]
-        return [*items, _Item(source, parts[-1], size_bytes)]
+    def _pop(self) -> None:
+        item = self._queue.popleft()
+        self._taken_bytes += item.size_bytes
+        backlog = self._backlogs.get(item.source)
+        if backlog:
+            backlog.items, backlog.handed = backlog.items - 1, item.last
+            if not backlog.items:
+                del self._backlogs[item.source]
+        self.on_progress(self)
 
+    @staticmethod
+    def _has_expired(item: Item) -> bool:
+        return item.expires_at != math.inf and item.expires_at <= now()
 
-def _decode_singly(batch: Batch, context: Context) -> list[Gap | list[Notification]]:
-    """One malformed value becomes a gap, and does not take its neighbours with it."""
-    columns = batch.columns()
-    parts: list[Gap | list[Notification]] = []
-    for row, seq in enumerate(columns.seqs):
-        try:
-            parts.append(columns.take([row]).pack(batch.time).notifications(context))
-        except values.MALFORMED:
-            parts.append(Gap(context.source, context.source_name, seq, seq, _UNDECODABLE))
-    return parts
+    def _expire(self, source: bytes, first: Notification) -> Gap:
+        """One gap covers this notification and the expired ones that directly follow it."""
+        last = first.seq
+        while (item := self._front()) and item.source == source and self._has_expired(item):
+            assert isinstance(item.content, list)
+            last = item.content[0].seq
+            self._taken_count += 1
+            self._pop()
+        return Gap(first.source, first.source_name, first.seq, last, _EXPIRED)

@@ -39,8 +39,13 @@ async def list_events(node: NodeArgument = None, pattern: str = "**") -> Listing
                     replicas = [_node(replica) for replica in listed.replicas]
                     blank = {"event": listed.event, "sources": [], "replicas": replicas}
                     events.setdefault(listed.event, blank)["sources"] += [
-                        {"id": source.hex(), "name": name, "node": _node(owner)}
-                        for source, name in listed.sources
+                        {
+                            "id": source.hex(),
+                            "name": name,
+                            "state": state.name.lower(),
+                            "node": _node(owner),
+                        }
+                        for source, name, state in listed.sources
                     ]
             except NodeUnreachable:
                 unreachable.append(_node(owner))

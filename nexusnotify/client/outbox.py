@@ -5,6 +5,7 @@ from typing import Any
 
 from nexusnotify.limits import KIB
 from nexusnotify.stream.history import History
+from nexusnotify.stream.latest import LatestValues
 from nexusnotify.wire.batch import OVERHEAD_BYTES, Columns, Extras
 
 _FRAME_BYTES = 64 * KIB
@@ -19,6 +20,8 @@ class Outbox:
 
     def __init__(self, limit_bytes: int) -> None:
         self.log = History()
+        self.latest = LatestValues()
+        self.begun_at = 0.0  # when the open batch got its first row
         self.limit_bytes = limit_bytes
         self.settled = 0
         self.room = 0
@@ -28,6 +31,7 @@ class Outbox:
         self.times_us: list[int] = []
         self._keys: list[str | None] = []
         self._headers: list[dict[str, str] | None] = []
+        self._lifetimes_s: list[float | None] = []
         # Several frames fit the buffer, so that some can be refilled while others are read.
         self._frame_bytes = min(_FRAME_BYTES, limit_bytes // 8)
 
@@ -54,6 +58,7 @@ class Outbox:
         time_us: int,
         key: str | None,
         headers: dict[str, str] | None,
+        expires_at: float | None,
         size_bytes: int,
     ) -> None:
         self.room -= size_bytes
@@ -61,9 +66,15 @@ class Outbox:
             _pad(self._keys, len(self.values)).append(key)
         if headers:
             _pad(self._headers, len(self.values)).append(headers)
+        if expires_at is not None:
+            _pad(self._lifetimes_s, len(self.values)).append(expires_at - self.begun_at)
         self.events.append(event)
         self.times_us.append(time_us)
         self.values.append(value)
+
+    def discard(self) -> None:
+        self.log.evict(self.log.head)
+        self.latest = LatestValues()
 
     def seal(self, now: float) -> bool:
         """Move the open batch to the log. False if there was none."""
@@ -71,14 +82,15 @@ class Outbox:
             self.room, count = 0, len(self.values)
             if not count:
                 return False
-            keys, headers = (
-                _pad(one, count) if one else None for one in (self._keys, self._headers)
-            )
+            optional: list[list[Any]] = [self._keys, self._headers, self._lifetimes_s]
+            extras = Extras(*(_pad(one, count) if one else None for one in optional))
             seqs = range(self.log.head + 1, self.log.head + 1 + count)
-            columns = Columns(seqs, self.events, self.times_us, self.values, Extras(keys, headers))
-            self.log.append(columns.pack(now))
+            columns = Columns(seqs, self.events, self.times_us, self.values, extras)
+            batch = columns.pack(now, self.begun_at)
+            self.log.append(batch)
+            self.latest.update(columns, batch)
             self.events, self.times_us, self.values = [], [], []
-            self._keys, self._headers = [], []
+            self._keys, self._headers, self._lifetimes_s = [], [], []
         return True
 
 

@@ -17,7 +17,7 @@ from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Welcome
 
-Row = tuple[str, bytes, int, str | None, dict[str, str] | None, int]
+Row = tuple[str, bytes, int, str | None, dict[str, str] | None, float | None, int]
 
 # How long a source with nothing to lose waits for a node that will take its end marker.
 _END_PATIENCE_S = 1.0
@@ -38,6 +38,7 @@ class Publisher:
         self.identity = Identity(environment.rng.randbytes(32), name, hold_s)
         self.outbox = Outbox(buffer_bytes)
         self.events: dict[str, bool] = {}  # whether each was advertised explicitly
+        self.offers: dict[str, m.Offer] = {}
         self.closing = False
         self.keeps_batch_open = False
         self.connection = Connection(node, "source", connect_timeout_s, environment, self._attach)
@@ -49,6 +50,7 @@ class Publisher:
         self._line = asyncio.Lock()
         self._waiting = 0
         self._flushed = 0
+        self._result = FlushResult(0, 0)
         self._retention_s = NodeSettings.retention
         self._timer: asyncio.TimerHandle | None = None
 
@@ -64,6 +66,9 @@ class Publisher:
         with outbox.lock:
             if size_bytes <= outbox.room:
                 self.note_event(event)
+                if not outbox.values:
+                    outbox.begun_at = now()
+                    self._seal_soon()
                 outbox.add(*row)
                 return
         sealed = self.seal()
@@ -72,6 +77,7 @@ class Publisher:
         self.note_event(event)
         with outbox.lock:
             outbox.open(size_bytes)
+            outbox.begun_at = now()
             outbox.add(*row)
             if self._waiting:
                 outbox.room = 0  # nobody may slip in ahead of those who wait
@@ -104,24 +110,28 @@ class Publisher:
                 if outbox.make_room(1, by_force=False):
                     outbox.open(1)
 
-    async def advertise(self, event: str) -> None:
+    async def advertise(self, event: str, offer: m.Offer | None) -> None:
         self.check_open()
         was_known = event in self.events
         self.note_event(event)
         self._unannounced.pop(event, None)
         self.events[event] = True
+        self.offers.pop(event, None)
+        if offer:
+            self.offers[event] = offer
         try:
-            await self.connection.ask(m.Advertise([event]), type(None), self.connection.timeout_s)
+            request = m.Advertise([event], offer)
+            await self.connection.ask(request, type(None), self.connection.timeout_s)
         except (LimitExceeded, NodeUnreachable):
             if not was_known:
-                self.events.pop(event, None)
+                self._forget(event)
             raise
 
     async def unadvertise(self, event: str) -> None:
         self.check_open()
         self.seal()
-        self._unannounced.pop(event, None)
-        if self.events.pop(event, None) is not None:
+        if event in self.events:
+            self._forget(event)
             # With no link there is nothing to undo: the next node is told only what is left.
             with contextlib.suppress(NodeUnreachable):
                 await self.connection.ask(m.Unadvertise([event]), type(None), 0)
@@ -148,16 +158,22 @@ class Publisher:
         return FlushResult(tally.delivered, tally.overrun)
 
     async def close(self, timeout_s: float | None) -> FlushResult:
+        """A second call waits for the first, and gives its result but not its error."""
+        if self.closing:
+            while not self.connection.closed:
+                await self.connection.changed.wait()
+            return self._result
         self.closing = True
         self.connection.changed.notify()
         try:
-            return await self._finish(timeout_s)
+            self._result = await self._finish(timeout_s)
+            return self._result
         finally:
             self._seal_soon.cancel()
             if self._timer:
                 self._timer.cancel()
+            self.outbox.discard()
             await self.connection.close()
-            self.outbox.log.evict(self.outbox.log.head)
 
     async def _finish(self, timeout_s: float | None) -> FlushResult:
         self.seal()
@@ -207,6 +223,13 @@ class Publisher:
             self._waiting -= 1
             warning.cancel()
 
+    def _forget(self, event: str) -> None:
+        self.events.pop(event, None)
+        self.offers.pop(event, None)
+        self._unannounced.pop(event, None)
+        if event in self.outbox.log.latest:
+            self.outbox.latest.drop({event})
+
     def _retire_events(self) -> None:
         """Make room by withdrawing events that were only published, and have left the log."""
         history = self.outbox.log
@@ -226,6 +249,7 @@ class Publisher:
         for event in retired:
             del self.events[event]
             self._unannounced.pop(event, None)
+        self.outbox.latest.drop(set(retired))
         if self._uplink:
             self._uplink.unadvertise(retired)
 
@@ -241,10 +265,12 @@ class Publisher:
             welcome.node.id,
             self.identity,
             self.outbox,
-            self.events,
             connection.changed.notify,
             connection.learn,
         )
+        self._uplink.advertise(event for event in self.events if event not in self.offers)
+        for event, offer in self.offers.items():
+            channel.send(m.Advertise([event], offer))
         return self._uplink
 
     def _tend(self) -> None:

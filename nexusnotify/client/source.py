@@ -1,6 +1,5 @@
 """Publishing."""
 
-import asyncio
 import os
 import socket
 import weakref
@@ -26,10 +25,10 @@ from nexusnotify.limits import (
     check_timeout,
     quoted,
 )
-from nexusnotify.model import FlushResult, microseconds
+from nexusnotify.model import FlushResult, QoS, check_qos, microseconds
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, DEFAULT_HOLD_S
-from nexusnotify.tasks import log
-from nexusnotify.wire.messages import Probe, source_id
+from nexusnotify.tasks import log, now
+from nexusnotify.wire.messages import MAX_AGE_S, Offer, Probe, source_id
 from nexusnotify.wire.values import checked_headers, value_encoder
 
 DEFAULT_BUFFER_BYTES = 64 * MIB
@@ -63,7 +62,6 @@ class NotificationSource:
         if when_full not in ("wait", "drop_oldest"):
             raise InvalidArgument(f"when_full is {quoted(when_full)}; give 'wait' or 'drop_oldest'")
         never_waits, environment = not hold or when_full == "drop_oldest", current_environment()
-        self._closing: asyncio.Task[FlushResult] | None = None
         self._new_publisher: Callable[[], Publisher] = lambda: Publisher(
             node,
             f"{socket.gethostname()[:60]}:{os.getpid()}" if name is None else str.__str__(name),
@@ -85,9 +83,11 @@ class NotificationSource:
     def connected(self) -> bool:
         return self._publisher.connection.connected
 
-    async def advertise(self, event: str) -> None:
-        """Make an event known before anything is published. It returns once a node has it."""
-        await self._publisher.advertise(normal_event(event))
+    async def advertise(self, event: str, *, qos: QoS | None = None) -> None:
+        """Make an event known, with what is offered for it. It returns once a node has it."""
+        check_qos(qos)
+        offer = Offer(qos.max_latency, qos.max_silence) if qos else None
+        await self._publisher.advertise(normal_event(event), offer)
 
     async def unadvertise(self, event: str) -> None:
         """Take an event off the listings. What was published of it is still delivered."""
@@ -101,15 +101,17 @@ class NotificationSource:
         key: str | None = None,
         time: datetime | None = None,
         headers: Mapping[str, str] | None = None,
+        lifetime: float | None = None,
         timeout: float | None = None,
     ) -> None:
         """Put a notification in the source's buffer, advertising the event if need be.
 
+        One that has not been handed over within `lifetime` seconds becomes a `Gap`.
         If this raises, nothing was published. If it is cancelled, the notification may have been.
         """
         outbox = self._outbox
-        plain = key is None and time is None and headers is None and timeout is None
-        if plain and type(event) is str and event in self._events:
+        plain = key is None and time is None and headers is None and lifetime is None
+        if plain and timeout is None and type(event) is str and event in self._events:
             # `_row` and `Outbox.add`, spelled out: the two calls would cost a third of the time.
             value = self._encode(data)
             size_bytes = len(value) + len(event) + ROW_BYTES
@@ -119,10 +121,10 @@ class NotificationSource:
                 outbox.times_us.append(time_ns() // 1000)
                 outbox.values.append(value)
                 return
-            row: Row = (event, value, time_ns() // 1000, None, None, size_bytes)
+            row: Row = (event, value, time_ns() // 1000, None, None, None, size_bytes)
         else:
             timeout = check_timeout(timeout)
-            row = self._row(event, data, key, time, headers)
+            row = self._row(event, data, key, time, headers, lifetime, now)
             if self._add(row):
                 return
         await self._publisher.put(row, timeout)
@@ -143,13 +145,7 @@ class NotificationSource:
 
     async def close(self, timeout: float | None = None) -> FlushResult:
         """Flush, and mark the end of the log. It raises if no node took the notifications."""
-        if self._closing is None:
-            closing = self._publisher.close(check_timeout(timeout))
-            self._closing = asyncio.get_running_loop().create_task(closing)
-            return await self._closing
-        await asyncio.gather(asyncio.shield(self._closing), return_exceptions=True)
-        failed = self._closing.cancelled() or self._closing.exception()
-        return FlushResult(0, 0) if failed else self._closing.result()
+        return await self._publisher.close(check_timeout(timeout))
 
     async def __aenter__(self) -> Self:
         self._publisher.check_open()
@@ -171,6 +167,8 @@ class NotificationSource:
         key: str | None,
         time: datetime | None,
         headers: Mapping[str, str] | None,
+        lifetime: float | None,
+        clock: Callable[[], float],
     ) -> Row:
         if type(event) is not str or event not in self._events:
             event = normal_event(event)
@@ -184,7 +182,11 @@ class NotificationSource:
             copied, header_bytes = checked_headers(headers)
             size_bytes += header_bytes
         time_us = time_ns() // 1000 if time is None else microseconds(time)
-        return event, value, time_us, key, copied, size_bytes
+        expires_at = None
+        if lifetime is not None:
+            expires_at = clock() + check_seconds("lifetime", lifetime, 0.001, MAX_AGE_S)
+            size_bytes += 9
+        return event, value, time_us, key, copied, expires_at, size_bytes
 
     def _add(self, row: Row) -> bool:
         """Add a row to the open batch, if that needs nothing of the event loop."""
@@ -212,6 +214,7 @@ def _take_new_ids() -> None:
         if not parents.closing:
             source._start_afresh()
             source._events.update((e, True) for e, explicit in parents.events.items() if explicit)
+            source._publisher.offers.update(parents.offers)
 
 
 if hasattr(os, "register_at_fork"):

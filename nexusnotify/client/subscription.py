@@ -3,14 +3,19 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Awaitable, Callable
-from typing import Any, Self
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
 
+from nexusnotify.client.bookmark import Bookmark, Keeper
 from nexusnotify.client.inbox import Inbox
-from nexusnotify.errors import Closed, InvalidArgument, NexusNotifyError, Timeout
+from nexusnotify.errors import CheckpointError, Closed, InvalidArgument, NexusNotifyError, Timeout
 from nexusnotify.limits import check_timeout, quoted
 from nexusnotify.model import Gap, Notification
 from nexusnotify.tasks import deadline_in, log
+
+if TYPE_CHECKING:
+    from nexusnotify.client.orders import Orders
 
 Callback = Callable[[Notification], object]
 GapCallback = Callable[[Gap], object]
@@ -31,54 +36,65 @@ class Subscription:
         self,
         patterns: tuple[str, ...],
         inbox: Inbox,
+        bookmark: Bookmark,
+        keeper: Keeper | None,
         on_gap: GapCallback | None,
-        withdraw: Callable[[Inbox], Awaitable[None]],
+        orders: "Orders",
     ) -> None:
         self._patterns = patterns
         self._inbox = inbox
-        self._ready = inbox.ready
+        self._bookmark = bookmark
+        self._keeper = keeper
+        # What may be popped with no further ado. With a checkpoint or a callback, nothing may.
+        self._ready = [] if keeper else inbox.ready
         self._on_gap = on_gap
-        self._withdraw = withdraw
+        self._orders = orders
         self._closed = False
         self._error: NexusNotifyError | None = None
-        self._yielded_at = 0.0
+        self._yielded_at = -math.inf
         self._caller: asyncio.Task[None] | None = None
+        self._reporting: asyncio.Task[None] | None = None
+        self._taker: asyncio.Task[Any] | None = None
+        if keeper:
+            keeper.on_failure = self._fail
+
+    @property
+    def cursor(self) -> str:
+        """Text for `start=`. It covers exactly what has been handed to the application."""
+        return self._bookmark.text(self._inbox.cursor())
 
     async def receive(self, timeout: float | None = None) -> Notification:
         """The next notification, or `Timeout`. After `unsubscribe` it raises `Closed`."""
-        if not self._ready or self._caller:
-            await self._fill(timeout)
-        return self._ready.pop()
+        if self._ready:
+            return self._ready.pop()
+        return (await self._take(1, timeout))[0]
 
     async def receive_many(
         self, max: int = 1000, timeout: float | None = None
     ) -> list[Notification]:
         """Wait as `receive` does, then return all that is queued, up to `max` or the next gap."""
         check_max(max)
-        await self._fill(timeout)
-        taken = self._inbox.take(max)
-        while len(taken) < max and self._inbox.top_up():
-            taken += self._inbox.take(max - len(taken))
-        return taken
+        return await self._take(max, timeout)
 
     async def unsubscribe(self) -> None:
         """Stop, and drop what is still queued. A callback that is running may finish."""
-        if self._closed:
-            return
-        self._stop(None)
-        await self._withdraw(self._inbox)
-        await self._join()
+        if not self._closed:
+            self._stop(None)
+            try:
+                await self._finish(self._has_dealt_with_all())
+            finally:
+                await self._orders.withdrawn(self._inbox)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Notification:
-        if not self._ready or self._caller:
-            try:
-                await self._fill(None)
-            except Closed:
-                raise StopAsyncIteration from None
-        return self._ready.pop()
+        if self._ready:
+            return self._ready.pop()
+        try:
+            return (await self._take(1, None))[0]
+        except Closed:
+            raise StopAsyncIteration from None
 
     async def __aenter__(self) -> Self:
         return self
@@ -89,64 +105,75 @@ class Subscription:
     def __repr__(self) -> str:
         return f"<Subscription {' '.join(self._patterns)}>"
 
-    def _call_back(self, callback: Callback) -> None:
-        self._caller = asyncio.get_running_loop().create_task(self._run_callbacks(callback))
-
-    def _stop(self, error: NexusNotifyError | None) -> None:
-        self._closed, self._error = True, error
-        self._inbox.clear()
-
-    async def _join(self) -> None:
-        caller = self._caller
-        if caller and caller is not asyncio.current_task():
-            await asyncio.wait([caller], timeout=CALLBACK_GRACE_S)
-            caller.cancel()
-
-    async def _fill(self, timeout: float | None) -> None:
-        """Return with `_ready` not empty, having reported the gaps that come before it."""
+    async def _take(self, count: int, timeout: float | None) -> list[Notification]:
         if self._caller and self._caller is not asyncio.current_task():
             raise InvalidArgument(HAS_CALLBACK)
-        timeout = check_timeout(timeout)
+        inbox, keeper = self._inbox, self._keeper
+        timeout = None if timeout is None else check_timeout(timeout)
         deadline = deadline_in(timeout)
+        if self._reporting:
+            await self._await_report()
+        if keeper and not self._error:
+            keeper.asked()
         while gap := await self._wait(deadline, timeout):
-            await self._call(self._on_gap or self._warn, gap)
+            report = self._call(self._on_gap or self._warn, gap)
+            if self._caller or not inspect.iscoroutinefunction(self._on_gap):
+                await report
+            else:
+                self._reporting = asyncio.get_running_loop().create_task(report)
+                await self._await_report()
+            if keeper:
+                keeper.asked()
+        taken = inbox.take(count)
+        while len(taken) < count and inbox.top_up():
+            taken += inbox.take(count - len(taken))
+        if keeper:
+            keeper.in_hand, self._taker = list(taken), asyncio.current_task()
+        return taken
+
+    async def _await_report(self) -> None:
+        """An async `on_gap` runs to its end even if the read that called it is cancelled."""
+        reporting = self._reporting
+        if reporting and reporting is not asyncio.current_task():
+            await asyncio.wait([reporting])
+            self._reporting = None
+            reporting.result()
 
     async def _wait(self, deadline: float | None, timeout: float | None) -> Gap | None:
-        """Return with `_ready` not empty, or with the gap that comes first."""
-        loop = asyncio.get_running_loop()
-        if not self._ready and loop.time() - self._yielded_at > _YIELD_EVERY_S:
+        """Return with something ready in the inbox, or with the gap that comes first."""
+        loop, inbox, keeper = asyncio.get_running_loop(), self._inbox, self._keeper
+        if loop.time() - self._yielded_at > _YIELD_EVERY_S:
             await asyncio.sleep(0)
             self._yielded_at = loop.time()
-        while not self._ready:
+        while not inbox.ready:
             if self._closed:
                 raise self._error or Closed("the subscription has ended")
-            gap = self._inbox.advance()
-            if gap or self._ready:
+            gap = inbox.advance()
+            if gap and keeper:
+                keeper.in_hand = [gap]
+            if gap or inbox.ready:
                 return gap
-            if not await self._inbox.changed.wait(deadline):
+            if keeper:
+                keeper.asked()  # the cursor also moves without anything to hand over
+            if not self._closed and not await inbox.changed.wait(deadline):
                 self._yielded_at = -math.inf  # or polling with timeout=0 would starve the loop
                 raise Timeout(f"nothing came for {quoted(self)} within {timeout:g} s")
             self._yielded_at = loop.time()
         return None
 
-    def _warn(self, gap: Gap) -> None:
-        last = "onwards" if gap.last is None else f"to {gap.last}"
-        source = gap.source_name or gap.source
-        log.warning("%r missed %d %s of source %s (%s)", self, gap.first, last, source, gap.reason)
-
-    def _log_failure(self, item: Notification | Gap) -> None:
-        what = f"{item.event} ({item.id})" if isinstance(item, Notification) else "a gap"
-        log.exception("a callback of %r failed on %s", self, what)
+    def _call_back(self, callback: Callback) -> None:
+        self._ready = []
+        self._caller = asyncio.get_running_loop().create_task(self._run_callbacks(callback))
 
     async def _run_callbacks(self, callback: Callback) -> None:
-        ready = self._ready
-        while not self._closed:
-            try:
-                await self._fill(None)
-            except NexusNotifyError:
-                return
-            while ready:
-                await self._call(callback, ready.pop())
+        ready = [] if self._keeper else self._inbox.ready
+        try:
+            while True:
+                await self._call(callback, ready.pop() if ready else (await self._take(1, None))[0])
+        except NexusNotifyError:
+            pass
+        finally:
+            self._close_checkpoint()
 
     async def _call(self, callback: Callable[[Any], object], item: Notification | Gap) -> None:
         try:
@@ -157,7 +184,66 @@ class Subscription:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
-            self._log_failure(item)
+            self._callback_failed(item, error)
+
+    def _callback_failed(self, item: Notification | Gap, error: BaseException) -> None:
+        what = f"{item.event} ({item.id})" if isinstance(item, Notification) else "a gap"
+        if not self._keeper:
+            log.error("a callback of %r failed on %s", self, what, exc_info=error)
+            return
+        failure = CheckpointError(
+            f"a callback failed on {what}, so the subscription has stopped before it "
+            "(subscribe again with the same checkpoint to have it once more)"
+        )
+        failure.__cause__ = error
+        self._fail(failure)
+        raise failure
+
+    def _warn(self, gap: Gap) -> None:
+        last = "onwards" if gap.last is None else f"to {gap.last}"
+        source = gap.source_name or gap.source or "unknown"
+        log.warning("%r missed %d %s of source %s (%s)", self, gap.first, last, source, gap.reason)
+
+    def _stop(self, error: NexusNotifyError | None) -> None:
+        self._closed, self._error = True, error
+        self._inbox.clear()
+
+    def _fail(self, error: NexusNotifyError) -> None:
+        log.error("%r has ended: %s", self, error, exc_info=error.__cause__)
+        self._stop(error)
+        self._close_checkpoint()
+        self._orders.withdraw(self._inbox)
+
+    def _has_dealt_with_all(self) -> bool:
+        """Not if an exception is on its way, or another task is still at work on the last item."""
+        taker = self._taker
+        if sys.exception() is not None or self._caller or taker is None:
+            return False
+        if taker.done():
+            return not taker.cancelled() and taker.exception() is None
+        return taker is asyncio.current_task()
+
+    async def _finish(self, dealt_with_all: bool) -> None:
+        caller = self._caller or self._reporting
+        if caller is None:
+            if self._keeper:
+                if dealt_with_all:
+                    self._keeper.in_hand = []
+                self._keeper.close()
+        elif caller is not asyncio.current_task():
+            await asyncio.wait([caller], timeout=CALLBACK_GRACE_S)
+            caller.cancel()
+            await asyncio.gather(caller, return_exceptions=True)
+            self._close_checkpoint()
+        elif caller is self._reporting:
+            self._close_checkpoint()
+
+    def _close_checkpoint(self) -> None:
+        if self._keeper:
+            try:
+                self._keeper.close()
+            except CheckpointError as error:
+                log.error("%s", error)
 
 
 def check_max(count: object) -> None:

@@ -29,7 +29,6 @@ class Uplink(Session):
         node_id: bytes,
         identity: Identity,
         outbox: Outbox,
-        events: Iterable[str],
         on_progress: Callable[[], None],
         on_neighbours: Callable[[m.Neighbours], None],
     ) -> None:
@@ -47,10 +46,13 @@ class Uplink(Session):
         moved = identity.secret, info, outbox.limit_bytes, outbox.settled, identity.audience
         channel.send(m.Attach(*moved, identity.last_node))
         identity.last_node = node_id
-        self.advertise(events)
 
     def handlers(self) -> Handlers:
-        return {m.Progress: self._progress, m.Neighbours: self._on_neighbours}
+        return {
+            m.Progress: self._progress,
+            m.Latest: lambda request: self._outbox.latest.page(request, now()),
+            m.Neighbours: self._on_neighbours,
+        }
 
     def drained(self) -> None:
         self.pump()
@@ -86,7 +88,7 @@ class Uplink(Session):
         evicted = [(name, seq, m.age_of(at, time)) for name, (seq, at) in log.evicted_after(sent)]
         for part in m.chunks(evicted):
             self.channel.send(m.Evicted(part))
-        self.channel.send(m.Skip(log.floor.seq, m.age_of(log.floor.time, time)))
+        self.channel.send(m.Skip(sent, log.floor.seq, m.age_of(log.floor.time, time)))
         self._sent = log.floor.seq
 
     def _progress(self, progress: m.Progress) -> None:
@@ -94,8 +96,9 @@ class Uplink(Session):
             raise ProtocolError("the node claims to have what was never published")
         audience = self._identity.audience
         if self._sent is None:
-            self._sent = progress.head
             audience.clear()
+        if self._sent is None or progress.resend:
+            self._sent = progress.head
         for receiver, count in progress.audience.items():
             audience[receiver] = count
             if not count:

@@ -1,8 +1,10 @@
 """Matching one subscription's patterns against many event ids."""
 
 import re
+import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
+from itertools import repeat
 
 from nexusnotify.errors import InvalidEvent, ProtocolError
 from nexusnotify.events import has_wildcard, normal_pattern
@@ -27,6 +29,8 @@ def normal_patterns(patterns: object) -> tuple[str, ...]:
 def check_choice(choice: Choice) -> None:
     if normal_patterns(choice.patterns) != choice.patterns:
         raise ProtocolError(f"the patterns {quoted(choice.patterns)} are not in normal form")
+    if choice.shard and choice.shard[0] >= choice.shard[1]:
+        raise ProtocolError(f"there is no shard {choice.shard}")
 
 
 def matching(patterns: tuple[str, ...], events: Collection[str]) -> Iterator[str]:
@@ -51,9 +55,30 @@ def _expression(pattern: str) -> str:
     return "/".join(segments) + ("" if stem == pattern else "(?:/.*)?")
 
 
+def in_shard(shard: tuple[int, int] | None, event: str, key: str | None) -> bool:
+    return not shard or zlib.crc32((event if key is None else key).encode()) % shard[1] == shard[0]
+
+
 def select(choice: Choice, batch: Batch) -> Batch | None:
     """The part of a batch that a subscription wants."""
     matches = matcher(choice.patterns)
+    part: Batch | None
     if batch.only_event is not None:
-        return batch if matches(batch.only_event) else None
-    return batch.take([row for row, event in enumerate(batch.events()) if matches(event)])
+        part = batch if matches(batch.only_event) else None
+    else:
+        part = batch.take([row for row, event in enumerate(batch.events()) if matches(event)])
+    return part and refine(choice, part)
+
+
+def refine(choice: Choice, batch: Batch) -> Batch:
+    """Filter a batch whose events all match by what else the subscription asks.
+
+    The result is sent even if it has no rows. A log remembers only the events of what it evicts,
+    so a cursor that stayed behind this batch would later be taken to have missed it.
+    """
+    if choice.shard is None:
+        return batch
+    columns = batch.columns()
+    named = zip(columns.events, columns.extras.keys or repeat(None), strict=False)
+    rows = [row for row, (event, key) in enumerate(named) if in_shard(choice.shard, event, key)]
+    return batch if len(rows) == batch.count else columns.part_of(batch, rows)

@@ -1,12 +1,13 @@
 """The events of this node's sources: their records in the register, and who wants them."""
 
 import asyncio
+import contextlib
 import math
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 from nexusnotify.errors import LimitExceeded
-from nexusnotify.events import ROOT_SUMMARY, summary_name
+from nexusnotify.events import ROOT_SUMMARY, record_names, summary_name
 from nexusnotify.limits import MAX_NODE_EVENTS
 from nexusnotify.matching.index import PatternIndex
 from nexusnotify.matching.patterns import matching
@@ -14,6 +15,7 @@ from nexusnotify.node.downstream import Downstream
 from nexusnotify.node.home import HomeStream
 from nexusnotify.node.interest import Interest
 from nexusnotify.node.peers import Peers
+from nexusnotify.node.strangers import Strangers
 from nexusnotify.stream.log import BEGINNING
 from nexusnotify.stream.settlement import Hold
 from nexusnotify.tasks import Tasks, now
@@ -21,8 +23,8 @@ from nexusnotify.wire import messages as m
 from nexusnotify_overlay.ports import Contact, UnreachableError
 from nexusnotify_overlay.register import AdvertisementRegister
 
-# Placing some new names and telling their watchers. The result: was every watcher reached?
-Round = asyncio.Task[bool]
+# Placing some new names and telling their watchers.
+Round = asyncio.Task[None]
 
 
 class Advertisements:
@@ -31,6 +33,7 @@ class Advertisements:
     ) -> None:
         self.streams: dict[str, dict[HomeStream, None]] = {}
         self.downstreams: dict[Downstream, None] = {}
+        self.strangers = Strangers()
         self._index = index
         self._register = register
         self._peers = peers
@@ -38,34 +41,58 @@ class Advertisements:
         self._rounds: dict[str, Round] = {}
         self._tasks = Tasks()
 
-    def has_room(self, count: int) -> bool:
-        return len(self.streams) + count <= MAX_NODE_EVENTS
+    def has_room(self, events: Collection[str]) -> bool:
+        new = [event for event in events if event not in self.streams]
+        within_count = len(self.streams) + len(new) <= MAX_NODE_EVENTS
+        return within_count and self._register.has_room(dict.fromkeys(record_names(new)))
 
-    def check_room(self, count: int) -> None:
-        if not self.has_room(count):
+    def check_room(self, events: Collection[str]) -> None:
+        if not self.has_room(events):
             raise LimitExceeded(
-                f"the node would advertise {len(self.streams) + count:,} events; the limit is "
-                f"{MAX_NODE_EVENTS:,} (put what varies in the key, or use more nodes)"
+                f"the node advertises {len(self.streams):,} events and has no room for "
+                f"{len(events):,} more; the limit is {MAX_NODE_EVENTS:,}, or fewer if ids are long "
+                "(put what varies in the key, or use more nodes)"
             )
 
-    def add(self, stream: HomeStream, events: Sequence[str], left_node: bytes = b"") -> None:
+    def add(
+        self, stream: HomeStream, events: Sequence[str], left_node: bytes = b"", known: bool = False
+    ) -> None:
         """Advertise new events, and hold the log from here until their watchers have attached.
 
-        A source that moved names the node that it left, which is not worth waiting for.
+        A source that moved names the node that it left, which is not worth asking. It has brought
+        its audience along for the events that are `known`.
         """
         for event in events:
             self.streams.setdefault(event, {})[stream] = None
+        await_strangers = partial(
+            self.strangers.hold, stream, events, stream.log.head, listed=known
+        )
+
+        def release(hold: Hold, placing: Round) -> None:
+            if not placing.cancelled() and hold in stream.settlement.holds:
+                hold.deadline = -math.inf
+                await_strangers()
+                stream.touch()
+
         for placing in self._acquire(events, left_node):
             hold = stream.settlement.hold(stream.log.head, now() + stream.window_s)
-            placing.add_done_callback(partial(self._release_hold, stream, hold, bool(left_node)))
+            placing.add_done_callback(partial(release, hold))
+        await_strangers()
         stream.touch()
         for event in events:
             for interest in self._index.match(event):
                 if interest not in stream.covered:
                     stream.cover(interest, BEGINNING)
         for downstream in self.downstreams:
-            downstream.match(stream, (n for e in events for n in downstream.index.match(e)))
+            downstream.match(stream, downstream.interests_in(events))
             downstream.pump()
+
+    def restate(self, stream: HomeStream, events: Collection[str]) -> None:
+        """These events were listed, unlisted or given an offer: tell whoever follows the terms."""
+        for interest in {i: None for e in events for i in self._index.match(e) if i.choice.terms}:
+            stream.set_terms(interest, stream.terms_for(interest.choice))
+        for downstream in stream.downstreams:
+            downstream.restate(stream, downstream.interests_in(events))
 
     def remove(self, stream: HomeStream, events: Collection[str]) -> None:
         for event in events:
@@ -77,6 +104,8 @@ class Advertisements:
     def match_local(self, interest: Interest) -> None:
         for stream in self._streams_matching(interest.choice):
             stream.cover(interest, BEGINNING)
+            if interest.choice.terms:
+                stream.set_terms(interest, stream.terms_for(interest.choice))
 
     def match_remote(self, downstream: Downstream, numbers: Iterable[int]) -> None:
         matches: dict[HomeStream, list[int]] = {}
@@ -85,6 +114,7 @@ class Advertisements:
                 matches.setdefault(stream, []).append(number)
         for stream, matched in matches.items():
             downstream.match(stream, matched)
+            downstream.restate(stream, matched)
         downstream.pump()
 
     async def listed(self, events: Iterable[str]) -> None:
@@ -95,12 +125,12 @@ class Advertisements:
 
     async def is_wanted(self, event: str) -> bool:
         """Advertise the event just long enough for every watcher to say so."""
-        self.check_room(1)
+        self.check_room([event])
         try:
             for placing in self._acquire([event], b""):
                 await asyncio.shield(placing)
             elsewhere = any(downstream.index.match(event) for downstream in self.downstreams)
-            return elsewhere or bool(self._index.match(event))
+            return elsewhere or any(one.choice.notifications for one in self._index.match(event))
         finally:
             self._release([event])
 
@@ -116,7 +146,7 @@ class Advertisements:
 
     def _acquire(self, events: Iterable[str], left_node: bytes) -> list[Round]:
         """Keep the records of these events, and return the rounds that they are waiting for."""
-        names = _names(events)
+        names = record_names(events)
         new = []
         for name in names:
             self._uses[name] = self._uses.get(name, 0) + 1
@@ -129,46 +159,31 @@ class Advertisements:
         return list({self._rounds[name]: None for name in names if name in self._rounds})
 
     def _release(self, events: Iterable[str]) -> None:
-        for name in _names(events):
+        for name in record_names(events):
             self._uses[name] -= 1
             if not self._uses[name]:
                 del self._uses[name]
                 self._register.remove(name)
 
-    async def _place(self, names: list[str], left_node: bytes) -> bool:
+    async def _place(self, names: list[str], left_node: bytes) -> None:
         try:
             # Each watcher is told only the names that it watches: the rest are not its business.
             watched: dict[Contact, list[str]] = {}
             if await self._register.placed(names):
                 for name in names:
                     for watcher in await self._register.placed([name]):
-                        if watcher.id not in (self._peers.me.id, left_node):
+                        if watcher.id != self._peers.me.id:
                             watched.setdefault(watcher, []).append(name)
-            return all(await asyncio.gather(*(self._announce(*one) for one in watched.items())))
+            await asyncio.gather(*(self._announce(*one, left_node) for one in watched.items()))
         finally:
             for name in names:
                 if self._rounds.get(name) is asyncio.current_task():
                     del self._rounds[name]
 
-    async def _announce(self, watcher: Contact, names: list[str]) -> bool:
-        try:
-            for part in m.chunks(names):
-                await self._peers.ask(watcher, m.Announce(part), type(None))
-        except UnreachableError:
-            return False
-        return True
-
-    @staticmethod
-    def _release_hold(stream: HomeStream, hold: Hold, moved: bool, placing: Round) -> None:
-        if placing.cancelled() or placing.exception():
-            return
-        # The receivers of a dead watcher may be moving. A source that moved knows its own.
-        hold.reachable = False
-        if placing.result() or moved:
-            hold.deadline = -math.inf
-        if hold in stream.settlement.holds:
-            stream.touch()
-
-
-def _names(events: Iterable[str]) -> list[str]:
-    return [name for event in events for name in (event, summary_name(event), ROOT_SUMMARY)]
+    async def _announce(self, watcher: Contact, names: list[str], left_node: bytes) -> None:
+        if watcher.id != left_node:
+            with contextlib.suppress(UnreachableError):
+                for part in m.chunks(names):
+                    await self._peers.ask(watcher, m.Announce(part), type(None))
+                return
+        self.strangers.note_watcher(names, now())

@@ -65,6 +65,7 @@ class Core:
     async def close(self) -> None:
         """Clients go first, so that their holds are passed on while other nodes are linked."""
         self.door.shut()
+        self.subscriptions.closing = True
         try:
             self._tell_neighbours()
             await _close_all(self._clients())

@@ -42,7 +42,7 @@ class ReceiverSession(Session):
         positions: dict[tuple[LocalStream, int], int] = {}
         for subscriber in self._subscribers.values():
             for feed in subscriber.feeds.values():
-                if feed.stream:
+                if feed.stream and subscriber.weight:
                     key = feed.stream, subscriber.receiver
                     counts[key] = counts.get(key, 0) + 1
                     if not feed.overrun:
@@ -66,7 +66,7 @@ class ReceiverSession(Session):
                 self._channel, request, interest, self._lease_s, self._on_congested
             ),
         )
-        return self._subscriptions.established(subscriber.interest)
+        return self._subscriptions.established(subscriber)
 
     def _unsubscribe(self, request: m.Unsubscribe) -> None:
         subscriber = self._subscribers.pop(request.subscription, None)

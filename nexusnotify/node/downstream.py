@@ -1,7 +1,7 @@
 """Another node as a reader: one feed per source serves all of its subscriptions."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from nexusnotify.errors import LimitExceeded, ProtocolError
@@ -38,8 +38,10 @@ class Downstream(Reader):
         super().__init__()
         self.choices: dict[int, m.Choice] = {}
         self.index: PatternIndex[int] = PatternIndex()
+        self._onlookers: PatternIndex[int] = PatternIndex()  # they want no notifications
         self._channel = channel
         self._feeds: dict[bytes, NodeFeed] = {}
+        self._fed_at_last: dict[bytes, dict[int, None]] = {}
         self._epochs = itertools.count(1)
         self._eased = 0
 
@@ -82,17 +84,22 @@ class Downstream(Reader):
         if len(self.choices) >= MAX_NODE_SUBSCRIPTIONS:
             raise LimitExceeded(f"a node may have {MAX_NODE_SUBSCRIPTIONS:,} interests at another")
         self.choices[number] = choice
-        self.index.add(choice.patterns, number)
+        self._index_of(choice).add(choice.patterns, number)
 
     def drop_interests(self, numbers: Iterable[int]) -> None:
         dropped = [number for number in numbers if number in self.choices]
         for number in dropped:
-            self.index.remove(self.choices.pop(number).patterns, number)
+            choice = self.choices.pop(number)
+            self._index_of(choice).remove(choice.patterns, number)
         for feed in list(self._feeds.values()) if dropped else ():
             for number in dropped:
                 feed.interests.pop(number, None)
             if not feed.interests:
                 self.drop(feed.stream)
+
+    def interests_in(self, events: Collection[str]) -> dict[int, None]:
+        indexes = self.index, self._onlookers
+        return {n: None for index in indexes for event in events for n in index.match(event)}
 
     def match(self, stream: "HomeStream", numbers: Iterable[int]) -> None:
         """Feed the stream for these interests, and say from where on the feed serves each."""
@@ -121,6 +128,12 @@ class Downstream(Reader):
         feed.interests.update(dict.fromkeys(new))
         feed.received = feed.kept = -1
         stream.stir(feed)
+
+    def restate(self, stream: "HomeStream", numbers: Iterable[int]) -> None:
+        for number in numbers:
+            if self.choices[number].terms:
+                terms = stream.terms_for(self.choices[number])
+                self._channel.send(m.Terms(number, stream.info.id, *terms))
 
     def reopen(self, stream: "HomeStream") -> None:
         feed = self._feeds[stream.info.id]
@@ -152,6 +165,7 @@ class Downstream(Reader):
         """The link is gone. The receivers behind it keep their holds while they move."""
         for feed in list(self._feeds.values()):
             stream = feed.stream
+            self._fed_at_last[feed.source] = feed.interests
             if not feed.overrun:
                 position = feed.needs_after(feed.kept, stream.log.head)
                 for receiver, count in feed.audience.items():
@@ -159,6 +173,14 @@ class Downstream(Reader):
                 if feed.kept < 0:  # it had yet to say for whom it reads
                     stream.await_strangers(position, self._channel.heard_at)
             self.drop(stream)
+
+    def had_unfed_interest(self, stream: "HomeStream", events: Collection[str]) -> bool:
+        """After `vanish`: whether it would have begun to want this stream for these events."""
+        fed = self._fed_at_last.get(stream.info.id, {})
+        return any(number not in fed for event in events for number in self.index.match(event))
+
+    def _index_of(self, choice: m.Choice) -> PatternIndex[int]:
+        return self.index if choice.notifications else self._onlookers
 
     def _set_audience(self, feed: NodeFeed, counts: Mapping[int, int]) -> None:
         for receiver, count in counts.items():

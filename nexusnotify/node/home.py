@@ -5,19 +5,21 @@ import math
 from collections.abc import Callable
 
 from nexusnotify.matching.index import PatternIndex
-from nexusnotify.matching.patterns import select
+from nexusnotify.matching.patterns import matching
+from nexusnotify.node import pages
 from nexusnotify.node.downstream import Downstream, NodeFeed
+from nexusnotify.node.fetcher import must_ask
 from nexusnotify.node.interest import Interest, LocalStream
+from nexusnotify.node.offers import Offers
 from nexusnotify.stream.feed import Feed
 from nexusnotify.stream.history import History
 from nexusnotify.stream.log import Mark, Meter
 from nexusnotify.stream.settlement import Settlement
 from nexusnotify.stream.stream import Standing
 from nexusnotify.tasks import Signal, now
+from nexusnotify.transport.channel import Channel, LinkClosed
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
-
-_BATCHES_PER_PAGE = 4096
 
 
 class HomeStream(LocalStream):
@@ -30,7 +32,9 @@ class HomeStream(LocalStream):
         self.settled = 0
         self.delivered = 0
         self.progress = Signal()
-        self.on_settle: Callable[[], None] | None = None  # set while the source is attached
+        self.channel: Channel | None = None  # both are set while the source is attached
+        self.on_settle: Callable[[], None] | None = None
+        self.offers = Offers()
         self.events: dict[str, bool] = {}  # whether each is listed
         self.announced = False  # false while the source uploads what its receivers already have
         self.buffer_bytes = 0
@@ -41,6 +45,7 @@ class HomeStream(LocalStream):
     def reattach(self, info: m.SourceInfo) -> None:
         self.info, self.state, self.complete = info, m.State.LIVE, False
         self.gone_at = self.vanished_at = math.inf
+        self.events, self.offers = dict.fromkeys(self.events, False), Offers()
         self.settlement.report_all()
         for downstream in self.downstreams:
             downstream.reopen(self)
@@ -80,36 +85,46 @@ class HomeStream(LocalStream):
         """Where a new node's feed starts: with what is being held for those yet to attach."""
         return max(self.log.floor.seq, self.settlement.held(self.log.head))
 
-    def locate(self, feed: Feed, interest: Interest) -> int:
-        return self.log.start_at(feed.since, interest.choice.patterns)
+    def locate(self, interest: Interest, since: float) -> int:
+        return self.log.start_at(since, interest.choice.patterns)
 
     def covers(self, feed: Feed) -> bool:
-        return feed.position >= self.log.floor.seq
+        return not must_ask(feed) and feed.position >= self.log.floor.seq
 
     def recover(self, feed: Feed) -> None:
-        missed = self._missed(feed.reader.patterns, feed.position, feed.since)
+        if must_ask(feed):
+            self.fetcher.start(feed, feed.since, 0)
+            return
+        missed = pages.missed(self.log, feed.reader.patterns, feed.position, feed.since)
         if missed:
             feed.miss(missed)
         feed.position = max(feed.position, self.log.floor.seq)
         feed.take_turn()
 
-    def read(self, fetch: m.Fetch) -> m.Page:
-        """A private read for one subscription at another node."""
-        patterns, time = fetch.choice.patterns, now()
-        start = self.log.start_at(fetch.since, patterns) if fetch.after is None else fetch.after
-        position = max(start, self.log.floor.seq)
-        page = m.Page(start, self._missed(patterns, start, fetch.since), [], position)
-        size_bytes = 0
-        for _ in range(_BATCHES_PER_PAGE):
-            batch = self.log.next_after(page.end)
-            if batch is None or page.end >= fetch.until or size_bytes >= fetch.budget_bytes:
-                break
-            wanted = select(fetch.choice, batch)
-            if wanted is not None:
-                page.batches.append((wanted.body, m.age_of(wanted.time, time)))
-                size_bytes += wanted.size
-            page.end = batch.last
-        return page
+    async def read(self, fetch: m.Fetch) -> m.Page:
+        if fetch.start is not m.Start.LAST:
+            return pages.read(self.log, fetch)
+        after, until = fetch.after or 0, fetch.until
+        if fetch.after is None:
+            until = self.log.start_at(fetch.since, fetch.choice.patterns)
+        # Only the source has the latest values. If it moves instead, the feed follows it.
+        while until and not self.complete:
+            try:
+                if self.channel:
+                    request = m.Latest(fetch.choice, after, until, fetch.budget_bytes)
+                    return await self.channel.ask(request, m.Page)
+            except LinkClosed:
+                pass
+            await self.progress.wait()
+        return m.Page(until, 0, [], until)
+
+    def finish(self, state: m.State, gone_at: float) -> None:
+        super().finish(state, gone_at)
+        self.touch()
+
+    def terms_for(self, choice: m.Choice) -> tuple[bool, m.Offer]:
+        listed = any(self.events[event] for event in matching(choice.patterns, self.events))
+        return listed, self.offers.weakest(choice.patterns)
 
     def count(self, receiver: int, change: int) -> None:
         self.settlement.count(receiver, change)
@@ -158,10 +173,3 @@ class HomeStream(LocalStream):
     def _expire(self) -> None:
         self._expiry = None
         self.touch()
-
-    def _missed(self, patterns: tuple[str, ...], position: int, since: float) -> int:
-        """The end of the gap for a reader at `position`, or 0 if nothing evicted was for it."""
-        if position >= self.log.floor.seq:
-            return 0
-        mark = self.log.last_evicted(patterns)
-        return mark.seq if mark.seq > position and mark.time >= since else 0

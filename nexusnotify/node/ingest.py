@@ -24,12 +24,13 @@ class SourceSession(Session):
         self._window_bytes = min(_WINDOW_BYTES, sources.budget.limit_bytes // 8)
         self._received_bytes = self._credit = 0
         self._reported: tuple[int, ...] = ()
+        self._discarding = self._owes_resend = False
         self._announce_at = 0
         self._left_node = b""
 
     @property
     def _stream(self) -> HomeStream:
-        if self._attached is None or self._attached.on_settle != self._report:
+        if self._attached is None or self._attached.channel is not self._channel:
             raise ProtocolError("the source is not attached on this link")
         return self._attached
 
@@ -37,7 +38,7 @@ class SourceSession(Session):
         return {
             m.Attach: self._attach,
             m.Advertise: self._advertise,
-            m.Unadvertise: lambda request: self._sources.unlist(self._stream, request.events),
+            m.Unadvertise: lambda request: self._sources.unadvertise(self._stream, request.events),
             m.Evicted: self._evicted,
             m.Skip: self._skip,
             m.Flush: self._flush,
@@ -49,11 +50,17 @@ class SourceSession(Session):
 
     def batch_received(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
         stream = self._stream
-        if batch.first != stream.log.head + 1 or batch.count != batch.last - stream.log.head:
-            raise ProtocolError(f"a log at {stream.log.head} went on with {batch.first}")
         if stream.complete or self._received_bytes > self._credit + MAX_FRAME_BYTES:
             raise ProtocolError("the source sent past its end or its credit")
         self._received_bytes += batch.size
+        if not self._comes_next(batch.first - 1):
+            return
+        if batch.count != batch.last - stream.log.head:
+            raise ProtocolError("a source's batch has holes in its numbers")
+        if not self._sources.budget.grants(stream):
+            # Credit that was given earlier cannot be called back, but the source has a copy.
+            self._discarding = self._owes_resend = True
+            return
         events = batch.distinct_events()
         if not all(map(stream.events.__contains__, events)):
             self._sources.add_events(stream, events, listed=False)
@@ -62,20 +69,30 @@ class SourceSession(Session):
 
     def closed(self) -> None:
         stream = self._attached
-        if stream and stream.on_settle == self._report:
-            stream.on_settle = None
+        if stream and stream.channel is self._channel:
+            stream.channel = stream.on_settle = None
             stream.vanished_at = self._channel.heard_at
 
     def _attach(self, attach: m.Attach) -> None:
         if self._attached or attach.info.id != m.source_id(attach.secret):
             raise ProtocolError("a link attaches one source, with the secret behind its id")
         stream = self._attached = self._sources.attach(attach.info)
-        stream.buffer_bytes, stream.on_settle = attach.buffer_bytes, self._report
+        if stream.channel:
+            stream.channel.close("the source has attached again")
+        stream.channel, stream.on_settle = self._channel, self._report
+        stream.buffer_bytes = attach.buffer_bytes
         for receiver, subscriptions in attach.audience.items():
             stream.expect(receiver, subscriptions, attach.settled, now())
         self._announce_at, self._left_node = attach.settled, attach.last_node
         self._announce_if_due()
         stream.touch()
+
+    def _comes_next(self, after: int) -> bool:
+        head = self._stream.log.head
+        if after != head and not self._discarding:
+            raise ProtocolError(f"a log at {head} went on with {after + 1}")
+        self._discarding = after != head
+        return not self._discarding
 
     def _announce_if_due(self) -> None:
         # Receivers have all that is settled, so a feed that opened earlier would only repeat it.
@@ -84,7 +101,7 @@ class SourceSession(Session):
             self._sources.announce(stream, self._left_node)
 
     def _advertise(self, request: m.Advertise) -> Awaitable[None]:
-        self._sources.add_events(self._stream, request.events, listed=True)
+        self._sources.advertise(self._stream, request.events, request.offer)
         return self._sources.advertisements.listed(request.events)
 
     def _evicted(self, evicted: m.Evicted) -> None:
@@ -92,6 +109,9 @@ class SourceSession(Session):
         marks = {name: Mark(seq, now() - age_s) for name, seq, age_s in evicted.events}
         events = [name for name in marks if not has_wildcard(name)]
         self._sources.add_events(stream, events, listed=False)
+        stream.log.evict(
+            stream.log.head
+        )  # first, or the older marks of this would replace the new ones
         for name, mark in marks.items():
             check_text("an evicted name", name, MAX_EVENT_BYTES + len("/**"))
             stream.log.note_evicted(name, mark)
@@ -100,6 +120,8 @@ class SourceSession(Session):
 
     def _skip(self, skip: m.Skip) -> None:
         stream = self._stream
+        if not self._comes_next(skip.after):
+            return
         if skip.floor <= stream.log.head or stream.complete:
             raise ProtocolError(f"a log at {stream.log.head} skipped to {skip.floor}")
         stream.skip_to(Mark(skip.floor, now() - skip.age_s))
@@ -123,10 +145,12 @@ class SourceSession(Session):
 
     def _report(self) -> None:
         stream = self._stream
+        resend = False
         if self._sources.budget.grants(stream):
             self._credit = self._received_bytes + self._window_bytes
+            resend, self._owes_resend = self._owes_resend, False
         progress = (stream.log.head, stream.settled, self._credit)
         audience = stream.settlement.changes()
-        if progress != self._reported or audience:
+        if progress != self._reported or audience or resend:
             self._reported = progress
-            self._channel.send(m.Progress(*progress, audience))
+            self._channel.send(m.Progress(*progress, audience, resend))

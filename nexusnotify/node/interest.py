@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 from nexusnotify.events import watch_name
 from nexusnotify.matching.index import PatternIndex
+from nexusnotify.matching.patterns import refine
+from nexusnotify.node.fetcher import Fetcher
 from nexusnotify.stream.feed import Feed
 from nexusnotify.stream.log import Mark
 from nexusnotify.stream.stream import Stream
 from nexusnotify.wire.batch import Batch, Columns
-from nexusnotify.wire.messages import Choice, SourceInfo
+from nexusnotify.wire.messages import Choice, Fetch, Offer, Page, SourceInfo
 
 if TYPE_CHECKING:
     from nexusnotify.node.subscriber import Subscriber
@@ -36,6 +38,8 @@ class LocalStream(Stream):
         super().__init__(info)
         # After its mark, the log here lacks nothing that the interest wants, down to the floor.
         self.covered: dict[Interest, Mark] = {}
+        self.terms: dict[Interest, tuple[bool, Offer]] = {}
+        self.fetcher = Fetcher(self.read)
         self._index = index
 
     @abstractmethod
@@ -47,8 +51,16 @@ class LocalStream(Stream):
         """Have the source hold its log for a receiver that vanished."""
 
     @abstractmethod
-    def locate(self, feed: Feed, interest: Interest) -> int | None:
-        """Where a new feed starts, if that can be said here. If not, `recover` finds out."""
+    def locate(self, interest: Interest, since: float) -> int | None:
+        """The position at a time, if that can be said here. If not, `recover` finds out."""
+
+    @abstractmethod
+    async def read(self, fetch: Fetch) -> Page:
+        """Read the whole log, privately for one subscription."""
+
+    def remove_feed(self, feed: Feed) -> None:
+        super().remove_feed(feed)
+        self.fetcher.cancel(feed)
 
     def cover(self, interest: Interest, mark: Mark) -> None:
         self.covered[interest] = mark
@@ -57,8 +69,15 @@ class LocalStream(Stream):
             subscriber.follow(self)
 
     def uncover(self, interest: Interest) -> None:
+        self.terms.pop(interest, None)
         del self.covered[interest]
         del interest.streams[self]
+
+    def set_terms(self, interest: Interest, terms: tuple[bool, Offer]) -> None:
+        if interest in self.covered and self.terms.get(interest) != terms:
+            self.terms[interest] = terms
+            for subscriber in interest.subscribers:
+                subscriber.tell_terms(self)
 
     def offer_again(self) -> None:
         """The source is back, so this may once more be the best copy of its log."""
@@ -79,10 +98,13 @@ class LocalStream(Stream):
             return
         columns: Columns | None = None
         for interest, rows in self._route(batch).items():
+            if not interest.choice.notifications:
+                continue
             part = batch
             if rows is not None and len(rows) < batch.count:
                 columns = columns or batch.columns()
-                part = columns.take(rows).pack(batch.time)
+                part = columns.part_of(batch, rows)
+            part = refine(interest.choice, part)
             for subscriber in interest.subscribers:
                 feed = self.feeds.get(subscriber)
                 if feed is not None and feed.live:

@@ -20,9 +20,10 @@ _PAGE_EVENTS = 1000
 async def local_listing(
     query: m.ListEvents, advertisements: Advertisements, register: AdvertisementRegister
 ) -> list[m.Listed]:
-    def listers(event: str) -> list[tuple[bytes, str]]:
-        streams = advertisements.streams[event]
-        return [(s.info.id, s.info.name) for s in streams if s.on_settle and s.events[event]]
+    def listers(event: str) -> list[tuple[bytes, str, m.State]]:
+        # A source that has vanished may be attached elsewhere by now.
+        streams = (one for one in advertisements.streams[event] if one.channel or one.complete)
+        return [(one.info.id, one.info.name, one.state) for one in streams if one.events[event]]
 
     found = matching((normal_pattern(query.pattern),), advertisements.streams)
     later = (event for event in found if event > query.after and listers(event))

@@ -7,20 +7,18 @@ has the whole log, declares gaps.
 
 import math
 
-from nexusnotify.errors import NexusNotifyError, ProtocolError
-from nexusnotify.limits import KIB
+from nexusnotify.errors import ProtocolError
 from nexusnotify.matching.index import PatternIndex
+from nexusnotify.node.fetcher import must_ask
 from nexusnotify.node.interest import Interest, LocalStream
 from nexusnotify.node.subscriber import Subscriber
 from nexusnotify.stream.feed import Feed
 from nexusnotify.stream.log import Log, Mark, Meter
 from nexusnotify.stream.stream import Standing
-from nexusnotify.tasks import Tasks, now
+from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
-
-_PAGE_BYTES = 512 * KIB
 
 
 class Mirror(LocalStream):
@@ -33,9 +31,7 @@ class Mirror(LocalStream):
         self.state = opened.state
         self.epoch = 0
         self.clocks = (0.0, 0.0)  # ours when the other node's arrived, and that
-        self.fetching = Tasks()
         self._channel = channel
-        self._fetches: dict[Feed, object] = {}
         self._audience: m.Audience = {}
         self._changed: m.Audience = {}
         self._last_ack: tuple[int, ...] = ()
@@ -66,6 +62,8 @@ class Mirror(LocalStream):
         self.touch()
 
     def count(self, receiver: int, change: int) -> None:
+        if not change:
+            return
         total = self._changed[receiver] = self._audience.pop(receiver, 0) + change
         if total:
             self._audience[receiver] = total
@@ -74,34 +72,21 @@ class Mirror(LocalStream):
         age_s = m.age_of(vanished_at, now())
         self._channel.send(m.Absent(self.info.id, receiver, subscriptions, position, age_s))
 
-    def locate(self, feed: Feed, interest: Interest) -> int | None:
+    def locate(self, interest: Interest, since: float) -> int | None:
         mark = self.covered[interest]
-        if feed.since <= max(mark.time, self.log.floor.time):
+        if since <= max(mark.time, self.log.floor.time):
             return None
-        return max(mark.seq, self.log.position_before(feed.since))
+        return max(mark.seq, self.log.position_before(since))
 
     def covers(self, feed: Feed) -> bool:
-        return feed.position >= self._cached_after(feed)
+        return not must_ask(feed) and feed.position >= self._cached_after(feed)
 
     def recover(self, feed: Feed) -> None:
-        subscriber = feed.reader
-        assert isinstance(subscriber, Subscriber)
-        fetch = m.Fetch(
-            self.info.id,
-            subscriber.interest.choice,
-            after=feed.position if feed.position >= 0 else None,
-            since=m.earliest(feed.since, *self.clocks),
-            until=self._cached_after(feed),
-            budget_bytes=min(_PAGE_BYTES, subscriber.room_bytes),
-        )
-        subscriber.reserved_bytes += fetch.budget_bytes
-        self._fetches[feed] = fetch
-        task = self.fetching.spawn(self._fetch(feed, subscriber, fetch))
-        task.add_done_callback(lambda _: self._release(subscriber, fetch))
+        since = m.earliest(feed.since, *self.clocks)
+        self.fetcher.start(feed, since, self._cached_after(feed))
 
-    def remove_feed(self, feed: Feed) -> None:
-        super().remove_feed(feed)
-        self._fetches.pop(feed, None)
+    async def read(self, fetch: m.Fetch) -> m.Page:
+        return await self._channel.ask(fetch, m.Page)
 
     def settle(self, standing: Standing) -> None:
         behind = [feed.position for feed in standing.unfinished if not feed.live]
@@ -111,35 +96,6 @@ class Mirror(LocalStream):
             changed, self._changed, self._last_ack = self._changed, {}, ack
             self._channel.send(m.Ack(self.info.id, *ack, changed))
 
-    def stop(self) -> None:
-        super().stop()
-        self.fetching.cancel()
-
     def _cached_after(self, feed: Feed) -> int:
         assert isinstance(feed.reader, Subscriber)
         return max(self.log.floor.seq, self.covered[feed.reader.interest].seq)
-
-    async def _fetch(self, feed: Feed, subscriber: Subscriber, fetch: m.Fetch) -> None:
-        try:
-            page = await self._channel.ask(fetch, m.Page)
-            batches = [Batch.parse(body, now() - age_s) for body, age_s in page.batches]
-        except ProtocolError as error:
-            self._channel.close(str(error))
-            return
-        except NexusNotifyError:
-            return  # the link or the log is gone, and with it this mirror
-        if self._fetches.get(feed) is not fetch:
-            return
-        del self._fetches[feed]
-        if feed.position < 0:
-            subscriber.begin(feed, page.start)
-        if page.missed > feed.position:
-            feed.miss(page.missed)
-        for batch in batches:
-            feed.deliver(batch)
-        feed.position = max(feed.position, page.end)
-        feed.take_turn()
-
-    def _release(self, subscriber: Subscriber, fetch: m.Fetch) -> None:
-        subscriber.reserved_bytes -= fetch.budget_bytes
-        subscriber.pump()

@@ -74,6 +74,8 @@ class NotificationNode:
         try:
             urls = await door.listen(self._settings.listen or self._free_addresses())
             await door.listen([self._local_url])
+            if self._closed:
+                raise Closed("the node was closed while it started")
             me = Contact(self._id, tuple(urls[:MAX_URLS]))
             self._core = Core(me, self._settings, self._environment, door)
             await self._core.register.start()

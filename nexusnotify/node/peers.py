@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _IDLE_S = 60.0
 _ANSWER_WITHIN_S = 30.0
-_FEED_MESSAGES = (m.Clock, m.Opened, m.Matched, m.Missed, m.Finished, m.Dropped)
+_FEED_MESSAGES = (m.Clock, m.Opened, m.Matched, m.Terms, m.Missed, m.Finished, m.Dropped)
 
 
 class Consumer(Protocol):

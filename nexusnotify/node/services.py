@@ -1,5 +1,7 @@
 """What this node does for another on one link."""
 
+from collections.abc import Awaitable
+
 from nexusnotify.errors import Closed, ProtocolError
 from nexusnotify.matching.patterns import check_choice
 from nexusnotify.node.downstream import Downstream
@@ -21,6 +23,7 @@ class PeerService:
         sources: Sources,
         subscriptions: SubscriptionRegister,
     ) -> None:
+        self._channel = channel
         self._peer = peer
         self._register = register
         self._sources = sources
@@ -49,6 +52,7 @@ class PeerService:
     def closed(self) -> None:
         self._advertisements.downstreams.pop(self._downstream, None)
         self._downstream.vanish()
+        self._advertisements.strangers.note_vanished(self._downstream, self._channel.heard_at)
 
     def _overlay(self, request: m.Overlay) -> bytes:
         try:
@@ -67,7 +71,7 @@ class PeerService:
         else:
             self._advertisements.downstreams.pop(downstream, None)
 
-    def _fetch(self, fetch: m.Fetch) -> m.Page:
+    def _fetch(self, fetch: m.Fetch) -> Awaitable[m.Page]:
         check_choice(fetch.choice)
         if fetch.source not in self._sources.streams:
             raise Closed(f"the log of source {fetch.source.hex()} is gone")

@@ -1,19 +1,19 @@
 """The life of a source's log at its node: attached, vanished, lost or ended, then dropped."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from nexusnotify.errors import LimitExceeded, ProtocolError
 from nexusnotify.events import normal_event
-from nexusnotify.limits import MAX_NODE_SOURCES, quoted
+from nexusnotify.limits import MAX_NODE_EVENTS, MAX_NODE_SOURCES, quoted
 from nexusnotify.matching.index import PatternIndex
 from nexusnotify.node.advertisements import Advertisements
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.home import HomeStream
 from nexusnotify.node.interest import Interest
-from nexusnotify.settings import NodeSettings
+from nexusnotify.settings import DEFAULT_HOLD_S, NodeSettings
 from nexusnotify.stream.log import BEGINNING
 from nexusnotify.tasks import now
-from nexusnotify.wire.messages import SourceInfo, State
+from nexusnotify.wire.messages import Offer, SourceInfo, State
 
 
 class Sources:
@@ -42,14 +42,18 @@ class Sources:
         elif info.attachment <= stream.info.attachment:
             raise ProtocolError(f"source {info.name} has attached again since")
         else:
-            stream.events = dict.fromkeys(stream.events, False)
             stream.reattach(info)
         return stream
 
     def announce(self, stream: HomeStream, left_node: bytes) -> None:
-        self.advertisements.check_room(len(stream.events))
+        self.advertisements.check_room(stream.events)
         stream.announced = True
-        self.advertisements.add(stream, list(stream.events), left_node)
+        # The log is here as far as it is settled, and a settled event has had its watchers attach.
+        for known in (True, False):
+            events = [event for event in stream.events if (event in stream.log.latest) == known]
+            if events:
+                self.advertisements.add(stream, events, left_node, known)
+        self.advertisements.restate(stream, stream.events)
 
     def add_events(self, stream: HomeStream, events: Iterable[str], *, listed: bool) -> None:
         given = dict.fromkeys(events, listed)
@@ -57,24 +61,40 @@ class Sources:
         for event in new:
             if normal_event(event) != event:
                 raise ProtocolError(f"the event id {quoted(event)} is not in normal form")
-        if not self.advertisements.has_room(len(new)):
+        if not self.advertisements.has_room(new):
             for other in self.streams.values():
+                if other.complete:
+                    self._unlist(other, list(other.events))
                 self._sweep(other, other.log.floor.time)
             new = [event for event in given if event not in stream.events]
-        self.advertisements.check_room(len(new) + (0 if stream.announced else len(stream.events)))
+        self.advertisements.check_room(new)
+        if len(stream.events) + len(new) > MAX_NODE_EVENTS:
+            raise ProtocolError(f"a source has more than {MAX_NODE_EVENTS:,} events")
         stream.events.update(given if listed else dict.fromkeys(new, False))
         if new and stream.announced:
             self.advertisements.add(stream, new)
 
-    def unlist(self, stream: HomeStream, events: Iterable[str]) -> None:
+    def advertise(self, stream: HomeStream, events: Sequence[str], offer: Offer | None) -> None:
+        self.add_events(stream, events, listed=True)
+        stream.offers.set(events, offer)
+        self.advertisements.restate(stream, events)
+
+    def unadvertise(self, stream: HomeStream, events: Sequence[str]) -> None:
+        self._unlist(stream, events)
+        stream.offers.set(events, None)
+        self.advertisements.restate(stream, events)
+
+    def _unlist(self, stream: HomeStream, events: Iterable[str]) -> None:
         """A record stays for the retention time, so that a resuming subscriber finds it."""
         known = dict.fromkeys((event for event in events if event in stream.events), False)
         stream.events.update(known)
         self._drop_unused(stream, known, now() - self._settings.retention)
 
     def finish(self, stream: HomeStream, state: State) -> None:
+        """An ended source's advertisements linger with its log. A lost one's are unlisted."""
         stream.finish(state, now())
-        self.unlist(stream, list(stream.events))
+        if state is State.LOST:
+            self._unlist(stream, list(stream.events))
 
     def tend(self) -> None:
         horizon = now() - self._settings.retention
@@ -87,6 +107,8 @@ class Sources:
             stream.log.evict(stream.settled, before=horizon)
             self._sweep(stream, horizon)
         self.budget.enforce()
+        holds_s = (stream.info.hold_s for stream in self.streams.values())
+        self.advertisements.strangers.forget(now() - max([DEFAULT_HOLD_S, *holds_s]))
 
     def stop(self) -> None:
         for stream in self.streams.values():

@@ -1,5 +1,6 @@
 """A node's state as plain data."""
 
+import asyncio
 from typing import TYPE_CHECKING, Any
 
 from nexusnotify.events import has_wildcard
@@ -32,13 +33,14 @@ def describe(core: "Core") -> dict[str, Any]:
         "register": {**core.register.stats(), "events": len(stored) - patterns},
         "sources": [_source(stream) for stream in list(core.sources.streams.values())[-_MAX_ROWS:]],
         "subscriptions": core.subscriptions.count,
+        "tasks": len(asyncio.all_tasks()),
         "memory": {"used_bytes": core.budget.used_bytes, "limit_bytes": core.budget.limit_bytes},
         "links": links[:_MAX_ROWS],
     }
 
 
 def _source(stream: HomeStream) -> dict[str, Any]:
-    vanished = stream.state is State.LIVE and stream.on_settle is None
+    vanished = stream.state is State.LIVE and stream.channel is None
     return {
         "id": stream.info.id.hex(),
         "name": stream.info.name,

@@ -6,38 +6,26 @@ from collections.abc import Callable, Iterable
 
 from nexusnotify.matching.patterns import select
 from nexusnotify.node.interest import Interest, LocalStream
+from nexusnotify.node.source_feed import SourceFeed
 from nexusnotify.stream.feed import Feed, Reader
 from nexusnotify.stream.stream import Stream
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import OVERHEAD_BYTES, Batch
-from nexusnotify.wire.messages import State
+from nexusnotify.wire.messages import Start, State
 
 _EXPIRED = "expired: the source had ended, and its log was gone before this was read"
 # A source that moved leaves a lost copy of its log behind. This is the time to find the live one.
 _GRACE_S = 2.0
-
-
-class SourceFeed(Feed):
-    """It outlives its streams, because a source may return, here or at another node."""
-
-    __slots__ = ("joined_at", "name", "reported", "timer")
-    stream: LocalStream | None
-
-    def __init__(self, reader: Reader, source: bytes, position: int, since: float = -math.inf):
-        super().__init__(reader, source, position, since)
-        self.name = ""
-        self.joined_at = 0.0
-        self.reported: State | None = None
-        self.timer: asyncio.TimerHandle | None = None
+_PAST_ALL = 2**62
 
 
 class Subscriber(Reader):
     __slots__ = (
         *("_channel", "_credit", "_ease_at", "_eased", "_on_congested", "_sent", "_since"),
         *("_starved", "_unkept", "_unreceived", "feeds", "id", "interest", "receiver"),
-        "reserved_bytes",
+        *("reserved_bytes", "start"),
     )
 
     def __init__(
@@ -54,6 +42,7 @@ class Subscriber(Reader):
         self.interest = interest
         self.feeds: dict[bytes, SourceFeed] = {}
         self.reserved_bytes = 0
+        self.start = request.start
         self.taken_bytes, self.taken_count = request.totals.taken, request.totals.count
         self._channel = channel
         self._on_congested = on_congested
@@ -66,11 +55,16 @@ class Subscriber(Reader):
         self._unreceived: list[tuple[int, Feed, int]] = []
         self._unkept: list[tuple[int, Feed, int]] = []
         for place in request.places:
-            self._resume(place, now() + lease_s)
+            self._resume(place, request.totals, now() + lease_s)
 
     @property
     def patterns(self) -> tuple[str, ...]:
         return self.interest.choice.patterns
+
+    @property
+    def weight(self) -> int:
+        """A subscription to presence alone is no part of a source's audience."""
+        return int(self.interest.choice.notifications)
 
     @property
     def room_bytes(self) -> int:
@@ -129,17 +123,25 @@ class Subscriber(Reader):
         self._detach(feed)
         feed.name, feed.joined_at = stream.info.name, now()
         stream.add_feed(feed)
-        stream.count(self.receiver, 1)
-        start = stream.locate(feed, self.interest) if feed.position < 0 else None
+        stream.count(self.receiver, self.weight)
+        start = self._locate(feed, stream) if feed.position < 0 else None
         if start is not None:
             self.begin(feed, start)
         elif feed.position >= 0 and stream.state is State.LIVE:
             self._tell(feed, State.LIVE)
+        self.tell_terms(stream)
         self.pump()
+
+    def tell_terms(self, stream: LocalStream) -> None:
+        terms = stream.terms.get(self.interest)
+        if terms and self in stream.feeds and stream.state is State.LIVE:
+            self._channel.send(m.Terms(self.id, stream.info.id, *terms))
 
     def begin(self, feed: Feed, position: int) -> None:
         assert isinstance(feed, SourceFeed)
         feed.begin(position)
+        if self.start is not Start.NOW:
+            feed.since = -math.inf
         self._tell(feed, State.LIVE)
 
     def conclude(self, feed: Feed, stream: Stream) -> None:
@@ -147,7 +149,7 @@ class Subscriber(Reader):
         if stream.state is State.ENDED:
             self._detach(feed)
             self._tell(feed, State.ENDED)
-        elif feed.since > stream.gone_at:
+        elif self._predates(feed, stream):
             self._tell(feed, State.LOST, predates=True)
         else:
             self._lose_at(feed, feed.joined_at + _GRACE_S)
@@ -161,7 +163,7 @@ class Subscriber(Reader):
             self._lose_at(feed, lost_at)
             return
         if feed.position < 0:
-            self.begin(feed, 0 if feed.since <= stream.gone_at else stream.log.head)
+            self.begin(feed, stream.log.head if self._predates(feed, stream) else 0)
         if feed.position < stream.log.head:
             feed.miss(stream.log.head, _EXPIRED)
         self._tell(feed, State.ENDED)
@@ -176,9 +178,20 @@ class Subscriber(Reader):
         for feed in self.feeds.values():
             self._detach(feed)
 
-    def _resume(self, place: m.Resume, lost_at: float) -> None:
+    def _locate(self, feed: SourceFeed, stream: LocalStream) -> int | None:
+        if not self.weight:
+            return _PAST_ALL
+        if self.start is Start.FIRST:
+            feed.fresh = False
+            return 0
+        return stream.locate(self.interest, feed.since) if self.start is Start.NOW else None
+
+    def _predates(self, feed: SourceFeed, stream: Stream) -> bool:
+        return feed.fresh and stream.gone_at < self._since
+
+    def _resume(self, place: m.Resume, totals: m.Report, lost_at: float) -> None:
         feed = self.feeds[place.source] = SourceFeed(self, place.source, place.received)
-        if place.kept < place.received:
+        if place.kept < place.received and totals.kept < totals.received:
             feed.kept = place.kept
             self._unkept.append((self._sent, feed, place.received))
         if place.state is State.LIVE:
@@ -199,7 +212,7 @@ class Subscriber(Reader):
         stream = feed.stream
         if stream:
             stream.remove_feed(feed)
-            stream.count(self.receiver, -1)
+            stream.count(self.receiver, -self.weight)
 
     def _lose_at(self, feed: SourceFeed, time: float) -> None:
         if feed.timer:

@@ -25,7 +25,8 @@ from nexusnotify.wire.messages import Choice
 from nexusnotify_overlay.ports import Contact
 from nexusnotify_overlay.register import AdvertisementRegister
 
-# Delivery does not depend on this wait. It lets a `flush` straight after count the subscription.
+# Delivery does not depend on this wait. It lets a `flush` straight after count the subscription,
+# and a cursor taken straight after list the sources that there are.
 _COURTESY_S = 0.25
 
 
@@ -41,6 +42,8 @@ class SubscriptionRegister:
         match_local: Callable[[Interest], None],
     ) -> None:
         self.count = 0
+        # A closing node leaves its orders and watches standing, so that sources hold their logs.
+        self.closing = False
         self._index = index
         self._register = register
         self._peers = peers
@@ -72,11 +75,12 @@ class SubscriptionRegister:
         interest = subscriber.interest
         del interest.subscribers[subscriber]
         self.count -= 1
-        if not interest.subscribers:
+        if not interest.subscribers and not self.closing:
             self._remove_interest(interest)
 
-    async def established(self, interest: Interest) -> None:
-        """Wait until any node that starts to advertise a match will hear of this interest."""
+    async def established(self, subscriber: Subscriber) -> None:
+        """Wait until any node that starts to advertise a match will hear of this subscription."""
+        interest = subscriber.interest
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DEFAULT_HOLD_S):
                 await self._register.watching(interest.names)
@@ -84,6 +88,10 @@ class SubscriptionRegister:
         for upstream in list(self._upstreams.values()):
             if interest in upstream.interests:
                 await upstream.in_step(deadline)
+        for feed in list(subscriber.feeds.values()):
+            while feed.position < 0 and (stream := feed.stream):
+                if not await stream.fetcher.done.wait(deadline):
+                    return
 
     def owners_changed(self, name: str) -> None:
         interests = self._watching.get(name, {})
@@ -108,7 +116,13 @@ class SubscriptionRegister:
 
     def _add_interest(self, choice: Choice) -> Interest:
         check_choice(choice)
-        interest = self._interests[choice] = Interest(choice)
+        interest = Interest(choice)
+        if not self._register.has_room(n for n in interest.names if n not in self._watching):
+            raise LimitExceeded(
+                f"the node watches {len(self._watching):,} names, and has no room for more "
+                "(use patterns, or another node)"
+            )
+        self._interests[choice] = interest
         self._index.add(choice.patterns, interest)
         self._match_local(interest)
         for name in interest.names:

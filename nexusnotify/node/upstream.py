@@ -164,6 +164,9 @@ class Upstream:
                 self._budget.mirrors[mirror] = None
             case m.Matched():
                 self._matched(self._mirror(message.source), message)
+            case m.Terms() if message.to in self._numbered:
+                terms = message.listed, message.offer
+                self._mirror(message.source).set_terms(self._numbered[message.to], terms)
             case m.Missed():
                 self._mirror(message.source).skip_to(message.last)
             case m.Finished():

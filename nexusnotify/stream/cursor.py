@@ -1,11 +1,25 @@
-"""A cursor: how far a subscription has got in each source that it has heard of."""
+"""A cursor: how far a subscription has got in each source that it has heard of.
 
+As text it is `c1.` and URL-safe base64 of a CRC-32 and a msgpack array: the wall time at which it
+was current, in milliseconds, and `[source, position, state, seconds since it went]` per source.
+"""
+
+import base64
+import re
+import zlib
 from dataclasses import dataclass
 
-from nexusnotify.wire.messages import State
+import msgspec
+
+from nexusnotify.errors import InvalidCursor
+from nexusnotify.limits import MAX_CURSOR_SOURCES, quoted
+from nexusnotify.wire.messages import Count, SourceId, State
 
 # A lost source may return after any time, and its entry is what keeps out its old notifications.
 MAX_LOST_PLACES = 4096
+
+_VERSION = 1
+_Encoded = tuple[Count, list[tuple[SourceId, Count, State, Count]]]
 
 
 @dataclass(slots=True)
@@ -25,3 +39,41 @@ def outdated(cursor: Cursor, ended_before: float) -> list[bytes]:
     lost = sorted(entry for entry in gone if entry[2] is State.LOST)
     ended = [entry for entry in gone if entry[2] is State.ENDED and entry[0] < ended_before]
     return [source for _, source, _ in ended + lost[:-MAX_LOST_PLACES]]
+
+
+def to_text(cursor: Cursor, wall_time: float, loop_time: float) -> str:
+    """The two times are one instant: that at which the cursor listed every source heard of."""
+    entries = [
+        (source, p.position, p.state, max(0, int(loop_time - p.gone_at)) if p.state else 0)
+        for source, p in cursor.items()
+    ]
+    body = msgspec.msgpack.encode((max(0, int(wall_time * 1000)), entries))
+    text = base64.urlsafe_b64encode(zlib.crc32(body).to_bytes(4) + body).rstrip(b"=")
+    return f"c{_VERSION}.{text.decode()}"
+
+
+def from_text(text: str, loop_time: float) -> tuple[Cursor, float]:
+    """Return the cursor and its wall time, or raise `InvalidCursor`."""
+    parts = re.fullmatch(r"c([0-9]{1,4})\.([A-Za-z0-9_-]+)", text.strip())
+    if parts and int(parts[1]) > _VERSION:
+        raise InvalidCursor(
+            f"the cursor is of format {parts[1]}, and this release reads up to {_VERSION} (upgrade)"
+        )
+    try:
+        if not parts or int(parts[1]) != _VERSION or len(text) > 64 * MAX_CURSOR_SOURCES:
+            raise ValueError
+        raw = base64.urlsafe_b64decode(parts[2] + "==")
+        if zlib.crc32(raw[4:]).to_bytes(4) != raw[:4]:
+            raise ValueError
+        wall_ms, entries = msgspec.msgpack.decode(raw[4:], type=_Encoded)
+    except (ValueError, msgspec.MsgspecError):
+        raise InvalidCursor(
+            f"{quoted(text)} is not a whole cursor; "
+            "give 'now', 'last', 'retained', or the text of a subscription's cursor"
+        ) from None
+    if len(entries) > MAX_CURSOR_SOURCES:
+        raise InvalidCursor(
+            f"the cursor lists {len(entries):,} sources; the limit is {MAX_CURSOR_SOURCES:,}"
+        )
+    cursor = {source: Place(at, state, loop_time - age_s) for source, at, state, age_s in entries}
+    return cursor, wall_ms / 1000

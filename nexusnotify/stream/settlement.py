@@ -38,6 +38,8 @@ class Settlement:
         return sum(self._present.values())
 
     def count(self, receiver: int, change: int) -> None:
+        if not change:
+            return
         total = self._present[receiver] = self._present.get(receiver, 0) + change
         if not total:
             del self._present[receiver]

@@ -1,109 +1,18 @@
 """Subscribing from blocking programs."""
 
 import asyncio
-import inspect
-import threading
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Coroutine, Sequence
 from typing import Any, Self
 
 from nexusnotify.client import receiver, subscription
 from nexusnotify.client.connection import NodeArgument
 from nexusnotify.client.subscription import Callback, GapCallback
-from nexusnotify.errors import Closed, InvalidArgument, NexusNotifyError
-from nexusnotify.limits import check_timeout
-from nexusnotify.model import Gap, Notification
+from nexusnotify.client.watchdog import QoSCallback
+from nexusnotify.model import QoS
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.sync import runner
-
-
-class Subscription:
-    """As `nexusnotify.Subscription`. A callback runs on a thread of the subscription's own."""
-
-    def __init__(
-        self,
-        inner: subscription.Subscription,
-        callback: Callback | None,
-        on_end: Callable[["Subscription"], None],
-    ) -> None:
-        self._inner = inner
-        self._ready = inner._ready
-        self._on_end = on_end
-        self._caller: threading.Thread | None = None
-        if callback:
-            self._caller = threading.Thread(
-                target=self._run_callbacks, args=(callback,), name=repr(inner), daemon=True
-            )
-            self._caller.start()
-
-    def receive(self, timeout: float | None = None) -> Notification:
-        if self._ready and not self._caller:
-            try:
-                return self._ready.pop()
-            except IndexError:
-                pass  # another thread took it
-        return self._take(1, timeout)[0]
-
-    def receive_many(self, max: int = 1000, timeout: float | None = None) -> list[Notification]:
-        subscription.check_max(max)
-        taken, inbox = self._take(max, timeout), self._inner._inbox
-        while len(taken) < max and runner.call(inbox.top_up):
-            taken += inbox.take(max - len(taken))
-        return taken
-
-    def unsubscribe(self) -> None:
-        runner.run(self._inner.unsubscribe())
-        self._join()
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Notification:
-        try:
-            return self.receive()
-        except Closed:
-            raise StopIteration from None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.unsubscribe()
-
-    def __repr__(self) -> str:
-        return repr(self._inner)
-
-    def _take(self, count: int, timeout: float | None) -> list[Notification]:
-        """Gaps are reported on the calling thread, so that `on_gap` may block and call us."""
-        if self._caller and self._caller is not threading.current_thread():
-            raise InvalidArgument(subscription.HAS_CALLBACK)
-        inner, timeout = self._inner, check_timeout(timeout)
-        deadline = None if timeout is None else runner.loop().time() + timeout
-        while not (taken := inner._inbox.take(count)):
-            gap = runner.run(inner._wait(deadline, timeout))
-            if gap:
-                self._call(inner._on_gap or inner._warn, gap)
-        return taken
-
-    def _run_callbacks(self, callback: Callback) -> None:
-        while True:
-            try:
-                (notification,) = self._take(1, None)
-            except NexusNotifyError:
-                return
-            self._call(callback, notification)
-
-    def _call(self, callback: Callable[[Any], object], item: Notification | Gap) -> None:
-        try:
-            result = callback(item)
-            if result is not None and inspect.iscoroutine(result):
-                asyncio.run(result)
-        except Exception:
-            self._inner._log_failure(item)
-
-    def _join(self) -> None:
-        self._on_end(self)
-        if self._caller and self._caller is not threading.current_thread():
-            self._caller.join(subscription.CALLBACK_GRACE_S)
+from nexusnotify.sync.subscription import Subscription, call_plainly
 
 
 class NotificationReceiver:
@@ -130,20 +39,37 @@ class NotificationReceiver:
         pattern: str | Sequence[str],
         callback: Callback | None = None,
         *,
+        start: str = "now",
+        checkpoint: str | os.PathLike[str] | None = None,
+        shard: tuple[int, int] | None = None,
+        qos: QoS | None = None,
         on_gap: GapCallback | None = None,
+        on_qos_lost: QoSCallback | None = None,
+        on_qos_restored: QoSCallback | None = None,
+    ) -> Subscription:
+        subscription.check_callbacks(
+            callback=callback, on_qos_lost=on_qos_lost, on_qos_restored=on_qos_restored
+        )
+        opening = self._receiver.subscribe(
+            pattern,
+            start=start,
+            checkpoint=checkpoint,
+            shard=shard,
+            qos=qos,
+            on_gap=on_gap,
+            on_qos_lost=_on_a_thread(on_qos_lost),
+            on_qos_restored=_on_a_thread(on_qos_restored),
+        )
+        return self._open(opening, callback)
+
+    def presence(
+        self, pattern: str | Sequence[str], callback: Callback | None = None
     ) -> Subscription:
         subscription.check_callbacks(callback=callback)
-        runner.close_at_exit(self.close, rank=1)
-        inner = runner.run(self._receiver.subscribe(pattern, on_gap=on_gap))
-        made = Subscription(inner, callback, self._subscriptions.discard)
-        self._subscriptions.add(made)
-        return made
+        return self._open(self._receiver.presence(pattern), callback)
 
     def close(self) -> None:
-        runner.was_closed(self.close)
-        runner.run(self._receiver.close())
-        for made in list(self._subscriptions):
-            made._join()
+        self._close(trusting=True)
 
     def __enter__(self) -> Self:
         runner.run(self._receiver.__aenter__())
@@ -151,3 +77,29 @@ class NotificationReceiver:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _open(
+        self, opening: Coroutine[Any, Any, subscription.Subscription], callback: Callback | None
+    ) -> Subscription:
+        runner.close_at_exit(self._close, rank=1)
+        made = Subscription(runner.run(opening), callback, self._subscriptions.discard)
+        self._subscriptions.add(made)
+        return made
+
+    def _close(self, *, trusting: bool = False) -> None:
+        """At exit nobody can say whether the last item was dealt with, so it is taken not to be."""
+        runner.was_closed(self._close)
+        ending = list(self._subscriptions)
+        try:
+            runner.call(lambda: [made._inner._stop(made._inner._error) for made in ending])
+            for made in ending:
+                made._finish(trusting=trusting)
+        finally:
+            runner.run(self._receiver.close())
+
+
+def _on_a_thread(callback: QoSCallback | None) -> QoSCallback | None:
+    """So that it may block, and call us."""
+    if callback is None:
+        return None
+    return lambda reason: asyncio.to_thread(call_plainly, callback, reason)

@@ -40,6 +40,10 @@ def loop() -> asyncio.AbstractEventLoop:
     return runner.loop
 
 
+def now() -> float:
+    return loop().time()
+
+
 def run(work: Coroutine[Any, Any, T]) -> T:
     """Block until the work is done. Ctrl-C cancels it."""
     if threading.current_thread() is _runner.thread:

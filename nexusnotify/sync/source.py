@@ -7,7 +7,7 @@ from typing import Any, Self
 from nexusnotify.client import source
 from nexusnotify.client.connection import NodeArgument
 from nexusnotify.limits import check_timeout
-from nexusnotify.model import FlushResult
+from nexusnotify.model import FlushResult, QoS
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, DEFAULT_HOLD_S
 from nexusnotify.sync import runner
 
@@ -42,8 +42,8 @@ class NotificationSource:
     def connected(self) -> bool:
         return self._source.connected
 
-    def advertise(self, event: str) -> None:
-        runner.run(self._used().advertise(event))
+    def advertise(self, event: str, *, qos: QoS | None = None) -> None:
+        runner.run(self._used().advertise(event, qos=qos))
 
     def unadvertise(self, event: str) -> None:
         runner.run(self._used().unadvertise(event))
@@ -56,6 +56,7 @@ class NotificationSource:
         key: str | None = None,
         time: datetime | None = None,
         headers: Mapping[str, str] | None = None,
+        lifetime: float | None = None,
         timeout: float | None = None,
     ) -> None:
         inner = self._source
@@ -63,8 +64,11 @@ class NotificationSource:
         if timeout is not None:
             timeout = check_timeout(timeout)
         with outbox.lock:
-            row = inner._row(event, data, key, time, headers)
-            added, is_first = inner._add(row), len(outbox.values) == 1
+            row = inner._row(event, data, key, time, headers, lifetime, runner.now)
+            is_first = not outbox.values
+            if is_first:
+                outbox.begun_at = runner.now()
+            added = inner._add(row)
         if not added:
             runner.run(self._used()._publisher.put(row, timeout))
         elif is_first:

@@ -14,6 +14,7 @@ from nexusnotify.errors import NexusNotifyError, ProtocolError
 from nexusnotify.limits import MIB
 from nexusnotify.tasks import Signal, Tasks
 from nexusnotify.transport.base import Link
+from nexusnotify.transport.clocks import Clocks
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
 
@@ -75,9 +76,11 @@ class Channel:
         self._link_open = True
         self._congested_at: int | None = None
         self._tick_s = heartbeat_s / _TICKS_TO_DEATH
-        self._silent_ticks = self._mute_ticks = 0
-        self._totals = link.received_bytes, link.sent_bytes
+        self._ticks = self._silent_ticks = 0
+        self._received_bytes = link.received_bytes
+        self._clocks = Clocks()
         self._timer = self._loop.call_later(self._tick_s, self._tick)
+        self._ping()
 
     def serve(self, session: Session) -> None:
         """Give the session all that has arrived and will arrive, and at last `closed`."""
@@ -96,7 +99,8 @@ class Channel:
 
     def send_batch(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
         age_s = self._loop.time() - batch.time
-        self.link.send(m.DATA_HEADER.pack(0, subscription, source, number, age_s), batch.body)
+        header = m.DATA_HEADER.pack(0, subscription, source, number, age_s, batch.born)
+        self.link.send(header, batch.body)
 
     def ask(self, question: Any, answer_type: type[T]) -> Awaitable[T]:
         """Send at once. The result raises `LinkClosed`, or the other side's error."""
@@ -152,9 +156,10 @@ class Channel:
     def _receive_batch(self, session: Session, frame: bytes) -> None:
         if len(frame) < m.DATA_HEADER.size:
             raise ProtocolError("a data frame is shorter than its header")
-        _, subscription, source, number, age_s = m.DATA_HEADER.unpack_from(frame)
+        _, subscription, source, number, age_s, born = m.DATA_HEADER.unpack_from(frame)
         time = self._loop.time() - (min(age_s, m.MAX_AGE_S) if age_s > 0 else 0)
-        batch = Batch.parse(frame[m.DATA_HEADER.size :], time)
+        born = min(time, born + self._clocks.offset_s)
+        batch = Batch.parse(frame[m.DATA_HEADER.size :], time, born)
         session.batch_received(subscription, source, number, batch)
 
     def _receive_message(self, frame: bytes) -> None:
@@ -176,7 +181,10 @@ class Channel:
         elif kind is m.Bye:
             self.was_idle = message.idle
             self.abort(message.reason[:500])
-        elif kind is not m.Ping:
+        elif kind is m.Ping:
+            if self._clocks.heard(message, self._loop.time()):
+                self._ping()
+        else:
             raise ProtocolError(f"{kind.__name__} is not expected on this link")
 
     def _answer(self, question: m.Question) -> None:
@@ -225,8 +233,7 @@ class Channel:
             self.abort("the other end does not read")
 
     def _tick(self) -> None:
-        received, sent = self._totals
-        if self.link.received_bytes == received:
+        if self.link.received_bytes == self._received_bytes:
             self._silent_ticks += 1
         else:
             self._silent_ticks = 0
@@ -234,12 +241,14 @@ class Channel:
         if self._silent_ticks >= _TICKS_TO_DEATH - 1:
             self.abort(f"silent for {self._tick_s * _TICKS_TO_DEATH:g} s")
             return
-        self._mute_ticks = self._mute_ticks + 1 if self.link.sent_bytes == sent else 0
-        if self._mute_ticks >= _TICKS_TO_PING:
-            self._mute_ticks = 0
-            self.send(m.Ping())
-        self._totals = self.link.received_bytes, self.link.sent_bytes
+        self._received_bytes = self.link.received_bytes
         self._timer = self._loop.call_later(self._tick_s, self._tick)
+        self._ticks += 1
+        if self._ticks % _TICKS_TO_PING == 0:
+            self._ping()
+
+    def _ping(self) -> None:
+        self.send(m.Ping(self._loop.time(), self._clocks.lead_s))
 
     def _end(self, reason: str) -> None:
         if not self.open:

@@ -28,6 +28,7 @@ class Extras(msgspec.Struct, omit_defaults=True):
 
     keys: list[str | None] | None = None
     headers: list[dict[str, str] | None] | None = None
+    lifetimes_s: list[float | None] | None = None  # counted from when the batch was begun
 
     def columns(self) -> tuple[list[Any] | None, ...]:
         return msgspec.structs.astuple(self)
@@ -57,10 +58,11 @@ class Columns(NamedTuple):
             pick(self.seqs), pick(self.events), pick(self.times_us), pick(self.values), extras
         )
 
-    def pack(self, time: float) -> "Batch":
+    def pack(self, time: float, born: float | None = None, last: int = 0) -> "Batch":
+        """`last` extends the range that the batch covers past its rows. It may have none."""
         seqs, events, count = self.seqs, self.events, len(self.values)
-        first, last = seqs[0], seqs[-1]
-        only = events[0] if events.count(events[0]) == count else None
+        first, last = (seqs[0], max(last, seqs[-1])) if count else (last, last)
+        only = events[0] if count and events.count(events[0]) == count else None
         names = _encode(events if only is None else only)
         extras = b"" if self.extras == _NO_EXTRAS else _encode(self.extras)
         body = b"".join(
@@ -74,16 +76,31 @@ class Columns(NamedTuple):
                 *self.values,
             ]
         )
-        return Batch(body, first, last, count, only, time)
+        return Batch(body, first, last, count, only, time, born)
+
+    def part_of(self, whole: "Batch", rows: Sequence[int]) -> "Batch":
+        """It ends where the whole does, so that a cursor also moves past what was filtered out."""
+        return self.take(rows).pack(whole.time, whole.born, whole.last)
 
 
 class Batch:
-    """`time` is the holder's loop time, and is never before the last of them was published."""
+    """Both times are in the holder's clock.
 
-    __slots__ = ("body", "count", "first", "last", "only_event", "size", "time")
+    `time` is never before its last row was published, so starting points can rest on it. `born`
+    is an estimate of when its first was, for latencies and lifetimes.
+    """
+
+    __slots__ = ("body", "born", "count", "first", "last", "only_event", "size", "time")
 
     def __init__(
-        self, body: bytes, first: int, last: int, count: int, only_event: str | None, time: float
+        self,
+        body: bytes,
+        first: int,
+        last: int,
+        count: int,
+        only_event: str | None,
+        time: float,
+        born: float | None = None,
     ) -> None:
         self.body = body
         self.first = first
@@ -91,20 +108,21 @@ class Batch:
         self.count = count
         self.only_event = only_event
         self.time = time
+        self.born = time if born is None else born
         self.size = len(body) + OVERHEAD_BYTES
 
     @classmethod
-    def parse(cls, body: bytes, time: float = 0.0) -> "Batch":
+    def parse(cls, body: bytes, time: float = 0.0, born: float | None = None) -> "Batch":
         """Check everything but the values, which only a receiver decodes."""
         try:
             first, last, count, names_bytes, extras_bytes = _HEAD.unpack_from(body)
             events = _decode_events(body[_HEAD.size : _HEAD.size + names_bytes])
             only = events if isinstance(events, str) else None
-            batch = cls(body, first, last, count, only, time)
+            batch = cls(body, first, last, count, only, time, born)
             _, lengths_at, _, values_at = batch._offsets()
             if (
                 0 < first <= last < 2**63
-                and 0 < count <= last - first + 1
+                and count <= last - first + 1
                 and (only is not None or len(events) == count)
                 and _ARRAY.unpack_from(body, values_at) == (0xDD, count)
                 and sum(struct.unpack_from(f"<{count}I", body, lengths_at))
@@ -150,7 +168,7 @@ class Batch:
     def take(self, rows: Sequence[int]) -> "Batch | None":
         if len(rows) == self.count:
             return self
-        return self.columns().take(rows).pack(self.time) if rows else None
+        return self.columns().part_of(self, rows) if rows else None
 
     def after(self, position: int) -> "Batch | None":
         if position < self.first:
@@ -188,7 +206,8 @@ class Batch:
 
     def _seqs_ascend(self) -> bool:
         seqs = list(self.seqs())
-        return (seqs[0], seqs[-1]) == (self.first, self.last) and seqs == sorted(set(seqs))
+        in_range = not seqs or (seqs[0] == self.first and seqs[-1] <= self.last)
+        return in_range and seqs == sorted(set(seqs))
 
     def _extras_fit(self) -> bool:
         return all(one is None or len(one) == self.count for one in self.extras().columns())

@@ -18,9 +18,10 @@ from nexusnotify_overlay.ports import Contact, NodeId, Url
 
 T = TypeVar("T")
 
-# A data frame is this header and a batch: 0, subscription, source, a number, the batch's age.
-# From a node, the number is the last one sent before. From a source, it is the last one evicted.
-DATA_HEADER = struct.Struct("<BI16sQd")
+# A data frame is this header and a batch: 0, subscription, source, a number, the batch's age, and
+# when it was begun, in the sender's clock. From a node, the number is the last one sent before.
+# From a source, it is the last one evicted.
+DATA_HEADER = struct.Struct("<BI16sQdd")
 
 MAX_AGE_S = 1e9
 _DRIFT = 0.0005  # two machines' clocks run at rates closer than this
@@ -29,6 +30,7 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Handle = Annotated[int, msgspec.Meta(ge=0, le=2**32 - 1)]
 Position = Annotated[int, msgspec.Meta(ge=-1, le=2**63 - 1)]
 Age = Annotated[float, msgspec.Meta(ge=0, le=MAX_AGE_S)]
+Instant = Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)]
 Size = Annotated[int, msgspec.Meta(ge=1, le=MAX_BUFFER_BYTES)]
 SourceId = Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]
 Patterns = Annotated[tuple[str, ...], msgspec.Meta(min_length=1, max_length=MAX_PATTERNS)]
@@ -60,6 +62,15 @@ class State(enum.IntEnum):
     LOST = 2
 
 
+class Start(enum.IntEnum):
+    """Where a subscription begins in a source that its cursor does not list."""
+
+    NOW = 0
+    RETAINED = 1
+    LAST = 2
+    FIRST = 3
+
+
 class Part(msgspec.Struct, array_like=True, gc=False):
     """A piece of a message, or an answer."""
 
@@ -76,16 +87,27 @@ class SourceInfo(Part):
 
 
 class Choice(msgspec.Struct, array_like=True, gc=False, frozen=True):
-    """Which notifications a subscription wants."""
+    """What a subscription wants: notifications, the terms of their sources, or both."""
 
     patterns: Patterns
+    shard: tuple[Handle, Handle] | None = None
+    notifications: bool = True
+    terms: bool = False
+
+
+class Offer(msgspec.Struct, array_like=True, gc=False, frozen=True):
+    max_latency_s: Age | None = None
+    max_silence_s: Age | None = None
 
 
 # On every link
 
 
 class Ping(Message, tag=1):
-    pass
+    """The sender's clock, and the least by which it has been ahead of the other side's pings."""
+
+    clock: Instant | None = None
+    lead_s: Instant | None = None
 
 
 class Bye(Message, tag=2):
@@ -123,16 +145,21 @@ class Attach(Message, tag=10):
 
 
 class Progress(Message, tag=11):
-    """The first one answers `Attach`. `credit` is the total that the link may carry."""
+    """The first one answers `Attach`. `credit` is the total that the link may carry.
+
+    `resend` says that the node had no room for what came after `head`, and now has.
+    """
 
     head: Count
     settled: Count
     credit: Count
     audience: Audience
+    resend: bool = False
 
 
 class Advertise(Message, tag=12):
     events: Sequence[str]
+    offer: Offer | None = None
 
 
 class Unadvertise(Message, tag=13):
@@ -146,6 +173,9 @@ class Evicted(Message, tag=14):
 
 
 class Skip(Message, tag=15):
+    """All after `after` up to `floor` was evicted unsent."""
+
+    after: Count
     floor: Count
     age_s: Age
 
@@ -160,6 +190,15 @@ class End(Message, tag=17):
 
 class Probe(Message, tag=18):
     event: str
+
+
+class Latest(Message, tag=19):
+    """Asks a source for the latest value per event and key, numbered after `after` to `until`."""
+
+    choice: Choice
+    after: Count
+    until: Count
+    budget_bytes: Size
 
 
 class Tally(Part):
@@ -188,14 +227,15 @@ class Resume(Part):
 
 
 class Subscribe(Message, tag=21):
-    """Sources that `places` leaves out start at `since`, in the node's clock, or else now."""
+    """`since` is when the subscription began, in the node's clock. None stands for now."""
 
     receiver: Count
     choice: Choice
     credit: Size
     totals: Report
-    since: float | None
+    since: Instant | None
     places: list[Resume]
+    start: Start = Start.NOW
 
 
 class Unsubscribe(Message, tag=22):
@@ -224,6 +264,18 @@ class Missed(Message, tag=25):
     first: Count
     last: Count
     reason: Name
+
+
+class Terms(Message, tag=26):
+    """Whether a source lists a matching event, and the weakest offer among those that it lists.
+
+    `to` is a subscription, or between nodes an interest.
+    """
+
+    to: Count
+    source: SourceId
+    listed: bool
+    offer: Offer
 
 
 # Between a node with subscriptions and a node with sources
@@ -284,18 +336,24 @@ class Fetch(Message, tag=37):
     source: SourceId
     choice: Choice
     after: Count | None
-    since: float
+    since: Instant
     until: Count
     budget_bytes: Size
+    start: Start = Start.NOW
 
 
 class Page(Part):
-    """All that matches after `start` up to `end`, but for a gap up to `missed` if that is not 0."""
+    """All that matches after `start` up to `end`, but for a gap up to `missed` if that is not 0.
+
+    Each batch has the age of its end and of its beginning. Up to `latest_until`, pages hold only
+    the latest values.
+    """
 
     start: Count
     missed: Count
-    batches: list[tuple[bytes, Age]]
+    batches: list[tuple[bytes, Age, Age]]
     end: Count
+    latest_until: Count = 0
 
 
 class Announce(Message, tag=38):
@@ -311,7 +369,7 @@ class Overlay(Message, tag=39):
 class Clock(Message, tag=40):
     """The sender's loop time, by which `Fetch.since` is worked out."""
 
-    time: float
+    time: Instant
 
 
 # From anyone who asks a node about the cluster
@@ -335,7 +393,7 @@ class ListEvents(Message, tag=52):
 
 class Listed(Part):
     event: str
-    sources: list[tuple[SourceId, Name]]
+    sources: list[tuple[SourceId, Name, State]]
     replicas: list[Contact]
 
 
@@ -347,6 +405,7 @@ class Question(Message, tag=3):
         | Flush
         | End
         | Probe
+        | Latest
         | Subscribe
         | Unsubscribe
         | Want
@@ -362,6 +421,6 @@ class Question(Message, tag=3):
 AnyMessage = (
     (Ping | Bye | Question | Answer | Failure | Neighbours)
     | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip)
-    | (Report | Unsubscribe | Forget | Status | Missed)
+    | (Report | Unsubscribe | Forget | Status | Missed | Terms)
     | (Opened | Matched | Finished | Dropped | Ack | Absent | Clock)
 )

@@ -20,6 +20,9 @@ class Owner:
         self._versions = itertools.count(1)
         self._claimed_bytes = 0
 
+    def has_room(self, names: Iterable[str]) -> bool:
+        return self._claimed_bytes + sum(map(weight, names)) <= MAX_CLAIMED_BYTES
+
     def put(self, name: str, value: bytes) -> None:
         if len(value) > MAX_VALUE_BYTES:
             raise ValueError(f"value is {len(value)} bytes; the limit is {MAX_VALUE_BYTES}")

@@ -91,6 +91,10 @@ class AdvertisementRegister:
         """Join whichever node listens at `url`, now or later."""
         self._parts.membership.redial.add_seed(url)
 
+    def has_room(self, names: Iterable[str]) -> bool:
+        """Whether this node may own or watch all of these as well."""
+        return self._parts.owner.has_room(names)
+
     def put(self, name: str, value: bytes = b"") -> None:
         """Own a record under `name`, or replace its value. Raises `ValueError` past a limit."""
         self._parts.owner.put(name, value)

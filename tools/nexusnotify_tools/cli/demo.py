@@ -5,16 +5,16 @@ import time
 from collections.abc import Sequence
 
 import click
-from nexusnotify.client.inspection import list_events
 
-from nexusnotify import NotificationReceiver, NotificationSource
+from nexusnotify import Gap, NotificationReceiver, NotificationSource, Subscription
+from nexusnotify.client.inspection import list_events
 from nexusnotify.errors import NexusNotifyError, Timeout
 from nexusnotify_tools.cli.output import print_table
 from nexusnotify_tools.cli.running import run
 from nexusnotify_tools.processes import NodeProcess, local_cluster
 
 _NODES = 6  # one more than the replicas of an advertisement, so that no node holds them all
-_BURST = 20_000
+_STREAM = 30_000
 _TIME_LIMIT_S = 18
 _PATTERN = "building/*/enter"
 _VISITS = (  # the source's node, the event, the person
@@ -32,7 +32,7 @@ Example:
   nexusnotify demo""",
 )
 def command() -> None:
-    """Start six nodes on loopback, send notifications across them, and stop them again.
+    """Start six nodes on loopback, send notifications across them, and kill two mid-stream.
 
     It takes a few seconds, uses free ports, and leaves any other node on this machine alone.
     """
@@ -58,7 +58,7 @@ async def _demo() -> None:
             ):
                 await _show_delivery(receiver, (first, second))
                 await _show_register(nodes)
-                await _show_burst(receiver, first)
+                await _show_crash(receiver, first, nodes)
     except NexusNotifyError:
         raise
     except TimeoutError:
@@ -98,16 +98,34 @@ async def _show_register(nodes: Sequence[NodeProcess]) -> None:
     )
 
 
-async def _show_burst(receiver: NotificationReceiver, source: NotificationSource) -> None:
-    _show(f"\nNode 1 publishes {_BURST:,} numbered notifications as fast as it can.")
-    async with await receiver.subscribe("counter") as subscription:
-        started = time.perf_counter()
-        for number in range(_BURST):
+async def _show_crash(
+    receiver: NotificationReceiver, source: NotificationSource, nodes: Sequence[NodeProcess]
+) -> None:
+    _show(f"\nThe source at node 1 publishes {_STREAM:,} numbered notifications.\n")
+    victims = {_STREAM // 3: (1, "source"), 2 * _STREAM // 3: (_NODES, "receiver")}
+    gaps: list[Gap] = []
+    received: list[int] = []
+
+    async def publish() -> None:
+        for number in range(_STREAM):
             await source.publish("counter", number)
-        received: list[int] = []
-        while not received or received[-1] != _BURST - 1:
-            received += (got.data for got in await subscription.receive_many(_BURST))
-        seconds = time.perf_counter() - started
-    if received != list(range(_BURST)):
+            if number % 100 == 0:
+                await asyncio.sleep(0.001)
+            if number in victims:
+                node, client = victims[number]
+                _show(f"kill -9 node {node}, the {client}'s, with {len(received):,} received")
+                await nodes[node - 1].kill()
+
+    async def receive(subscription: Subscription) -> float:
+        longest_s, last = 0.0, time.perf_counter()
+        while not received or received[-1] != _STREAM - 1:
+            received.extend(got.data for got in await subscription.receive_many())
+            longest_s, last = max(longest_s, time.perf_counter() - last), time.perf_counter()
+        return longest_s
+
+    async with await receiver.subscribe("counter", on_gap=gaps.append) as subscription:
+        _, longest_s = await asyncio.gather(publish(), receive(subscription))
+    if gaps or received != list(range(_STREAM)):
         raise NexusNotifyError("notifications were lost, repeated or out of order")
-    _show(f"Node {_NODES} received all of them in {seconds:.2f} s, in order and once each.")
+    _show(f"\nBoth moved to other nodes by themselves. The longest pause was {longest_s:.2f} s.")
+    _show(f"Nothing was lost: the receiver got all {_STREAM:,}, in order and once each.")

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import click
-from nexusnotify.client.inspection import list_events
 
+from nexusnotify.client.inspection import list_events
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify_tools.cli.options import node_option
 from nexusnotify_tools.cli.output import print_json, print_table, say, short_id
@@ -36,7 +36,7 @@ def command(pattern: str, nodes: list[str] | None, as_json: bool) -> None:
             [
                 (
                     entry["event"],
-                    [source["name"] or short_id(source["id"]) for source in entry["sources"]],
+                    [_source(source) for source in entry["sources"]],
                     [_address(source["node"]) for source in entry["sources"]],
                     " ".join(short_id(node["id"]) for node in entry["replicas"]),
                 )
@@ -48,6 +48,11 @@ def command(pattern: str, nodes: list[str] | None, as_json: bool) -> None:
     if listing.unreachable:
         silent = ", ".join(map(_address, listing.unreachable))
         raise NexusNotifyError(f"the list may be incomplete: no answer from {silent}")
+
+
+def _source(source: Mapping[str, Any]) -> str:
+    name = str(source["name"] or short_id(source["id"]))
+    return name if source["state"] == "live" else f"{name} ({source['state']})"
 
 
 def _address(node: Mapping[str, Any]) -> str:

@@ -1,9 +1,11 @@
 """`nexusnotify sub`"""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import click
 
@@ -26,13 +28,24 @@ from nexusnotify_tools.cli.running import in_thread, run
 _BATCH = 1024
 
 
+def _shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    parts = re.fullmatch(r"\s*([0-9]{1,9})\s*[/,:]\s*([0-9]{1,9})\s*", text)
+    if not parts:
+        raise click.BadParameter(f"{text!r} is not I/N, such as 0/4 for the first of four shares")
+    return int(parts[1]), int(parts[2])
+
+
 @click.command(
     "sub",
     epilog="""\b
 Examples:
   nexusnotify sub 'building/*/enter'
   nexusnotify sub 'bus/**' --json | jq .data.speed
-  nexusnotify sub job/done --count 1 --timeout 60""",
+  nexusnotify sub job/done --count 1 --timeout 60
+  nexusnotify sub 'door/*' --start last
+  nexusnotify sub 'bus/*' --checkpoint buses.checkpoint --shard 0/2""",
 )
 @click.argument("patterns", metavar="PATTERN...", nargs=-1, required=True)
 @node_option
@@ -45,12 +58,27 @@ Examples:
     metavar="S",
     help="End after S seconds in all. That is a failure only if --count was not reached.",
 )
+@click.option(
+    "--start",
+    default="now",
+    metavar="WHERE",
+    help="now (the default), last (each latest value first), retained, or a cursor.",
+)
+@click.option(
+    "--checkpoint",
+    metavar="FILE",
+    help="Keep the position in FILE, and carry on from there if it exists.",
+)
+@click.option(
+    "--shard", callback=_shard, metavar="I/N", help="Take share I of N, from 0, split by key."
+)
 def command(
     patterns: tuple[str, ...],
     nodes: list[str] | None,
     as_json: bool,
     count: int | None,
     timeout: float | None,
+    **position: Any,
 ) -> None:
     """Print the notifications that match a PATTERN.
 
@@ -60,7 +88,11 @@ def command(
     """
     printer = _Printer(as_json)
     try:
-        run(_subscribe(list(map(normal_pattern, patterns)), nodes, printer, count, timeout))
+        run(
+            _subscribe(
+                list(map(normal_pattern, patterns)), nodes, position, printer, count, timeout
+            )
+        )
     except KeyboardInterrupt:
         if count is not None and printer.printed < count:
             raise
@@ -88,7 +120,7 @@ class _Printer:
                 await in_thread(partial(write_stdout, gap_to_json(gap) + b"\n"))
             return
         end = "onwards" if gap.last is None else f"to {gap.last}"
-        source = gap.source_name or short_id(gap.source)
+        source = gap.source_name or short_id(gap.source) or "unknown sources"
         await in_thread(partial(say, f"gap: {source}, numbers {gap.first} {end} ({gap.reason})"))
 
 
@@ -104,6 +136,7 @@ def _as_text(notification: Notification) -> bytes:
 async def _subscribe(
     patterns: list[str],
     nodes: list[str] | None,
+    position: dict[str, Any],
     printer: _Printer,
     count: int | None,
     timeout: float | None,
@@ -113,7 +146,7 @@ async def _subscribe(
     # With a total time, a node that starts late is waited for until that runs out.
     patience = timeout or DEFAULT_CONNECT_TIMEOUT_S
     async with NotificationReceiver(nodes, connect_timeout=patience) as receiver:
-        subscription = await receiver.subscribe(patterns, on_gap=printer.gap)
+        subscription = await receiver.subscribe(patterns, on_gap=printer.gap, **position)
         say("subscribed")
         await _print_until(subscription, printer, count, deadline)
 

@@ -1,0 +1,122 @@
+"""A receiver's subscriptions as its node must know them, placed again with each new node."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable
+from dataclasses import dataclass
+
+from nexusnotify.client.connection import Connection, NodeArgument
+from nexusnotify.client.downlink import Downlink
+from nexusnotify.client.inbox import Inbox
+from nexusnotify.client.subscription import Subscription
+from nexusnotify.environment import Environment
+from nexusnotify.errors import NexusNotifyError
+from nexusnotify.tasks import Tasks, now
+from nexusnotify.transport.channel import Channel, LinkClosed
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.hello import Welcome
+
+_UNSUBSCRIBE_WITHIN_S = 1.0
+
+
+@dataclass(slots=True)
+class _Order:
+    subscription: Subscription
+    choice: m.Choice
+    start: m.Start
+    since: float
+    answer: Awaitable[None] | None = None
+    established: bool = False
+
+
+class Orders:
+    def __init__(
+        self,
+        node: NodeArgument,
+        credit_bytes: int,
+        connect_timeout_s: float | None,
+        environment: Environment,
+    ) -> None:
+        self.connection = Connection(node, "receiver", connect_timeout_s, environment, self._attach)
+        self._id = environment.rng.getrandbits(63)
+        self._credit_bytes = credit_bytes
+        self._inboxes: dict[int, Inbox] = {}
+        self._orders: dict[int, _Order] = {}
+        self._downlink: Downlink | None = None
+        self._tasks = Tasks()
+
+    @property
+    def subscriptions(self) -> list[Subscription]:
+        return [order.subscription for order in self._orders.values() if order.established]
+
+    def retention_s(self) -> float | None:
+        return self._downlink.retention_s if self._downlink and self.connection.connected else None
+
+    def progressed(self, inbox: Inbox) -> None:
+        if self._downlink:
+            self._downlink.progressed(inbox)
+
+    async def place(
+        self, subscription: Subscription, inbox: Inbox, choice: m.Choice, start: m.Start
+    ) -> None:
+        """There must be a link. If this raises or is cancelled, the caller withdraws the order."""
+        order = self._orders[inbox.number] = _Order(subscription, choice, start, now())
+        self._inboxes[inbox.number] = inbox
+        self._send(inbox, since=None)
+        while not order.established:
+            try:
+                assert order.answer
+                await order.answer
+                order.established, order.answer = True, None
+            except LinkClosed:
+                await self.connection.ready(self.connection.timeout_s)  # a new link asks again
+        self.connection.check()
+
+    def withdraw(self, inbox: Inbox) -> None:
+        if self._orders.pop(inbox.number, None) and self._downlink:
+            del self._inboxes[inbox.number]
+            self._downlink.channel.send(m.Unsubscribe(inbox.number))
+
+    async def withdrawn(self, inbox: Inbox) -> None:
+        """Withdraw, and wait a little for the node to have done so too."""
+        if self._orders.pop(inbox.number, None) and self._downlink:
+            del self._inboxes[inbox.number]
+            with contextlib.suppress(LinkClosed, TimeoutError):
+                async with asyncio.timeout(_UNSUBSCRIBE_WITHIN_S):
+                    await self._downlink.channel.ask(m.Unsubscribe(inbox.number), type(None))
+
+    async def close(self) -> None:
+        for inbox in list(self._inboxes.values()):
+            self.withdraw(inbox)
+        await self.connection.close()
+        await self._tasks.stop()
+
+    def _send(self, inbox: Inbox, since: float | None) -> None:
+        assert self._downlink
+        order = self._orders[inbox.number]
+        terms = self._id, order.choice, self._credit_bytes
+        request = m.Subscribe(*terms, inbox.report(), since, inbox.places(), order.start)
+        order.answer = self._downlink.channel.ask(request, type(None))
+
+    def _attach(self, channel: Channel, welcome: Welcome) -> Downlink:
+        self._downlink = Downlink(channel, welcome, self._inboxes, self.connection.learn)
+        for number, order in self._orders.items():
+            self._send(self._inboxes[number], m.earliest(order.since, now(), welcome.clock))
+        renewals = [
+            (one.subscription, one.answer) for one in self._orders.values() if one.established
+        ]
+        if renewals:
+            self._tasks.spawn(_check_renewals(renewals))
+        return self._downlink
+
+
+async def _check_renewals(renewals: list[tuple[Subscription, Awaitable[None] | None]]) -> None:
+    """A subscription that the new node refuses ends with that error, and not in silence."""
+    for subscription, answer in renewals:
+        try:
+            assert answer
+            await answer
+        except LinkClosed:
+            return
+        except NexusNotifyError as error:
+            subscription._fail(error)

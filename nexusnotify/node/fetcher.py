@@ -1,0 +1,73 @@
+"""Brings subscriptions on by pages, until a stream's own log can take over."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from nexusnotify.errors import NexusNotifyError, ProtocolError
+from nexusnotify.limits import KIB
+from nexusnotify.node.source_feed import SourceFeed
+from nexusnotify.stream.feed import Feed
+from nexusnotify.tasks import Signal, Tasks, now
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.batch import Batch
+
+_PAGE_BYTES = 512 * KIB
+_MALFORMED = "undecodable: the source sent a malformed page"
+
+
+def must_ask(feed: Feed) -> bool:
+    """Whether the feed needs what no log tells: its starting point, or the latest values."""
+    return isinstance(feed, SourceFeed) and feed.position < feed.latest_until
+
+
+class Fetcher:
+    def __init__(self, read: Callable[[m.Fetch], Awaitable[m.Page]]) -> None:
+        self.done = Signal()
+        self._read = read
+        self._tasks = Tasks()
+        self._running: dict[Feed, asyncio.Task[None]] = {}
+
+    def start(self, feed: Feed, since: float, until: int) -> None:
+        """The page is paid for out of the subscription's credit before it is asked for."""
+        assert isinstance(feed, SourceFeed)
+        subscriber, start = feed.reader, m.Start.NOW
+        if feed.position < 0:
+            start = subscriber.start
+        elif must_ask(feed):
+            start, until = m.Start.LAST, feed.latest_until
+        after = None if feed.position < 0 else feed.position
+        budget_bytes = min(_PAGE_BYTES, subscriber.room_bytes)
+        choice = subscriber.interest.choice
+        fetch = m.Fetch(feed.source, choice, after, since, until, budget_bytes, start)
+
+        def release(_: object) -> None:
+            subscriber.reserved_bytes -= budget_bytes
+            subscriber.pump()
+            self.done.notify()
+
+        subscriber.reserved_bytes += budget_bytes
+        self._running[feed] = self._tasks.spawn(self._fetch(feed, fetch))
+        self._running[feed].add_done_callback(release)
+
+    def cancel(self, feed: Feed) -> None:
+        if feed in self._running:
+            self._running.pop(feed).cancel()
+
+    async def _fetch(self, feed: SourceFeed, fetch: m.Fetch) -> None:
+        try:
+            page = await self._read(fetch)
+        except NexusNotifyError:
+            return  # the link or the log is gone, and the stream goes with it
+        del self._running[feed]
+        if feed.position < 0:
+            feed.reader.begin(feed, page.start)
+        feed.latest_until = page.latest_until
+        if page.missed > feed.position:
+            feed.miss(page.missed)
+        try:
+            for body, end_age_s, age_s in page.batches:
+                feed.deliver(Batch.parse(body, now() - end_age_s, now() - age_s))
+        except ProtocolError:
+            feed.miss(max(page.end, feed.position + 1), _MALFORMED)
+        feed.position = max(feed.position, page.end)
+        feed.take_turn()

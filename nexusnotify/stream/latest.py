@@ -1,0 +1,98 @@
+"""A source's latest value for each event and key, for subscriptions that start from there."""
+
+from collections.abc import Container, Iterable
+from itertools import repeat
+from operator import itemgetter
+from typing import Any
+
+from nexusnotify.limits import MIB, size_text
+from nexusnotify.matching.patterns import in_shard, matcher
+from nexusnotify.tasks import log
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.batch import Batch, Columns, Extras
+
+LIMIT_BYTES = 32 * MIB
+_ENTRY_BYTES = 300  # the tuples, numbers and short strings around a value
+
+# The number, time, value, headers, and lifetime from when its batch was begun, and that time.
+_Entry = tuple[int, int, bytes, dict[str, str] | None, float | None, float]
+
+
+class LatestValues:
+    def __init__(self, limit_bytes: int = LIMIT_BYTES) -> None:
+        self._entries: dict[tuple[str, str | None], _Entry] = {}
+        self._limit_bytes = limit_bytes
+        self._at_most_bytes = 0
+        self._warned = False
+
+    def update(self, columns: Columns, batch: Batch) -> None:
+        if batch.only_event is not None and not any(columns.extras.columns()):
+            entry = batch.last, columns.times_us[-1], columns.values[-1], None, None, batch.born
+            self._add([((batch.only_event, None), entry)], len(entry[2]))
+            return
+        keys, headers, lifetimes = (column or repeat(None) for column in columns.extras.columns())
+        fields = columns.seqs, columns.times_us, columns.values, headers, lifetimes
+        entries = zip(*fields, repeat(batch.born), strict=False)
+        self._add(zip(zip(columns.events, keys, strict=False), entries, strict=True), batch.size)
+
+    def _add(self, entries: Iterable[Any], size_bytes: int) -> None:
+        count = len(self._entries)
+        self._entries.update(entries)
+        # Replaced values are not subtracted as they go. Counting now and then is much cheaper.
+        self._at_most_bytes += size_bytes + (len(self._entries) - count) * _ENTRY_BYTES
+        if self._at_most_bytes > self._limit_bytes:
+            self._shrink()
+
+    def drop(self, events: Container[str]) -> None:
+        for name in [name for name in self._entries if name[0] in events]:
+            del self._entries[name]
+
+    def page(self, request: m.Latest, now: float) -> m.Page:
+        """The values in the order in which they were published, without those that have expired."""
+        matches, shard = matcher(request.choice.patterns), request.choice.shard
+        found = [
+            (entry, name)
+            for name, entry in self._entries.items()
+            if request.after < entry[0] <= request.until
+            and matches(name[0])
+            and in_shard(shard, *name)
+            and (entry[4] is None or entry[5] + entry[4] > now)
+        ]
+        found.sort(key=lambda one: one[0][0])
+        count = size_bytes = 0
+        while count < len(found) and size_bytes < request.budget_bytes:
+            entry, name = found[count]
+            count, size_bytes = count + 1, size_bytes + _size(name, entry[2], entry[3])
+        end = request.until if count == len(found) else found[count - 1][0][0]
+        entries, names = [one[0] for one in found[:count]], [one[1] for one in found[:count]]
+        born = min((entry[5] for entry in entries), default=now)
+        lifetimes = [None if e[4] is None else e[5] + e[4] - born for e in entries]
+        extras = Extras([key for _, key in names], [entry[3] for entry in entries], lifetimes)
+        seqs, times, values = (list(map(itemgetter(field), entries)) for field in range(3))
+        batch = Columns(seqs, [event for event, _ in names], times, values, extras).pack(
+            now, born, end
+        )
+        return m.Page(0, 0, [(batch.body, 0.0, m.age_of(born, now))], end, request.until)
+
+    def _shrink(self) -> None:
+        """Drop the oldest down to three quarters of the limit, so that this is seldom needed."""
+        sizes = [(e[0], name, _size(name, e[2], e[3])) for name, e in self._entries.items()]
+        total = sum(map(itemgetter(2), sizes))
+        if total > self._limit_bytes * 3 // 4:
+            for _, name, size_bytes in sorted(sizes, key=itemgetter(0)):
+                if total <= self._limit_bytes * 3 // 4:
+                    break
+                del self._entries[name]
+                total -= size_bytes
+            if not self._warned:
+                self._warned = True
+                log.info(
+                    "a source's latest values passed %s; start='last' will lack the oldest",
+                    size_text(self._limit_bytes * 3 // 4),
+                )
+        self._at_most_bytes = total
+
+
+def _size(name: tuple[str, str | None], value: bytes, headers: dict[str, str] | None) -> int:
+    size_bytes = _ENTRY_BYTES + len(name[0]) + len(name[1] or "") + len(value)
+    return size_bytes + sum(len(k) + len(v) for k, v in headers.items()) if headers else size_bytes

@@ -1,0 +1,136 @@
+"""Reading a subscription from blocking programs."""
+
+import asyncio
+import contextlib
+import inspect
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+from nexusnotify.client import subscription
+from nexusnotify.client.subscription import Callback
+from nexusnotify.errors import Closed, InvalidArgument, NexusNotifyError
+from nexusnotify.limits import check_timeout
+from nexusnotify.model import Gap, Notification
+from nexusnotify.sync import runner
+
+
+class Subscription:
+    """As `nexusnotify.Subscription`. A callback runs on a thread of the subscription's own."""
+
+    def __init__(
+        self,
+        inner: subscription.Subscription,
+        callback: Callback | None,
+        on_end: Callable[["Subscription"], None],
+    ) -> None:
+        self._inner = inner
+        self._ready = [] if callback else inner._ready
+        self._on_end = on_end
+        self._caller: threading.Thread | None = None
+        self._taker: threading.Thread | None = None
+        if callback:
+            self._caller = threading.Thread(
+                target=self._run_callbacks, args=(callback,), name=repr(inner), daemon=True
+            )
+            self._caller.start()
+
+    @property
+    def cursor(self) -> str:
+        return runner.call(lambda: self._inner.cursor)
+
+    def receive(self, timeout: float | None = None) -> Notification:
+        if self._ready:
+            try:
+                return self._ready.pop()
+            except IndexError:
+                pass  # another thread took it
+        return self._take(1, timeout)[0]
+
+    def receive_many(self, max: int = 1000, timeout: float | None = None) -> list[Notification]:
+        subscription.check_max(max)
+        taken = self._take(max, timeout)
+        while len(taken) < max and runner.call(self._inner._inbox.top_up):
+            taken += self._pop(max - len(taken))
+        return taken
+
+    def unsubscribe(self) -> None:
+        inner = self._inner
+        runner.call(lambda: inner._stop(inner._error))
+        try:
+            self._finish(trusting=True)
+        finally:
+            runner.run(inner._orders.withdrawn(inner._inbox))
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Notification:
+        try:
+            return self.receive()
+        except Closed:
+            raise StopIteration from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.unsubscribe()
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+    def _take(self, count: int, timeout: float | None) -> list[Notification]:
+        """Gaps are reported on the calling thread, so that `on_gap` may block and call us."""
+        if self._caller and self._caller is not threading.current_thread():
+            raise InvalidArgument(subscription.HAS_CALLBACK)
+        inner, timeout = self._inner, check_timeout(timeout)
+        deadline = None if timeout is None else runner.now() + timeout
+        while True:
+            if inner._keeper and not inner._error:
+                inner._keeper.asked(on_loop=False)
+            taken = self._pop(count)
+            if taken:
+                return taken
+            gap = runner.run(inner._wait(deadline, timeout))
+            if gap:
+                self._call(inner._on_gap or inner._warn, gap)
+
+    def _pop(self, count: int) -> list[Notification]:
+        inbox, keeper = self._inner._inbox, self._inner._keeper
+        if keeper is None:
+            return inbox.take(count)
+        with keeper.lock:
+            taken = inbox.take(count)
+            keeper.in_hand += taken
+        self._taker = threading.current_thread()
+        return taken
+
+    def _run_callbacks(self, callback: Callback) -> None:
+        with contextlib.suppress(NexusNotifyError):
+            while True:
+                self._call(callback, self._take(1, None)[0])
+        runner.call(self._inner._close_checkpoint)
+
+    def _call(self, callback: Callable[[Any], object], item: Notification | Gap) -> None:
+        try:
+            call_plainly(callback, item)
+        except Exception as error:
+            runner.call(partial(self._inner._callback_failed, item, error))
+
+    def _finish(self, *, trusting: bool) -> None:
+        self._on_end(self)
+        here = threading.current_thread()
+        if self._caller is not here:
+            if self._caller:
+                self._caller.join(subscription.CALLBACK_GRACE_S)
+            dealt_with_all = trusting and self._taker is here and sys.exception() is None
+            runner.run(self._inner._finish(dealt_with_all))
+
+
+def call_plainly(callback: Callable[[Any], object], argument: object) -> None:
+    result = callback(argument)
+    if result is not None and inspect.iscoroutine(result):
+        asyncio.run(result)
