@@ -50,7 +50,7 @@ class AdvertisementRegister:
         await self._parts.membership.start(self._seeds)
 
     async def close(self) -> None:
-        """Leave the cluster, within a second. Peers drop our claims and move theirs."""
+        """Leave the cluster, within a second. Peers drop our records and move their claims."""
         if not self._tasks.stopped:
             self._stop_work()
             for peer in self._parts.acquaintances():

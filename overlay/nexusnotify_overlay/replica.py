@@ -80,7 +80,7 @@ class Replica:
 
     def evict(self, node_id: bytes) -> None:
         if tenant := self._tenants.get(node_id):
-            tenant.end()
+            tenant.leave()
 
     def nudge_all(self) -> None:
         for tenant in self._tenants.values():
@@ -188,7 +188,7 @@ class Replica:
         """End the tenant's lease when it lapses, and clear away its leftovers."""
         # This node's own lease must outlast a suspension of the process.
         lapses = tenant.contact.id != self._me.id
-        while tenant.next_sequence is not None or tenant.has_leftovers:
+        while tenant.next_sequence is not None or tenant.weight:
             expires_at = tenant.expires_at
             woken = await tenant.wake.wait(expires_at - now() if lapses else None)
             if not woken and tenant.expires_at == expires_at:

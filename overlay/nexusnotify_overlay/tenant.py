@@ -85,6 +85,12 @@ class Tenant:
         self.sweeping = True
         self.wake.set()
 
+    def leave(self) -> None:
+        """Its watches stay until the lease lapses: they stand for receivers that are moving."""
+        self.records.retire()
+        self.next_sequence = None
+        self.sweep()
+
     def end(self) -> None:
         self._retire()
         self.next_sequence = None

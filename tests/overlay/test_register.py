@@ -194,7 +194,8 @@ async def test_close_withdraws_hands_over_and_leaves_nothing_running() -> None:
     await cluster.leave(leaver)
     await until(lambda: cluster.stores_exactly(names) and not watcher.owners("mine"), 0.02)
     assert cluster.all_acquainted()
-    assert cluster.total("watches") == 5
+    assert cluster.total("watches") > 5
+    await until(lambda: cluster.total("watches") == 5, LEASE_S + 1)
     await asyncio.gather(*(host.register.close() for host in cluster.hosts))
     assert asyncio.all_tasks() == {asyncio.current_task()}
     assert all(timer.cancelled() for timer in asyncio.get_running_loop()._scheduled)  # type: ignore[attr-defined]
