@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Self
 
@@ -16,12 +16,94 @@ from nexusnotify.errors import NexusNotifyError, Timeout
 _GRACE_S = 5.0
 
 
-class NodeProcess:
-    """One `nexusnotify node`. It ends by itself if this process dies, however that happens."""
+class ChildProcess:
+    """A Python module run as a process, with which we exchange lines. It shares our standard error.
+
+    The module must call `follow_parent`. It then ends if this process dies, however that happens.
+    """
 
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self._process = process
-        self.urls: list[str] = []
+        self._thawer: asyncio.subprocess.Process | None = None
+
+    @classmethod
+    async def spawn(cls, module: str, *arguments: str, under: Sequence[str] = ()) -> Self:
+        """`under` is a command that becomes the process, such as `ip netns exec NAME`."""
+        process = await asyncio.create_subprocess_exec(
+            *(*under, sys.executable, "-P", "-m", module, *arguments),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            # The user's own settings must not draw these processes into a real cluster.
+            env={k: v for k, v in os.environ.items() if not k.startswith("NEXUSNOTIFY_")},
+            start_new_session=True,  # Ctrl-C is for the parent, which then stops its children
+        )
+        return cls(process)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.returncode
+
+    def tell(self, line: bytes) -> None:
+        assert self._process.stdin
+        if not self._process.stdin.is_closing():
+            self._process.stdin.write(line + b"\n")
+
+    async def hear(self) -> bytes:
+        """The next line that it prints, or nothing once it has ended."""
+        assert self._process.stdout
+        return await self._process.stdout.readline()
+
+    async def freeze(self) -> None:
+        # A frozen child cannot notice that we have died, so a shell stands by to wake it.
+        self._thawer = await asyncio.create_subprocess_exec(
+            *("/bin/sh", "-c", f"read _; kill -CONT {self.pid} 2>/dev/null"),
+            stdin=asyncio.subprocess.PIPE,
+            start_new_session=True,
+        )
+        with suppress(ProcessLookupError):
+            self._process.send_signal(signal.SIGSTOP)
+
+    async def thaw(self) -> None:
+        thawer, self._thawer = self._thawer, None
+        if thawer:
+            assert thawer.stdin
+            thawer.stdin.close()
+            await thawer.wait()
+
+    async def stop(self) -> int:
+        """Ask it to close, kill it if it takes too long, and return its exit code."""
+        with suppress(ProcessLookupError):
+            self._process.terminate()
+        await self.thaw()
+        try:
+            async with asyncio.timeout(_GRACE_S):
+                return await self._ended()
+        except TimeoutError:
+            return await self.kill()
+
+    async def kill(self) -> int:
+        """End it as a crash would, and return its exit code."""
+        with suppress(ProcessLookupError):
+            self._process.kill()
+        await self.thaw()
+        return await self._ended()
+
+    async def _ended(self) -> int:
+        assert self._process.stdin and self._process.stdout
+        await self._process.stdout.read()
+        code = await self._process.wait()
+        self._process.stdin.close()
+        return code
+
+
+class NodeProcess(ChildProcess):
+    """One `nexusnotify node`."""
+
+    urls: list[str]
 
     @classmethod
     async def start(
@@ -31,21 +113,16 @@ class NodeProcess:
         join: Sequence[str] = (),
         arguments: Sequence[str] = (),
         timeout: float = 30,
+        launcher: Sequence[str] = (__name__,),
+        under: Sequence[str] = (),
     ) -> Self:
         """Return once the node serves. If that fails or is cancelled, no process is left.
 
-        `arguments` are further flags for the command. The node shares our standard error.
+        `arguments` are further flags for the command, and `launcher` is the module that runs it,
+        with any arguments of its own.
         """
         flags = ["--no-discovery", "--listen", listen, *(f"--join={url}" for url in join)]
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", __name__, "node", *flags, *arguments),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            # The user's own settings must not draw these nodes into a real cluster.
-            env={k: v for k, v in os.environ.items() if not k.startswith("NEXUSNOTIFY_")},
-            start_new_session=True,  # Ctrl-C is for the parent, which then stops its nodes
-        )
-        node = cls(process)
+        node = await cls.spawn(*launcher, "node", *flags, *arguments, under=under)
         try:
             node.urls = await node._ready(timeout)
         except BaseException:
@@ -57,44 +134,16 @@ class NodeProcess:
     def url(self) -> str:
         return self.urls[0]
 
-    @property
-    def pid(self) -> int:
-        return self._process.pid
-
-    async def stop(self) -> int:
-        """Ask the node to close, kill it if it takes too long, and return its exit code."""
-        with suppress(ProcessLookupError):
-            self._process.terminate()
-        try:
-            async with asyncio.timeout(_GRACE_S):
-                return await self._ended()
-        except TimeoutError:
-            return await self.kill()
-
-    async def kill(self) -> int:
-        """End the node as a crash would, and return its exit code."""
-        with suppress(ProcessLookupError):
-            self._process.kill()
-        return await self._ended()
-
     async def _ready(self, timeout: float) -> list[str]:
-        assert self._process.stdout
         try:
             async with asyncio.timeout(timeout):
-                words = (await self._process.stdout.readline()).decode().split()
+                words = (await self.hear()).decode().split()
                 if words[:1] == ["ready"]:
                     return words[1:]
                 code = await self._ended()
         except TimeoutError:
             raise Timeout(f"a node process was not ready within {timeout:g} s") from None
         raise NexusNotifyError(f"a node process ended with exit code {code} before it was ready")
-
-    async def _ended(self) -> int:
-        assert self._process.stdin and self._process.stdout
-        await self._process.stdout.read()
-        code = await self._process.wait()
-        self._process.stdin.close()
-        return code
 
 
 @asynccontextmanager
@@ -117,13 +166,13 @@ async def local_cluster(
         for outcome in await asyncio.gather(*starts, return_exceptions=True):
             if outcome is not None:
                 raise outcome
-        await _until_joined(nodes, timeout)
+        await until_joined(nodes, timeout)
         yield nodes
     finally:
         await asyncio.gather(*(node.stop() for node in nodes))
 
 
-async def _until_joined(nodes: Sequence[NodeProcess], timeout: float) -> None:
+async def until_joined(nodes: Sequence[NodeProcess], timeout: float) -> None:
     # In a large cluster no node knows all the others, but each knows at least its nearest.
     enough = min(len(nodes) - 1, 5)
     deadline = asyncio.get_running_loop().time() + timeout
@@ -134,16 +183,23 @@ async def _until_joined(nodes: Sequence[NodeProcess], timeout: float) -> None:
             await asyncio.sleep(0.02)
 
 
-def _end_with_parent() -> None:
-    """In the child. The parent holds the other end of standard input, until it dies."""
-    os.read(0, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(_GRACE_S)
-    os._exit(1)
+def follow_parent(obey: Callable[[bytes], None] = lambda _: None) -> None:
+    """In the child: pass on what the parent tells it, from another thread, and end when it does."""
+
+    def follow() -> None:
+        # The parent holds the other end until it dies. A buffer's lock would hold up our exit.
+        with open(0, "rb", buffering=0, closefd=False) as orders:
+            for line in orders:
+                obey(line)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(_GRACE_S)
+        os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()
 
 
 if __name__ == "__main__":
     from nexusnotify_tools.cli import main
 
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    follow_parent()
     main(prog_name="nexusnotify")
