@@ -27,6 +27,7 @@ MAX_NODE_SUBSCRIPTIONS = 2_000_000
 MAX_NODE_LINKS = 20_000
 
 MAX_HELLO_BYTES = 32 * KIB
+MAX_BATCH_BYTES = 2 * MIB
 MAX_FRAME_BYTES = 4 * MIB
 
 # A receiver that takes less than both of these in a second does not get to hold a source up.

@@ -73,11 +73,11 @@ class Keeper:
     noting them in `in_hand`, so that a save never falls between the two.
     """
 
-    def __init__(self, path: object, inbox: Inbox, bookmark: Bookmark) -> None:
+    def __init__(self, path: object, holder: int, inbox: Inbox, bookmark: Bookmark) -> None:
         self.lock = threading.RLock()
         self.in_hand: list[Notification | Gap] = []
         self.on_failure: Callable[[CheckpointError], None] = lambda _: None
-        self._file = CheckpointFile(path)
+        self._file = CheckpointFile(path, holder)
         self._inbox = inbox
         self._bookmark = bookmark
         self._loop = asyncio.get_running_loop()
@@ -93,6 +93,7 @@ class Keeper:
         except BaseException:
             self._file.release()
             raise
+        self.holder = self._file.holder
         inbox.saved = inbox.cursor(), 0
 
     def asked(self, *, on_loop: bool = True) -> None:

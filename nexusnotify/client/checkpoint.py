@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 from nexusnotify.errors import CheckpointError, InvalidArgument, InvalidCursor
@@ -15,7 +16,7 @@ _MAX_BYTES = 64 * MAX_CURSOR_SOURCES + 1024
 class CheckpointFile:
     """The lock is the system's, on `PATH.lock`, so it goes with a process that is killed."""
 
-    def __init__(self, path: object) -> None:
+    def __init__(self, path: object, holder: int) -> None:
         import filelock
 
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
@@ -23,6 +24,8 @@ class CheckpointFile:
         self.path = Path(os.path.realpath(path))
         if self.path.is_dir():
             raise InvalidArgument(f"checkpoint {self.path} is a folder; give the path of a file")
+        # Who holds the sources' logs. A restart shows the same, which ends the wait for the dead.
+        self.holder = holder
         self._lock = filelock.FileLock(f"{self.path}.lock", thread_local=False)
         try:
             self._lock.acquire(timeout=0)
@@ -55,14 +58,18 @@ class CheckpointFile:
         cursor = content.get("cursor")
         if not isinstance(cursor, str):
             raise self.damaged("it holds no cursor")
+        holder = content.get("holder")
+        if not isinstance(holder, str) or not re.fullmatch("[0-7][0-9a-f]{15}", holder):
+            raise self.damaged("it names no holder")
+        self.holder = int(holder, 16)
         return cursor
 
     def save(self, cursor: str) -> None:
         draft = Path(f"{self.path}.new")
+        content = {"format": _FORMAT, "version": _VERSION, "holder": f"{self.holder:016x}"}
         try:
             with draft.open("w", encoding="ascii") as file:
-                file.write(json.dumps({"format": _FORMAT, "version": _VERSION, "cursor": cursor}))
-                file.write("\n")
+                file.write(json.dumps({**content, "cursor": cursor}) + "\n")
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self.path)

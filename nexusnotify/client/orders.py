@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable
 from dataclasses import dataclass
+from functools import partial
 
 from nexusnotify.client.connection import Connection, NodeArgument
 from nexusnotify.client.downlink import Downlink
@@ -38,7 +39,8 @@ class Orders:
         environment: Environment,
     ) -> None:
         self.connection = Connection(node, "receiver", connect_timeout_s, environment, self._attach)
-        self._id = environment.rng.getrandbits(63)
+        self.new_id = partial(environment.rng.getrandbits, 63)
+        self._id = self.new_id()
         self._credit_bytes = credit_bytes
         self._inboxes: dict[int, Inbox] = {}
         self._orders: dict[int, _Order] = {}
@@ -94,7 +96,8 @@ class Orders:
     def _send(self, inbox: Inbox, since: float | None) -> None:
         assert self._downlink
         order = self._orders[inbox.number]
-        terms = self._id, order.choice, self._credit_bytes
+        keeper = order.subscription._keeper
+        terms = keeper.holder if keeper else self._id, order.choice, self._credit_bytes
         request = m.Subscribe(*terms, inbox.report(), since, inbox.places(), order.start)
         order.answer = self._downlink.channel.ask(request, type(None))
 

@@ -6,9 +6,11 @@ from typing import Any
 from nexusnotify.limits import KIB
 from nexusnotify.stream.history import History
 from nexusnotify.stream.latest import LatestValues
-from nexusnotify.wire.batch import OVERHEAD_BYTES, Columns, Extras
+from nexusnotify.wire.batch import OVERHEAD_BYTES, Batch, Columns, Extras, join
 
 _FRAME_BYTES = 64 * KIB
+_JOIN_COUNT = 64
+_JOIN_SPAN_S = 1.0  # a starting point falls between batches, so none may span much time
 ROW_BYTES = 16  # a row's time and length, and the msgpack around its event id
 
 
@@ -24,6 +26,7 @@ class Outbox:
         self.begun_at = 0.0  # when the open batch got its first row
         self.limit_bytes = limit_bytes
         self.settled = 0
+        self._sealed = self._joined_to = 0
         self.room = 0
         self.lock = threading.Lock()
         self.events: list[str] = []
@@ -72,6 +75,25 @@ class Outbox:
         self.times_us.append(time_us)
         self.values.append(value)
 
+    def compact(self) -> None:
+        """Join small settled batches, or a trickle's log would take seconds to upload again."""
+        if self._sealed < _JOIN_COUNT:
+            return
+        self._sealed = size_bytes = 0
+        run: list[Batch] = []
+        for batch in [*self.log.between(self._joined_to, self.settled), None]:
+            size_bytes += batch.size if batch else 0
+            if run and (
+                not batch
+                or size_bytes > self._frame_bytes
+                or batch.time - run[0].time > _JOIN_SPAN_S
+            ):
+                if len(run) > 1:
+                    self.log.replace(run, join(run))
+                self._joined_to, run, size_bytes = run[-1].last, [], batch.size if batch else 0
+            if batch:
+                run.append(batch)
+
     def discard(self) -> None:
         self.log.evict(self.log.head)
         self.latest = LatestValues()
@@ -88,6 +110,7 @@ class Outbox:
             columns = Columns(seqs, self.events, self.times_us, self.values, extras)
             batch = columns.pack(now, self.begun_at)
             self.log.append(batch)
+            self._sealed += 1
             self.latest.update(columns, batch)
             self.events, self.times_us, self.values = [], [], []
             self._keys, self._headers, self._lifetimes_s = [], [], []

@@ -125,7 +125,9 @@ class NotificationReceiver:
     ) -> Subscription:
         orders = self._orders
         bookmark = Bookmark(inbox, start, orders.retention_s)
-        keeper = None if checkpoint is None else Keeper(checkpoint, inbox, bookmark)
+        keeper = (
+            None if checkpoint is None else Keeper(checkpoint, orders.new_id(), inbox, bookmark)
+        )
         subscription = Subscription(choice.patterns, inbox, bookmark, keeper, on_gap, orders)
         try:
             await self._connection.ready(self._connection.timeout_s)

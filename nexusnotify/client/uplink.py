@@ -78,6 +78,7 @@ class Uplink(Session):
                 self._skip(self._sent)
                 continue
             batch = log.next_after(self._sent)
+            batch = batch and batch.after(self._sent)
             assert batch
             channel.send_batch(0, self._source, log.floor.seq, batch)
             self._sent = batch.last
@@ -107,3 +108,4 @@ class Uplink(Session):
         self._credit = progress.credit
         self.pump()
         self._on_progress()
+        self._outbox.compact()

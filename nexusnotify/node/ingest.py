@@ -4,7 +4,14 @@ from collections.abc import Awaitable
 
 from nexusnotify.errors import ProtocolError
 from nexusnotify.events import has_wildcard, normal_event
-from nexusnotify.limits import MAX_EVENT_BYTES, MAX_FRAME_BYTES, MIB, check_text
+from nexusnotify.limits import (
+    MAX_BATCH_BYTES,
+    MAX_EVENT_BYTES,
+    MAX_FRAME_BYTES,
+    MIB,
+    check_text,
+    size_text,
+)
 from nexusnotify.node.home import HomeStream
 from nexusnotify.node.sources import Sources
 from nexusnotify.stream.log import BEGINNING, Mark
@@ -57,6 +64,9 @@ class SourceSession(Session):
             return
         if batch.count != batch.last - stream.log.head:
             raise ProtocolError("a source's batch has holes in its numbers")
+        # Filtering adds a number to each row, and the result must still fit a frame.
+        if batch.size + 8 * batch.count > MAX_BATCH_BYTES:
+            raise ProtocolError(f"a batch is larger than {size_text(MAX_BATCH_BYTES)}")
         if not self._sources.budget.grants(stream):
             # Credit that was given earlier cannot be called back, but the source has a copy.
             self._discarding = self._owes_resend = True

@@ -5,6 +5,7 @@ subscription needs no traffic to keep its cursor, and is never told of a gap tha
 """
 
 from collections.abc import Iterator
+from itertools import repeat
 
 from nexusnotify.events import ROOT_SUMMARY, summary_name
 from nexusnotify.limits import MAX_SOURCE_EVENTS
@@ -19,7 +20,7 @@ class History(Log):
     def __init__(self, meter: Meter | None = None, max_events: int = 2 * MAX_SOURCE_EVENTS) -> None:
         super().__init__(meter)
         self.latest: dict[str, Mark] = {}
-        self._evicted: dict[str, Mark] = {}
+        self._evicted: dict[str, tuple[int, float]] = {}
         # Past `max_events`, old entries are merged by first segment, and then into one.
         self._merged: dict[str, Mark] = {}
         self._max_events = max_events
@@ -36,7 +37,9 @@ class History(Log):
     def evict_oldest(self) -> Batch:
         batch = super().evict_oldest()
         if batch.only_event is None:
-            self._evicted.update(dict.fromkeys(batch.events(), self.floor))
+            # Plain tuples, because making a Mark for every row would cost several times more.
+            marks = zip(batch.seqs(), repeat(batch.time), strict=False)
+            self._evicted.update(zip(batch.events(), marks, strict=True))
         else:
             self._evicted[batch.only_event] = self.floor
         self._timeline.append(self.floor)
@@ -57,11 +60,11 @@ class History(Log):
 
     def evicted_after(self, position: int) -> list[tuple[str, Mark]]:
         entries = [*self._evicted.items(), *self._merged.items()]
-        return [(name, mark) for name, mark in entries if mark.seq > position]
+        return [(name, Mark(*mark)) for name, mark in entries if mark[0] > position]
 
     def last_evicted(self, patterns: tuple[str, ...]) -> Mark:
         """No matching notification after this mark has been evicted."""
-        return max(self._evicted_marks(patterns), default=BEGINNING)
+        return Mark(*max(self._evicted_marks(patterns), default=BEGINNING))
 
     def last_match(self, patterns: tuple[str, ...]) -> Mark:
         """No matching notification follows this mark."""
@@ -74,7 +77,7 @@ class History(Log):
             return self.position_before(time)
         return max((mark.seq for mark in self._timeline if mark.time < time), default=0)
 
-    def _evicted_marks(self, patterns: tuple[str, ...]) -> Iterator[Mark]:
+    def _evicted_marks(self, patterns: tuple[str, ...]) -> Iterator[tuple[int, float]]:
         for event in matching(patterns, self._evicted):
             yield self._evicted[event]
         if self._merged:
@@ -87,7 +90,7 @@ class History(Log):
     def _merge_oldest(self) -> None:
         by_age = sorted(self._evicted, key=self._evicted.__getitem__)
         for event in by_age[: len(by_age) // 2]:
-            self._merge(summary_name(event), self._evicted.pop(event))
+            self._merge(summary_name(event), Mark(*self._evicted.pop(event)))
 
     def _merge(self, name: str, mark: Mark) -> None:
         if name not in self._merged and len(self._merged) >= self._max_events // 10:

@@ -73,6 +73,21 @@ class Log:
                 return
             self.evict_oldest()
 
+    def between(self, after: int, up_to: int) -> list[Batch]:
+        """The batches that end after one number, and no later than another."""
+        start, end = (
+            bisect_right(self._batches, n, self._start, key=_last) for n in (after, up_to)
+        )
+        return self._batches[start:end]
+
+    def replace(self, parts: list[Batch], whole: Batch) -> None:
+        """Put one batch in the place of the neighbours that it was made of."""
+        at = bisect_left(self._batches, parts[0].last, self._start, key=_last)
+        self._batches[at : at + len(parts)] = [whole]
+        saved_bytes = sum(part.size for part in parts) - whole.size
+        self.size_bytes -= saved_bytes
+        self._meter.used_bytes -= saved_bytes
+
     def skip_to(self, mark: Mark) -> None:
         """Everything up to `mark` is gone, although the end of it never got here."""
         assert mark.seq > self.head

@@ -90,8 +90,13 @@ class NotificationReceiver:
         """At exit nobody can say whether the last item was dealt with, so it is taken not to be."""
         runner.was_closed(self._close)
         ending = list(self._subscriptions)
+
+        def stop_all() -> None:
+            for made in ending:
+                made._inner._stop(made._inner._error)
+
         try:
-            runner.call(lambda: [made._inner._stop(made._inner._error) for made in ending])
+            runner.call(stop_all)
             for made in ending:
                 made._finish(trusting=trusting)
         finally:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cache
+from typing import Any
 
 from nexusnotify.errors import InvalidURL
 from nexusnotify.limits import check_text, quoted
@@ -17,27 +18,37 @@ def installed_transport(url: str) -> Transport:
     scheme, separator, _ = url.partition("://")
     if not separator:
         raise InvalidURL(f"URL {quoted(url)} has no scheme; write it like tcp://127.0.0.1:8100")
-    try:
-        return _load(scheme.lower())
-    except LookupError as error:
+    transport = _load(scheme.lower())
+    if transport is None:
         raise InvalidURL(
             f"URL {quoted(url)} has the unknown scheme {quoted(scheme)}; "
-            f"the installed transports are: {error.args[0]}"
-        ) from None
+            f"the installed transports are: {', '.join(sorted(_entry_points().names))}"
+        )
+    return transport
 
 
 @cache
-def _load(scheme: str) -> Transport:
-    # Reading the entry points takes tens of milliseconds, which an embedded node can do without.
+def _load(scheme: str) -> Transport | None:
     if scheme == "memory":
         return MemoryTransport()
+    found = _entry_points()
+    if scheme not in found.names:
+        return None
+    try:
+        transport: Transport = found[scheme].load()()
+    except Exception as error:
+        raise InvalidURL(
+            f"the transport for {scheme}:// cannot be loaded from {found[scheme].value}: "
+            f"{error!r} (install its package again)"
+        ) from error
+    return transport
+
+
+def _entry_points() -> Any:
+    # This takes tens of milliseconds, which an embedded node can do without.
     from importlib.metadata import entry_points
 
-    found = entry_points(group=ENTRY_POINT_GROUP)
-    if scheme not in found.names:
-        raise LookupError(", ".join(sorted(found.names)))
-    transport: Transport = found[scheme].load()()
-    return transport
+    return entry_points(group=ENTRY_POINT_GROUP)
 
 
 def checked_urls(urls: object, transport_for: Callable[[str], Transport]) -> tuple[str, ...]:

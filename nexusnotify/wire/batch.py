@@ -211,3 +211,21 @@ class Batch:
 
     def _extras_fit(self) -> bool:
         return all(one is None or len(one) == self.count for one in self.extras().columns())
+
+
+def join(parts: Sequence[Batch]) -> Batch:
+    """One batch with the rows of several, which follow each other."""
+    born = parts[0].born
+    whole: list[list[Any]] = [[] for _ in range(7)]
+    for part in parts:
+        columns = part.columns()
+        keys, headers, lifetimes_s = (
+            one or [None] * part.count for one in columns.extras.columns()
+        )
+        if columns.extras.lifetimes_s:
+            lifetimes_s = [s if s is None else s + part.born - born for s in lifetimes_s]
+        for column, items in zip(whole, (*columns[:4], keys, headers, lifetimes_s), strict=True):
+            column += items
+    seqs, events, times_us, encoded, *optional = whole
+    extras = Extras(*(None if one.count(None) == len(one) else one for one in optional))
+    return Columns(seqs, events, times_us, encoded, extras).pack(parts[-1].time, born)

@@ -1,7 +1,7 @@
 """Users' data as msgpack. What cannot arrive equal is refused here, when it is published."""
 
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgpack
@@ -15,7 +15,7 @@ from nexusnotify.limits import (
     quoted,
     size_text,
 )
-from nexusnotify.model import microseconds
+from nexusnotify.model import EPOCH, microseconds
 
 _PLAIN = frozenset({bytes, str, int, float, bool, type(None)})
 _TEXT = frozenset({str})
@@ -29,7 +29,7 @@ MALFORMED = (ValueError, OverflowError, msgpack.UnpackException)
 
 def value_encoder() -> Callable[[Any], bytes]:
     """Return a function that encodes one value. It is for one thread at a time."""
-    pack = msgpack.Packer(datetime=True).pack
+    pack = msgpack.Packer(datetime=True, default=_plain_datetime).pack
 
     def encode(data: Any) -> bytes:
         if type(data) not in _PLAIN:
@@ -51,6 +51,11 @@ def value_encoder() -> Callable[[Any], bytes]:
         return value
 
     return encode
+
+
+def _plain_datetime(value: object) -> datetime:
+    """msgpack takes no subclass of datetime, such as pandas' Timestamp."""
+    return EPOCH + timedelta(microseconds=microseconds(value))
 
 
 def _too_large(size: str) -> InvalidData:
