@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import hashlib
 import inspect
 import logging
 import random
@@ -161,6 +162,12 @@ async def acquainted(nodes: Iterable[NotificationNode]) -> None:
         return {node.id, *(peer["id"] for peer in node.status()["peers"])}
 
     await until(lambda: all(known_to(node) >= everyone for node in members))
+
+
+def nearest(event: str, nodes: Iterable[NotificationNode]) -> set[str]:
+    """The ids of the five nodes that should store an event's advertisement."""
+    key = int.from_bytes(hashlib.sha1(event.encode()).digest())
+    return set(sorted((node.id for node in nodes), key=lambda one: int(one, 16) ^ key)[:5])
 
 
 def link_bytes(node: NotificationNode, direction: str, peer: NotificationNode | None = None) -> int:
