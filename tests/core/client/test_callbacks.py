@@ -1,0 +1,141 @@
+"""Subscriptions that call the application."""
+
+import asyncio
+
+import pytest
+
+from nexusnotify import Gap, InvalidArgument
+from tests.support import until, virtual
+
+
+async def publish(source, count: int) -> None:
+    for number in range(1, count + 1):
+        await source.publish("e", number)
+    await source.flush()
+
+
+async def test_callbacks_run_one_at_a_time_even_for_several_sources(cluster, node) -> None:
+    trace = []
+
+    async def callback(_) -> None:
+        trace.append("in")
+        await asyncio.sleep(0)
+        trace.append("out")
+
+    await cluster.receiver(node).subscribe("e", callback)
+    await asyncio.gather(*(publish(cluster.source(node), 50) for _ in range(2)))
+    await until(lambda: len(trace) == 200)
+    assert trace == ["in", "out"] * 100
+
+
+@pytest.mark.parametrize("error", [ValueError, asyncio.CancelledError, StopAsyncIteration])
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_callback_that_raises_is_logged_and_the_next_arrives(
+    cluster, node, error_log, error, is_async
+) -> None:
+    heard = []
+
+    def plain(notification) -> None:
+        if notification.data == 3:
+            raise error("the third")
+        heard.append(notification.data)
+
+    async def awaited(notification) -> None:
+        plain(notification)
+
+    await cluster.receiver(node).subscribe("e", awaited if is_async else plain)
+    source = cluster.source(node)
+    await publish(source, 4)
+    await until(lambda: heard == [1, 2, 4])
+    (record,) = error_log.claim("the third")
+    assert f"{source.id}-3" in record.getMessage()
+
+
+@virtual
+async def test_a_callback_that_takes_three_leases_loses_nothing(cluster) -> None:
+    here, there = await cluster.nodes(2, lease=1)
+    heard = []
+
+    async def callback(notification) -> None:
+        heard.append(notification.data)
+        await asyncio.sleep(3 if notification.data == 1 else 0)
+
+    await cluster.receiver(there, buffer_bytes=1024).subscribe("e", callback)
+    await publish(cluster.source(here, hold=0.5), 10_000)
+    await until(lambda: len(heard) == 10_000)
+    assert heard == list(range(1, 10_001))
+
+
+@virtual
+async def test_on_gap_is_called_in_stream_order_and_may_raise(cluster, error_log) -> None:
+    node, heard, go = await cluster.node(), [], asyncio.Event()
+
+    async def callback(notification) -> None:
+        heard.append(notification.seq)
+        await go.wait()
+
+    def on_gap(gap: Gap) -> None:
+        heard.extend(range(gap.first, gap.last + 1))
+        raise ValueError("in on_gap")
+
+    await cluster.receiver(node, buffer_bytes=1024).subscribe("e", callback, on_gap=on_gap)
+    await publish(cluster.source(node, buffer_bytes=1024, hold=0.5), 500)
+    go.set()
+    await until(lambda: heard[-1] == 500)
+    assert heard == list(range(1, 501))
+    assert len(error_log.claim("in on_gap")) == 1
+
+
+@pytest.mark.parametrize("how", ["unsubscribe", "close"])
+@virtual
+async def test_a_callback_can_end_its_own_subscription(cluster, how) -> None:
+    node, heard = await cluster.node(), []
+    receiver = cluster.receiver(node)
+
+    async def callback(notification) -> None:
+        if notification.data == 2:
+            await (receiver.close() if how == "close" else subscription.unsubscribe())
+        heard.append(notification.data)
+
+    subscription = await receiver.subscribe("e", callback)
+    await publish(cluster.source(node), 5)
+    await asyncio.sleep(10)
+    assert heard == [1, 2]
+
+
+@pytest.mark.parametrize(("takes_s", "expected"), [(2, [1]), (10_000, [])])
+@virtual
+async def test_unsubscribe_waits_for_a_running_callback_but_not_for_ever(
+    cluster, takes_s, expected
+) -> None:
+    node, finished = await cluster.node(), []
+
+    async def callback(notification) -> None:
+        await asyncio.sleep(takes_s)
+        finished.append(notification.data)
+
+    subscription = await cluster.receiver(node).subscribe("e", callback)
+    await publish(cluster.source(node), 3)
+    await asyncio.sleep(1)
+    await subscription.unsubscribe()
+    assert finished == expected
+
+
+async def test_a_callback_can_publish(cluster, node) -> None:
+    source, heard = cluster.source(node), []
+
+    async def count_down(notification) -> None:
+        heard.append(notification.data)
+        if notification.data:
+            await source.publish("e", notification.data - 1)
+            await source.flush()
+
+    await cluster.receiver(node).subscribe("e", count_down)
+    await source.publish("e", 3)
+    await until(lambda: heard == [3, 2, 1, 0])
+
+
+async def test_a_subscription_with_a_callback_cannot_be_read(cluster, node) -> None:
+    subscription = await cluster.receiver(node).subscribe("e", lambda _: None)
+    with pytest.raises(InvalidArgument, match="has a callback"):
+        await subscription.receive(timeout=0)
