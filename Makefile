@@ -1,14 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
+SOAK_MINUTES ?= 20
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-network test-soak lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/nexusnotify demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest
+
+test-network: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -m network -s tests/chaos
+
+test-soak: $(VENV)/.installed-dev
+	SOAK_MINUTES=$(SOAK_MINUTES) $(BIN)/python -m pytest -m soak -s tests/chaos
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

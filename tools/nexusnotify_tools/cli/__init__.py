@@ -20,6 +20,8 @@ COMMANDS = {
     "status": "Show a node's peers, sources and memory.",
     "events": "List what is advertised, and where.",
     "demo": "Watch notifications cross a small cluster on this machine.",
+    "chaos": "Partition, slow, kill and freeze real nodes, and check the promise.",
+    "sim": "Put the real code through random faults, in virtual time.",
     "bench": "Measure rate and latency, beside NATS.",
 }
 

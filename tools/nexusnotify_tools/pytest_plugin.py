@@ -1,0 +1,25 @@
+"""The `chaos_cluster` fixture. Every run of pytest loads this, so it imports nothing of ours."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from nexusnotify_tools.chaos import Cluster
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "chaos_cluster(nodes=3, options=()): how the chaos_cluster fixture is started"
+    )
+
+
+@pytest.fixture
+def chaos_cluster(request: pytest.FixtureRequest) -> Iterator["Cluster"]:
+    """A fresh NexusNotify cluster of real processes, to partition, slow, kill and freeze."""
+    from nexusnotify_tools.chaos import Cluster
+
+    marker = request.node.get_closest_marker("chaos_cluster")
+    with Cluster(*marker.args, **marker.kwargs) if marker else Cluster() as cluster:
+        yield cluster
