@@ -67,6 +67,11 @@ ALLOWED = {
     ),
     "the log dies unheard of": run(crashed(12), *fault("kill", "n1", 10)),
     "a checkpoint repeats": run(got(1, 500), h.Resumed(12, "sub", True), got(450, 1000, at=12)),
+    "a queue dies with its process": run(h.Resumed(12, "sub"), *OVERRUN),
+    "a cut hides a subscription": run(
+        *fault("partition", "n1", 9.9, 10.1), gap(1, 500, at=11), got(501, 1000)
+    ),
+    "the retained is evicted": run(subscribed(at=10.5, retained=True), *OVERRUN),
     "a source waits for hold": run(ALL, *fault("slow", "sub", 3, 9), h.Waited(3, 8.2, "id")),
     "a source with no node waits": run(
         ALL, *fault("partition", "s", 20, 60), h.Waited(20, 61, "id")
@@ -95,6 +100,12 @@ FORBIDDEN = {
         run(subscribed(at=10.5, retained=True), got(5, 9), got(11, 1000)),
     ),
     "a gap with no fault": ("needless-gap", run(*OVERRUN)),
+    "a gap despite a checkpoint": ("needless-gap", run(h.Resumed(12, "sub", True), *OVERRUN)),
+    "a gap for a short cut": ("needless-gap", run(*fault("partition", "n1", 10, 10.1), *OVERRUN)),
+    "a gap at the start": (
+        "needless-gap",
+        run(*fault("kill", "n1", 10), gap(1, 500, at=11), got(501, 1000)),
+    ),
     "a gap for a killed node": ("needless-gap", run(*fault("kill", "n1", 10), *OVERRUN)),
     "a gap for a silent node": ("needless-gap", run(*fault("freeze", "n1", 10), *OVERRUN)),
     "a gap for a short pause": ("needless-gap", run(*fault("slow", "sub", 10, 13), *OVERRUN)),

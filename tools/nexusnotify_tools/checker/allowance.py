@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from nexusnotify_tools.checker.history import Cluster, Missed, Subscribed
+from nexusnotify_tools.checker.history import Cluster, Missed, Resumed, Subscribed
 from nexusnotify_tools.checker.ledger import Ledger, room_bytes
 from nexusnotify_tools.checker.outages import FAILOVER_S, Outages, Span
 
@@ -29,9 +29,14 @@ class Allowance:
         parties = ledger.opened.process, subscribed.process, subscribed.subscription
         self._interruptions = outages.between(*parties)
         self.delays = outages.between(*parties, busy=True)
-        self._overrun_at = -math.inf
+        self._overrun_at = self._unheld_until = -math.inf
 
-    def objection(self, gap: Missed, first: int, last: int) -> str | None:
+    def resumed(self, entry: Resumed) -> None:
+        """Only a checkpoint holds the source for a process that has died, queue and all."""
+        if not entry.may_repeat:
+            self._unheld_until = entry.time + FAILOVER_S
+
+    def objection(self, gap: Missed, first: int, last: int, *, heard: bool) -> str | None:
         """Why the gap should not have been. `first` and `last` are those owed in it."""
         ledger = self._ledger
         since = ledger.run_of(first).time
@@ -39,7 +44,9 @@ class Allowance:
             return None
         if not self._turned_over(last, gap.time):
             return "it still fitted in the source's buffer"
-        if not (ledger.never_waits or self._lost_its_hold(since, gap.time)):
+        # Across a cut, a source may have no way to learn of a subscription that it never reached.
+        unknown = not heard and self._outages.network_failed(since, gap.time)
+        if not (ledger.never_waits or unknown or self._lost_its_hold(since, gap.time)):
             return f"no outage or slowness lasted the hold of {ledger.opened.hold_s:g} s"
         self._overrun_at = gap.time
         return None
@@ -94,7 +101,8 @@ class Allowance:
 
     def _lost_its_hold(self, since: float, time: float) -> bool:
         """An overrun subscription holds nobody until it has caught up."""
-        if since <= self._caught_up(Span(self._overrun_at, self._overrun_at)):
+        catching_up = Span(self._overrun_at, self._overrun_at)
+        if since <= max(self._unheld_until, self._caught_up(catching_up)):
             return True
         hold_s = _NEARLY * self._ledger.opened.hold_s
         return any(

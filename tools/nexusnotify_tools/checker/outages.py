@@ -75,6 +75,9 @@ class Outages:
             for fault, span in self._node_faults()
         )
 
+    def network_failed(self, start: float, end: float) -> bool:
+        return any(span.overlaps(start, end) for span in self._of_network())
+
     def _of_network(self) -> Iterable[Span]:
         for fault, span in self.faults:
             if fault.kind not in _OF_READERS + _OF_PROCESSES:
@@ -86,7 +89,7 @@ class Outages:
         faults = self._node_faults()
         for fault, span in faults:
             noticed_s = self._cluster.heartbeat_s if fault.kind == "freeze" else 0
-            yield Span(span.start, min(span.end, span.start + noticed_s) + FAILOVER_S)
+            yield Span(span.start, span.start + noticed_s + FAILOVER_S)
             down = [(one, during) for one, during in faults if during.overlaps(*[span.start] * 2)]
             if {name for one, _ in down for name in one.targets} >= set(self._cluster.nodes):
                 yield Span(span.start, min(during.end for _, during in down) + FAILOVER_S)

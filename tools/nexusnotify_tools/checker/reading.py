@@ -19,7 +19,8 @@ class Reading:
         self._allowance = allowance
         self._recovery_s = recovery_s
         self._matching = ledger.matching(subscribed.patterns)
-        self._owed = ledger.matching(subscribed.patterns, after=subscribed.time)
+        self._new = ledger.matching(subscribed.patterns, after=subscribed.time)
+        self._owed = self._new.copy()
         self._seen = bytearray(ledger.head + 1)
         self._position = 0
         self._heard_at = -math.inf
@@ -29,6 +30,7 @@ class Reading:
     def see(self, entry: Delivered | Missed | Resumed) -> None:
         if isinstance(entry, Resumed):
             self._may_repeat = entry.may_repeat
+            self._allowance.resumed(entry)
             return
         if self._may_repeat and entry.first <= self._position:
             self._position = entry.first - 1
@@ -82,6 +84,7 @@ class Reading:
         span = f"{gap.first} " + ("onwards" if gap.last is None else f"to {gap.last}")
         if gap.first <= self._position:
             self._flag("order", gap.time, f"was told of a gap, {span}, after {self._position}")
+            return
         self._pass(gap.first - 1, gap.time)
         if gap.last is None:
             if not self._allowance.may_seem_lost(gap.time):
@@ -90,10 +93,12 @@ class Reading:
         first = self._owed.find(1, gap.first, gap.last + 1)
         if first >= 0:
             self._check_delay(first, gap.time)
-            last = self._owed.rfind(1, gap.first, gap.last + 1)
-            if objection := self._allowance.objection(gap, first, last):
-                self._flag("needless-gap", gap.time, f"missed {span}, but {objection}")
-            self._owed[first : last + 1] = bytes(last + 1 - first)
+        first, last = (
+            find(1, gap.first, gap.last + 1) for find in (self._new.find, self._new.rfind)
+        )
+        heard = self._heard_at > -math.inf
+        if first >= 0 and (objection := self._allowance.objection(gap, first, last, heard=heard)):
+            self._flag("needless-gap", gap.time, f"missed {span}, but {objection}")
         self._position = max(self._position, gap.last)
 
     def _pass(self, position: int, time: float) -> None:
