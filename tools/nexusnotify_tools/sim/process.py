@@ -1,0 +1,87 @@
+"""A simulated process: its own loop, clock, chance and links."""
+
+import asyncio
+import contextvars
+import random
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from nexusnotify.environment import Environment
+from nexusnotify_tools.sim.clock import ProcessLoop
+from nexusnotify_tools.sim.network import Host, Network
+
+T = TypeVar("T")
+
+_MAX_CLOCK_OFFSET_S = 1e6
+_WIND_DOWN_S = 0.01
+
+
+class Process:
+    def __init__(self, network: Network, name: str) -> None:
+        self.name = name
+        rng = random.Random(network.rng.getrandbits(64))
+        self.loop = ProcessLoop(network.scheduler, name, rng.uniform(0, _MAX_CLOCK_OFFSET_S))
+        self.host = Host(network, self.loop)
+        with Environment(rng, lambda _: self.host).active():
+            self.loop.context = contextvars.copy_context()
+
+    @property
+    def alive(self) -> bool:
+        return self.host.alive
+
+    @property
+    def frozen(self) -> bool:
+        return self.loop.held is not None
+
+    def run(self, action: Callable[[], T]) -> T:
+        """Call a function now, as this process would."""
+        caller = asyncio.get_running_loop()
+        asyncio._set_running_loop(self.loop)
+        try:
+            return self.loop.context.copy().run(action)
+        finally:
+            asyncio._set_running_loop(caller)
+
+    async def call(self, work: Coroutine[Any, Any, T]) -> T:
+        """Have this process await something, and wait for that from another."""
+        task, done = self.loop.create_task(work), asyncio.Event()
+        task.add_done_callback(lambda _: done.set())
+        await done.wait()
+        result: T = task.result()
+        return result
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task: asyncio.Task[None] = self.loop.create_task(work)
+        task.add_done_callback(self._report_failure)
+        return task
+
+    def kill(self, *, silently: bool = False) -> None:
+        """Nothing more is heard of it. Its tasks are unwound only so that they can be freed."""
+        self.host.die(silently=silently)
+        self.loop.thaw()
+        self.loop.call_soon(self._unwind)
+
+    def exit(self) -> None:
+        """End after everything was closed, which must have left nothing behind."""
+        self.loop.call_later(_WIND_DOWN_S, self._check_leftovers)
+
+    def _check_leftovers(self) -> None:
+        if self.alive:
+            left = [f"the task {task.get_coro()!r}" for task in self.loop.tasks]
+            left += [f"a link to {link.remote}" for link in self.host.links]
+            if left:
+                self.loop.call_exception_handler({"message": f"closing left {left[0]}"})
+            self.kill()
+
+    def _unwind(self) -> None:
+        for task in self.loop.tasks:
+            task.cancel()
+        if self.loop.tasks:
+            self.loop.call_later(_WIND_DOWN_S / 100, self._unwind)
+        else:
+            self.loop.freeze()
+
+    def _report_failure(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and task.exception():
+            context = {"message": "a call raised", "exception": task.exception()}
+            self.loop.call_exception_handler(context)

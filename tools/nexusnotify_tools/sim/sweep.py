@@ -1,0 +1,30 @@
+"""Runs seeds, one or many."""
+
+import multiprocessing
+import signal
+from collections.abc import Iterator, Sequence
+
+from nexusnotify_tools.sim.run import Outcome, simulate
+from nexusnotify_tools.sim.story import Story
+
+_SEEDS_PER_TASK = 10
+
+
+def run_seed(seed: int) -> Outcome:
+    return simulate(lambda world, faults: Story(world, faults).tell(), seed)
+
+
+def sweep(seeds: Sequence[int], jobs: int = 1) -> Iterator[tuple[int, str | None]]:
+    """Each seed in order, with an account of its failure or None."""
+    if jobs == 1:
+        yield from map(_failure, seeds)
+        return
+    # Workers ignore Ctrl-C, which ends them through the pool and without a traceback each.
+    context = multiprocessing.get_context("spawn")
+    with context.Pool(jobs, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        yield from pool.imap(_failure, seeds, _SEEDS_PER_TASK)
+
+
+def _failure(seed: int) -> tuple[int, str | None]:
+    outcome = run_seed(seed)
+    return seed, None if outcome.ok else str(outcome)

@@ -1,0 +1,148 @@
+"""A simulated cluster with its clients: what a script builds, disturbs and has judged."""
+
+import asyncio
+import itertools
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nexusnotify import NotificationNode
+from nexusnotify.settings import NodeSettings
+from nexusnotify_tools.checker import Recorder, Verdict, check
+from nexusnotify_tools.checker.history import Cluster, Finished, History
+from nexusnotify_tools.checker.judge import recovery_s
+from nexusnotify_tools.sim.clock import Scheduler, Stuck
+from nexusnotify_tools.sim.network import Network, url_of
+from nexusnotify_tools.sim.process import Process
+from nexusnotify_tools.sim.reader import Reader, Tap
+from nexusnotify_tools.sim.writer import Writer
+
+# Shorter than any path's latency, so that a run's times are as good as exact.
+_GRAIN_S = 50e-6
+_PATIENCE_S = 120.0
+
+
+class World:
+    """Nodes are named n1, n2..., sources s1... and receivers r1..., each a process of its own."""
+
+    def __init__(self, scheduler: Scheduler, seed: int) -> None:
+        self.rng = random.Random(seed)
+        self.network = Network(scheduler, random.Random(self.rng.getrandbits(64)))
+        self.recorder = Recorder(lambda: scheduler.now, _GRAIN_S)
+        self.cluster = Cluster(0.0, ())
+        self.recorder.add(self.cluster)
+        self.processes: dict[str, Process] = {}
+        self.nodes: dict[str, NotificationNode] = {}
+        self.writers: dict[str, Writer] = {}  # by the source's id
+        self.readers: list[Reader] = []
+        self.first_node_has_seeds = False
+        self.on_client: Callable[[], None] = lambda: None
+        self._settings: dict[str, Any] = {}
+
+    @property
+    def now(self) -> float:
+        return self.network.scheduler.now
+
+    @property
+    def clients(self) -> list[Writer | Reader]:
+        return [*self.writers.values(), *self.readers]
+
+    def new_process(self, name: str) -> Process:
+        process = self.processes[name] = Process(self.network, name)
+        return process
+
+    def is_up(self, name: str) -> bool:
+        process = self.processes.get(name)
+        return process is not None and process.alive and not process.frozen
+
+    async def start_nodes(self, count: int, **settings: Any) -> None:
+        """Start the cluster. `settings` are those of `NotificationNode`."""
+        self._settings, chosen, cluster = settings, NodeSettings(**settings), self.cluster
+        cluster.nodes = tuple(f"n{number + 1}" for number in range(count))
+        cluster.heartbeat_s, cluster.lease_s = chosen.heartbeat, chosen.lease
+        cluster.retention_s, cluster.memory_bytes = chosen.retention, chosen.memory_bytes
+        for name in cluster.nodes:
+            node = self.new_node(name)
+            await self.processes[name].call(node.start())
+
+    def seeds_of(self, name: str) -> list[str]:
+        """A node joins n1, or if that is down all the others."""
+        first, *others = self.cluster.nodes
+        if name == first:
+            return others if self.first_node_has_seeds else []
+        return [first] if self.is_up(first) else [first, *(n for n in others if n != name)]
+
+    def new_node(self, name: str) -> NotificationNode:
+        urls = urls_of(self.seeds_of(name))
+        node = self.nodes[name] = self.new_process(name).run(
+            lambda: NotificationNode(url_of(name), urls, **self._settings)
+        )
+        return node
+
+    def status(self, name: str) -> dict[str, Any]:
+        return self.processes[name].run(self.nodes[name].status)
+
+    def writer(self, at: str | Sequence[str], *events: str, **options: Any) -> Writer:
+        """A source that is given the URLs of the nodes `at`. `options` are `Writer`'s."""
+        process = self.new_process(f"s{len(self.writers) + 1}")
+        writer = Writer(process, self.recorder, urls_of(at), events, **options)
+        self.writers[writer.id] = writer
+        self.on_client()
+        return writer
+
+    def reader(self, at: str | Sequence[str], **options: Any) -> Reader:
+        process = self.new_process(f"r{len(self.readers) + 1}")
+        self.readers.append(Reader(process, self.recorder, urls_of(at), self.writers, **options))
+        self.on_client()
+        return self.readers[-1]
+
+    async def subscribe(self, at: str | Sequence[str], *patterns: str, **options: Any) -> Tap:
+        """A new receiver's only subscription, once it is established."""
+        tap = self.reader(at, **options).subscribe(*patterns)
+        await self.until(lambda: tap.subscription, "the subscription to be established")
+        return tap
+
+    async def until(
+        self, condition: Callable[[], object], what: str, within_s: float = _PATIENCE_S
+    ) -> None:
+        began = self.now
+        while not condition():
+            if self.now - began > within_s:
+                raise Stuck(f"waited more than {within_s:g} s for {what}")
+            await asyncio.sleep(0.002 + (self.now - began) / 10)
+
+    async def converge(self) -> Verdict:
+        """Let the sources finish, and wait as long as the promise allows for what is owed."""
+        for writer in self.writers.values():
+            writer.rest()
+        for client in self.clients:
+            await self.until(lambda: client.idle, f"{client.process.name} to finish its calls")  # noqa: B023
+        deadline = self.now + recovery_s(self.cluster) + self.cluster.heartbeat_s
+        for round_number in itertools.count():
+            await asyncio.sleep(min(0.05 * 3**round_number, 3.0))
+            verdict = self.verdict()
+            may_mend = all(violation.time >= self.now for violation in verdict.violations)
+            if verdict.ok or not may_mend or self.now > deadline:
+                break
+        return verdict
+
+    def verdict(self) -> Verdict:
+        return check(History([*self.recorder.history.entries, Finished(self.now)]))
+
+    async def shut_down(self) -> None:
+        """Close receivers and stop nodes, none of which may leave a task or a link behind."""
+        for writer in self.writers.values():
+            writer.process.kill()
+        for reader in self.readers:
+            if self.is_up(reader.process.name):
+                await reader.process.call(reader.close())
+                reader.process.exit()
+        for name, node in self.nodes.items():
+            if self.is_up(name):
+                await self.processes[name].call(node._crash())
+                self.processes[name].exit()
+        await asyncio.sleep(0.02)
+
+
+def urls_of(names: str | Sequence[str]) -> list[str]:
+    return [url_of(name) for name in ([names] if isinstance(names, str) else names)]

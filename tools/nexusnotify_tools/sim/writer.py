@@ -1,0 +1,137 @@
+"""A simulated process that publishes, and records what it does."""
+
+import asyncio
+import itertools
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from nexusnotify import NotificationSource
+from nexusnotify.client.source import DEFAULT_BUFFER_BYTES
+from nexusnotify.settings import DEFAULT_HOLD_S
+from nexusnotify.tasks import Signal
+from nexusnotify_tools.checker import Recorder
+from nexusnotify_tools.checker.history import Closed, Opened, Waited
+from nexusnotify_tools.sim.process import Process
+
+_WAIT_WORTH_NOTING_S = 0.001
+
+
+class Writer:
+    """Its methods return at once, and the process does what they ask in order."""
+
+    def __init__(
+        self,
+        process: Process,
+        recorder: Recorder,
+        urls: Sequence[str],
+        events: Sequence[str],
+        *,
+        size_bytes: int = 100,
+        hold: float = DEFAULT_HOLD_S,
+        buffer_bytes: int = DEFAULT_BUFFER_BYTES,
+        **options: Any,
+    ) -> None:
+        self.process = process
+        self.events = list(events)
+        self.size_bytes = size_bytes
+        self.buffer_bytes = buffer_bytes
+        self.source = process.run(
+            lambda: NotificationSource(
+                list(urls),
+                name=process.name,
+                hold=hold,
+                buffer_bytes=buffer_bytes,
+                connect_timeout=None,
+                **options,
+            )
+        )
+        self.connection = self.source._publisher.connection
+        self.id = self.source.id
+        self.closing = False
+        self.sent: list[tuple[str, float]] = []  # each one's event, and when it was offered
+        self._recorder = recorder
+        self._turns = itertools.count()
+        self._backlog: deque[str] = deque()
+        self._changed = Signal()
+        self._stream: tuple[int, float] | None = None
+        self._publishing_since: float | None = None
+        self._closed: Closed | None = None
+        drops_oldest = options.get("when_full") == "drop_oldest"
+        recorder.add(
+            Opened(recorder.now(), self.id, process.name, hold, buffer_bytes, drops_oldest)
+        )
+        process.spawn(self._run())
+
+    @property
+    def idle(self) -> bool:
+        """Whether it has done all that was asked of it."""
+        working = self._backlog or self._stream or self.closing
+        return not (working and self.process.alive)
+
+    def publish(self, count: int = 1, event: str | None = None) -> None:
+        """Without `event`, its events take turns."""
+        for _ in range(count):
+            self._backlog.append(event or self.events[next(self._turns) % len(self.events)])
+        self._changed.notify()
+
+    def stream(self, count: int, every_s: float) -> None:
+        """Publish `count` more whenever it has had nothing to do for `every_s`, until `rest`."""
+        self._stream = count, every_s
+        self.publish(count)
+
+    def rest(self) -> None:
+        self._stream = None
+
+    def close(self) -> None:
+        self.closing, self._stream = True, None
+        self._changed.notify()
+
+    def crash(self, *, silently: bool = False) -> None:
+        self.note_wait()
+        self._note_end(crashed=True)
+        self.process.kill(silently=silently)
+
+    def note_wait(self) -> None:
+        since, self._publishing_since, now = self._publishing_since, None, self._recorder.now()
+        if since is not None and now - since > _WAIT_WORTH_NOTING_S:
+            self._recorder.add(Waited(since, now, self.id))
+
+    def is_intact(self, seq: int, event: str, data: object) -> bool:
+        return 0 < seq <= len(self.sent) and (event, data) == (
+            self.sent[seq - 1][0],
+            self._data(seq),
+        )
+
+    def _data(self, seq: int) -> bytes:
+        return seq.to_bytes(8).ljust(self.size_bytes, b".")
+
+    async def _run(self) -> None:
+        while self._backlog or not self.closing:
+            if self._backlog:
+                await self._publish(self._backlog[0])
+                self._backlog.popleft()
+            elif self._stream:
+                await asyncio.sleep(self._stream[1])
+                self.publish(self._stream[0] if self._stream else 0)
+            else:
+                await self._changed.wait()
+        self._note_end(crashed=False)
+        await self.source.close()
+        self._note_end(crashed=False)
+        self.process.exit()
+
+    async def _publish(self, event: str) -> None:
+        self._publishing_since = self._recorder.now()
+        self.sent.append((event, self._publishing_since))
+        seq = len(self.sent)
+        await self.source.publish(event, self._data(seq))
+        self.note_wait()
+        self._recorder.published(self.id, seq, event, self.size_bytes)
+
+    def _note_end(self, *, crashed: bool) -> None:
+        now = self._recorder.now()
+        if self._closed is None:
+            self._closed = Closed(now, now, self.id)
+            self._recorder.add(self._closed)
+        self._closed.until, self._closed.crashed = now, crashed
