@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from nexusnotify.client.unpacking import Item, unpack
 from nexusnotify.client.watchdog import Watchdog
 from nexusnotify.errors import ProtocolError
+from nexusnotify.limits import MIN_PACE_BYTES, MIN_PACE_COUNT
 from nexusnotify.model import Context, Gap, Notification
 from nexusnotify.stream.cursor import Cursor, Place, outdated
 from nexusnotify.tasks import Signal, now
@@ -47,6 +48,7 @@ class Inbox:
         self._received_bytes = self._taken_bytes = self._taken_count = self._before_ready_bytes = 0
         self._pruned_at = now()
         self._dropped_stale_gap = False
+        self._crowded: tuple[float, int, int] | None = None
 
     @property
     def handed_bytes(self) -> int:
@@ -73,6 +75,23 @@ class Inbox:
         return m.Report(
             self.number, self._received_bytes, kept, self._taken_bytes, self._taken_count
         )
+
+    def note_depth(self, limit_bytes: int) -> None:
+        if self._received_bytes - self._taken_bytes <= limit_bytes // 2:
+            self._crowded = None
+        elif self._crowded is None:
+            self._crowded = now(), self._taken_count, self._taken_bytes
+
+    def slow_s(self) -> float:
+        """For how long the queue has been over half full, if it was read too slowly meanwhile."""
+        if self._crowded is None:
+            return 0.0
+        since, count, size_bytes = self._crowded
+        earned_s = max(
+            (self._taken_count - count) / MIN_PACE_COUNT,
+            (self._taken_bytes - size_bytes) / MIN_PACE_BYTES,
+        )
+        return now() - since if earned_s < now() - since else 0.0
 
     def places(self) -> list[m.Resume]:
         kept = self.saved[0] if self.saved else self.arrived
@@ -149,7 +168,7 @@ class Inbox:
             self._pop()
             if not isinstance(content, list):
                 assert isinstance(content, Gap)
-                return content
+                return self._widen(content)
             if is_gap:
                 return self._expire(item.source, content[0])
             if content:
@@ -211,6 +230,18 @@ class Inbox:
             if not backlog.items:
                 del self._backlogs[item.source]
         self.on_progress(self)
+
+    def _widen(self, gap: Gap) -> Gap:
+        """Join a gap with those that carry straight on from it."""
+        while self._queue and gap.last is not None:
+            following = self._queue[0].content
+            if not isinstance(following, Gap) or following.last is None:
+                break
+            if replace(gap, first=gap.last + 1, last=following.last) != following:
+                break
+            gap = replace(gap, last=following.last)
+            self._pop()
+        return gap
 
     @staticmethod
     def _has_expired(item: Item) -> bool:

@@ -55,6 +55,7 @@ class Orders:
         return self._downlink.retention_s if self._downlink and self.connection.connected else None
 
     def progressed(self, inbox: Inbox) -> None:
+        inbox.note_depth(self._credit_bytes)
         if self._downlink:
             self._downlink.progressed(inbox)
 
@@ -98,7 +99,9 @@ class Orders:
         order = self._orders[inbox.number]
         keeper = order.subscription._keeper
         terms = keeper.holder if keeper else self._id, order.choice, self._credit_bytes
-        request = m.Subscribe(*terms, inbox.report(), since, inbox.places(), order.start)
+        request = m.Subscribe(
+            *terms, inbox.report(), since, inbox.places(), order.start, inbox.slow_s()
+        )
         order.answer = self._downlink.channel.ask(request, type(None))
 
     def _attach(self, channel: Channel, welcome: Welcome) -> Downlink:

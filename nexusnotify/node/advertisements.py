@@ -181,9 +181,11 @@ class Advertisements:
                     del self._rounds[name]
 
     async def _announce(self, watcher: Contact, names: list[str], left_node: bytes) -> None:
-        if watcher.id != left_node:
+        if watcher.id != left_node and self._peers.lost_at(watcher.id) is None:
             with contextlib.suppress(UnreachableError):
                 for part in m.chunks(names):
                     await self._peers.ask(watcher, m.Announce(part), type(None))
                 return
-        self.strangers.note_watcher(names, now())
+        # Its receivers have `hold` to move from when it went, not from each new event.
+        lost_at = self._peers.lost_at(watcher.id)
+        self.strangers.note_watcher(names, now() if lost_at is None else lost_at)

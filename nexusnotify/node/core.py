@@ -132,7 +132,7 @@ class Core:
         period_s = min(1.0, self.settings.lease / 4, self.settings.retention / 4)
         self._timer = asyncio.get_running_loop().call_later(period_s, self._tend)
         self.sources.tend()
-        self.peers.close_idle()
+        self.peers.tend()
         self.door.forget_closed()
         self._tell_neighbours()
 

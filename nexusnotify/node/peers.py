@@ -109,6 +109,7 @@ class Peers:
         self._on_seen, self._on_lost = on_seen, on_lost
         self._sessions: dict[bytes, list[PeerSession]] = {}
         self._dialling: dict[bytes, asyncio.Task[Contact | UnreachableError]] = {}
+        self._lost_at: dict[bytes, float] = {}
         self._seeds: dict[str, bytes] = {}
         self._warned: dict[str, None] = {}
         self._tasks = Tasks()
@@ -118,9 +119,14 @@ class Peers:
     def sessions(self) -> list[PeerSession]:
         return [session for sessions in self._sessions.values() for session in sessions]
 
+    def lost_at(self, peer_id: bytes) -> float | None:
+        """When a node was first found out of reach, if that was lately and it still is."""
+        return self._lost_at.get(peer_id)
+
     def adopt(self, channel: Channel, peer: Contact) -> None:
         session = PeerSession(channel, peer, self._service_for(channel, peer), self._gone)
         self._sessions.setdefault(peer.id, []).append(session)
+        self._lost_at.pop(peer.id, None)
         self._on_seen(peer)
         channel.serve(session)
 
@@ -160,7 +166,8 @@ class Peers:
         self._seeds[url] = outcome.id
         return outcome
 
-    def close_idle(self) -> None:
+    def tend(self) -> None:
+        self._lost_at = {peer: at for peer, at in self._lost_at.items() if now() - at < _IDLE_S}
         for session in self.sessions:
             if session.upstream or session.service.in_use:
                 session.used_at = now()
@@ -183,6 +190,8 @@ class Peers:
         except DialError as error:
             if error.refusal and peer_id is None:
                 self._warn_once(error.refusal)
+            if peer_id and not self._open_session(peer_id):
+                self._lost_at.setdefault(peer_id, now())
             return UnreachableError(str(error))
         if welcome.node.id == self.me.id or self._stopped:
             channel.close("not needed", idle=True)
@@ -206,4 +215,5 @@ class Peers:
         if not others:
             del self._sessions[session.peer.id]
             if not session.channel.was_idle and not self._stopped:
+                self._lost_at[session.peer.id] = session.channel.heard_at
                 self._on_lost(session.peer.id)

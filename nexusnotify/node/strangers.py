@@ -21,7 +21,8 @@ class Strangers:
 
     def note_watcher(self, names: Iterable[str], time: float) -> None:
         """A node that watches these names could not be reached."""
-        self._watched.update(dict.fromkeys(names, time))
+        for name in names:
+            self._watched[name] = max(time, self._watched.get(name, time))
 
     def note_vanished(self, downstream: Downstream, time: float) -> None:
         if downstream.choices:

@@ -8,6 +8,7 @@ from nexusnotify.matching.patterns import select
 from nexusnotify.node.interest import Interest, LocalStream
 from nexusnotify.node.source_feed import SourceFeed
 from nexusnotify.stream.feed import Feed, Reader
+from nexusnotify.stream.pace import Pace
 from nexusnotify.stream.stream import Stream
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel
@@ -24,7 +25,7 @@ _PAST_ALL = 2**62
 class Subscriber(Reader):
     __slots__ = (
         *("_channel", "_credit", "_ease_at", "_eased", "_on_congested", "_sent", "_since"),
-        *("_starved", "_unkept", "_unreceived", "feeds", "id", "interest", "receiver"),
+        *("_slow_s", "_starved", "_unkept", "_unreceived", "feeds", "id", "interest", "receiver"),
         *("reserved_bytes", "start"),
     )
 
@@ -50,7 +51,8 @@ class Subscriber(Reader):
         self._credit = request.credit
         self._sent = self._ease_at = request.totals.received
         self._eased = 0
-        self._starved = False
+        self._starved = request.slow_s > 0
+        self._slow_s = request.slow_s
         # What was sent, as (total bytes after it, feed, last number), until it is acknowledged.
         self._unreceived: list[tuple[int, Feed, int]] = []
         self._unkept: list[tuple[int, Feed, int]] = []
@@ -108,7 +110,7 @@ class Subscriber(Reader):
                 feed.stream.touch()
         self.pump()
         if not self.waiting and self._sent - self.taken_bytes <= self._credit // 2:
-            self._starved = False
+            self._starved, self._slow_s = False, 0.0
         if not self._starved and report.kept >= self._ease_at:
             self._eased += 1
             self._ease_at = self._sent
@@ -122,6 +124,10 @@ class Subscriber(Reader):
             return
         self._detach(feed)
         feed.name, feed.joined_at = stream.info.name, now()
+        if not self._starved:
+            feed.pace = None
+        elif feed.pace is None and self._slow_s:
+            feed.pace = Pace.after(self, self._slow_s, stream.window_s)
         stream.add_feed(feed)
         stream.count(self.receiver, self.weight)
         start = self._locate(feed, stream) if feed.position < 0 else None

@@ -25,6 +25,14 @@ class Pace:
         self._reviews = 0
         self._restart(reader)
 
+    @classmethod
+    def after(cls, reader: Taker, slow_s: float, window_s: float) -> "Pace":
+        """A trial that is already under way, so that moving does not win a slow reader time."""
+        pace = cls(reader)
+        pace._reviews = int(slow_s / window_s * REVIEWS_PER_WINDOW)
+        pace.failed = pace._reviews >= REVIEWS_PER_WINDOW
+        return pace
+
     def has_eased(self, reader: Taker) -> bool:
         return reader.times_eased() != self._eased
 

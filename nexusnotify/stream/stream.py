@@ -56,7 +56,6 @@ class Stream(ABC):
     def add_feed(self, feed: Feed) -> None:
         feed.stream = self
         feed.attachment = self.info.attachment
-        feed.pace = None
         self.feeds[feed.reader] = feed
         feed.take_turn()
 

@@ -236,6 +236,7 @@ class Subscribe(Message, tag=21):
     since: Instant | None
     places: list[Resume]
     start: Start = Start.NOW
+    slow_s: Age = 0.0  # for how long it has been far behind, at less than the pace that holds
 
 
 class Unsubscribe(Message, tag=22):

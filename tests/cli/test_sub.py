@@ -1,3 +1,4 @@
+import asyncio
 import json
 import math
 import signal
@@ -81,3 +82,36 @@ async def test_a_full_pipe_holds_up_neither_its_link_nor_ctrl_c(url: str) -> Non
             assert (await source.flush()).delivered == 1
         sub.send_signal(signal.SIGINT)
         assert (sub.wait(), sub.stderr.read()) == (0, "")
+
+
+def test_a_checkpoint_carries_on_where_the_last_run_ended(url: str, tmp_path) -> None:
+    finished("pub", "resumed", "--node", url, given="a\nb\nc\n")
+    arguments = "sub", "resumed", "--node", url, "--checkpoint", str(tmp_path / "at")
+    assert finished(*arguments, "--start", "retained", "--count", "2").stdout.split()[1::2] == [
+        "a",
+        "b",
+    ]
+    assert finished(*arguments, "--count", "1").stdout == "resumed c\n"
+    (tmp_path / "at").write_text("")
+    refused = finished(*arguments)
+    assert (refused.returncode, "is damaged" in refused.stderr) == (2, True)
+
+
+async def test_start_and_shard_choose_among_the_latest_values(url: str) -> None:
+    async with NotificationSource(url) as source:
+        for number, key in enumerate("adad"):
+            await source.publish("latest", number, key=key)
+        await source.flush()
+        for shard, line in (("0/2", "latest 3\n"), ("1/2", "latest 2\n")):
+            flags = "--start", "last", "--shard", shard, "--count", "1"
+            with subscribed(url, "latest", *flags) as sub:
+                assert await asyncio.to_thread(sub.stdout.read) == line
+
+
+@pytest.mark.parametrize("flags", [("--shard", "2/2"), ("--shard", "half"), ("--start", "soon")])
+def test_a_wrong_position_is_bad_usage(url: str, flags) -> None:
+    refused = finished("sub", "e", "--node", url, *flags)
+    assert (refused.returncode, flags[0][2:] in refused.stderr or "cursor" in refused.stderr) == (
+        2,
+        True,
+    )
