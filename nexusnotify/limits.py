@@ -1,6 +1,7 @@
 """The stated limits, and the checks that name them in errors."""
 
 import math
+import re
 
 from nexusnotify.errors import InvalidArgument
 
@@ -41,6 +42,16 @@ def size_text(size_bytes: float) -> str:
         if size_bytes >= scale:
             return f"{math.ceil(size_bytes / scale * 100) / 100:g} {unit}"
     return f"{size_bytes:g} bytes"
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([KMG])(i?)B|B)?", text, re.IGNORECASE)
+    if not match:
+        raise InvalidArgument(
+            f"{quoted(text)} is not a size; write it as in 512MiB, 2GB or 1048576"
+        )
+    power = "KMG".index(match[2].upper()) + 1 if match[2] else 0
+    return int(float(match[1]) * (KIB if match[3] else 1000) ** power)
 
 
 def quoted(value: object) -> str:

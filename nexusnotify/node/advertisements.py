@@ -29,11 +29,15 @@ Round = asyncio.Task[None]
 
 class Advertisements:
     def __init__(
-        self, index: PatternIndex[Interest], register: AdvertisementRegister, peers: Peers
+        self,
+        index: PatternIndex[Interest],
+        register: AdvertisementRegister,
+        peers: Peers,
+        heartbeat_s: float,
     ) -> None:
         self.streams: dict[str, dict[HomeStream, None]] = {}
         self.downstreams: dict[Downstream, None] = {}
-        self.strangers = Strangers()
+        self.strangers = Strangers(heartbeat_s)
         self._index = index
         self._register = register
         self._peers = peers

@@ -46,7 +46,7 @@ class Core:
             lease_s=settings.lease,
             on_owners=lambda name: self.subscriptions.owners_changed(name),
         )
-        self.advertisements = Advertisements(index, self.register, self.peers)
+        self.advertisements = Advertisements(index, self.register, self.peers, settings.heartbeat)
         self.sources = Sources(index, self.advertisements, self.budget, settings)
         self.subscriptions: SubscriptionRegister = SubscriptionRegister(
             index,
@@ -65,7 +65,7 @@ class Core:
     async def close(self) -> None:
         """Clients go first, so that their holds are passed on while other nodes are linked."""
         self.door.shut()
-        self.subscriptions.closing = True
+        self.subscriptions.leave()
         try:
             self._tell_neighbours()
             await _close_all(self._clients())

@@ -30,6 +30,7 @@ class Mirror(LocalStream):
         self.log.head = opened.position
         self.state = opened.state
         self.epoch = 0
+        self.muted = False  # a closing node must not acknowledge for receivers that it sent away
         self.clocks = (0.0, 0.0)  # ours when the other node's arrived, and that
         self._channel = channel
         self._audience: m.Audience = {}
@@ -92,7 +93,7 @@ class Mirror(LocalStream):
         behind = [feed.position for feed in standing.unfinished if not feed.live]
         self.log.evict(min(behind, default=self.log.head))
         ack = (self.epoch, standing.received, standing.kept, len(standing.overrun))
-        if ack != self._last_ack or self._changed:
+        if (ack != self._last_ack or self._changed) and not self.muted:
             changed, self._changed, self._last_ack = self._changed, {}, ack
             self._channel.send(m.Ack(self.info.id, *ack, changed))
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 from nexusnotify.events import record_names
 from nexusnotify.node.downstream import Downstream
 from nexusnotify.node.home import HomeStream
+from nexusnotify.tasks import now
 
 # A source that moved lists whoever had its old events, but for those who subscribed at the last
 # instant. These left the same node at the same time as it did, so they need only a moment.
@@ -15,7 +16,9 @@ _MOMENT_S = 0.5
 
 
 class Strangers:
-    def __init__(self) -> None:
+    def __init__(self, heartbeat_s: float) -> None:
+        # If every node has restarted, nothing tells of the receivers until they have noticed.
+        self._all_back_at = now() + heartbeat_s + 1
         self._watched: dict[str, float] = {}
         self._vanished: list[tuple[float, Downstream]] = []
 
@@ -35,6 +38,8 @@ class Strangers:
         names = record_names(events) if self._watched else []
         times = [self._watched[name] for name in names if name in self._watched]
         times += [at for at, one in self._vanished if one.had_unfed_interest(stream, events)]
+        if stream.info.attachment > 1 and not listed and now() < self._all_back_at:
+            times.append(min(now(), self._all_back_at - stream.info.hold_s))
         if times:
             early_s = max(0.0, stream.info.hold_s - _MOMENT_S) if listed else 0.0
             stream.await_strangers(position, max(times) - early_s)

@@ -10,7 +10,7 @@ import random
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from nexusnotify.errors import LimitExceeded
+from nexusnotify.errors import Closed, LimitExceeded
 from nexusnotify.limits import MAX_NODE_SUBSCRIPTIONS
 from nexusnotify.matching.index import PatternIndex
 from nexusnotify.matching.patterns import check_choice
@@ -42,8 +42,7 @@ class SubscriptionRegister:
         match_local: Callable[[Interest], None],
     ) -> None:
         self.count = 0
-        # A closing node leaves its orders and watches standing, so that sources hold their logs.
-        self.closing = False
+        self._leaving = False
         self._index = index
         self._register = register
         self._peers = peers
@@ -75,7 +74,7 @@ class SubscriptionRegister:
         interest = subscriber.interest
         del interest.subscribers[subscriber]
         self.count -= 1
-        if not interest.subscribers and not self.closing:
+        if not interest.subscribers and not self._leaving:
             self._remove_interest(interest)
 
     async def established(self, subscriber: Subscriber) -> None:
@@ -105,10 +104,18 @@ class SubscriptionRegister:
 
     async def announced(self, owner: Contact, names: Iterable[str]) -> None:
         """A node says itself that it advertises these, and holds its log until we have ordered."""
+        if self._leaving:
+            raise Closed("the node is closing")
         for name in names:
             self._order(owner, self._watching.get(name, ()))
         if owner.id in self._upstreams:
             await self._upstreams[owner.id].in_step(now() + DEFAULT_HOLD_S)
+
+    def leave(self) -> None:
+        """Let orders and watches stand unanswered, so that sources wait while receivers move."""
+        self._leaving = True
+        for upstream in self._upstreams.values():
+            upstream.mute()
 
     def stop(self) -> Tasks:
         self._tasks.cancel()
@@ -148,7 +155,7 @@ class SubscriptionRegister:
                 self._register.unwatch(name)
 
     def _order(self, owner: Contact, interests: Iterable[Interest]) -> None:
-        if owner.id == self._peers.me.id:
+        if owner.id == self._peers.me.id or self._leaving:
             return
         for interest in interests:
             if owner.id not in self._upstreams:

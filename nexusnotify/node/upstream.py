@@ -53,8 +53,7 @@ class Upstream:
         self._dropping: list[int] = []
         self._send_soon = Soon(self._send_changes)
         self._unanswered: list[Awaitable[None]] = []
-        self._in_step = False
-        self._unreachable = False
+        self._in_step = self._unreachable = self._muted = False
         self._changed = Signal()
         self._settled = Signal()
 
@@ -78,6 +77,11 @@ class Upstream:
         fed = any(self._mirrors.get(stream.info.id) is stream for stream in interest.streams)
         if not fed and not self._advertised(interest):
             self.remove(interest)
+
+    def mute(self) -> None:
+        self._muted = True
+        for mirror in self._mirrors.values():
+            mirror.muted = True
 
     async def in_step(self, deadline: float) -> None:
         """Wait until the node has our interests, or cannot be reached."""
@@ -160,6 +164,7 @@ class Upstream:
             case m.Opened():
                 assert self._channel
                 mirror = Mirror(message, self._channel, self._index, self._budget)
+                mirror.muted = self._muted
                 self._mirrors[message.info.id] = mirror
                 self._budget.mirrors[mirror] = None
             case m.Matched():

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from nexusnotify.errors import InvalidArgument
-from nexusnotify.limits import quoted
-from nexusnotify_tools.chaos.words import one_of, seconds, size_bytes, words_of
+from nexusnotify.limits import parse_size, quoted
+from nexusnotify_tools.chaos.words import one_of, seconds, words_of
 
 # For each verb: an example, and what it does.
 VERBS = {
@@ -59,7 +59,7 @@ def parse_fault(text: str) -> Fault:
 def _amount(verb: str, word: str) -> float:
     if verb == "delay":
         return seconds(word)
-    if not word.endswith("/s") or (bytes_per_s := size_bytes(word.removesuffix("/s"))) < 1:
+    if not word.endswith("/s") or (bytes_per_s := parse_size(word.removesuffix("/s"))) < 1:
         raise InvalidArgument(f"{quoted(word)} is not a rate of at least 1B/s")
     return bytes_per_s
 

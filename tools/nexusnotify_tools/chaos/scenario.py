@@ -16,13 +16,14 @@ from nexusnotify.limits import (
     MIB,
     check_bytes,
     check_seconds,
+    parse_size,
     quoted,
 )
 from nexusnotify_tools.chaos.faults import VERBS, Fault, parse_fault
 from nexusnotify_tools.chaos.jobs import NUMBER_BYTES, Job, ReceiverJob, SourceJob
 from nexusnotify_tools.chaos.layout import Layout, layout_of, settings_of
 from nexusnotify_tools.chaos.situation import Situation
-from nexusnotify_tools.chaos.words import one_of, seconds, size_bytes, words_of
+from nexusnotify_tools.chaos.words import one_of, seconds, words_of
 from nexusnotify_tools.files.lines import Lines
 from nexusnotify_tools.files.model import BadRow, UnreadableFile
 
@@ -190,11 +191,11 @@ def _job_settings(given: dict[str, str]) -> dict[str, Any]:
     if "rate" in given:
         settings["rate"] = _rate(given["rate"])
     if "buffer" in given:
-        settings["buffer_bytes"] = check_bytes("buffer", size_bytes(given["buffer"]))
+        settings["buffer_bytes"] = check_bytes("buffer", parse_size(given["buffer"]))
     if "hold" in given:
         settings["hold_s"] = check_seconds("hold", seconds(given["hold"]), 0, MAX_HOLD_S)
     if "size" in given:
-        size = settings["size_bytes"] = size_bytes(given["size"])
+        size = settings["size_bytes"] = parse_size(given["size"])
         most = min(MAX_DATA_BYTES, settings.get("buffer_bytes", 2 * MAX_DATA_BYTES) // 2)
         if not NUMBER_BYTES <= size <= most:
             raise InvalidArgument(

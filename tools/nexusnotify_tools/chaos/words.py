@@ -24,15 +24,6 @@ def seconds(word: str) -> float:
     return float(match[1]) * _UNIT_S[match[2]]
 
 
-def size_bytes(word: str) -> int:
-    from nexusnotify_tools.cli.node import _size  # which loads the node
-
-    try:
-        return _size(word)
-    except ValueError as error:
-        raise InvalidArgument(str(error)) from None
-
-
 def one_of(word: str, known: Collection[str], what: str) -> str:
     if word in known:
         return word

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import re
 from contextlib import suppress
 from typing import Any
 
@@ -10,21 +9,12 @@ import click
 
 from nexusnotify import NotificationNode
 from nexusnotify.errors import ListenError
-from nexusnotify.limits import KIB, size_text
+from nexusnotify.limits import parse_size, size_text
 from nexusnotify.settings import DEFAULT_URL, NodeSettings
 from nexusnotify_tools.cli.output import say, write_stdout
 from nexusnotify_tools.cli.running import run
 
 _FREE_PORT_URL = DEFAULT_URL.rpartition(":")[0] + ":0"
-_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(?:([KMG])(i?)B|B)?", re.IGNORECASE)
-
-
-def _size(text: str) -> int:
-    match = _SIZE.fullmatch(text)
-    if not match:
-        raise ValueError(f"{text!r} is not a size; write it as in 512MiB, 2GB or 1048576")
-    power = "KMG".index(match[2].upper()) + 1 if match[2] else 0
-    return int(float(match[1]) * (KIB if match[3] else 1000) ** power)
 
 
 def _flag(setting: dataclasses.Field[Any]) -> click.Option:
@@ -35,7 +25,7 @@ def _flag(setting: dataclasses.Field[Any]) -> click.Option:
     elif isinstance(default, tuple):
         details = {"multiple": True, "metavar": "URL"}
     elif setting.name.endswith("_bytes") and isinstance(default, int):
-        details |= {"type": _size, "metavar": "SIZE", "default": size_text(default)}
+        details |= {"type": parse_size, "metavar": "SIZE", "default": size_text(default)}
     else:
         details["metavar"] = "NAME" if isinstance(default, str) else "S"
     name = "--" + setting.name.replace("_", "-")
