@@ -72,6 +72,9 @@ ALLOWED = {
         *fault("partition", "n1", 9.9, 10.1), gap(1, 500, at=11), got(501, 1000)
     ),
     "the retained is evicted": run(subscribed(at=10.5, retained=True), *OVERRUN),
+    "a new source is first at a fresh cluster": run(
+        *fault("kill", "n1", 9, 10), gap(1, 500, at=11), got(501, 1000), nodes=("n1",)
+    ),
     "a source waits for hold": run(ALL, *fault("slow", "sub", 3, 9), h.Waited(3, 8.2, "id")),
     "a source with no node waits": run(
         ALL, *fault("partition", "s", 20, 60), h.Waited(20, 61, "id")

@@ -44,8 +44,7 @@ class Allowance:
             return None
         if not self._turned_over(last, gap.time):
             return "it still fitted in the source's buffer"
-        # Across a cut, a source may have no way to learn of a subscription that it never reached.
-        unknown = not heard and self._outages.network_failed(since, gap.time)
+        unknown = not heard and self._may_be_unknown(since, gap.time)
         if not (ledger.never_waits or unknown or self._lost_its_hold(since, gap.time)):
             return f"no outage or slowness lasted the hold of {ledger.opened.hold_s:g} s"
         self._overrun_at = gap.time
@@ -81,6 +80,15 @@ class Allowance:
         gone_at = self._ledger.gone_at
         return gone_at <= time and (
             self._outages.node_lost(since, time) or time - gone_at >= self._cluster.retention_s
+        )
+
+    def _may_be_unknown(self, since: float, time: float) -> bool:
+        """A cut can hide a subscription from a source, and so can a cluster that starts afresh."""
+        first_used_at = self._ledger.runs[0].time
+        back_within_s = self._cluster.heartbeat_s + FAILOVER_S
+        return self._outages.network_failed(since, time) or any(
+            span.start - FAILOVER_S <= first_used_at and span.overlaps(since - back_within_s, time)
+            for span in self._outages.blackouts()
         )
 
     def _turned_over(self, seq: int, time: float) -> bool:

@@ -78,6 +78,14 @@ class Outages:
     def network_failed(self, start: float, end: float) -> bool:
         return any(span.overlaps(start, end) for span in self._of_network())
 
+    def blackouts(self) -> Iterable[Span]:
+        """When no node at all was running."""
+        faults = self._node_faults()
+        for _, (start, _) in faults:
+            down = [(fault, span) for fault, span in faults if span.overlaps(start, start)]
+            if {name for fault, _ in down for name in fault.targets} >= set(self._cluster.nodes):
+                yield Span(start, min(span.end for _, span in down))
+
     def _of_network(self) -> Iterable[Span]:
         for fault, span in self.faults:
             if fault.kind not in _OF_READERS + _OF_PROCESSES:
@@ -86,13 +94,11 @@ class Outages:
 
     def _of_nodes(self) -> Iterable[Span]:
         """A node's fault is an outage until its clients have moved, if there is anywhere to go."""
-        faults = self._node_faults()
-        for fault, span in faults:
+        for fault, span in self._node_faults():
             noticed_s = self._cluster.heartbeat_s if fault.kind == "freeze" else 0
             yield Span(span.start, span.start + noticed_s + FAILOVER_S)
-            down = [(one, during) for one, during in faults if during.overlaps(*[span.start] * 2)]
-            if {name for one, _ in down for name in one.targets} >= set(self._cluster.nodes):
-                yield Span(span.start, min(during.end for _, during in down) + FAILOVER_S)
+        for span in self.blackouts():
+            yield Span(span.start, span.end + FAILOVER_S)
 
     def _node_faults(self) -> list[tuple[Fault, Span]]:
         return [

@@ -1,0 +1,136 @@
+"""The sweep that CI runs, and proof that it can fail."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from nexusnotify.client.inbox import Inbox
+from nexusnotify.client.outbox import Outbox
+from nexusnotify.node.subscriber import Subscriber
+from nexusnotify.node.upstream import Upstream
+from nexusnotify.stream.pace import Pace
+from nexusnotify.stream.settlement import Settlement
+from nexusnotify.tasks import now
+from nexusnotify.wire.batch import Batch
+from nexusnotify_tools.cli.sim import command
+from nexusnotify_tools.sim.sweep import run_seed, sweep
+
+SEEDS = range(300)
+
+
+def test_every_seed_of_the_sweep_keeps_the_promise():
+    failures = {seed: failure for seed, failure in sweep(SEEDS) if failure}
+    assert not failures, f"seeds {list(failures)} failed:\n{failures[min(failures)]}"
+
+
+def no_duplicate_filter(patch):
+    patch(Batch, "after", lambda batch, position: batch)
+
+
+def eviction_before_settlement(patch):
+    make_room = Outbox.make_room
+    patch(Outbox, "make_room", lambda box, size, by_force: make_room(box, size, by_force=True))
+
+
+def no_repair_of_a_broken_feed(patch):
+    converse = Upstream._converse
+
+    async def only_once(upstream, session):
+        if not vars(upstream).get("has_conversed"):
+            upstream.has_conversed = True
+            await converse(upstream, session)
+
+    patch(Upstream, "_converse", only_once)
+
+
+def late_starting_point(patch):
+    follow = Subscriber.follow
+
+    def from_now(subscriber, stream):
+        subscriber._since = now()
+        follow(subscriber, stream)
+
+    patch(Subscriber, "follow", from_now)
+
+
+def no_hold_for_a_vanished_receiver(patch):
+    patch(Settlement, "expect", lambda *_: None)
+
+
+def gap_swallowed(patch):
+    def swallow(inbox, missed):
+        inbox.arrived[missed.source].position = missed.last
+
+    patch(Inbox, "add_gap", swallow)
+
+
+def lost_source_not_reported(patch):
+    patch(Subscriber, "_lose_at", lambda *_: None)
+
+
+def slow_receiver_never_overrun(patch):
+    patch(Pace, "review", lambda *_, **__: None)
+
+
+def no_filter(patch):
+    patch(Subscriber, "select", lambda subscriber, batch: batch)
+
+
+BUGS = {
+    no_duplicate_filter: "duplicate",
+    eviction_before_settlement: "needless-gap",
+    no_repair_of_a_broken_feed: "no-recovery",
+    late_starting_point: "silent-loss",
+    no_hold_for_a_vanished_receiver: "needless-gap",
+    gap_swallowed: "silent-loss",
+    lost_source_not_reported: "silent-loss",
+    slow_receiver_never_overrun: "source-stopped",
+    no_filter: "not-matching",
+}
+
+
+@pytest.mark.parametrize("plant", BUGS, ids=lambda plant: plant.__name__)
+def test_the_sweep_catches_a_planted_bug(plant):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        plant(monkeypatch.setattr)
+        caught = next((s for s in SEEDS if BUGS[plant] in run_seed(s).verdict.rules), None)
+    print("CAUGHT", caught)
+    assert caught is not None
+    assert run_seed(caught).ok
+
+
+def test_seeds_replay_exactly_in_other_processes():
+    seeds = range(12)
+    code = (
+        "from nexusnotify_tools.sim.sweep import run_seed\n"
+        f"print(*(run_seed(seed).history.digest() for seed in reversed({seeds})))"
+    )
+    here = [run_seed(seed).history.digest() for seed in seeds]
+    assert len(set(here)) == len(seeds)
+    for hash_seed in "12":
+        environment = {**os.environ, "PYTHONHASHSEED": hash_seed}
+        there = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+        assert there.split()[::-1] == here
+
+
+def test_the_command_shows_one_seed_with_its_digest():
+    result = CliRunner().invoke(command, ["--seed", "3"])
+    assert result.exit_code == 0
+    assert f"seed 3 passed, digest {run_seed(3).history.digest()}" in result.stdout
+
+
+def test_the_command_sweeps_in_several_processes():
+    result = CliRunner().invoke(command, ["--seeds", "4", "--jobs", "2"])
+    assert result.exit_code == 0
+    assert "4 seeds passed and 0 failed" in result.stdout
+
+
+def test_a_failing_sweep_prints_its_seed_and_a_timeline_and_exits_with_1(monkeypatch):
+    eviction_before_settlement(monkeypatch.setattr)
+    result = CliRunner().invoke(command, ["--seeds", "10", "--jobs", "1"])
+    assert result.exit_code == 1
+    assert "replay it with `nexusnotify sim --seed " in result.stdout
+    assert "VIOLATION needless-gap" in result.stdout
