@@ -30,6 +30,7 @@ class Downlink(Session):
             m.Status: self._status,
             m.Missed: self._missed,
             m.Terms: self._terms,
+            m.Slow: self._slow,
             m.Neighbours: self._on_neighbours,
         }
 
@@ -50,6 +51,10 @@ class Downlink(Session):
     def _missed(self, missed: m.Missed) -> None:
         if missed.subscription in self._inboxes:
             self._inboxes[missed.subscription].add_gap(missed)
+
+    def _slow(self, slow: m.Slow) -> None:
+        if slow.subscription in self._inboxes:
+            self._inboxes[slow.subscription].slow_s = slow.slow_s
 
     def _terms(self, terms: m.Terms) -> None:
         if terms.to in self._inboxes:

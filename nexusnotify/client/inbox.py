@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from nexusnotify.client.unpacking import Item, unpack
 from nexusnotify.client.watchdog import Watchdog
 from nexusnotify.errors import ProtocolError
-from nexusnotify.limits import MIN_PACE_BYTES, MIN_PACE_COUNT
 from nexusnotify.model import Context, Gap, Notification
 from nexusnotify.stream.cursor import Cursor, Place, outdated
 from nexusnotify.tasks import Signal, now
@@ -48,7 +47,7 @@ class Inbox:
         self._received_bytes = self._taken_bytes = self._taken_count = self._before_ready_bytes = 0
         self._pruned_at = now()
         self._dropped_stale_gap = False
-        self._crowded: tuple[float, int, int] | None = None
+        self.slow_s = 0.0  # the node's word, passed on to the next node
 
     @property
     def handed_bytes(self) -> int:
@@ -75,23 +74,6 @@ class Inbox:
         return m.Report(
             self.number, self._received_bytes, kept, self._taken_bytes, self._taken_count
         )
-
-    def note_depth(self, limit_bytes: int) -> None:
-        if self._received_bytes - self._taken_bytes <= limit_bytes // 2:
-            self._crowded = None
-        elif self._crowded is None:
-            self._crowded = now(), self._taken_count, self._taken_bytes
-
-    def slow_s(self) -> float:
-        """For how long the queue has been over half full, if it was read too slowly meanwhile."""
-        if self._crowded is None:
-            return 0.0
-        since, count, size_bytes = self._crowded
-        earned_s = max(
-            (self._taken_count - count) / MIN_PACE_COUNT,
-            (self._taken_bytes - size_bytes) / MIN_PACE_BYTES,
-        )
-        return now() - since if earned_s < now() - since else 0.0
 
     def places(self) -> list[m.Resume]:
         kept = self.saved[0] if self.saved else self.arrived

@@ -55,7 +55,6 @@ class Orders:
         return self._downlink.retention_s if self._downlink and self.connection.connected else None
 
     def progressed(self, inbox: Inbox) -> None:
-        inbox.note_depth(self._credit_bytes)
         if self._downlink:
             self._downlink.progressed(inbox)
 
@@ -100,7 +99,7 @@ class Orders:
         keeper = order.subscription._keeper
         terms = keeper.holder if keeper else self._id, order.choice, self._credit_bytes
         request = m.Subscribe(
-            *terms, inbox.report(), since, inbox.places(), order.start, inbox.slow_s()
+            *terms, inbox.report(), since, inbox.places(), order.start, inbox.slow_s
         )
         order.answer = self._downlink.channel.ask(request, type(None))
 

@@ -20,6 +20,7 @@ class Identity:
     attachments: int = 0
     last_node: bytes = b""
     audience: m.Audience = field(default_factory=dict)
+    held_until: dict[int, float] = field(default_factory=dict)  # for those who are absent
 
 
 class Uplink(Session):
@@ -44,7 +45,8 @@ class Uplink(Session):
         identity.attachments += 1
         info = m.SourceInfo(self._source, identity.name, identity.attachments, identity.hold_s)
         moved = identity.secret, info, outbox.limit_bytes, outbox.settled, identity.audience
-        channel.send(m.Attach(*moved, identity.last_node))
+        absent_s = {one: max(0.0, at - now()) for one, at in identity.held_until.items()}
+        channel.send(m.Attach(*moved, identity.last_node, absent_s))
         identity.last_node = node_id
 
     def handlers(self) -> Handlers:
@@ -95,12 +97,16 @@ class Uplink(Session):
     def _progress(self, progress: m.Progress) -> None:
         if not progress.settled <= progress.head <= self._outbox.log.head:
             raise ProtocolError("the node claims to have what was never published")
-        audience = self._identity.audience
+        audience, held_until = self._identity.audience, self._identity.held_until
         if self._sent is None:
             audience.clear()
+            held_until.clear()
         if self._sent is None or progress.resend:
             self._sent = progress.head
         for receiver, count in progress.audience.items():
+            held_until.pop(receiver, None)
+            if receiver in progress.absent_s:
+                held_until[receiver] = now() + progress.absent_s[receiver]
             audience[receiver] = count
             if not count:
                 del audience[receiver]

@@ -57,6 +57,9 @@ class Downstream(Reader):
         self._eased += not self.waiting
         return self._eased
 
+    def note_slowness(self, slow_s: float) -> None:
+        """A link that is made again starts a new trial: it may well be a better one."""
+
     def select(self, batch: Batch) -> Batch | None:
         if batch.only_event is not None:
             return batch if self.index.match(batch.only_event) else None

@@ -92,7 +92,8 @@ class SourceSession(Session):
         stream.channel, stream.on_settle = self._channel, self._report
         stream.buffer_bytes = attach.buffer_bytes
         for receiver, subscriptions in attach.audience.items():
-            stream.expect(receiver, subscriptions, attach.settled, now())
+            left_s = min(attach.info.hold_s, attach.absent_s.get(receiver, attach.info.hold_s))
+            stream.settlement.expect(receiver, subscriptions, attach.settled, now() + left_s)
         self._announce_at, self._left_node = attach.settled, attach.last_node
         self._announce_if_due()
         stream.touch()
@@ -163,4 +164,5 @@ class SourceSession(Session):
         audience = stream.settlement.changes()
         if progress != self._reported or audience or resend:
             self._reported = progress
-            self._channel.send(m.Progress(*progress, audience, resend))
+            absent_s = stream.settlement.time_left(audience, now())
+            self._channel.send(m.Progress(*progress, audience, resend, absent_s))

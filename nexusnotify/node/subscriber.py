@@ -25,7 +25,17 @@ _PAST_ALL = 2**62
 class Subscriber(Reader):
     __slots__ = (
         *("_channel", "_credit", "_ease_at", "_eased", "_on_congested", "_sent", "_since"),
-        *("_slow_s", "_starved", "_unkept", "_unreceived", "feeds", "id", "interest", "receiver"),
+        *(
+            "_sent_count",
+            "_slow_s",
+            "_starved",
+            "_unkept",
+            "_unreceived",
+            "feeds",
+            "id",
+            "interest",
+            "receiver",
+        ),
         *("reserved_bytes", "start"),
     )
 
@@ -50,6 +60,8 @@ class Subscriber(Reader):
         self._since = now() if request.since is None else request.since
         self._credit = request.credit
         self._sent = self._ease_at = request.totals.received
+        # What is queued from an earlier node takes more than a byte a row.
+        self._sent_count = self.taken_count + max(0, self._sent - self.taken_bytes)
         self._eased = 0
         self._starved = request.slow_s > 0
         self._slow_s = request.slow_s
@@ -78,6 +90,11 @@ class Subscriber(Reader):
     def times_eased(self) -> int:
         return self._eased
 
+    def note_slowness(self, slow_s: float) -> None:
+        if self._starved and (slow_s > self._slow_s or slow_s == 0 < self._slow_s):
+            self._slow_s = slow_s
+            self._channel.send(m.Slow(self.id, slow_s))
+
     def select(self, batch: Batch) -> Batch | None:
         return select(self.interest.choice, batch)
 
@@ -90,6 +107,7 @@ class Subscriber(Reader):
 
     def send_batch(self, feed: Feed, previous: int, batch: Batch) -> None:
         self._channel.send_batch(self.id, feed.source, previous, batch)
+        self._sent_count += batch.count
         self._await_report(feed, batch.size)
 
     def send_gap(self, feed: Feed, first: int, last: int, reason: str) -> None:
@@ -97,7 +115,9 @@ class Subscriber(Reader):
         self._await_report(feed, OVERHEAD_BYTES)
 
     def report(self, report: m.Report) -> None:
-        self.taken_bytes, self.taken_count = report.taken, report.count
+        # Only what was sent can have been taken, or a receiver could claim any pace.
+        self.taken_bytes = max(self.taken_bytes, min(report.taken, self._sent))
+        self.taken_count = max(self.taken_count, min(report.count, self._sent_count))
         received = _take_up_to(self._unreceived, report.received)
         self._unkept += received
         for _, feed, last in received:
@@ -110,7 +130,8 @@ class Subscriber(Reader):
                 feed.stream.touch()
         self.pump()
         if not self.waiting and self._sent - self.taken_bytes <= self._credit // 2:
-            self._starved, self._slow_s = False, 0.0
+            self.note_slowness(0.0)
+            self._starved = False
         if not self._starved and report.kept >= self._ease_at:
             self._eased += 1
             self._ease_at = self._sent

@@ -51,6 +51,10 @@ class Reader(ABC):
     def conclude(self, feed: "Feed", stream: "Stream") -> None:
         """The feed has delivered all of a log whose source has ended or is lost."""
 
+    @abstractmethod
+    def note_slowness(self, slow_s: float) -> None:
+        """One of its feeds has been below the pace for this long."""
+
     def pump(self) -> None:
         while self.waiting and self.has_room():
             feed = next(iter(self.waiting))

@@ -29,9 +29,12 @@ class Pace:
     def after(cls, reader: Taker, slow_s: float, window_s: float) -> "Pace":
         """A trial that is already under way, so that moving does not win a slow reader time."""
         pace = cls(reader)
-        pace._reviews = int(slow_s / window_s * REVIEWS_PER_WINDOW)
+        pace._reviews = round(slow_s / window_s * REVIEWS_PER_WINDOW)
         pace.failed = pace._reviews >= REVIEWS_PER_WINDOW
         return pace
+
+    def slow_s(self, window_s: float) -> float:
+        return window_s * self._reviews / REVIEWS_PER_WINDOW
 
     def has_eased(self, reader: Taker) -> bool:
         return reader.times_eased() != self._eased

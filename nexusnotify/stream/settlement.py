@@ -1,5 +1,6 @@
 """Who holds a source's log although they have no feed on it: the absent, and those on their way."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -84,6 +85,11 @@ class Settlement:
         """The new counts of the receivers whose count has changed since the last call."""
         changed, self._changed = self._changed, {}
         return {receiver: self._expected(receiver) for receiver in changed}
+
+    def time_left(self, receivers: Iterable[int], now: float) -> dict[int, float]:
+        """For those of the receivers who are absent."""
+        absent = self._absent
+        return {one: max(0.0, absent[one].deadline - now) for one in receivers if one in absent}
 
     def report_all(self) -> None:
         self._changed = dict.fromkeys([*self._present, *self._absent])

@@ -118,4 +118,5 @@ class Stream(ABC):
                 feed.pace.review(
                     feed.reader, self.window_s, excused_by_ease=self.covers(feed) or feed.live
                 )
+                feed.reader.note_slowness(feed.pace.slow_s(self.window_s))
         self.touch()

@@ -142,6 +142,7 @@ class Attach(Message, tag=10):
     settled: Count
     audience: Audience
     last_node: bytes
+    absent_s: dict[Count, Age] = {}  # how much longer those who were absent are held
 
 
 class Progress(Message, tag=11):
@@ -155,6 +156,7 @@ class Progress(Message, tag=11):
     credit: Count
     audience: Audience
     resend: bool = False
+    absent_s: dict[Count, Age] = {}
 
 
 class Advertise(Message, tag=12):
@@ -236,7 +238,7 @@ class Subscribe(Message, tag=21):
     since: Instant | None
     places: list[Resume]
     start: Start = Start.NOW
-    slow_s: Age = 0.0  # for how long it has been far behind, at less than the pace that holds
+    slow_s: Age = 0.0  # from the last `Slow`
 
 
 class Unsubscribe(Message, tag=22):
@@ -277,6 +279,13 @@ class Terms(Message, tag=26):
     source: SourceId
     listed: bool
     offer: Offer
+
+
+class Slow(Message, tag=27):
+    """For how long a subscription with a full queue has been below the pace that holds a source."""
+
+    subscription: Handle
+    slow_s: Age
 
 
 # Between a node with subscriptions and a node with sources
@@ -422,6 +431,6 @@ class Question(Message, tag=3):
 AnyMessage = (
     (Ping | Bye | Question | Answer | Failure | Neighbours)
     | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip)
-    | (Report | Unsubscribe | Forget | Status | Missed | Terms)
+    | (Report | Unsubscribe | Forget | Status | Missed | Terms | Slow)
     | (Opened | Matched | Finished | Dropped | Ack | Absent | Clock)
 )
