@@ -130,6 +130,15 @@ FORBIDDEN = {
         "source-stopped",
         run(ALL, *(h.Waited(at, at + 1, "id") for at in range(20, 30))),
     ),
+    "stopped through one failover after another": (
+        "source-stopped",
+        run(
+            ALL,
+            *fault("slow", "sub", 20, 60),
+            *(entry for at in range(22, 40, 4) for entry in fault("kill", "n1", at, at + 1)),
+            h.Waited(20, 40, "id"),
+        ),
+    ),
     "hold=0 waits": ("source-stopped", run(ALL, h.Waited(20, 22, "id"), hold_s=0)),
     "late after the healing": (
         "no-recovery",

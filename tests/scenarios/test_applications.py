@@ -169,3 +169,18 @@ async def test_wall_time_that_jumps_a_day_forward_and_back_goes_unnoticed(
     await sleep(1)
     await caught_up(world, tap, writer)
     assert tap.worst_delay_s < 1
+
+
+@simulated
+async def test_a_slow_receiver_gets_no_fresh_hold_when_the_source_changes_node(world, faults):
+    await world.start_nodes(4)
+    tap = await world.subscribe("n2", "lab/*", buffer_bytes=KIB)
+    faults.slow(tap, 5)
+    writer = world.writer("n1", "lab/door", buffer_bytes=4 * KIB)
+    writer.stream(10, 0.1)
+    for _ in range(8):
+        await sleep(2)
+        (link,) = world.processes["s1"].host.links
+        with faults.kill(link.remote):
+            await sleep(0.5)
+    assert len(writer.sent) > 800

@@ -56,6 +56,10 @@ class Ledger:
                 return run
         raise KeyError(seq)
 
+    def debuts(self) -> list[float]:
+        """When each event was first published."""
+        return [runs[0].time for runs in self._by_event.values()]
+
     def between(self, start: float, end: float) -> list[Published]:
         return [run for run in self.runs if run.until >= start and run.time <= end]
 

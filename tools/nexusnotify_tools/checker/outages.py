@@ -75,6 +75,15 @@ class Outages:
             for fault, span in self._node_faults()
         )
 
+    def client_onsets(self) -> list[float]:
+        """When a fault struck a client, rather than a node or the network."""
+        return [
+            span.start
+            for fault, span in self.faults
+            if fault.kind in _OF_READERS + _OF_PROCESSES
+            and not set(fault.targets) & set(self._cluster.nodes)
+        ]
+
     def network_failed(self, start: float, end: float) -> bool:
         return any(span.overlaps(start, end) for span in self._of_network())
 

@@ -21,13 +21,12 @@ def stoppages(
     opened = ledger.opened
     hold_s = 0 if ledger.never_waits else opened.hold_s
     limit_s = _SAMPLING * hold_s + FAILOVER_S
-    # Each receiver that falters or vanishes has a `hold` of its own.
-    onsets = [Span(span.start, span.start) for _, span in outages.faults]
-    excused = outages.between(opened.process) + onsets
+    # A receiver that falters has a `hold` of its own, and so has whoever may want a new event.
+    onsets = [Span(time, time) for time in (*outages.client_onsets(), *ledger.debuts())]
+    excused = outages.between(opened.process)
     for held in joined((Span(wait.time, wait.until) for wait in waits), _BREATH_S):
-        for span in calm(excused, *held):
-            while span.length_s > limit_s:
-                window = Span(span.start, span.start + limit_s)
+        for stretch in calm(onsets, *held):
+            for window in _windows(stretch, excused, limit_s):
                 if ledger.never_waits or not _paced(ledger, window, ledgers):
                     text = (
                         f"{opened.process} was held up for {limit_s:.1f} s or more, "
@@ -35,7 +34,21 @@ def stoppages(
                     )
                     yield Violation("source-stopped", window.end, text, opened.source)
                     return
-                span = Span(span.start + limit_s / 4, span.end)
+
+
+def _windows(stretch: Span, excused: Sequence[Span], length_s: float) -> Iterator[Span]:
+    """Overlapping parts of the stretch, each with `length_s` outside of the excused spans."""
+    start = stretch.start
+    while True:
+        left_s = length_s
+        for part in calm(excused, start, stretch.end):
+            if part.length_s > left_s:
+                yield Span(start, part.start + left_s)
+                break
+            left_s -= part.length_s
+        else:
+            return
+        start += length_s / 4
 
 
 def _paced(ledger: Ledger, window: Span, ledgers: Sequence[Ledger]) -> bool:
