@@ -129,7 +129,7 @@ class Subscriber(Reader):
             if feed.stream:
                 feed.stream.touch()
         self.pump()
-        if not self.waiting and self._sent - self.taken_bytes <= self._credit // 2:
+        if self._starved and self._has_caught_up():
             self.note_slowness(0.0)
             self._starved = False
         if not self._starved and report.kept >= self._ease_at:
@@ -204,6 +204,13 @@ class Subscriber(Reader):
     def close(self) -> None:
         for feed in self.feeds.values():
             self._detach(feed)
+
+    def _has_caught_up(self) -> bool:
+        if self.waiting or self._sent - self.taken_bytes > self._credit // 2:
+            return False
+        # A slow reader's queue also empties while its feeds are being found again after a move.
+        found = not self.reserved_bytes and not any(feed.timer for feed in self.feeds.values())
+        return found or not self._slow_s
 
     def _locate(self, feed: SourceFeed, stream: LocalStream) -> int | None:
         if not self.weight:
