@@ -171,8 +171,9 @@ async def test_wall_time_that_jumps_a_day_forward_and_back_goes_unnoticed(
     assert tap.worst_delay_s < 1
 
 
+@pytest.mark.parametrize("mover", ["s1", "r1"])
 @simulated
-async def test_a_slow_receiver_gets_no_fresh_hold_when_the_source_changes_node(world, faults):
+async def test_a_slow_receiver_gets_no_fresh_hold_from_a_change_of_node(world, faults, mover):
     await world.start_nodes(4)
     tap = await world.subscribe("n2", "lab/*", buffer_bytes=KIB)
     faults.slow(tap, 5)
@@ -180,7 +181,7 @@ async def test_a_slow_receiver_gets_no_fresh_hold_when_the_source_changes_node(w
     writer.stream(10, 0.1)
     for _ in range(8):
         await sleep(2)
-        (link,) = world.processes["s1"].host.links
+        (link,) = world.processes[mover].host.links
         with faults.kill(link.remote):
             await sleep(0.5)
     assert len(writer.sent) > 800
