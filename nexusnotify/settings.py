@@ -1,4 +1,4 @@
-"""A node's settings. The command's flags derive from these fields."""
+"""A node's settings. The command's flags, variables and TOML keys derive from these fields."""
 
 from dataclasses import dataclass, field
 
@@ -16,6 +16,16 @@ DEFAULT_URL = "tcp://127.0.0.1:8100"
 DEFAULT_HOLD_S = 5.0
 DEFAULT_CONNECT_TIMEOUT_S = 10.0
 
+_TRUE = ("true", "yes", "on", "1")
+_FALSE = ("false", "no", "off", "0")
+
+
+def parse_bool(text: str) -> bool:
+    word = text.strip().strip("'\"").lower()  # Docker's --env-file leaves the quotes in
+    if word not in _TRUE + _FALSE:
+        raise InvalidArgument(f"{quoted(text)} is neither true nor false; write one of those")
+    return word in _TRUE
+
 
 def _help(text: str) -> dict[str, str]:
     return {"help": text}
@@ -29,12 +39,26 @@ class NodeSettings:
     join: tuple[str, ...] = field(
         default=(), metadata=_help("The URL of any node of the cluster. It need not be up yet.")
     )
+    advertise: tuple[str, ...] = field(
+        default=(), metadata=_help("A URL that others should dial instead, as for a port mapping.")
+    )
+    discovery: bool = field(default=False, metadata=_help("Find other nodes, and be found."))
+    multicast: bool = field(default=True, metadata=_help("Discover by expanding-ring multicast."))
+    mdns: bool = field(default=True, metadata=_help("Discover by mDNS and DNS-SD."))
+    max_ttl: int = field(
+        default=8, metadata=_help("The widest ring of a multicast search. 0 stays on this host.")
+    )
+    secret: str | None = field(
+        default=None,
+        repr=False,
+        metadata=_help("The cluster's secret, or several while it is being changed."),
+    )
     cluster: str = field(
         default="default", metadata=_help("The cluster's name. Other clusters are refused.")
     )
     insecure: bool = field(
         default=False,
-        metadata=_help("Allow listening off loopback, where anyone may publish and subscribe."),
+        metadata=_help("Allow listening off loopback with no secret, open to anyone."),
     )
     memory_bytes: int = field(
         default=512 * MIB, metadata=_help("The most bytes of notifications that the node keeps.")
@@ -54,8 +78,15 @@ class NodeSettings:
     def __post_init__(self) -> None:
         if not check_text("cluster", self.cluster, MAX_NAME_BYTES):
             raise InvalidArgument("cluster is empty; give a name, such as 'default'")
-        if not isinstance(self.insecure, bool):
-            raise InvalidArgument(f"insecure is {quoted(self.insecure)}; give True or False")
+        for name in ("discovery", "multicast", "mdns", "insecure"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise InvalidArgument(f"{name} is {quoted(value)}; give True or False")
+        if type(self.max_ttl) is not int or not 0 <= self.max_ttl <= 255:
+            raise InvalidArgument(
+                f"max_ttl is {quoted(self.max_ttl)}; give a whole number from 0 to 255"
+            )
+        if not isinstance(self.secret, str | None):
+            raise InvalidArgument(f"secret is of type {type(self.secret).__name__}; give text")
         check_bytes("memory_bytes", self.memory_bytes, MIB)
         check_seconds("retention", self.retention, 0.1, 7 * 86400)
         check_seconds("lease", self.lease, 0.1, 3600)
