@@ -12,10 +12,15 @@ FREE_PORT = "tcp://127.0.0.1:0"
 COMMAND = (sys.executable, "-m", "nexusnotify_tools")
 ENVIRONMENT = {
     **{name: value for name, value in os.environ.items() if not name.startswith("NEXUSNOTIFY_")},
+    "NEXUSNOTIFY_DISCOVERY": "false",  # no test here may send multicast
     "PYTHONUNBUFFERED": "",  # as for users: output must not depend on it
 }
 
 Process = subprocess.Popen[str]
+
+
+def with_variables(**variables: str) -> dict[str, str]:
+    return ENVIRONMENT | {f"NEXUSNOTIFY_{name.upper()}": text for name, text in variables.items()}
 
 
 @contextmanager
@@ -37,8 +42,8 @@ def finished(*arguments: str, given: str = "", **options: Any) -> subprocess.Com
 
 
 @contextmanager
-def running_node(*arguments: str) -> Iterator[tuple[Process, str]]:
-    with started("node", "--listen", FREE_PORT, "--no-discovery", *arguments) as process:
+def running_node(*arguments: str, **options: Any) -> Iterator[tuple[Process, str]]:
+    with started("node", "--listen", FREE_PORT, "--no-discovery", *arguments, **options) as process:
         word, url = process.stdout.readline().split()
         assert word == "ready"
         yield process, url

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from nexusnotify_tools.cli import node as node_command
+from nexusnotify_tools.cli.settings.table import CommandSettings
 from tests.cli.commands import FREE_PORT, finished, running_node, started
 
 
@@ -28,13 +29,13 @@ def test_an_explicit_port_that_is_taken_is_a_failure(url: str) -> None:
     assert f"cannot listen on {url}" in result.stderr
 
 
-async def test_a_default_port_that_is_taken_yields_a_free_one(url, monkeypatch, capsys) -> None:
+async def test_a_default_port_that_is_taken_yields_a_free_one(url, monkeypatch, caplog) -> None:
     monkeypatch.setattr(node_command, "DEFAULT_URL", url)
-    node = await node_command._start_on_default_port({})
+    node = await node_command._start_on_default_port(CommandSettings(discovery=False))
     (free_url,) = node.urls
     await node.close()
     assert free_url != url
-    assert f"--node {free_url}" in capsys.readouterr().err
+    assert f"{url} is taken, so this node is at {free_url}" in caplog.text
 
 
 def test_flags_become_settings() -> None:

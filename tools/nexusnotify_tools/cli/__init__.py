@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from nexusnotify.errors import InvalidArgument, NexusNotifyError
-from nexusnotify_tools.cli.output import say
+from nexusnotify_tools.cli.output import say, without_secrets
 
 # Each is the `command` of the module of that name, which is imported only when it is run.
 COMMANDS = {
@@ -19,6 +19,8 @@ COMMANDS = {
     "sub": "Print the notifications that match a pattern.",
     "status": "Show a node's peers, sources and memory.",
     "events": "List what is advertised, and where.",
+    "secret": "Print a new secret for a cluster.",
+    "token": "Print a token that lets a client publish or subscribe to some events.",
     "demo": "Watch notifications cross a small cluster on this machine.",
     "chaos": "Partition, slow, kill and freeze real nodes, and check the promise.",
     "sim": "Put the real code through random faults, in virtual time.",
@@ -43,6 +45,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            raise click.UsageError(without_secrets(error.format_message()), error.ctx) from None
         except NexusNotifyError as error:
             say(f"Error: {error}")
             ctx.exit(2 if isinstance(error, InvalidArgument) else 1)

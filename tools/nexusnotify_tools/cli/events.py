@@ -7,7 +7,7 @@ import click
 
 from nexusnotify.client.inspection import list_events
 from nexusnotify.errors import NexusNotifyError
-from nexusnotify_tools.cli.options import node_option
+from nexusnotify_tools.cli.options import Access, access_options, node_option
 from nexusnotify_tools.cli.output import print_json, print_table, say, short_id
 from nexusnotify_tools.cli.running import run
 
@@ -21,13 +21,14 @@ Examples:
 )
 @click.argument("pattern", default="**")
 @node_option
+@access_options
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array, with whole ids.")
-def command(pattern: str, nodes: list[str] | None, as_json: bool) -> None:
+def command(pattern: str, nodes: list[str] | None, access: Access, as_json: bool) -> None:
     """List the cluster's advertised events, or those that match PATTERN.
 
     Each comes with its sources, their nodes, and the nodes that store its advertisement.
     """
-    listing = run(list_events(nodes, pattern))
+    listing = run(list_events(nodes, pattern, **access))
     if as_json:
         print_json(listing.events)
     elif listing.events:

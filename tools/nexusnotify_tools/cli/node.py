@@ -1,81 +1,140 @@
 """`nexusnotify node`"""
 
 import asyncio
-import dataclasses
+import logging
+import os
+import socket
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 
 from nexusnotify import NotificationNode
-from nexusnotify.errors import ListenError
-from nexusnotify.limits import parse_size, size_text
-from nexusnotify.settings import DEFAULT_URL, NodeSettings
-from nexusnotify_tools.cli.output import say, write_stdout
+from nexusnotify.errors import InvalidArgument, ListenError, NexusNotifyError
+from nexusnotify.settings import DEFAULT_URL
+from nexusnotify_tools.cli.logs import start_logging
+from nexusnotify_tools.cli.options import no_secret_option
+from nexusnotify_tools.cli.output import print_table, write_stdout
 from nexusnotify_tools.cli.running import run
+from nexusnotify_tools.cli.settings import values
+from nexusnotify_tools.cli.settings.loading import Loaded, load, variable_warnings
+from nexusnotify_tools.cli.settings.table import SETTINGS, CommandSettings, Setting
 
-_FREE_PORT_URL = DEFAULT_URL.rpartition(":")[0] + ":0"
+log = logging.getLogger("nexusnotify")
 
 
-def _flag(setting: dataclasses.Field[Any]) -> click.Option:
-    default = setting.default
-    details: dict[str, Any] = {"default": default, "show_default": True}
-    if isinstance(default, bool):
-        details = {"is_flag": True}
-    elif isinstance(default, tuple):
-        details = {"multiple": True, "metavar": "URL"}
-    elif setting.name.endswith("_bytes") and isinstance(default, int):
-        details |= {"type": parse_size, "metavar": "SIZE", "default": size_text(default)}
-    else:
-        details["metavar"] = "NAME" if isinstance(default, str) else "S"
-    name = "--" + setting.name.replace("_", "-")
-    return click.Option([name], help=setting.metadata["help"], **details)
+def _option(setting: Setting) -> click.Option:
+    """Click only collects the text. With no default, a flag that was not given can be told."""
+    assert setting.flag
+    default = setting.kind.show(setting.default)
+    text = setting.help + (f"  [default: {default}]" if default else "")
+    if setting.kind is values.SWITCH:
+        return click.Option([f"{setting.flag}/--no-{setting.flag[2:]}"], default=None, help=text)
+    return click.Option(
+        [setting.flag], multiple=setting.kind.plural, metavar=setting.kind.placeholder, help=text
+    )
 
 
 @click.command(
     "node",
-    params=[_flag(setting) for setting in dataclasses.fields(NodeSettings)],
-    help=f"""Run a node until Ctrl-C or SIGTERM.
+    params=[_option(setting) for setting in SETTINGS.values() if setting.flag],
+    help=f"""Run a node until Ctrl-C or SIGTERM. It prints `ready URL...` once it serves.
 
-    It prints `ready URL...` once it serves. Without --listen it takes {DEFAULT_URL}, or a free
-    port if that one is in use. --listen and --join can be repeated.
+    Without --listen it takes {DEFAULT_URL}, or with a secret that port on every interface, or a
+    free port if that one is in use. Flags that take a URL can be repeated.
+
+    Each setting is also a variable (NEXUSNOTIFY_MAX_TTL) and a key of the --config file (max_ttl).
+    Flags beat variables, which beat the file. The secret itself is NEXUSNOTIFY_SECRET or a key.
     """,
     epilog="""\b
 Examples:
   nexusnotify node
-  nexusnotify node --listen tcp://127.0.0.1:8101 --join tcp://127.0.0.1:8100""",
+  nexusnotify node --secret-file cluster.secret
+  nexusnotify node --no-discovery --listen tcp://127.0.0.1:8101 --join tcp://127.0.0.1:8100
+  nexusnotify node --config node.toml --check""",
 )
 @click.option(
-    "--no-discovery",
-    is_flag=True,
-    expose_value=False,
-    help="Find other nodes only through --join, as this version always does.",
+    "--config", metavar="FILE", help="A TOML file of settings.  [default: $NEXUSNOTIFY_CONFIG]"
 )
-def command(**settings: Any) -> None:
-    with suppress(KeyboardInterrupt):  # a signal is how a node is meant to end
-        run(_serve(settings))
+@click.option("--check", is_flag=True, help="Check and print the settings, and do not start.")
+@no_secret_option
+def command(config: str | None, check: bool, **flags: Any) -> None:
+    loaded = load(flags, os.environ, config)
+    settings = loaded.settings
+    start_logging(settings.log_format, settings.log_level)
+    for warning in variable_warnings(os.environ):
+        log.warning("%s", warning)
+    if check:
+        _print_settings(loaded)
+        return
+    try:
+        with suppress(KeyboardInterrupt):  # a signal is how a node is meant to end
+            run(_serve(settings))
+    except NexusNotifyError as error:
+        if settings.log_format != "json":
+            raise
+        log.error("%s", error)
+        raise SystemExit(2 if isinstance(error, InvalidArgument) else 1) from None
 
 
-async def _serve(settings: dict[str, Any]) -> None:
-    node = await (_start(settings) if settings["listen"] else _start_on_default_port(settings))
+def _print_settings(loaded: Loaded) -> None:
+    settings = replace(
+        loaded.settings, listen=loaded.settings.listen or _default_urls(loaded.settings)
+    )
+    print_table(
+        ("SETTING", "VALUE", "FROM"),
+        [
+            (key, setting.kind.show(getattr(settings, key)), loaded.sources.get(key, "default"))
+            for key, setting in SETTINGS.items()
+        ],
+    )
+
+
+async def _serve(settings: CommandSettings) -> None:
+    node = await (
+        _start(settings, settings.listen) if settings.listen else _start_on_default_port(settings)
+    )
     try:
         with suppress(BrokenPipeError):  # a node serves whether or not anyone reads this
             write_stdout(" ".join(["ready", *node.urls]).encode() + b"\n")
+        log.info("node %s serves the cluster %r", node.id, settings.cluster)
         await asyncio.Event().wait()
     finally:
         await node.close()
 
 
-async def _start_on_default_port(settings: dict[str, Any]) -> NotificationNode:
+async def _start_on_default_port(settings: CommandSettings) -> NotificationNode:
+    urls = _default_urls(settings)
     try:
-        return await _start(settings | {"listen": (DEFAULT_URL,)})
+        return await _start(settings, urls)
     except ListenError:
-        node = await _start(settings | {"listen": (_FREE_PORT_URL,)})
-        say(f"{DEFAULT_URL} is taken, so clients reach this node with --node {node.urls[0]}")
+        node = await _start(settings, [url.rpartition(":")[0] + ":0" for url in urls])
+        log.warning("%s is taken, so this node is at %s", urls[0], node.urls[0])
         return node
 
 
-async def _start(settings: dict[str, Any]) -> NotificationNode:
-    node = NotificationNode(**settings)
+async def _start(settings: CommandSettings, listen: Sequence[str]) -> NotificationNode:
+    taken = NotificationNode.__init__.__code__.co_varnames
+    given = settings.for_node() | {"listen": listen}
+    node = NotificationNode(**{key: given[key] for key in given if key in taken})
     await node.start()
     return node
+
+
+def _default_urls(settings: CommandSettings) -> tuple[str, ...]:
+    if not settings.secret:
+        return (DEFAULT_URL,)
+    hosts = ("0.0.0.0", "[::]") if _has_ipv6() else ("0.0.0.0",)
+    return tuple(f"tcp://{host}:{urlsplit(DEFAULT_URL).port}" for host in hosts)
+
+
+def _has_ipv6() -> bool:
+    try:
+        with socket.socket(socket.AF_INET6) as probe:
+            probe.bind(("::1", 0))
+    except OSError:
+        return False
+    return True

@@ -1,11 +1,22 @@
 """Options and value types that several commands share."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypedDict
 
 import click
 
+from nexusnotify.errors import InvalidArgument
 from nexusnotify.settings import DEFAULT_URL
+from nexusnotify_tools.cli.output import without_secrets
+
+
+class Access(TypedDict, total=False):
+    """Arguments for a client. It takes what is left out from the environment."""
+
+    cluster: str
+    secret: str
 
 
 def positive_number(ctx: click.Context, parameter: click.Parameter, value: Any) -> Any:
@@ -22,5 +33,55 @@ node_option = click.option(
     multiple=True,
     callback=lambda ctx, parameter, urls: list(urls) or None,
     help="The node to use; repeat it to give others to try. "
-    f"[default: $NEXUSNOTIFY_NODE, or {DEFAULT_URL}]",
+    f"[default: $NEXUSNOTIFY_NODE, then {DEFAULT_URL}, then discovery]",
 )
+
+
+def _refuse_secret(_: click.Context, __: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        raise click.UsageError(
+            "a secret or token cannot be a flag's value, which other users of this machine can "
+            "see; use --secret-file, NEXUSNOTIFY_SECRET or NEXUSNOTIFY_TOKEN"
+        )
+
+
+no_secret_option = click.option(
+    "--secret", "--token", hidden=True, expose_value=False, callback=_refuse_secret
+)
+
+
+def secret_in(path: str | None) -> str | None:
+    if path is None:
+        return None
+    from nexusnotify.security.credentials import read_secret_file
+
+    try:
+        return read_secret_file(path)
+    except InvalidArgument as error:
+        raise InvalidArgument(f"--secret-file: {without_secrets(str(error))}") from None
+
+
+def access_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --cluster and --secret-file, and pass them on as `access`."""
+
+    @click.option(
+        "--cluster",
+        metavar="NAME",
+        help="Use only a node of this cluster. [default: $NEXUSNOTIFY_CLUSTER]",
+    )
+    @click.option(
+        "--secret-file",
+        metavar="FILE",
+        help="The cluster's secret. [default: $NEXUSNOTIFY_TOKEN or $NEXUSNOTIFY_SECRET]",
+    )
+    @no_secret_option
+    @wraps(command)
+    def with_access(cluster: str | None, secret_file: str | None, **others: Any) -> None:
+        access = Access()
+        if cluster is not None:
+            access["cluster"] = cluster
+        if (secret := secret_in(secret_file)) is not None:
+            access["secret"] = secret
+        command(access=access, **others)
+
+    return with_access

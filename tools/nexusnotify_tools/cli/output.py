@@ -10,6 +10,13 @@ from typing import Any
 
 # Control characters, line separators, and the marks that reverse the direction of text.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# As long as most of a secret, with no break. Words and paths have no such run with a digit in it.
+_SECRET_LIKE = re.compile(r"(?=[\w+-]*[0-9])[\w+-]{36,}", re.ASCII)
+
+
+def without_secrets(text: str) -> str:
+    """For messages that quote what was typed: a secret may have been pasted in the wrong place."""
+    return _SECRET_LIKE.sub("(hidden)", text)
 
 
 def printable(text: str) -> str:

@@ -8,7 +8,7 @@ import click
 
 from nexusnotify.errors import InvalidArgument, InvalidData
 from nexusnotify_tools.cli.inputs import FileInput, Input, LineInput, OneInput
-from nexusnotify_tools.cli.options import node_option, positive_number
+from nexusnotify_tools.cli.options import Access, access_options, node_option, positive_number
 from nexusnotify_tools.cli.publishing import publish_all
 from nexusnotify_tools.cli.running import run
 from nexusnotify_tools.files import ReadOptions
@@ -91,6 +91,7 @@ Examples:
 @click.argument("event")
 @click.argument("data", required=False)
 @node_option
+@access_options
 @click.option("--json", "as_json", is_flag=True, help="DATA, or each line of input, is JSON.")
 @click.option(
     "--rate", type=float, callback=positive_number, metavar="N", help="Send at most N a second."
@@ -139,6 +140,7 @@ def command(
     event: str,
     data: str | None,
     nodes: list[str] | None,
+    access: Access,
     as_json: bool,
     rate: float | None,
     files: tuple[str, ...],
@@ -166,7 +168,7 @@ def command(
             rows = LineInput(event, as_json, options.encoding)
         else:
             rows = OneInput(event, _json_argument(data) if as_json else data)
-    if not run(publish_all(rows, nodes, rate)):
+    if not run(publish_all(rows, nodes, access, rate)):
         click.get_current_context().exit(2)
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from nexusnotify import NotificationSource
 from nexusnotify.errors import InvalidArgument, NexusNotifyError
 from nexusnotify_tools.cli.inputs import FileInput, Input, OneInput
+from nexusnotify_tools.cli.options import Access
 from nexusnotify_tools.cli.output import counted, report_lost_nodes, say
 from nexusnotify_tools.cli.running import read_in_thread
 from nexusnotify_tools.files import BadRow, UnreadableFile
@@ -15,10 +16,12 @@ from nexusnotify_tools.files import BadRow, UnreadableFile
 _LAST_FLUSH_S = 1.0  # after Ctrl-C or a failure
 
 
-async def publish_all(rows: Input, nodes: list[str] | None, rate: float | None) -> bool:
+async def publish_all(
+    rows: Input, nodes: list[str] | None, access: Access, rate: float | None
+) -> bool:
     """Publish every good row, and return whether all were good."""
     report_lost_nodes()
-    source = NotificationSource(nodes)
+    source = NotificationSource(nodes, **access)
     sender = _Sender(source, rate)
     try:
         with _progress_bar(rows, lambda: sender.sent):

@@ -4,12 +4,18 @@ from datetime import timedelta
 from typing import Any
 
 import click
-from nexusnotify.client.inspection import node_status
 
+from nexusnotify.client.inspection import node_status
 from nexusnotify.limits import size_text
-from nexusnotify_tools.cli.options import node_option
+from nexusnotify_tools.cli.options import Access, access_options, node_option
 from nexusnotify_tools.cli.output import counted, print_json, print_table, short_id
 from nexusnotify_tools.cli.running import run
+
+_REACHABLE = {
+    True: "yes",
+    False: "no: other nodes cannot dial it (check the firewall, or give it --advertise URL)",
+    None: "not known: no other node has tried to dial it",
+}
 
 
 @click.command(
@@ -20,10 +26,11 @@ Examples:
   nexusnotify status --node tcp://127.0.0.1:8101 --json | jq '.peers | length'""",
 )
 @node_option
+@access_options
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as one JSON object.")
-def command(nodes: list[str] | None, as_json: bool) -> None:
+def command(nodes: list[str] | None, access: Access, as_json: bool) -> None:
     """Show a node's peers, sources and memory. Fails at once if the node does not answer."""
-    status = run(node_status(nodes))
+    status = run(node_status(nodes, **access))
     if as_json:
         print_json(status)
     else:
@@ -38,6 +45,8 @@ def _print_status(status: dict[str, Any]) -> None:
             ("Node", status["id"]),
             ("URLs", status["urls"]),
             ("Cluster", status["cluster"]),
+            ("Links", "mutual TLS" if status.get("secure") else "not encrypted (no secret)"),
+            ("Reachable", _REACHABLE[status.get("reachable")]),
             ("Version", status["version"]),
             ("Uptime", str(timedelta(seconds=round(status["uptime_s"])))),
             ("Memory", f"{used} of {limit}"),

@@ -14,7 +14,7 @@ from nexusnotify.errors import NodeUnreachable, Timeout
 from nexusnotify.events import normal_pattern
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.wire.jsonform import gap_to_json, notification_to_json, value_to_json
-from nexusnotify_tools.cli.options import node_option, positive_number
+from nexusnotify_tools.cli.options import Access, access_options, node_option, positive_number
 from nexusnotify_tools.cli.output import (
     counted,
     printable,
@@ -49,6 +49,7 @@ Examples:
 )
 @click.argument("patterns", metavar="PATTERN...", nargs=-1, required=True)
 @node_option
+@access_options
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object on each line.")
 @click.option("--count", type=click.IntRange(min=1), metavar="N", help="End after N notifications.")
 @click.option(
@@ -75,6 +76,7 @@ Examples:
 def command(
     patterns: tuple[str, ...],
     nodes: list[str] | None,
+    access: Access,
     as_json: bool,
     count: int | None,
     timeout: float | None,
@@ -87,12 +89,9 @@ def command(
     printed or reported as a gap.
     """
     printer = _Printer(as_json)
+    wanted = list(map(normal_pattern, patterns))
     try:
-        run(
-            _subscribe(
-                list(map(normal_pattern, patterns)), nodes, position, printer, count, timeout
-            )
-        )
+        run(_subscribe(wanted, nodes, access, position, printer, count, timeout))
     except KeyboardInterrupt:
         if count is not None and printer.printed < count:
             raise
@@ -136,6 +135,7 @@ def _as_text(notification: Notification) -> bytes:
 async def _subscribe(
     patterns: list[str],
     nodes: list[str] | None,
+    access: Access,
     position: dict[str, Any],
     printer: _Printer,
     count: int | None,
@@ -145,7 +145,7 @@ async def _subscribe(
     deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
     # With a total time, a node that starts late is waited for until that runs out.
     patience = timeout or DEFAULT_CONNECT_TIMEOUT_S
-    async with NotificationReceiver(nodes, connect_timeout=patience) as receiver:
+    async with NotificationReceiver(nodes, connect_timeout=patience, **access) as receiver:
         subscription = await receiver.subscribe(patterns, on_gap=printer.gap, **position)
         say("subscribed")
         await _print_until(subscription, printer, count, deadline)

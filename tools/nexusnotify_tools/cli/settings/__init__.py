@@ -1,0 +1,1 @@
+"""The settings of `nexusnotify node`, from flags, variables and a file. Start with `loading`."""

@@ -1,0 +1,171 @@
+"""Gathers the settings: flags beat variables, which beat the file. Errors name their source."""
+
+import ipaddress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from os.path import expanduser
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from nexusnotify import NotificationNode
+from nexusnotify.errors import InvalidArgument
+from nexusnotify.limits import quoted
+from nexusnotify_tools.cli.output import without_secrets
+from nexusnotify_tools.cli.settings import values
+from nexusnotify_tools.cli.settings.config_file import read_config
+from nexusnotify_tools.cli.settings.table import PREFIX, SETTINGS, CommandSettings, Setting
+
+CONFIG_VARIABLE = PREFIX + "CONFIG"
+_VARIABLES = [
+    *(setting.variable for setting in SETTINGS.values()),
+    *(CONFIG_VARIABLE, PREFIX + "NODE", PREFIX + "TOKEN"),
+]
+
+
+@dataclass(frozen=True)
+class _Given:
+    value: Any = field(repr=False)
+    source: str
+
+
+_Layer = dict[str, _Given]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    settings: CommandSettings
+    sources: dict[str, str]  # of those that were given
+
+
+def load(flags: Mapping[str, Any], variables: Mapping[str, str], config: str | None) -> Loaded:
+    """`flags` is by key, with None or nothing for one that was not given."""
+    config = config or _unwrapped(variables.get(CONFIG_VARIABLE, ""))
+    given: _Layer = {}
+    for layer in (_from_file(config) if config else {}, _from_variables(variables), _from(flags)):
+        # The secret and its file are two ways to give one setting.
+        if ways := [layer[key].source for key in ("secret", "secret_file") if key in layer]:
+            if len(ways) > 1:
+                raise InvalidArgument(f"{' and '.join(ways)} both give the secret; keep one")
+            given = {key: one for key, one in given.items() if not key.startswith("secret")}
+        given |= layer
+    if file := given.get("secret_file"):
+        from nexusnotify.security.credentials import read_secret_file
+
+        with blaming(file.source):
+            given["secret"] = _Given(read_secret_file(file.value), file.source)
+    if secret := given.get("secret"):
+        with blaming(secret.source):
+            NotificationNode(secret=secret.value)  # which checks it, and does no I/O
+    settings = CommandSettings(**{key: one.value for key, one in given.items()})
+    if settings.listen and not (settings.secret or settings.insecure):
+        with blaming(given["listen"].source):
+            _check_loopback(settings.listen)
+    return Loaded(settings, {key: one.source for key, one in given.items()})
+
+
+def variable_warnings(variables: Iterable[str]) -> list[str]:
+    """Not errors, since Kubernetes and Docker make up such names as NEXUSNOTIFY_PORT."""
+    return [
+        without_secrets(f"{name} is ignored: it is no setting{_nearest(name.upper(), _VARIABLES)}")
+        for name in sorted(variables)
+        if name.upper().startswith(PREFIX) and name not in _VARIABLES
+    ]
+
+
+@contextmanager
+def blaming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{source}: {without_secrets(str(error))}") from None
+
+
+def _from(flags: Mapping[str, Any]) -> _Layer:
+    return {
+        key: _read(SETTINGS[key], list(raw) if isinstance(raw, tuple) else raw, SETTINGS[key].flag)
+        for key, raw in flags.items()
+        if raw not in (None, ())
+    }
+
+
+def _from_variables(variables: Mapping[str, str]) -> _Layer:
+    # An empty one is not set, as with `${NAME:-}` in a compose file.
+    return {
+        key: _read(setting, text, setting.variable)
+        for key, setting in SETTINGS.items()
+        if (text := _unwrapped(variables.get(setting.variable, "")))
+    }
+
+
+def _from_file(path: str) -> _Layer:
+    layer: _Layer = {}
+    for spelled, raw, place in read_config(path):
+        key = spelled.lower().replace("-", "_")
+        with blaming(place):
+            if isinstance(raw, dict):
+                raise InvalidArgument(f"{quoted(spelled)} is a table; put every key at the top")
+            if key not in SETTINGS:
+                hint = _nearest(key.removeprefix(PREFIX.lower()), SETTINGS)
+                raise InvalidArgument(
+                    f"{quoted(spelled)} is no setting{hint or ' (see `nexusnotify node --help`)'}"
+                )
+            if key in layer:
+                raise InvalidArgument(f"{key} is given at {layer[key].source} too; keep one")
+        layer[key] = _read(SETTINGS[key], raw, place)
+    if file := layer.get("secret_file"):
+        beside = Path(path).parent / expanduser(file.value)  # noqa: PTH111 (that one can raise)
+        layer["secret_file"] = _Given(str(beside), file.source)
+    return layer
+
+
+def _read(setting: Setting, raw: object, source: str | None) -> _Given:
+    assert source
+    with blaming(source):
+        value = setting.kind.parse(_as_text(setting, raw))
+        CommandSettings(**{setting.key: value})  # alone, so that a broken rule is this source's
+    return _Given(value, source)
+
+
+def _as_text(setting: Setting, raw: object) -> str:
+    """TOML's types become text, so that a value is read alike wherever it comes from."""
+    items = raw if isinstance(raw, list) and setting.kind.plural else [raw]
+    if not all(isinstance(item, str | int | float) for item in items):
+        raise InvalidArgument(f"{setting.key} cannot be a list, a table or a date here")
+    if isinstance(raw, bool) and setting.kind is not values.SWITCH:
+        raise InvalidArgument(f"{setting.key} cannot be true or false")
+    text = " ".join(map(str, items)).strip()
+    if "\ufffd" in text:
+        raise InvalidArgument(f"{setting.key} is not valid UTF-8; save the file in that")
+    if not text and setting.kind is not values.URLS:
+        raise InvalidArgument(f"{setting.key} is empty; give a value, or leave it out")
+    return text
+
+
+def _unwrapped(text: str) -> str:
+    """Docker's --env-file leaves quotes and carriage returns in."""
+    text = text.strip()
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def _nearest(name: str, known: Iterable[str]) -> str:
+    # Without the prefix, which would make any two variables look alike.
+    by_stem = {one.removeprefix(PREFIX): one for one in known}
+    close = get_close_matches(name.removeprefix(PREFIX), by_stem, 1)
+    return f"; did you mean {by_stem[close[0]]}?" if close else ""
+
+
+def _check_loopback(urls: Iterable[str]) -> None:
+    """What can be told without a look-up. The transport checks host names when it listens."""
+    for url in urls:
+        address = None
+        with suppress(ValueError):
+            address = ipaddress.ip_address(urlsplit(url).hostname or "")
+        if address and not address.is_loopback:
+            raise InvalidArgument(
+                f"{url} is not a loopback address, so anyone on the network could publish and "
+                "subscribe; give a secret (see `nexusnotify secret`), or accept that with "
+                "--insecure"
+            )

@@ -1,0 +1,70 @@
+"""The kinds of value, read as people write them. The limits are in the settings themselves."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from nexusnotify.environment import current_environment
+from nexusnotify.errors import InvalidArgument
+from nexusnotify.limits import parse_size, quoted, size_text
+from nexusnotify.settings import parse_bool
+from nexusnotify.transport.registry import checked_urls
+
+_UNITS_S = {
+    name: seconds
+    for names, seconds in {
+        "ms msec millisecond milliseconds": 0.001,
+        "s sec secs second seconds": 1,
+        "m min mins minute minutes": 60,
+        "h hr hour hours": 3600,
+        "d day days": 86400,
+        "w week weeks": 7 * 86400,
+        "y year years": 365 * 86400,
+    }.items()
+    for name in names.split()
+}
+_NUMBER = r"[0-9]{1,15}(?:\.[0-9]+)?|\.[0-9]+"
+_PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*")
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from `15`, `15s`, `500ms` or `1h30m`."""
+    spelled = text.strip().lower()
+    if re.fullmatch(_NUMBER, spelled):
+        return float(spelled)
+    parts = _PART.findall(spelled)
+    if not parts or _PART.sub("", spelled) or any(unit not in _UNITS_S for _, unit in parts):
+        raise InvalidArgument(
+            f"{quoted(text)} is not a length of time; write it as in 500ms, 15s, 5m, 12h or 30d"
+        )
+    return sum(float(number) * _UNITS_S[unit] for number, unit in parts)
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,18}(\.0+)?", text):
+        raise InvalidArgument(f"{quoted(text)} is not a whole number")
+    return int(text.partition(".")[0])
+
+
+def _urls(text: str) -> tuple[str, ...]:
+    return checked_urls(text.replace(",", " ").split(), current_environment().transport_for)
+
+
+@dataclass(frozen=True)
+class Kind:
+    placeholder: str
+    parse: Callable[[str], Any]
+    show: Callable[[Any], str] = str
+    plural: bool = False
+
+
+SWITCH = Kind("", parse_bool, lambda value: str(value).lower())
+COUNT = Kind("N", _count)
+DURATION = Kind("TIME", parse_duration, "{:g}s".format)
+SIZE = Kind("SIZE", parse_size, lambda size: size_text(size).replace(" ", "").replace("bytes", ""))
+NAME = Kind("NAME", str)
+WORD = Kind("WORD", str.lower)
+FILE = Kind("FILE", str, lambda path: path or "")
+URLS = Kind("URL", _urls, " ".join, plural=True)
+SECRET = Kind("", str, lambda secret: "(hidden)" if secret else "", plural=True)

@@ -1,0 +1,77 @@
+"""`nexusnotify token`"""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from nexusnotify.errors import InvalidArgument
+from nexusnotify.limits import parse_size
+from nexusnotify.security.credentials import secret_from_environment
+from nexusnotify.security.tokens import Quota, issue_token
+from nexusnotify_tools.cli.options import no_secret_option, secret_in
+from nexusnotify_tools.cli.settings.values import SIZE, parse_duration
+
+_DEFAULT = Quota()
+
+
+def _quota_option(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        f"--{name}",
+        type=int,
+        default=getattr(_DEFAULT, name),
+        metavar="N",
+        help=f"The most {name} at each node.",
+    )
+
+
+@click.command(
+    "token",
+    context_settings={"show_default": True},
+    epilog="""\b
+Examples:
+  nexusnotify token --secret-file cluster.secret --publish 'bus/803/**' --ttl 30d
+  export NEXUSNOTIFY_TOKEN=$(nexusnotify token --subscribe 'bus/**' --subscribe 'tram/**')""",
+)
+@click.option("--publish", metavar="PATTERN", multiple=True, help="What it may publish.")
+@click.option("--subscribe", metavar="PATTERN", multiple=True, help="What it may subscribe to.")
+@click.option(
+    "--ttl", type=parse_duration, default="30d", metavar="TIME", help="How long it lasts."
+)
+@_quota_option("connections")
+@_quota_option("subscriptions")
+@_quota_option("advertisements")
+@click.option(
+    "--memory-bytes",
+    type=parse_size,
+    default=SIZE.show(_DEFAULT.memory_bytes),
+    metavar="SIZE",
+    help="The most memory at each node.",
+)
+@click.option(
+    "--secret-file", metavar="FILE", help="The cluster's secret.  [default: $NEXUSNOTIFY_SECRET]"
+)
+@no_secret_option
+def command(
+    publish: tuple[str, ...],
+    subscribe: tuple[str, ...],
+    ttl: float,
+    secret_file: str | None,
+    **quota: Any,
+) -> None:
+    """Print a token, for a client that is not trusted with the secret.
+
+    The client takes it from NEXUSNOTIFY_TOKEN. --publish and --subscribe can be repeated. Quote
+    each pattern, or the shell will expand it. No node is contacted.
+    """
+    if not publish and not subscribe:
+        raise click.UsageError("the token would allow nothing; give --publish or --subscribe")
+    secret = secret_in(secret_file) or secret_from_environment()
+    if secret is None:
+        raise InvalidArgument(
+            "a token is signed with the cluster's secret; give --secret-file or NEXUSNOTIFY_SECRET"
+        )
+    token = issue_token(
+        secret, publish=publish, subscribe=subscribe, ttl_s=ttl, quota=Quota(**quota)
+    )
+    print(token, flush=True)
