@@ -1,0 +1,101 @@
+"""Our DNS-SD service, published with zeroconf."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+from zeroconf import IPVersion, ServiceInfo
+from zeroconf.asyncio import AsyncZeroconf
+
+from nexusnotify_overlay.discovery.allowance import Allowance
+from nexusnotify_overlay.discovery.interfaces import Interface, Origin, is_on_link
+from nexusnotify_overlay.discovery.sockets import Receiver
+from nexusnotify_overlay.tasks import now
+
+
+class _Gate(asyncio.DatagramProtocol):
+    """Stands before zeroconf, which listens on every address and would answer anyone, any time."""
+
+    def __init__(
+        self,
+        inner: asyncio.BaseProtocol,
+        interfaces: Sequence[Interface],
+        allowance: Allowance,
+        overhear: Receiver,
+    ) -> None:
+        self._inner = cast(asyncio.DatagramProtocol, inner)
+        self._interfaces = interfaces
+        self._allowance = allowance
+        self._overhear = overhear
+
+    def datagram_received(self, data: bytes, sender: tuple[Any, ...]) -> None:
+        origin = Origin.of(sender)
+        if not is_on_link(origin.address, self._interfaces):
+            return
+        # Most mDNS traffic is about printers and the like, and must not use up the allowance.
+        if not any(word in data.lower() for word in (b"nexusnotify", b"_dns-sd")):
+            return
+        if self._allowance.admits(origin.address, now()):
+            self._overhear(data, origin)
+            self._inner.datagram_received(data, sender)
+
+    def error_received(self, error: Exception) -> None:
+        """A link that is down is no news, and zeroconf would log a traceback."""
+
+
+class Responder:
+    """`overhear` gets the packets on the mDNS port. Call `close` even after a cancellation."""
+
+    def __init__(self, overhear: Receiver) -> None:
+        self._overhear = overhear
+        self._zeroconf: AsyncZeroconf | None = None
+        self._announcing: asyncio.Future[None] | None = None
+
+    async def open(self, interfaces: Sequence[Interface], service: ServiceInfo) -> None:
+        """Start afresh on these interfaces, or raise `OSError` or `RuntimeError`."""
+        await self.close()
+        four = [str(one.address) for one in interfaces if one.address.version == 4]
+        six = [one.index for one in interfaces if one.address.version == 6]
+        version = IPVersion.All if six else IPVersion.V4Only
+        self._zeroconf = AsyncZeroconf([*four, *six], ip_version=version)
+        await self._zeroconf.zeroconf.async_wait_for_start()
+        allowance = Allowance()
+        for reader in self._zeroconf.zeroconf.engine.readers:
+            inner = reader.transport.get_protocol()
+            reader.transport.set_protocol(_Gate(inner, interfaces, allowance, self._overhear))
+        # The name is random, so the second spent on probing for a conflict would be wasted.
+        await self._announce(
+            await self._zeroconf.async_register_service(service, cooperating_responders=True)
+        )
+
+    async def update(self, service: ServiceInfo) -> None:
+        if self._zeroconf:
+            await self._announce(await self._zeroconf.async_update_service(service))
+
+    async def close(self) -> None:
+        await self._announce(None)
+        if self._zeroconf:
+            # One goodbye, where zeroconf would take a quarter of a second over three.
+            if goodbye := self._zeroconf.zeroconf.generate_unregister_all_services():
+                self._zeroconf.zeroconf.async_send(goodbye)
+            await self._zeroconf.async_close()
+            self._zeroconf = None
+
+    async def _announce(self, announcing: Awaitable[None] | None) -> None:
+        earlier = self._announcing
+        self._announcing = asyncio.ensure_future(announcing) if announcing else None
+        if earlier:
+            earlier.cancel()
+            await asyncio.gather(earlier, return_exceptions=True)
+
+
+def is_ready(interface: Interface) -> bool:
+    """A new IPv6 address cannot be bound for a second or two, and zeroconf does not try again."""
+    if interface.address.version == 4:
+        return True
+    with suppress(OSError), socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as sock:
+        sock.bind((str(interface.address), 0, 0, interface.index))
+        return True
+    return False
