@@ -3,6 +3,7 @@
 import gc
 import inspect
 import logging
+import os
 import socket
 from collections.abc import AsyncIterator, Iterator
 
@@ -13,6 +14,11 @@ pytest.register_assert_rewrite("tests.support")
 
 from nexusnotify import NotificationNode  # noqa: E402
 from tests.support import Cluster, ErrorLog, check_no_task_is_left  # noqa: E402
+
+# No test may reach a real cluster, or multicast outside a network namespace of its own.
+for name in [name for name in os.environ if name.startswith("NEXUSNOTIFY_")]:
+    del os.environ[name]
+os.environ["NEXUSNOTIFY_DISCOVERY"] = "false"
 
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(

@@ -1,20 +1,17 @@
 """A client's link to some node, made again whenever it breaks."""
 
 import asyncio
-import os
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from nexusnotify.environment import Environment
-from nexusnotify.errors import Closed, InvalidURL, NodeUnreachable, Refused
+from nexusnotify.client.seeking import REMEDY, Seeker
+from nexusnotify.errors import Closed, NodeUnreachable, Refused
 from nexusnotify.limits import check_timeout
-from nexusnotify.settings import DEFAULT_URL, NodeSettings
 from nexusnotify.tasks import Signal, backoff_s, log, now
 from nexusnotify.transport.channel import Channel, LinkClosed, Session
-from nexusnotify.transport.handshake import DialError, dial_first
-from nexusnotify.transport.registry import checked_urls
+from nexusnotify.transport.handshake import DialError
 from nexusnotify.wire import messages as m
-from nexusnotify.wire.hello import Hello, Role, Welcome
+from nexusnotify.wire.hello import Welcome
 
 T = TypeVar("T")
 
@@ -22,51 +19,22 @@ T = TypeVar("T")
 _LONGEST_BACKOFF_S = 0.5
 _STEADY_AFTER_S = 1.0
 
-REMEDY = "start one with `nexusnotify node`, or give the URL of one that is running"
-
-
-class EmbeddedNode(Protocol):
-    @property
-    def _local_url(self) -> str: ...
-
-
-NodeArgument = EmbeddedNode | str | Sequence[EmbeddedNode | str] | None
-
-
-def node_urls(node: NodeArgument, environment: Environment) -> list[tuple[str, ...]]:
-    """The URLs to try, in tiers: a tier is tried only when all of the one before have failed."""
-    if node is None:
-        named = os.environ.get("NEXUSNOTIFY_NODE", "").replace(",", " ").split()
-        first = [checked_urls(named, environment.transport_for)] if named else []
-        return [*first, (DEFAULT_URL,)]
-    nodes = node if isinstance(node, list | tuple | set | frozenset) else [node]
-    if not nodes:
-        raise InvalidURL("the list of nodes is empty; give a URL, or None for the default")
-    urls = [getattr(one, "_local_url", one) for one in nodes]
-    return [checked_urls(urls, environment.transport_for)]
-
 
 class Connection:
     def __init__(
         self,
-        node: NodeArgument,
-        role: Role,
+        seeker: Seeker,
         timeout_s: float | None,
-        environment: Environment,
         session_for: Callable[[Channel, Welcome], Session],
     ) -> None:
+        self.seeker = seeker
         self.channel: Channel | None = None
         self.timeout_s = check_timeout(timeout_s, "connect_timeout")
         self.closed = False
         self.changed = Signal()
         self.on_abandoned: Callable[[], None] | None = None
-        self._tiers = node_urls(node, environment)
-        self._hello = Hello(role)
-        self._environment = environment
+        self.on_refused: Callable[[Refused], None] | None = None
         self._session_for = session_for
-        self._neighbours: list[str] = []
-        self._last_urls: tuple[str, ...] = ()
-        self._timeout_s = NodeSettings.heartbeat
         self._trouble = "no attempt has finished"
         self._refusal = ""
         self._task: asyncio.Task[None] | None = None
@@ -78,10 +46,11 @@ class Connection:
     def check(self) -> None:
         """Start connecting if need be, and raise if that can never succeed."""
         if self.closed:
-            raise Closed(f"the {self._hello.role} is closed (make a new one)")
+            raise Closed(f"the {self.seeker.role} is closed (make a new one)")
         if self._refusal:
             raise Refused(self._refusal)
         if self._task is None or self._task.done():
+            _ = self.seeker.credentials  # malformed ones raise here, and not in the background
             self._task = asyncio.get_running_loop().create_task(self._run())
 
     async def ready(self, patience_s: float | None) -> Channel:
@@ -116,15 +85,15 @@ class Connection:
 
     def learn(self, neighbours: m.Neighbours) -> None:
         urls = list(neighbours.urls)
-        self._environment.rng.shuffle(urls)  # so that a dead node's clients spread out
-        self._neighbours = urls
+        self.seeker.environment.rng.shuffle(urls)  # so that a dead node's clients spread out
+        self.seeker.neighbours = urls
 
     async def close(self) -> None:
         self.closed = True
         self.changed.notify()
         channel = self.channel
         if channel:
-            channel.close(f"the {self._hello.role} closed")
+            channel.close(f"the {self.seeker.role} closed")
         if self._task:
             self._task.cancel()
             await asyncio.gather(self._task, return_exceptions=True)
@@ -138,45 +107,36 @@ class Connection:
                 if self.channel:
                     await self._stay(self.channel)
                 failures = (
-                    0 if now() - began > _STEADY_AFTER_S and self._last_urls else failures + 1
+                    0 if now() - began > _STEADY_AFTER_S and self.seeker.last_urls else failures + 1
                 )
-                await asyncio.sleep(backoff_s(failures, self._environment.rng, _LONGEST_BACKOFF_S))
+                await asyncio.sleep(
+                    backoff_s(failures, self.seeker.environment.rng, _LONGEST_BACKOFF_S)
+                )
         finally:
             if self.channel:
                 if self.channel.open:
                     self.channel.abort("the program is ending")
                 await self.channel.wait_closed()
-            if self.on_abandoned and not self.closed:
+            if self.on_abandoned and not self.closed and not self._refusal:
                 self.on_abandoned()
 
     async def _connect(self) -> None:
-        troubles = []
-        for given in self._tiers:
-            # The node that just failed goes last, since it may be silent rather than gone.
-            urls = sorted([*given, *self._neighbours], key=self._last_urls.__contains__)
-            try:
-                url, channel, welcome = await dial_first(
-                    self._environment.transport_for, urls, self._hello, self._timeout_s
-                )
-            except DialError as error:
-                troubles.append(str(error))
-                # Once in a cluster, a refusal may only mean that a stranger has our node's port.
-                if error.refusal and self._hello.cluster is None:
-                    self._refusal = error.refusal
-                    self.changed.notify()
-                    return
-                self._trouble = "; ".join(troubles)
-            else:
-                self._hello.cluster = welcome.cluster
-                self._last_urls, self._timeout_s = (url, *welcome.node.urls), welcome.heartbeat_s
-                self.channel = channel
-                channel.serve(self._session_for(channel, welcome))
-                self.changed.notify()
-                return
+        try:
+            channel, welcome = await self.seeker.connect()
+        except DialError as error:
+            self._trouble = str(error)
+            if error.is_hopeless or (error.refusal and not self.seeker.last_urls):
+                self._refusal = error.refusal
+                if self.on_refused:
+                    self.on_refused(Refused(error.refusal))
+        else:
+            self.channel = channel
+            channel.serve(self._session_for(channel, welcome))
+        self.changed.notify()
 
     async def _stay(self, channel: Channel) -> None:
         await channel.wait_closed()
         self.channel = None
-        self._trouble = f"{self._last_urls[0]}: {channel.reason}"
-        log.info("the %s lost its node, and seeks another (%s)", self._hello.role, self._trouble)
+        self._trouble = f"{self.seeker.last_urls[0]}: {channel.reason}"
+        log.info("the %s lost its node, and seeks another (%s)", self.seeker.role, self._trouble)
         self.changed.notify()

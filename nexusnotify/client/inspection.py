@@ -5,15 +5,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from nexusnotify.client.connection import REMEDY, NodeArgument, node_urls
-from nexusnotify.environment import current_environment
+from nexusnotify.client.seeking import REMEDY, NodeArgument, Seeker
 from nexusnotify.errors import NodeUnreachable, Refused
 from nexusnotify.events import normal_pattern
-from nexusnotify.settings import NodeSettings
 from nexusnotify.transport.channel import Channel, LinkClosed, Session
-from nexusnotify.transport.handshake import DialError, dial_first
+from nexusnotify.transport.handshake import DialError
 from nexusnotify.wire import messages as m
-from nexusnotify.wire.hello import Hello
 from nexusnotify_overlay.ports import Contact
 
 
@@ -23,16 +20,29 @@ class Listing:
     unreachable: list[dict[str, Any]]
 
 
-async def node_status(node: NodeArgument = None) -> dict[str, Any]:
-    async with _inspecting(node) as channel:
+async def node_status(
+    node: NodeArgument = None,
+    *,
+    cluster: str | None = None,
+    secret: str | None = None,
+    token: str | None = None,
+) -> dict[str, Any]:
+    async with _inspecting(Seeker("inspector", node, cluster, secret, token)) as channel:
         return await channel.ask(m.GetStatus(), dict[str, Any])
 
 
-async def list_events(node: NodeArgument = None, pattern: str = "**") -> Listing:
+async def list_events(
+    node: NodeArgument = None,
+    pattern: str = "**",
+    *,
+    cluster: str | None = None,
+    secret: str | None = None,
+    token: str | None = None,
+) -> Listing:
     pattern = normal_pattern(pattern)
     events: dict[str, dict[str, Any]] = {}
     unreachable = []
-    async with _inspecting(node) as channel:
+    async with _inspecting(Seeker("inspector", node, cluster, secret, token)) as channel:
         for owner in await channel.ask(m.FindAdvertisers(pattern), list[Contact]):
             try:
                 async for listed in _pages(channel, pattern, owner):
@@ -65,8 +75,8 @@ def _node(contact: Contact) -> dict[str, Any]:
 
 
 @asynccontextmanager
-async def _inspecting(node: NodeArgument) -> AsyncIterator[Channel]:
-    channel = await _dial(node)
+async def _inspecting(seeker: Seeker) -> AsyncIterator[Channel]:
+    channel = await _dial(seeker)
     channel.serve(Session())
     try:
         yield channel
@@ -77,14 +87,10 @@ async def _inspecting(node: NodeArgument) -> AsyncIterator[Channel]:
         await channel.wait_closed()
 
 
-async def _dial(node: NodeArgument) -> Channel:
-    environment, troubles = current_environment(), []
-    for urls in node_urls(node, environment):
-        try:
-            hello, timeout_s = Hello("inspector"), NodeSettings.heartbeat
-            return (await dial_first(environment.transport_for, urls, hello, timeout_s))[1]
-        except DialError as error:
-            if error.refusal:
-                raise Refused(error.refusal) from None
-            troubles.append(str(error))
-    raise NodeUnreachable(f"no node answered ({'; '.join(troubles)}); {REMEDY}")
+async def _dial(seeker: Seeker) -> Channel:
+    try:
+        return (await seeker.connect())[0]
+    except DialError as error:
+        if error.refusal:
+            raise Refused(error.refusal) from None
+        raise NodeUnreachable(f"no node answered ({error}); {REMEDY}") from None

@@ -6,11 +6,11 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from functools import partial
 
-from nexusnotify.client.connection import Connection, NodeArgument
+from nexusnotify.client.connection import Connection
 from nexusnotify.client.downlink import Downlink
 from nexusnotify.client.inbox import Inbox
+from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.subscription import Subscription
-from nexusnotify.environment import Environment
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.tasks import Tasks, now
 from nexusnotify.transport.channel import Channel, LinkClosed
@@ -33,13 +33,13 @@ class _Order:
 class Orders:
     def __init__(
         self,
-        node: NodeArgument,
+        seeker: Seeker,
         credit_bytes: int,
         connect_timeout_s: float | None,
-        environment: Environment,
     ) -> None:
-        self.connection = Connection(node, "receiver", connect_timeout_s, environment, self._attach)
-        self.new_id = partial(environment.rng.getrandbits, 63)
+        self.connection = Connection(seeker, connect_timeout_s, self._attach)
+        self.connection.on_refused = self._fail_all
+        self.new_id = partial(seeker.environment.rng.getrandbits, 63)
         self._id = self.new_id()
         self._credit_bytes = credit_bytes
         self._inboxes: dict[int, Inbox] = {}
@@ -92,6 +92,10 @@ class Orders:
             self.withdraw(inbox)
         await self.connection.close()
         await self._tasks.stop()
+
+    def _fail_all(self, error: NexusNotifyError) -> None:
+        for subscription in self.subscriptions:
+            subscription._fail(error)
 
     def _send(self, inbox: Inbox, since: float | None) -> None:
         assert self._downlink

@@ -3,12 +3,19 @@
 import asyncio
 import contextlib
 
-from nexusnotify.client.connection import Connection, NodeArgument
+from nexusnotify.client.connection import Connection
 from nexusnotify.client.outbox import Outbox
+from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.uplink import Identity, Uplink
-from nexusnotify.environment import Environment
-from nexusnotify.errors import BufferFull, Closed, LimitExceeded, NodeUnreachable, Timeout
-from nexusnotify.limits import MAX_SOURCE_EVENTS, size_text
+from nexusnotify.errors import (
+    BufferFull,
+    Closed,
+    InvalidArgument,
+    LimitExceeded,
+    NodeUnreachable,
+    Timeout,
+)
+from nexusnotify.limits import MAX_SOURCE_EVENTS, quoted, size_text
 from nexusnotify.model import FlushResult
 from nexusnotify.settings import NodeSettings
 from nexusnotify.stream.log import BEGINNING
@@ -27,21 +34,20 @@ _WARN_AFTER_S = 10.0
 class Publisher:
     def __init__(
         self,
-        node: NodeArgument,
+        seeker: Seeker,
         name: str,
         buffer_bytes: int,
         hold_s: float,
         never_waits: bool,
         connect_timeout_s: float | None,
-        environment: Environment,
     ) -> None:
-        self.identity = Identity(environment.rng.randbytes(32), name, hold_s)
+        self.identity = Identity(seeker.environment.rng.randbytes(32), name, hold_s)
         self.outbox = Outbox(buffer_bytes)
         self.events: dict[str, bool] = {}  # whether each was advertised explicitly
         self.offers: dict[str, m.Offer] = {}
         self.closing = False
         self.keeps_batch_open = False
-        self.connection = Connection(node, "source", connect_timeout_s, environment, self._attach)
+        self.connection = Connection(seeker, connect_timeout_s, self._attach)
         self.connection.on_abandoned = self._warn_of_unsent
         self._never_waits = never_waits
         self._uplink: Uplink | None = None
@@ -87,8 +93,13 @@ class Publisher:
 
     def note_event(self, event: str) -> None:
         if event not in self.events:
-            if len(self.events) >= MAX_SOURCE_EVENTS:
-                self._retire_events()
+            # The node checks too, but could not say so before `publish` had returned.
+            grant, limit = self.connection.seeker.credentials.grant, MAX_SOURCE_EVENTS
+            if grant:
+                grant.check_publish(event)
+                limit = min(limit, grant.quota.advertisements)
+            if len(self.events) >= limit:
+                self._retire_events(limit)
             self.events[event] = False
             self._unannounced[event] = None
 
@@ -110,10 +121,21 @@ class Publisher:
                 if outbox.make_room(1, by_force=False):
                     outbox.open(1)
 
-    async def advertise(self, event: str, offer: m.Offer | None) -> None:
+    async def advertise(self, event: str, offer: m.Offer | None, local: bool) -> None:
         self.check_open()
-        was_known = event in self.events
+        was_known, locals_ = event in self.events, self.identity.local
+        if local != (event in locals_) and (was_known or not local or self._has_published(event)):
+            raise InvalidArgument(
+                f"event {quoted(event)} is {'not ' * local}local already, and that cannot change "
+                "(advertise it before publishing, or use another id or source)"
+            )
+        if local and event not in locals_ and len(locals_) >= MAX_SOURCE_EVENTS:
+            raise LimitExceeded(f"a source can have {MAX_SOURCE_EVENTS:,} local events in its life")
         self.note_event(event)
+        if local and event not in locals_:
+            locals_[event] = None
+            if self._uplink:
+                self._uplink.keep_local([event])
         self._unannounced.pop(event, None)
         self.events[event] = True
         self.offers.pop(event, None)
@@ -223,6 +245,9 @@ class Publisher:
             self._waiting -= 1
             warning.cancel()
 
+    def _has_published(self, event: str) -> bool:
+        return self.outbox.log.last_match((event,)).seq > 0
+
     def _forget(self, event: str) -> None:
         self.events.pop(event, None)
         self.offers.pop(event, None)
@@ -230,7 +255,7 @@ class Publisher:
         if event in self.outbox.log.latest:
             self.outbox.latest.drop({event})
 
-    def _retire_events(self) -> None:
+    def _retire_events(self, limit: int) -> None:
         """Make room by withdrawing events that were only published, and have left the log."""
         history = self.outbox.log
         pending = set(self.outbox.events)
@@ -243,7 +268,7 @@ class Publisher:
         ]
         if not retired:
             raise LimitExceeded(
-                f"the source has {len(self.events):,} events; the limit is {MAX_SOURCE_EVENTS:,} "
+                f"the source has {len(self.events):,} events; the limit is {limit:,} "
                 "(put what varies in the key rather than the id, or unadvertise some)"
             )
         for event in retired:
@@ -277,7 +302,8 @@ class Publisher:
         history = self.outbox.log
         history.evict(self.outbox.settled, before=now() - self._retention_s)
         if len(history.latest) > len(self.events):
-            history.latest = {e: mark for e, mark in history.latest.items() if e in self.events}
+            kept = history.latest.items()
+            history.latest = {e: at for e, at in kept if e in self.events or at > history.floor}
         period_s = min(1.0, self._retention_s / 4)
         self._timer = asyncio.get_running_loop().call_later(period_s, self._tend)
 

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from typing import Self
 
 from nexusnotify.client.bookmark import Bookmark, Keeper
-from nexusnotify.client.connection import NodeArgument
 from nexusnotify.client.inbox import Inbox
 from nexusnotify.client.orders import Orders
 from nexusnotify.client.presence import PresenceInbox
+from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.client.subscription import Callback, GapCallback, Subscription, check_callbacks
 from nexusnotify.client.watchdog import QoSCallback, Watchdog
-from nexusnotify.environment import current_environment
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import MAX_SHARDS, MIB, check_bytes, quoted
 from nexusnotify.matching.patterns import normal_patterns
@@ -35,10 +34,14 @@ class NotificationReceiver:
         node: NodeArgument = None,
         *,
         buffer_bytes: int = DEFAULT_BUFFER_BYTES,
+        cluster: str | None = None,
+        secret: str | None = None,
+        token: str | None = None,
         connect_timeout: float | None = DEFAULT_CONNECT_TIMEOUT_S,
     ) -> None:
         check_bytes("buffer_bytes", buffer_bytes)
-        self._orders = Orders(node, buffer_bytes, connect_timeout, current_environment())
+        seeker = Seeker("receiver", node, cluster, secret, token)
+        self._orders = Orders(seeker, buffer_bytes, connect_timeout)
         self._connection = self._orders.connection
         self._numbers = itertools.count(1)
 

@@ -8,10 +8,9 @@ from datetime import datetime
 from time import time_ns
 from typing import Any, Literal, Self
 
-from nexusnotify.client.connection import NodeArgument
 from nexusnotify.client.outbox import ROW_BYTES
 from nexusnotify.client.publisher import Publisher, Row
-from nexusnotify.environment import current_environment
+from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.errors import InvalidArgument, InvalidData, NexusNotifyError
 from nexusnotify.events import normal_event
 from nexusnotify.limits import (
@@ -53,6 +52,9 @@ class NotificationSource:
         buffer_bytes: int = DEFAULT_BUFFER_BYTES,
         hold: float = DEFAULT_HOLD_S,
         when_full: WhenFull = "wait",
+        cluster: str | None = None,
+        secret: str | None = None,
+        token: str | None = None,
         connect_timeout: float | None = DEFAULT_CONNECT_TIMEOUT_S,
     ) -> None:
         if name is not None:
@@ -61,15 +63,14 @@ class NotificationSource:
         hold = check_seconds("hold", hold, 0, MAX_HOLD_S)
         if when_full not in ("wait", "drop_oldest"):
             raise InvalidArgument(f"when_full is {quoted(when_full)}; give 'wait' or 'drop_oldest'")
-        never_waits, environment = not hold or when_full == "drop_oldest", current_environment()
+        never_waits = not hold or when_full == "drop_oldest"
         self._new_publisher: Callable[[], Publisher] = lambda: Publisher(
-            node,
+            Seeker("source", node, cluster, secret, token),
             f"{socket.gethostname()[:60]}:{os.getpid()}" if name is None else str.__str__(name),
             buffer_bytes,
             hold,
             never_waits,
             connect_timeout,
-            environment,
         )
         self._start_afresh()
         _sources.add(self)
@@ -83,11 +84,14 @@ class NotificationSource:
     def connected(self) -> bool:
         return self._publisher.connection.connected
 
-    async def advertise(self, event: str, *, qos: QoS | None = None) -> None:
-        """Make an event known, with what is offered for it. It returns once a node has it."""
+    async def advertise(self, event: str, *, qos: QoS | None = None, local: bool = False) -> None:
+        """Make an event known, with what is offered for it. It returns once a node has it.
+
+        A `local` event reaches only the subscriptions at this source's node, and stays local.
+        """
         check_qos(qos)
         offer = Offer(qos.max_latency, qos.max_silence) if qos else None
-        await self._publisher.advertise(normal_event(event), offer)
+        await self._publisher.advertise(normal_event(event), offer, bool(local))
 
     async def unadvertise(self, event: str) -> None:
         """Take an event off the listings. What was published of it is still delivered."""
@@ -215,6 +219,7 @@ def _take_new_ids() -> None:
             source._start_afresh()
             source._events.update((e, True) for e, explicit in parents.events.items() if explicit)
             source._publisher.offers.update(parents.offers)
+            source._publisher.identity.local.update(parents.identity.local)
 
 
 if hasattr(os, "register_at_fork"):

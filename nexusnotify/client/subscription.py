@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import logging
 import math
 import sys
 from collections.abc import Callable
@@ -9,7 +10,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 from nexusnotify.client.bookmark import Bookmark, Keeper
 from nexusnotify.client.inbox import Inbox
-from nexusnotify.errors import CheckpointError, Closed, InvalidArgument, NexusNotifyError, Timeout
+from nexusnotify.errors import (
+    CheckpointError,
+    Closed,
+    InvalidArgument,
+    NexusNotifyError,
+    Refused,
+    Timeout,
+)
 from nexusnotify.limits import check_timeout, quoted
 from nexusnotify.model import Gap, Notification
 from nexusnotify.tasks import deadline_in, log
@@ -209,7 +217,9 @@ class Subscription:
         self._inbox.clear()
 
     def _fail(self, error: NexusNotifyError) -> None:
-        log.error("%r has ended: %s", self, error, exc_info=error.__cause__)
+        # A reader gets the error from its next read. A callback has only the log.
+        level = logging.INFO if isinstance(error, Refused) and not self._caller else logging.ERROR
+        log.log(level, "%r has ended: %s", self, error, exc_info=error.__cause__)
         self._stop(error)
         self._close_checkpoint()
         self._orders.withdraw(self._inbox)

@@ -20,6 +20,7 @@ class Identity:
     attachments: int = 0
     last_node: bytes = b""
     audience: m.Audience = field(default_factory=dict)
+    local: dict[str, None] = field(default_factory=dict)
     held_until: dict[int, float] = field(default_factory=dict)  # for those who are absent
 
 
@@ -48,11 +49,12 @@ class Uplink(Session):
         absent_s = {one: max(0.0, at - now()) for one, at in identity.held_until.items()}
         channel.send(m.Attach(*moved, identity.last_node, absent_s))
         identity.last_node = node_id
+        self.keep_local(identity.local)
 
     def handlers(self) -> Handlers:
         return {
             m.Progress: self._progress,
-            m.Latest: lambda request: self._outbox.latest.page(request, now()),
+            m.Latest: self._latest,
             m.Neighbours: self._on_neighbours,
         }
 
@@ -66,6 +68,10 @@ class Uplink(Session):
     def unadvertise(self, events: Iterable[str]) -> None:
         for part in m.chunks(list(events)):
             self.channel.send(m.Unadvertise(part))
+
+    def keep_local(self, events: Iterable[str]) -> None:
+        for part in m.chunks(list(events)):
+            self.channel.send(m.Local(part))
 
     def pump(self) -> None:
         log, channel = self._outbox.log, self.channel
@@ -85,6 +91,10 @@ class Uplink(Session):
             channel.send_batch(0, self._source, log.floor.seq, batch)
             self._sent = batch.last
             self._sent_bytes += batch.size
+
+    def _latest(self, request: m.Latest) -> m.Page:
+        hidden = self._identity.local if request.remote else {}
+        return self._outbox.latest.page(request, now(), hidden)
 
     def _skip(self, sent: int) -> None:
         log, time = self._outbox.log, now()

@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
-from itertools import repeat
+from itertools import repeat, zip_longest
 
 from nexusnotify.errors import InvalidEvent, ProtocolError
 from nexusnotify.events import has_wildcard, normal_pattern
@@ -47,6 +47,18 @@ def matcher(patterns: tuple[str, ...]) -> Callable[[str], object]:
     return re.compile("|".join(map(_expression, patterns)), re.DOTALL).fullmatch
 
 
+def covers(wide: str, narrow: str) -> bool:
+    """Whether every event that matches `narrow` matches `wide`."""
+    if wide == "*/**":
+        return True  # as `**` does, for every id has a first segment
+    for outer, inner in zip_longest(wide.split("/"), narrow.split("/")):
+        if outer == "**":
+            return True
+        if inner in (None, "**") or outer not in ("*", inner):
+            return False
+    return True
+
+
 def _expression(pattern: str) -> str:
     if pattern == "**":
         return ".*"
@@ -68,6 +80,12 @@ def select(choice: Choice, batch: Batch) -> Batch | None:
     else:
         part = batch.take([row for row, event in enumerate(batch.events()) if matches(event)])
     return part and refine(choice, part)
+
+
+def without(hidden: Collection[str], batch: Batch) -> Batch | None:
+    if not hidden:
+        return batch
+    return batch.take([row for row, event in enumerate(batch.events()) if event not in hidden])
 
 
 def refine(choice: Choice, batch: Batch) -> Batch:

@@ -68,8 +68,9 @@ class Advertisements:
         """
         for event in events:
             self.streams.setdefault(event, {})[stream] = None
+        shared = stream.shared(events)
         await_strangers = partial(
-            self.strangers.hold, stream, events, stream.log.head, listed=known
+            self.strangers.hold, stream, shared, stream.log.head, listed=known
         )
 
         def release(hold: Hold, placing: Round) -> None:
@@ -78,7 +79,7 @@ class Advertisements:
                 await_strangers()
                 stream.touch()
 
-        for placing in self._acquire(events, left_node):
+        for placing in self._acquire(shared, left_node):
             hold = stream.settlement.hold(stream.log.head, now() + stream.window_s)
             placing.add_done_callback(partial(release, hold))
         await_strangers()
@@ -88,7 +89,7 @@ class Advertisements:
                 if interest not in stream.covered:
                     stream.cover(interest, BEGINNING)
         for downstream in self.downstreams:
-            downstream.match(stream, downstream.interests_in(events))
+            downstream.match(stream, downstream.interests_in(shared))
             downstream.pump()
 
     def restate(self, stream: HomeStream, events: Collection[str]) -> None:
@@ -96,14 +97,14 @@ class Advertisements:
         for interest in {i: None for e in events for i in self._index.match(e) if i.choice.terms}:
             stream.set_terms(interest, stream.terms_for(interest.choice))
         for downstream in stream.downstreams:
-            downstream.restate(stream, downstream.interests_in(events))
+            downstream.restate(stream, downstream.interests_in(stream.shared(events)))
 
     def remove(self, stream: HomeStream, events: Collection[str]) -> None:
         for event in events:
             del self.streams[event][stream]
             if not self.streams[event]:
                 del self.streams[event]
-        self._release(events)
+        self._release(stream.shared(events))
 
     def match_local(self, interest: Interest) -> None:
         for stream in self._streams_matching(interest.choice):
@@ -114,7 +115,7 @@ class Advertisements:
     def match_remote(self, downstream: Downstream, numbers: Iterable[int]) -> None:
         matches: dict[HomeStream, list[int]] = {}
         for number in numbers:
-            for stream in self._streams_matching(downstream.choices[number]):
+            for stream in self._streams_matching(downstream.choices[number], remote=True):
                 matches.setdefault(stream, []).append(number)
         for stream, matched in matches.items():
             downstream.match(stream, matched)
@@ -127,6 +128,12 @@ class Advertisements:
             if name in self._rounds:
                 await asyncio.shield(self._rounds[name])
 
+    def is_in_register(self, event: str) -> bool:
+        return event in self._uses
+
+    def is_wanted_here(self, event: str) -> bool:
+        return any(interest.choice.notifications for interest in self._index.match(event))
+
     async def is_wanted(self, event: str) -> bool:
         """Advertise the event just long enough for every watcher to say so."""
         self.check_room([event])
@@ -134,7 +141,7 @@ class Advertisements:
             for placing in self._acquire([event], b""):
                 await asyncio.shield(placing)
             elsewhere = any(downstream.index.match(event) for downstream in self.downstreams)
-            return elsewhere or any(one.choice.notifications for one in self._index.match(event))
+            return elsewhere or self.is_wanted_here(event)
         finally:
             self._release([event])
 
@@ -142,10 +149,14 @@ class Advertisements:
         self._tasks.cancel()
         return self._tasks
 
-    def _streams_matching(self, choice: m.Choice) -> dict[HomeStream, None]:
+    def _streams_matching(
+        self, choice: m.Choice, *, remote: bool = False
+    ) -> dict[HomeStream, None]:
         found: dict[HomeStream, None] = {}
         for event in matching(choice.patterns, self.streams):
-            found.update(self.streams[event])
+            for stream in self.streams[event]:
+                if not remote or event not in stream.local:
+                    found[stream] = None
         return found
 
     def _acquire(self, events: Iterable[str], left_node: bytes) -> list[Round]:

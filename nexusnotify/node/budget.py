@@ -12,17 +12,24 @@ if TYPE_CHECKING:
 class Budget(Meter):
     """Over the limit it evicts what is settled, then what is only cached, then stops sources."""
 
-    def __init__(self, limit_bytes: int) -> None:
+    def __init__(self, limit_bytes: int, whole: "Budget | None" = None) -> None:
+        """A token's budget is part of the `whole` node's."""
+        self._whole = whole
         self.limit_bytes = limit_bytes
         self.homes: dict[bytes, HomeStream] = {}
         self.mirrors: dict[Mirror, None] = {}
         self._starved: dict[HomeStream, None] = {}
 
+    def add(self, size_bytes: int) -> None:
+        self.used_bytes += size_bytes
+        if self._whole:
+            self._whole.add(size_bytes)
+
     def grants(self, stream: "HomeStream") -> bool:
         """Whether a source may send more. One that may not is touched when there is room."""
         self.enforce()
         if self.used_bytes < self.limit_bytes:
-            return True
+            return self._whole is None or self._whole.grants(stream)
         self._starved[stream] = None
         return False
 

@@ -4,10 +4,12 @@ import asyncio
 
 from nexusnotify.environment import Environment
 from nexusnotify.matching.index import PatternIndex
+from nexusnotify.node.accounts import Accounts
 from nexusnotify.node.advertisements import Advertisements
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.delivery import ReceiverSession
-from nexusnotify.node.door import Door
+from nexusnotify.node.door import Door, Guest, Host
+from nexusnotify.node.finding import Finder
 from nexusnotify.node.ingest import SourceSession
 from nexusnotify.node.interest import Interest
 from nexusnotify.node.listing import InspectorSession
@@ -16,28 +18,33 @@ from nexusnotify.node.services import PeerService
 from nexusnotify.node.sources import Sources
 from nexusnotify.node.status import describe
 from nexusnotify.node.subscriptions import SubscriptionRegister
+from nexusnotify.security.credentials import Credentials
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Soon, now
 from nexusnotify.transport.channel import Channel
-from nexusnotify.wire.hello import Hello
 from nexusnotify.wire.messages import Neighbours
 from nexusnotify_overlay.ports import Contact
 from nexusnotify_overlay.register import AdvertisementRegister
 
 _NEIGHBOUR_URLS = 16
+_LOOK_AT_INTERFACES_S = 0.9
 
 
 class Core:
     def __init__(
-        self, me: Contact, settings: NodeSettings, environment: Environment, door: Door
+        self, node_id: bytes, settings: NodeSettings, environment: Environment, door: Door
     ) -> None:
-        self.me = me
+        me = Contact(node_id, door.urls)
         self.settings = settings
         self.door = door
-        self.started_at = now()
+        self.started_at = self._looked_at = now()
         index: PatternIndex[Interest] = PatternIndex()
         self.budget = Budget(settings.memory_bytes)
-        self.peers = Peers(me, settings, environment, self._service, self._seen, self._lost)
+        self._accounts = Accounts(self.budget)
+        self._credentials = Credentials.of_secret(settings.secret)
+        self.peers = Peers(
+            me, settings, environment, self._credentials, self._service, self._seen, self._lost
+        )
         self.register = AdvertisementRegister(
             me,
             self.peers,
@@ -60,7 +67,16 @@ class Core:
         self._neighbours: list[str] = []
         self._tell_neighbours_soon = Soon(self._tell_neighbours)
         self._tend()
-        door.open(me, self._admit)
+        self._finder = Finder(settings, environment, self.peers, self.register)
+        door.open(Host(lambda: self.me, self._accounts, self._admit))
+
+    @property
+    def me(self) -> Contact:
+        return self.peers.me
+
+    async def join(self) -> None:
+        await self._finder.start(self._credentials, lambda: len(self._clients()), self.door.exposed)
+        await self.register.start()
 
     async def close(self) -> None:
         """Clients go first, so that their holds are passed on while other nodes are linked."""
@@ -80,31 +96,37 @@ class Core:
         self._timer.cancel()
         self._tell_neighbours_soon.cancel()
         self.register.abort()
-        channels = [*self.door.channels, *(session.channel for session in self.peers.sessions)]
+        channels = [*self.door.guests, *(session.channel for session in self.peers.sessions)]
         for channel in channels:
             channel.abort("the node stopped")
         owners = [self.peers.stop(), self.advertisements.stop(), self.subscriptions.stop()]
         for channel in channels:
             await channel.wait_closed()
+        await self._finder.stop()
         for tasks in owners:
             await tasks.stop()
         self.sources.stop()
 
-    def _admit(self, channel: Channel, hello: Hello) -> None:
+    def _admit(self, channel: Channel, guest: Guest) -> None:
+        hello, account = guest
         if hello.role == "node" and hello.node and hello.node.id != self.me.id:
             self.peers.adopt(channel, hello.node)
         elif hello.role == "source":
-            channel.serve(SourceSession(channel, self.sources))
+            channel.serve(SourceSession(channel, self.sources, account))
         elif hello.role == "receiver":
-            channel.serve(ReceiverSession(channel, self.subscriptions, self.settings.lease))
+            channel.serve(
+                ReceiverSession(channel, self.subscriptions, self.settings.lease, account)
+            )
         else:
-            parts = self.advertisements, self.register, self.peers
-            channel.serve(InspectorSession(lambda: describe(self), *parts))
+            parts = self.advertisements, self.register, self.peers, account
+            channel.serve(InspectorSession(lambda: describe(self, account), *parts))
         if hello.role in ("source", "receiver") and self._neighbours:
             channel.send(Neighbours(self._neighbours))
 
     def _service(self, channel: Channel, peer: Contact) -> PeerService:
-        return PeerService(channel, peer, self.register, self.sources, self.subscriptions)
+        return PeerService(
+            channel, peer, self.register, self.sources, self.subscriptions, self.peers.dial_back
+        )
 
     def _seen(self, peer: Contact) -> None:
         self.register.peer_seen(peer)
@@ -114,12 +136,13 @@ class Core:
         self.register.peer_lost(peer_id)
 
     def _clients(self) -> list[Channel]:
-        roles = self.door.channels.items()
-        return [channel for channel, hello in roles if hello.role in ("source", "receiver")]
+        roles = self.door.guests.items()
+        return [channel for channel, (hello, _) in roles if hello.role in ("source", "receiver")]
 
     def _tell_neighbours(self) -> None:
         peers = sorted(self.register.peers(), key=self._distance)[:_NEIGHBOUR_URLS]
-        urls = [url for peer in peers for url in peer.urls[:4]]
+        # Each node's best address first, so that those a client cannot reach delay it least.
+        urls = [peer.urls[rank] for rank in range(4) for peer in peers if rank < len(peer.urls)]
         if urls and urls != self._neighbours:
             self._neighbours = urls
             for channel in self._clients():
@@ -133,7 +156,13 @@ class Core:
         self._timer = asyncio.get_running_loop().call_later(period_s, self._tend)
         self.sources.tend()
         self.peers.tend()
-        self.door.forget_closed()
+        self.door.tend()
+        self._accounts.tend()
+        if now() - self._looked_at >= _LOOK_AT_INTERFACES_S:
+            self._looked_at = now()
+            self.door.refresh()
+            if self.door.urls != self.me.urls:
+                self.peers.move_to(self.door.urls)
         self._tell_neighbours()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 
 from nexusnotify.errors import ProtocolError
+from nexusnotify.node.accounts import Account
 from nexusnotify.node.interest import LocalStream
 from nexusnotify.node.subscriber import Subscriber
 from nexusnotify.node.subscriptions import SubscriptionRegister
@@ -12,8 +13,14 @@ from nexusnotify.wire import messages as m
 
 class ReceiverSession(Session):
     def __init__(
-        self, channel: Channel, subscriptions: SubscriptionRegister, lease_s: float
+        self,
+        channel: Channel,
+        subscriptions: SubscriptionRegister,
+        lease_s: float,
+        account: Account,
     ) -> None:
+        self._account = account
+        self._charges: dict[int, int] = {}
         self._channel = channel
         self._subscriptions = subscriptions
         self._lease_s = lease_s
@@ -55,11 +62,18 @@ class ReceiverSession(Session):
         for subscriber in self._subscribers.values():
             self._subscriptions.remove(subscriber)
         self._subscribers.clear()
+        self._account.give_back("subscriptions", sum(self._charges.values()))
 
     def _subscribe(self, request: m.Subscribe) -> Awaitable[None]:
         number = request.totals.subscription
         if number in self._subscribers:
             raise ProtocolError(f"subscription {number} was made twice")
+        for pattern in request.choice.patterns:
+            self._account.check_subscribe(pattern)
+        # What a subscription costs the node grows with its patterns and with its cursor.
+        charge = len(request.choice.patterns) + len(request.places) // 100
+        self._account.take("subscriptions", charge)
+        self._charges[number] = self._charges.get(number, 0) + charge
         subscriber = self._subscribers[number] = self._subscriptions.add(
             request.choice,
             lambda interest: Subscriber(
@@ -69,6 +83,7 @@ class ReceiverSession(Session):
         return self._subscriptions.established(subscriber)
 
     def _unsubscribe(self, request: m.Unsubscribe) -> None:
+        self._account.give_back("subscriptions", self._charges.pop(request.subscription, 0))
         subscriber = self._subscribers.pop(request.subscription, None)
         if subscriber:
             subscriber.close()

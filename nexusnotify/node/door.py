@@ -1,44 +1,82 @@
-"""The node's listeners, and the hello of whoever dials them."""
+"""The node's listeners, and who is let in."""
 
 import asyncio
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nexusnotify.environment import Environment
+from nexusnotify.errors import LimitExceeded, Refused
 from nexusnotify.limits import MAX_NODE_LINKS
+from nexusnotify.node.accounts import Account, Accounts
+from nexusnotify.security.grant import Grant
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import log, now
-from nexusnotify.transport.base import Link, Listener
+from nexusnotify.transport.base import Link, Listener, Tls, Trust
 from nexusnotify.transport.channel import Channel
 from nexusnotify.transport.handshake import Greeter, agreed_version
 from nexusnotify.wire.hello import NEWEST_VERSION, OLDEST_VERSION, Hello, Rejection, Welcome
-from nexusnotify_overlay.ports import Contact
+from nexusnotify_overlay.ports import MAX_URLS, Contact
+
+if TYPE_CHECKING:
+    from nexusnotify.security.authority import Authority
 
 _HELLO_WITHIN_S = 5.0
 
 
+class Guest(NamedTuple):
+    hello: Hello
+    account: Account
+
+
+class Host(NamedTuple):
+    me: Callable[[], Contact]
+    accounts: Accounts
+    admit: Callable[[Channel, Guest], None]
+
+
 class Door:
     def __init__(self, settings: NodeSettings, environment: Environment) -> None:
-        self.channels: dict[Channel, Hello] = {}
+        self.guests: dict[Channel, Guest] = {}
         self._settings = settings
         self._transport_for = environment.transport_for
+        self._authorities: list[Authority] = []
+        self._options: dict[str, Any] = {"exposed": settings.insecure or bool(settings.secret)}
+        if settings.secret:
+            from nexusnotify.security.authority import authorities, listening_context
+
+            self._authorities = authorities(settings.secret)
+            self._options["tls"] = Tls(listening_context(self._authorities))
         self._listeners: list[Listener] = []
+        self._public: list[Listener] = []
         self._greeters: dict[Greeter, None] = {}
         self._early: list[Link] = []
-        self._host: tuple[Contact, Callable[[Channel, Hello], None]] | None = None
+        self._host: Host | None = None
         self._shut = False
 
-    async def listen(self, urls: Iterable[str]) -> list[str]:
-        """Return the URLs that others can dial. Links wait until `open`."""
-        reachable: list[str] = []
-        for url in urls:
-            transport = self._transport_for(url)
-            listener = await transport.listen(url, self._accept, exposed=self._settings.insecure)
-            self._listeners.append(listener)
-            reachable += listener.urls
-        return reachable
+    @property
+    def urls(self) -> tuple[str, ...]:
+        """Where others can dial this node now: those that only this host can reach come last."""
+        found = sorted((url for one in self._public for url in one.urls), key=is_loopback)
+        return (self._settings.advertise or tuple(found))[:MAX_URLS]
 
-    def open(self, me: Contact, admit: Callable[[Channel, Hello], None]) -> None:
-        self._host = me, admit
+    @property
+    def exposed(self) -> bool:
+        return any(listener.exposed for listener in self._public)
+
+    async def listen(self, urls: Iterable[str], *, public: bool = True) -> None:
+        """Links wait until `open`."""
+        for url in urls:
+            listener = await self._transport_for(url).listen(url, self._accept, **self._options)
+            self._listeners.append(listener)
+            if public:
+                self._public.append(listener)
+
+    def refresh(self) -> None:
+        for listener in self._public:
+            listener.refresh()
+
+    def open(self, host: Host) -> None:
+        self._host = host
         while self._early:
             self._accept(self._early.pop(0))
 
@@ -52,8 +90,13 @@ class Door:
         for greeter in list(self._greeters):
             greeter.give_up("the node is closing")
 
-    def forget_closed(self) -> None:
-        self.channels = {one: hello for one, hello in self.channels.items() if one.open}
+    def tend(self) -> None:
+        for channel, (_, account) in list(self.guests.items()):
+            try:
+                if account.grant:
+                    account.grant.check_time()
+            except Refused as error:
+                channel.close(str(error))
 
     def _accept(self, link: Link) -> None:
         if self._shut or len(self._greeters) + len(self._early) >= MAX_NODE_LINKS:
@@ -66,37 +109,66 @@ class Door:
     def _greeted(self, greeter: Greeter, hello: Hello | None) -> None:
         self._greeters.pop(greeter, None)
         if hello is None:
-            log.info("dropped a link from %s: %s", greeter.link.remote, greeter.reason)
+            log.info("turned away %s: %s", greeter.link.remote, greeter.reason)
             return
-        version, rejection = agreed_version(hello), self._rejection(hello)
-        if rejection or version is None:
-            greeter.send(rejection or _wrong_version(hello))
+        verdict = self._judge(greeter.link, hello)
+        if isinstance(verdict, Rejection):
+            log.info("turned away %s: %s", greeter.link.remote, verdict.reason)
+            greeter.send(verdict)
             greeter.link.close()
             return
         assert self._host
-        (me, admit), settings = self._host, self._settings
+        settings, version = self._settings, agreed_version(hello) or NEWEST_VERSION
         heartbeat_s = min(settings.heartbeat, hello.heartbeat_s or settings.heartbeat)
-        greeter.send(Welcome(version, me, settings.cluster, heartbeat_s, settings.retention, now()))
+        terms = settings.cluster, heartbeat_s, settings.retention
+        greeter.send(Welcome(version, self._host.me(), *terms, now()))
         channel = greeter.open_channel(heartbeat_s)
-        self.channels[channel] = hello
-        admit(channel, hello)
+        hello.token = None  # it is not needed again, and so is not kept
+        guest = self.guests[channel] = Guest(hello, verdict)
+        channel.on_closed = lambda: self.guests.pop(channel).account.give_back("connections")
+        self._host.admit(channel, guest)
 
-    def _rejection(self, hello: Hello) -> Rejection | None:
-        cluster = self._settings.cluster
+    def _judge(self, link: Link, hello: Hello) -> Account | Rejection:
+        assert self._host
+        cluster, (oldest, newest) = self._settings.cluster, hello.versions
+        if agreed_version(hello) is None:
+            return Rejection(
+                f"it speaks protocol versions {OLDEST_VERSION} to {NEWEST_VERSION}, "
+                f"not {oldest} to {newest} (upgrade the older side)"
+            )
+        try:
+            account = self._host.accounts.of(self._grant(link, hello))
+        except Refused as error:
+            return Rejection(str(error), credential=True)
         if hello.role == "node" and (hello.node is None or hello.cluster is None):
             return Rejection("a node must give its id and its cluster")
         if hello.cluster not in (None, cluster):
             return Rejection(
                 f"it is in the cluster {cluster!r}, not {hello.cluster!r} (give both the same name)"
             )
-        if len(self.channels) >= MAX_NODE_LINKS:
+        if len(self.guests) >= MAX_NODE_LINKS:
             return Rejection(f"it has {MAX_NODE_LINKS:,} links, which is its limit", final=False)
-        return None
+        try:
+            account.take("connections")
+        except LimitExceeded as error:
+            return Rejection(str(error), final=False)
+        return account
+
+    def _grant(self, link: Link, hello: Hello) -> Grant | None:
+        """None for one who is trusted, as everyone is if there is no secret."""
+        if not self._authorities or (link.trust is Trust.SECRET and hello.token is None):
+            return None
+        if hello.role == "node":
+            raise Refused("only a node that has the cluster's secret can join (give it the secret)")
+        if hello.token is None or link.trust is Trust.NONE:
+            raise Refused(
+                "its cluster has a secret, and neither that nor a token was given "
+                "(set NEXUSNOTIFY_SECRET or NEXUSNOTIFY_TOKEN)"
+            )
+        from nexusnotify.security.tokens import verify_token
+
+        return verify_token(hello.token, self._authorities)
 
 
-def _wrong_version(hello: Hello) -> Rejection:
-    oldest, newest = hello.versions
-    return Rejection(
-        f"it speaks protocol versions {OLDEST_VERSION} to {NEWEST_VERSION}, "
-        f"not {oldest} to {newest} (upgrade the older side)"
-    )
+def is_loopback(url: str) -> bool:
+    return url.partition("://")[2].startswith(("127.", "[::1]", "localhost:"))

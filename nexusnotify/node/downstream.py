@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from nexusnotify.errors import LimitExceeded, ProtocolError
 from nexusnotify.limits import MAX_NODE_SUBSCRIPTIONS
 from nexusnotify.matching.index import PatternIndex
-from nexusnotify.matching.patterns import check_choice
+from nexusnotify.matching.patterns import check_choice, without
 from nexusnotify.stream.feed import Feed, Reader
 from nexusnotify.stream.stream import Stream
 from nexusnotify.tasks import now
@@ -31,6 +31,10 @@ class NodeFeed(Feed):
         self.interests: dict[int, None] = {}
         self.audience: m.Audience = {}
         self.overrun_count = 0
+
+    def select(self, batch: Batch) -> Batch | None:
+        shared = without(self.stream.local, batch)
+        return shared and self.reader.select(shared)
 
 
 class Downstream(Reader):
@@ -135,7 +139,7 @@ class Downstream(Reader):
     def restate(self, stream: "HomeStream", numbers: Iterable[int]) -> None:
         for number in numbers:
             if self.choices[number].terms:
-                terms = stream.terms_for(self.choices[number])
+                terms = stream.terms_for(self.choices[number], remote=True)
                 self._channel.send(m.Terms(number, stream.info.id, *terms))
 
     def reopen(self, stream: "HomeStream") -> None:

@@ -2,18 +2,20 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from nexusnotify.limits import MAX_SOURCE_EVENTS
 from nexusnotify.matching.index import PatternIndex
 from nexusnotify.matching.patterns import matching
 from nexusnotify.node import pages
+from nexusnotify.node.accounts import Account
 from nexusnotify.node.downstream import Downstream, NodeFeed
 from nexusnotify.node.fetcher import must_ask
 from nexusnotify.node.interest import Interest, LocalStream
 from nexusnotify.node.offers import Offers
 from nexusnotify.stream.feed import Feed
 from nexusnotify.stream.history import History
-from nexusnotify.stream.log import Mark, Meter
+from nexusnotify.stream.log import Mark
 from nexusnotify.stream.settlement import Settlement
 from nexusnotify.stream.stream import Standing
 from nexusnotify.tasks import Signal, now
@@ -25,9 +27,12 @@ from nexusnotify.wire.batch import Batch
 class HomeStream(LocalStream):
     log: History
 
-    def __init__(self, info: m.SourceInfo, index: PatternIndex[Interest], meter: Meter) -> None:
+    def __init__(self, info: m.SourceInfo, index: PatternIndex[Interest], account: Account) -> None:
         super().__init__(info, index)
-        self.log = History(meter)
+        self.account = account
+        remembered = account.limit("advertisements") if account.grant else MAX_SOURCE_EVENTS
+        self.log = History(account.budget, 2 * remembered)
+        self.local: dict[str, None] = {}  # the events that do not leave this node
         self.settlement = Settlement()
         self.settled = 0
         self.delivered = 0
@@ -42,6 +47,9 @@ class HomeStream(LocalStream):
         self.downstreams: dict[Downstream, NodeFeed] = {}
         self._expiry: asyncio.TimerHandle | None = None
 
+    def shared(self, events: Iterable[str]) -> list[str]:
+        return [event for event in events if event not in self.local]
+
     def reattach(self, info: m.SourceInfo) -> None:
         self.info, self.state, self.complete = info, m.State.LIVE, False
         self.gone_at = self.vanished_at = math.inf
@@ -54,8 +62,8 @@ class HomeStream(LocalStream):
     def append(self, batch: Batch, source_floor: int) -> None:
         old_head = self.log.head
         self.log.append(batch)
-        for downstream, feed in self.downstreams.items():
-            if feed.live and (wanted := downstream.select(batch)) is not None:
+        for feed in self.downstreams.values():
+            if feed.live and (wanted := feed.select(batch)) is not None:
                 feed.offer(wanted, old_head)
         self.fan_out(batch, old_head)
         self.log.evict(source_floor)
@@ -101,9 +109,9 @@ class HomeStream(LocalStream):
         feed.position = max(feed.position, self.log.floor.seq)
         feed.take_turn()
 
-    async def read(self, fetch: m.Fetch) -> m.Page:
+    async def read(self, fetch: m.Fetch, *, remote: bool = False) -> m.Page:
         if fetch.start is not m.Start.LAST:
-            return pages.read(self.log, fetch)
+            return pages.read(self.log, fetch, self.local if remote else ())
         after, until = fetch.after or 0, fetch.until
         if fetch.after is None:
             until = self.log.start_at(fetch.since, fetch.choice.patterns)
@@ -111,7 +119,7 @@ class HomeStream(LocalStream):
         while until and not self.complete:
             try:
                 if self.channel:
-                    request = m.Latest(fetch.choice, after, until, fetch.budget_bytes)
+                    request = m.Latest(fetch.choice, after, until, fetch.budget_bytes, remote)
                     return await self.channel.ask(request, m.Page)
             except LinkClosed:
                 pass
@@ -122,9 +130,10 @@ class HomeStream(LocalStream):
         super().finish(state, gone_at)
         self.touch()
 
-    def terms_for(self, choice: m.Choice) -> tuple[bool, m.Offer]:
-        listed = any(self.events[event] for event in matching(choice.patterns, self.events))
-        return listed, self.offers.weakest(choice.patterns)
+    def terms_for(self, choice: m.Choice, *, remote: bool = False) -> tuple[bool, m.Offer]:
+        hidden = self.local if remote else {}
+        events = (one for one in matching(choice.patterns, self.events) if one not in hidden)
+        return any(map(self.events.get, events)), self.offers.weakest(choice.patterns, hidden)
 
     def count(self, receiver: int, change: int) -> None:
         self.settlement.count(receiver, change)

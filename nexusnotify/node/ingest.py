@@ -12,6 +12,7 @@ from nexusnotify.limits import (
     check_text,
     size_text,
 )
+from nexusnotify.node.accounts import Account
 from nexusnotify.node.home import HomeStream
 from nexusnotify.node.sources import Sources
 from nexusnotify.stream.log import BEGINNING, Mark
@@ -24,11 +25,14 @@ _WINDOW_BYTES = 4 * MIB
 
 
 class SourceSession(Session):
-    def __init__(self, channel: Channel, sources: Sources) -> None:
+    def __init__(self, channel: Channel, sources: Sources, account: Account) -> None:
+        self._account = account
         self._channel = channel
         self._sources = sources
         self._attached: HomeStream | None = None
-        self._window_bytes = min(_WINDOW_BYTES, sources.budget.limit_bytes // 8)
+        self._window_bytes = min(
+            _WINDOW_BYTES, min(sources.budget.limit_bytes, account.budget.limit_bytes) // 8
+        )
         self._received_bytes = self._credit = 0
         self._reported: tuple[int, ...] = ()
         self._discarding = self._owes_resend = False
@@ -46,13 +50,12 @@ class SourceSession(Session):
             m.Attach: self._attach,
             m.Advertise: self._advertise,
             m.Unadvertise: lambda request: self._sources.unadvertise(self._stream, request.events),
+            m.Local: lambda request: self._sources.keep_local(self._stream, request.events),
             m.Evicted: self._evicted,
             m.Skip: self._skip,
             m.Flush: self._flush,
             m.End: self._end,
-            m.Probe: lambda probe: self._sources.advertisements.is_wanted(
-                normal_event(probe.event)
-            ),
+            m.Probe: self._probe,
         }
 
     def batch_received(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
@@ -67,7 +70,7 @@ class SourceSession(Session):
         # Filtering adds a number to each row, and the result must still fit a frame.
         if batch.size + 8 * batch.count > MAX_BATCH_BYTES:
             raise ProtocolError(f"a batch is larger than {size_text(MAX_BATCH_BYTES)}")
-        if not self._sources.budget.grants(stream):
+        if not self._account.budget.grants(stream):
             # Credit that was given earlier cannot be called back, but the source has a copy.
             self._discarding = self._owes_resend = True
             return
@@ -86,7 +89,7 @@ class SourceSession(Session):
     def _attach(self, attach: m.Attach) -> None:
         if self._attached or attach.info.id != m.source_id(attach.secret):
             raise ProtocolError("a link attaches one source, with the secret behind its id")
-        stream = self._attached = self._sources.attach(attach.info)
+        stream = self._attached = self._sources.attach(attach.info, self._account)
         if stream.channel:
             stream.channel.close("the source has attached again")
         stream.channel, stream.on_settle = self._channel, self._report
@@ -138,6 +141,18 @@ class SourceSession(Session):
         stream.skip_to(Mark(skip.floor, now() - skip.age_s))
         self._announce_if_due()
 
+    async def _probe(self, probe: m.Probe) -> bool:
+        event, advertisements = normal_event(probe.event), self._sources.advertisements
+        self._account.check_publish(event)
+        if event in self._stream.local:
+            return advertisements.is_wanted_here(event)
+        borrowed = event not in self._stream.events
+        self._account.take("advertisements", borrowed)
+        try:
+            return await advertisements.is_wanted(event)
+        finally:
+            self._account.give_back("advertisements", borrowed)
+
     async def _flush(self, flush: m.Flush) -> m.Tally:
         stream = self._stream
         stream.touch()
@@ -157,7 +172,7 @@ class SourceSession(Session):
     def _report(self) -> None:
         stream = self._stream
         resend = False
-        if self._sources.budget.grants(stream):
+        if self._account.budget.grants(stream):
             self._credit = self._received_bytes + self._window_bytes
             resend, self._owes_resend = self._owes_resend, False
         progress = (stream.log.head, stream.settled, self._credit)

@@ -7,6 +7,7 @@ from typing import Any
 from nexusnotify.errors import NodeUnreachable
 from nexusnotify.events import normal_pattern, watch_name
 from nexusnotify.matching.patterns import matching
+from nexusnotify.node.accounts import Account
 from nexusnotify.node.advertisements import Advertisements
 from nexusnotify.node.peers import Peers
 from nexusnotify.transport.channel import Handlers, Session
@@ -18,18 +19,28 @@ _PAGE_EVENTS = 1000
 
 
 async def local_listing(
-    query: m.ListEvents, advertisements: Advertisements, register: AdvertisementRegister
+    query: m.ListEvents,
+    advertisements: Advertisements,
+    register: AdvertisementRegister,
+    *,
+    remote: bool,
 ) -> list[m.Listed]:
     def listers(event: str) -> list[tuple[bytes, str, m.State]]:
         # A source that has vanished may be attached elsewhere by now.
         streams = (one for one in advertisements.streams[event] if one.channel or one.complete)
-        return [(one.info.id, one.info.name, one.state) for one in streams if one.events[event]]
+        shown = (
+            one for one in streams if one.events[event] and not (remote and event in one.local)
+        )
+        return [(one.info.id, one.info.name, one.state) for one in shown]
 
     found = matching((normal_pattern(query.pattern),), advertisements.streams)
     later = (event for event in found if event > query.after and listers(event))
     page = {event: listers(event) for event in heapq.nsmallest(_PAGE_EVENTS, later)}
     replicas = await register.replicas(list(page))
-    return [m.Listed(*entry, nodes) for entry, nodes in zip(page.items(), replicas, strict=True)]
+    return [
+        m.Listed(event, sources, nodes if advertisements.is_in_register(event) else [])
+        for (event, sources), nodes in zip(page.items(), replicas, strict=True)
+    ]
 
 
 class InspectorSession(Session):
@@ -39,7 +50,9 @@ class InspectorSession(Session):
         advertisements: Advertisements,
         register: AdvertisementRegister,
         peers: Peers,
+        account: Account,
     ) -> None:
+        self._account = account
         self._status = status
         self._advertisements = advertisements
         self._register = register
@@ -48,17 +61,37 @@ class InspectorSession(Session):
     def handlers(self) -> Handlers:
         return {
             m.GetStatus: lambda _: self._status(),
-            m.FindAdvertisers: self._advertisers,
+            m.FindAdvertisers: self._find,
             m.ListEvents: self._list,
         }
 
     async def _advertisers(self, query: m.FindAdvertisers) -> list[Contact]:
         records = await self._register.read(watch_name(normal_pattern(query.pattern)))
-        return [record.owner for record in records]
+        # This node may have local events, which the register knows nothing of.
+        me = self._peers.me
+        return [me, *(record.owner for record in records if record.owner.id != me.id)]
+
+    async def _find(self, query: m.FindAdvertisers) -> list[Contact]:
+        grant = self._account.grant
+        if grant is None:
+            return await self._advertisers(query)
+        # Who advertises under some other name is not the holder's business.
+        found = [
+            await self._advertisers(m.FindAdvertisers(name))
+            for name in dict.fromkeys(map(watch_name, grant.publish + grant.subscribe))
+        ]
+        return list({node.id: node for nodes in found for node in nodes}.values())
 
     async def _list(self, query: m.ListEvents) -> list[m.Listed]:
+        while page := await self._page(query):
+            if visible := [one for one in page if self._account.may_see(one.event)]:
+                return visible
+            query.after = page[-1].event
+        return []
+
+    async def _page(self, query: m.ListEvents) -> list[m.Listed]:
         if query.node_id == self._peers.me.id:
-            return await local_listing(query, self._advertisements, self._register)
+            return await local_listing(query, self._advertisements, self._register, remote=False)
         # The address comes from the register, so an asker cannot make this node dial anywhere.
         for node in await self._advertisers(m.FindAdvertisers(query.pattern)):
             if node.id == query.node_id:

@@ -8,23 +8,30 @@ from nexusnotify.errors import Closed
 from nexusnotify.node.core import Core
 from nexusnotify.node.door import Door
 from nexusnotify.node.status import describe
-from nexusnotify.settings import NodeSettings
+from nexusnotify.security.credentials import Credentials, secret_from_environment
+from nexusnotify.settings import DEFAULT_URL, NodeSettings
 from nexusnotify.transport.registry import checked_urls
-from nexusnotify_overlay.ports import ID_BYTES, MAX_URLS, Contact
+from nexusnotify_overlay.ports import ID_BYTES
 
 
 class NotificationNode:
     """A member of a cluster, embedded in this process. Use `async with`, or `start` and `close`.
 
-    With neither `listen` nor `join` it opens no socket, and serves the clients of this process.
-    With only `join` it listens on a free port.
+    With none of `listen`, `join` and `discovery` it opens no socket, and serves the clients of this
+    process. With only the last two it listens on a free port.
     """
 
     def __init__(
         self,
         listen: str | Sequence[str] = (),
         join: str | Sequence[str] = (),
+        discovery: bool = False,
         *,
+        advertise: str | Sequence[str] = (),
+        multicast: bool = NodeSettings.multicast,
+        mdns: bool = NodeSettings.mdns,
+        max_ttl: int = NodeSettings.max_ttl,
+        secret: str | None = None,
         cluster: str = NodeSettings.cluster,
         insecure: bool = NodeSettings.insecure,
         memory_bytes: int = NodeSettings.memory_bytes,
@@ -36,6 +43,12 @@ class NotificationNode:
         self._settings = NodeSettings(
             listen=checked_urls(listen, environment.transport_for),
             join=checked_urls(join, environment.transport_for),
+            discovery=discovery,
+            advertise=checked_urls(advertise, environment.transport_for),
+            multicast=multicast,
+            mdns=mdns,
+            max_ttl=max_ttl,
+            secret=secret_from_environment() if secret is None else secret,
             cluster=cluster,
             insecure=insecure,
             memory_bytes=memory_bytes,
@@ -43,6 +56,7 @@ class NotificationNode:
             lease=lease,
             heartbeat=heartbeat,
         )
+        Credentials.of_secret(self._settings.secret)  # a malformed one is refused now
         self._id = environment.rng.randbytes(ID_BYTES)
         self._local_url = f"memory://{self.id}"  # how clients that are given this node dial it
         self._core: Core | None = None
@@ -72,13 +86,12 @@ class NotificationNode:
         self._started = True
         door = Door(self._settings, self._environment)
         try:
-            urls = await door.listen(self._settings.listen or self._free_addresses())
-            await door.listen([self._local_url])
+            await door.listen(self._settings.listen or self._free_addresses())
+            await door.listen([self._local_url], public=False)
             if self._closed:
                 raise Closed("the node was closed while it started")
-            me = Contact(self._id, tuple(urls[:MAX_URLS]))
-            self._core = Core(me, self._settings, self._environment, door)
-            await self._core.register.start()
+            self._core = Core(self._id, self._settings, self._environment, door)
+            await self._core.join()
         except BaseException:
             door.shut()
             await self._crash()
@@ -107,5 +120,9 @@ class NotificationNode:
             await self._core.abort()
 
     def _free_addresses(self) -> list[str]:
-        transports = map(self._environment.transport_for, self._settings.join)
-        return list({one.any_url(exposed=self._settings.insecure): None for one in transports})
+        settings = self._settings
+        like = [*settings.join, *[DEFAULT_URL] * settings.discovery]
+        exposed = settings.insecure or bool(settings.secret)
+        return list(
+            {self._environment.transport_for(url).any_url(exposed=exposed): 0 for url in like}
+        )

@@ -1,6 +1,6 @@
 """The quality of service that one source offers for its events."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from nexusnotify.matching.patterns import matching
 from nexusnotify.wire.messages import Offer
@@ -24,8 +24,12 @@ class Offers:
                 self._of_event[event] = offer
                 self._events.setdefault(offer, set()).add(event)
 
-    def weakest(self, patterns: tuple[str, ...]) -> Offer:
-        found = [one for one, events in self._events.items() if any(matching(patterns, events))]
+    def weakest(self, patterns: tuple[str, ...], hidden: Container[str]) -> Offer:
+        found = [
+            one
+            for one, events in self._events.items()
+            if any(event not in hidden for event in matching(patterns, events))
+        ]
         return Offer(
             max((o.max_latency_s for o in found if o.max_latency_s is not None), default=None),
             max((o.max_silence_s for o in found if o.max_silence_s is not None), default=None),

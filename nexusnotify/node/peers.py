@@ -1,25 +1,30 @@
 """Links to other nodes: opened on demand, used both ways, and closed when idle."""
 
 import asyncio
+import contextlib
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from nexusnotify.environment import Environment
 from nexusnotify.errors import NexusNotifyError, ProtocolError
+from nexusnotify.security.credentials import Credentials
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Tasks, log, now
 from nexusnotify.transport.channel import Channel, Handlers, Session
 from nexusnotify.transport.handshake import DialError, dial_first
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
-from nexusnotify.wire.hello import Hello
+from nexusnotify.wire.hello import Hello, Welcome
 from nexusnotify_overlay.ports import Contact, UnreachableError
 
 T = TypeVar("T")
 
 _IDLE_S = 60.0
 _ANSWER_WITHIN_S = 30.0
+_CHECK_AGAIN_S = 30.0
+_MAX_REMEMBERED = 4096
 _FEED_MESSAGES = (m.Clock, m.Opened, m.Matched, m.Terms, m.Missed, m.Finished, m.Dropped)
 
 
@@ -97,12 +102,16 @@ class Peers:
         me: Contact,
         settings: NodeSettings,
         environment: Environment,
+        credentials: Credentials,
         service_for: Callable[[Channel, Contact], Service],
         on_seen: Callable[[Contact], None],
         on_lost: Callable[[bytes], None],
     ) -> None:
         self.me = me
-        self._hello = Hello("node", settings.cluster, me, settings.heartbeat)
+        self.reachable: bool | None = None  # whether the last node that tried could dial us
+        self._credentials = credentials
+        self._urls: dict[bytes, tuple[str, ...]] = {}
+        self._checked_at = -math.inf
         self._settings = settings
         self._transport_for = environment.transport_for
         self._service_for = service_for
@@ -123,7 +132,30 @@ class Peers:
         """When a node was first found out of reach, if that was lately and it still is."""
         return self._lost_at.get(peer_id)
 
-    def adopt(self, channel: Channel, peer: Contact) -> None:
+    def is_linked(self, peer_id: bytes) -> bool:
+        return self._open_session(peer_id) is not None
+
+    def move_to(self, urls: tuple[str, ...]) -> None:
+        """Peers learn of our addresses from a hello, so every link is made again."""
+        self.me, self.reachable, self._checked_at = Contact(self.me.id, urls), None, -math.inf
+        for session in self.sessions:
+            session.channel.close("its addresses have changed")
+
+    async def dial_back(self, peer: Contact) -> str:
+        try:
+            _, channel, _ = await self._dial_first(peer.urls, Hello("inspector"), peer.id)
+        except DialError as error:
+            return str(error)
+        channel.close("it was only a check", idle=True)
+        return ""
+
+    def adopt(self, channel: Channel, peer: Contact, dialled: str | None = None) -> None:
+        # The node's own word, led by what worked, is newer than what the register may say of it.
+        worked = (dialled,) if dialled else self._urls.get(peer.id, ())[:1]
+        self._urls.pop(peer.id, None)
+        self._urls[peer.id] = (*worked, *peer.urls)
+        if len(self._urls) > _MAX_REMEMBERED:
+            del self._urls[next(iter(self._urls))]
         session = PeerSession(channel, peer, self._service_for(channel, peer), self._gone)
         self._sessions.setdefault(peer.id, []).append(session)
         self._lost_at.pop(peer.id, None)
@@ -134,7 +166,9 @@ class Peers:
         session = self._open_session(peer.id)
         if session is None and not self._stopped:
             if peer.id not in self._dialling:
-                task = self._dialling[peer.id] = self._tasks.spawn(self._dial(peer.urls, peer.id))
+                known = self._urls.get(peer.id, ())
+                urls = (*known[:1], *peer.urls, *known)
+                task = self._dialling[peer.id] = self._tasks.spawn(self._dial(urls, peer.id))
                 task.add_done_callback(lambda _: self._dialling.pop(peer.id))
             outcome = await asyncio.shield(self._dialling[peer.id])
             session = self._open_session(peer.id)
@@ -184,9 +218,8 @@ class Peers:
 
     async def _dial(self, urls: Sequence[str], peer_id: bytes | None) -> Contact | UnreachableError:
         try:
-            url, channel, welcome = await dial_first(
-                self._transport_for, urls, self._hello, self._settings.heartbeat, peer_id
-            )
+            hello = Hello("node", self._settings.cluster, self.me, self._settings.heartbeat)
+            url, channel, welcome = await self._dial_first(urls, hello, peer_id)
         except DialError as error:
             if error.refusal and peer_id is None:
                 self._warn_once(error.refusal)
@@ -201,8 +234,32 @@ class Peers:
                 f"the node at {url} has a retention of {welcome.retention_s:g} s and this one of "
                 f"{self._settings.retention:g} s; give all nodes of a cluster the same"
             )
-        self.adopt(channel, welcome.node)
+        self.adopt(channel, welcome.node, url)
+        if not self.reachable and now() - self._checked_at > _CHECK_AGAIN_S:
+            self._checked_at = now()
+            self._tasks.spawn(self._check_reachable(channel, url))
         return welcome.node
+
+    async def _dial_first(
+        self, urls: Sequence[str], hello: Hello, peer_id: bytes | None
+    ) -> tuple[str, Channel, Welcome]:
+        timeout_s = self._settings.heartbeat
+        return await dial_first(
+            self._transport_for, urls, hello, self._credentials, timeout_s, peer_id
+        )
+
+    async def _check_reachable(self, channel: Channel, url: str) -> None:
+        with contextlib.suppress(NexusNotifyError):
+            trouble = await channel.ask(m.DialBack(), str)
+            if trouble and self.reachable is None:
+                log.warning(
+                    "this node cannot be dialled back: the node at %s tried (%s). Others will miss "
+                    "its events; listen on an address that they can reach, open the firewall, or "
+                    "give the public address with --advertise",
+                    url,
+                    trouble,
+                )
+            self.reachable = not trouble
 
     def _warn_once(self, text: str) -> None:
         if text not in self._warned and len(self._warned) < 100:

@@ -1,6 +1,6 @@
 """What this node does for another on one link."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from nexusnotify.errors import Closed, ProtocolError
 from nexusnotify.matching.patterns import check_choice
@@ -22,7 +22,9 @@ class PeerService:
         register: AdvertisementRegister,
         sources: Sources,
         subscriptions: SubscriptionRegister,
+        dial_back: Callable[[Contact], Awaitable[str]],
     ) -> None:
+        self._dial_back = dial_back
         self._channel = channel
         self._peer = peer
         self._register = register
@@ -43,7 +45,10 @@ class PeerService:
             m.Ack: self._downstream.acknowledge,
             m.Absent: self._downstream.absent,
             m.Fetch: self._fetch,
-            m.ListEvents: lambda query: local_listing(query, self._advertisements, self._register),
+            m.DialBack: lambda _: self._dial_back(self._peer),
+            m.ListEvents: lambda query: local_listing(
+                query, self._advertisements, self._register, remote=True
+            ),
         }
 
     def drained(self) -> None:
@@ -75,4 +80,4 @@ class PeerService:
         check_choice(fetch.choice)
         if fetch.source not in self._sources.streams:
             raise Closed(f"the log of source {fetch.source.hex()} is gone")
-        return self._sources.streams[fetch.source].read(fetch)
+        return self._sources.streams[fetch.source].read(fetch, remote=True)

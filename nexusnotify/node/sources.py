@@ -6,6 +6,7 @@ from nexusnotify.errors import LimitExceeded, ProtocolError
 from nexusnotify.events import normal_event
 from nexusnotify.limits import MAX_NODE_EVENTS, MAX_NODE_SOURCES, quoted
 from nexusnotify.matching.index import PatternIndex
+from nexusnotify.node.accounts import Account
 from nexusnotify.node.advertisements import Advertisements
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.home import HomeStream
@@ -30,7 +31,7 @@ class Sources:
         self._index = index
         self._settings = settings
 
-    def attach(self, info: SourceInfo) -> HomeStream:
+    def attach(self, info: SourceInfo, account: Account) -> HomeStream:
         stream = self.streams.get(info.id)
         if stream is None:
             if len(self.streams) >= MAX_NODE_SOURCES:
@@ -38,7 +39,11 @@ class Sources:
                     f"the node keeps the logs of {MAX_NODE_SOURCES:,} sources, which is its limit "
                     "(keep one source open rather than making many)"
                 )
-            stream = self.streams[info.id] = HomeStream(info, self._index, self.budget)
+            account.take("sources")
+            stream = HomeStream(info, self._index, account)
+            self.streams[info.id] = account.budget.homes[info.id] = stream
+        elif stream.account is not account:
+            raise ProtocolError(f"source {info.name} was attached with other credentials")
         elif info.attachment <= stream.info.attachment:
             raise ProtocolError(f"source {info.name} has attached again since")
         else:
@@ -61,8 +66,11 @@ class Sources:
         for event in new:
             if normal_event(event) != event:
                 raise ProtocolError(f"the event id {quoted(event)} is not in normal form")
-        if not self.advertisements.has_room(new):
-            for other in self.streams.values():
+            stream.account.check_publish(event)
+        if not self.advertisements.has_room(new) or not stream.account.has_room(
+            "advertisements", len(new)
+        ):
+            for other in stream.account.budget.homes.values():
                 if other.complete:
                     self._unlist(other, list(other.events))
                 self._sweep(other, other.log.floor.time)
@@ -70,9 +78,19 @@ class Sources:
         self.advertisements.check_room(new)
         if len(stream.events) + len(new) > MAX_NODE_EVENTS:
             raise ProtocolError(f"a source has more than {MAX_NODE_EVENTS:,} events")
+        stream.account.take("advertisements", len(new))
         stream.events.update(given if listed else dict.fromkeys(new, False))
         if new and stream.announced:
             self.advertisements.add(stream, new)
+
+    def keep_local(self, stream: HomeStream, events: Sequence[str]) -> None:
+        new = [event for event in events if event not in stream.local]
+        if any(event in stream.events for event in new):
+            raise ProtocolError("an event was made local after it had been advertised")
+        limit = stream.account.limit("advertisements") if stream.account.grant else MAX_NODE_EVENTS
+        if len(stream.local) + len(new) > limit:
+            raise LimitExceeded(f"the source has more than {limit:,} local events")
+        stream.local.update(dict.fromkeys(map(normal_event, new)))
 
     def advertise(self, stream: HomeStream, events: Sequence[str], offer: Offer | None) -> None:
         self.add_events(stream, events, listed=True)
@@ -124,6 +142,7 @@ class Sources:
         latest, floor = stream.log.latest, stream.log.floor.seq
         marks = ((event, latest.get(event, BEGINNING)) for event in events)
         unused = [event for event, mark in marks if mark.time <= horizon and mark.seq <= floor]
+        stream.account.give_back("advertisements", len(unused))
         for event in unused:
             del stream.events[event]
             latest.pop(event, None)
@@ -132,6 +151,9 @@ class Sources:
 
     def _drop(self, stream: HomeStream) -> None:
         del self.streams[stream.info.id]
+        stream.account.budget.homes.pop(stream.info.id, None)
+        stream.account.give_back("sources")
+        stream.account.give_back("advertisements", len(stream.events))
         if stream.announced:
             self.advertisements.remove(stream, stream.events)
         stream.stop()

@@ -4,6 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING, Any
 
 from nexusnotify.events import has_wildcard
+from nexusnotify.node.accounts import Account
 from nexusnotify.node.home import HomeStream
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel
@@ -17,10 +18,14 @@ if TYPE_CHECKING:
 _MAX_ROWS = 2000
 
 
-def describe(core: "Core") -> dict[str, Any]:
-    clients = [(one, hello.role) for one, hello in core.door.channels.items() if one.open]
+def describe(core: "Core", account: Account | None = None) -> dict[str, Any]:
+    clients = [(one, hello.role) for one, (hello, _) in core.door.guests.items() if one.open]
     links = [_link(one.channel, "node", one.peer.id.hex()) for one in core.peers.sessions]
     links += [_link(one, role, None) for one, role in clients if role != "node"]
+    streams = list(core.sources.streams.values())
+    if account and account.grant:
+        links = []
+        streams = [one for one in streams if any(map(account.may_see, one.events))]
     stored = core.register.stored()
     patterns = sum(map(has_wildcard, stored))
     return {
@@ -29,9 +34,11 @@ def describe(core: "Core") -> dict[str, Any]:
         "version": VERSION,
         "urls": list(core.me.urls),
         "uptime_s": round(now() - core.started_at, 3),
+        "secure": bool(core.settings.secret),
+        "reachable": core.peers.reachable,
         "peers": [{"id": peer.id.hex(), "urls": list(peer.urls)} for peer in core.register.peers()],
         "register": {**core.register.stats(), "events": len(stored) - patterns},
-        "sources": [_source(stream) for stream in list(core.sources.streams.values())[-_MAX_ROWS:]],
+        "sources": [_source(stream) for stream in streams[-_MAX_ROWS:]],
         "subscriptions": core.subscriptions.count,
         "tasks": len(asyncio.all_tasks()),
         "memory": {"used_bytes": core.budget.used_bytes, "limit_bytes": core.budget.limit_bytes},

@@ -140,11 +140,14 @@ class Feed:
             if stream.complete:
                 self.reader.conclude(self, stream)
             return
-        wanted = self.reader.select(batch)
+        wanted = self.select(batch)
         if wanted is not None:
             self.deliver(wanted)
         self.position = batch.last
         self.take_turn()
+
+    def select(self, batch: Batch) -> Batch | None:
+        return self.reader.select(batch)
 
     def deliver(self, batch: Batch) -> None:
         assert self.stream

@@ -4,7 +4,7 @@ That tells a reader who finds the log turned over whether any of it was for them
 subscription needs no traffic to keep its cursor, and is never told of a gap that it did not have.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import repeat
 
 from nexusnotify.events import ROOT_SUMMARY, summary_name
@@ -62,9 +62,9 @@ class History(Log):
         entries = [*self._evicted.items(), *self._merged.items()]
         return [(name, Mark(*mark)) for name, mark in entries if mark[0] > position]
 
-    def last_evicted(self, patterns: tuple[str, ...]) -> Mark:
+    def last_evicted(self, patterns: tuple[str, ...], hidden: Container[str] = ()) -> Mark:
         """No matching notification after this mark has been evicted."""
-        return Mark(*max(self._evicted_marks(patterns), default=BEGINNING))
+        return Mark(*max(self._evicted_marks(patterns, hidden), default=BEGINNING))
 
     def last_match(self, patterns: tuple[str, ...]) -> Mark:
         """No matching notification follows this mark."""
@@ -77,9 +77,12 @@ class History(Log):
             return self.position_before(time)
         return max((mark.seq for mark in self._timeline if mark.time < time), default=0)
 
-    def _evicted_marks(self, patterns: tuple[str, ...]) -> Iterator[tuple[int, float]]:
+    def _evicted_marks(
+        self, patterns: tuple[str, ...], hidden: Container[str]
+    ) -> Iterator[tuple[int, float]]:
         for event in matching(patterns, self._evicted):
-            yield self._evicted[event]
+            if event not in hidden:
+                yield self._evicted[event]
         if self._merged:
             names = [summary_name(pattern) for pattern in patterns]
             if ROOT_SUMMARY in names:

@@ -47,7 +47,7 @@ class LatestValues:
         for name in [name for name in self._entries if name[0] in events]:
             del self._entries[name]
 
-    def page(self, request: m.Latest, now: float) -> m.Page:
+    def page(self, request: m.Latest, now: float, hidden: Container[str] = ()) -> m.Page:
         """The values in the order in which they were published, without those that have expired."""
         matches, shard = matcher(request.choice.patterns), request.choice.shard
         found = [
@@ -55,6 +55,7 @@ class LatestValues:
             for name, entry in self._entries.items()
             if request.after < entry[0] <= request.until
             and matches(name[0])
+            and name[0] not in hidden
             and in_shard(shard, *name)
             and (entry[4] is None or entry[5] + entry[4] > now)
         ]

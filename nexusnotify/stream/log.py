@@ -27,6 +27,9 @@ class Meter:
 
     used_bytes = 0
 
+    def add(self, size_bytes: int) -> None:
+        self.used_bytes += size_bytes
+
 
 class Log:
     """It holds what follows `floor`, up to `head`. A filtered copy has holes in its numbers."""
@@ -51,7 +54,7 @@ class Log:
         self._batches.append(batch)
         self.head = batch.last
         self.size_bytes += batch.size
-        self._meter.used_bytes += batch.size
+        self._meter.add(batch.size)
 
     def evict_oldest(self) -> Batch:
         batch = self._batches[self._start]
@@ -62,7 +65,7 @@ class Log:
             self._start = 0
         self.floor = Mark(batch.last, batch.time)
         self.size_bytes -= batch.size
-        self._meter.used_bytes -= batch.size
+        self._meter.add(-batch.size)
         return batch
 
     def evict(self, up_to: int, *, keep_bytes: int = 0, before: float = math.inf) -> None:
@@ -86,7 +89,7 @@ class Log:
         self._batches[at : at + len(parts)] = [whole]
         saved_bytes = sum(part.size for part in parts) - whole.size
         self.size_bytes -= saved_bytes
-        self._meter.used_bytes -= saved_bytes
+        self._meter.add(-saved_bytes)
 
     def skip_to(self, mark: Mark) -> None:
         """Everything up to `mark` is gone, although the end of it never got here."""

@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Sequence
 from typing import Any, Self
 
 from nexusnotify.client import receiver, subscription
-from nexusnotify.client.connection import NodeArgument
+from nexusnotify.client.seeking import NodeArgument
 from nexusnotify.client.subscription import Callback, GapCallback
 from nexusnotify.client.watchdog import QoSCallback
 from nexusnotify.model import QoS
@@ -23,10 +23,18 @@ class NotificationReceiver:
         node: NodeArgument = None,
         *,
         buffer_bytes: int = receiver.DEFAULT_BUFFER_BYTES,
+        cluster: str | None = None,
+        secret: str | None = None,
+        token: str | None = None,
         connect_timeout: float | None = DEFAULT_CONNECT_TIMEOUT_S,
     ) -> None:
         self._receiver = receiver.NotificationReceiver(
-            node, buffer_bytes=buffer_bytes, connect_timeout=connect_timeout
+            node,
+            buffer_bytes=buffer_bytes,
+            cluster=cluster,
+            secret=secret,
+            token=token,
+            connect_timeout=connect_timeout,
         )
         self._subscriptions: set[Subscription] = set()
 

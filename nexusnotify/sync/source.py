@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Self
 
 from nexusnotify.client import source
-from nexusnotify.client.connection import NodeArgument
+from nexusnotify.client.seeking import NodeArgument
 from nexusnotify.limits import check_timeout
 from nexusnotify.model import FlushResult, QoS
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, DEFAULT_HOLD_S
@@ -23,6 +23,9 @@ class NotificationSource:
         buffer_bytes: int = source.DEFAULT_BUFFER_BYTES,
         hold: float = DEFAULT_HOLD_S,
         when_full: source.WhenFull = "wait",
+        cluster: str | None = None,
+        secret: str | None = None,
+        token: str | None = None,
         connect_timeout: float | None = DEFAULT_CONNECT_TIMEOUT_S,
     ) -> None:
         self._source = source.NotificationSource(
@@ -31,6 +34,9 @@ class NotificationSource:
             buffer_bytes=buffer_bytes,
             hold=hold,
             when_full=when_full,
+            cluster=cluster,
+            secret=secret,
+            token=token,
             connect_timeout=connect_timeout,
         )
 
@@ -42,8 +48,8 @@ class NotificationSource:
     def connected(self) -> bool:
         return self._source.connected
 
-    def advertise(self, event: str, *, qos: QoS | None = None) -> None:
-        runner.run(self._used().advertise(event, qos=qos))
+    def advertise(self, event: str, *, qos: QoS | None = None, local: bool = False) -> None:
+        runner.run(self._used().advertise(event, qos=qos, local=local))
 
     def unadvertise(self, event: str) -> None:
         runner.run(self._used().unadvertise(event))

@@ -4,6 +4,6 @@ Register a `Transport` subclass in the entry-point group `nexusnotify.transports
 scheme, and nodes and clients will find it.
 """
 
-from nexusnotify.transport.base import Link, LinkHandler, Listener, Transport
+from nexusnotify.transport.base import Link, LinkHandler, Listener, Tls, Transport, Trust
 
-__all__ = ["Link", "LinkHandler", "Listener", "Transport"]
+__all__ = ["Link", "LinkHandler", "Listener", "Tls", "Transport", "Trust"]

@@ -1,10 +1,29 @@
 """The link interface. A link carries frames in order or is closed; it never reconnects."""
 
+import enum
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from nexusnotify.limits import MAX_FRAME_BYTES
+
+if TYPE_CHECKING:
+    import ssl
+
+
+class Tls(NamedTuple):
+    """How to secure a link. `server_name` is what a dialler asks for, whatever the host."""
+
+    context: "ssl.SSLContext"
+    server_name: str | None = None
+
+
+class Trust(enum.Enum):
+    """What a link knows of its other end."""
+
+    NONE = "nothing, and others may listen in"
+    PRIVATE = "nothing, but the link is encrypted"
+    SECRET = "it has shown a certificate that the context accepts, or is in this process"
 
 
 class LinkHandler(Protocol):
@@ -22,6 +41,9 @@ class LinkHandler(Protocol):
 class Link(ABC):
     remote: str = ""
     """The other end, for logs."""
+
+    trust: Trust = Trust.NONE
+    """Final by the time of the first frame, and for a dialler when `dial` returns."""
 
     congested: bool = False
     """True while much is waiting to be sent. `send` still works, but callers should hold back."""
@@ -54,6 +76,12 @@ class Listener(ABC):
     urls: tuple[str, ...] = ()
     """Where others can dial it, with the real port."""
 
+    exposed: bool = False
+    """Whether other machines can."""
+
+    def refresh(self) -> None:  # noqa: B027
+        """Bring `urls` up to date, if they depend on the machine's interfaces."""
+
     @abstractmethod
     def close(self) -> None:
         """Stop accepting. Links that were accepted stay open."""
@@ -66,12 +94,22 @@ class Transport(ABC):
     def check(self, url: str) -> None:
         """Raise `InvalidURL` if the URL is malformed. It does no I/O."""
 
-    @abstractmethod
-    async def dial(self, url: str) -> Link:
-        """Return a link, or raise `OSError`. Cancelling leaves nothing open."""
+    async def resolve(self, url: str) -> list[str]:
+        """A URL for each address that this one stands for, or `OSError`."""
+        return [url]
 
     @abstractmethod
-    async def listen(self, url: str, accept: Callable[[Link], None], *, exposed: bool) -> Listener:
+    async def dial(self, url: str, *, tls: Tls | None = None) -> Link:
+        """Return a link, or raise `OSError`. Cancelling leaves nothing open.
+
+        `tls` is passed only in a cluster with a secret. Raise `Refused` if the other end has none
+        or another.
+        """
+
+    @abstractmethod
+    async def listen(
+        self, url: str, accept: Callable[[Link], None], *, exposed: bool, tls: Tls | None = None
+    ) -> Listener:
         """Call `accept` with each new link, or raise `ListenError`.
 
         Unless `exposed`, an address that other machines can reach raises `InvalidArgument`.

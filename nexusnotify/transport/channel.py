@@ -64,6 +64,7 @@ class Channel:
         self.open = True
         self.reason = ""
         self.was_idle = False
+        self.on_closed: Callable[[], None] | None = None
         self._loop = asyncio.get_running_loop()
         self.heard_at = self._loop.time()
         self._session: Session | None = None
@@ -151,6 +152,8 @@ class Channel:
     def link_closed(self, reason: str) -> None:
         self._end(reason)
         self._link_open = False
+        if self.on_closed:
+            self.on_closed()
         self._gone.notify()
 
     def _receive_batch(self, session: Session, frame: bytes) -> None:

@@ -3,14 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
 from nexusnotify.errors import InvalidURL, Refused
 from nexusnotify.limits import MAX_FRAME_BYTES, MAX_HELLO_BYTES
 from nexusnotify.tasks import Signal, Tasks, now
-from nexusnotify.transport.base import Link, LinkHandler, Transport
+from nexusnotify.transport.base import Link, LinkHandler, Tls, Transport, Trust
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire.hello import NEWEST_VERSION, OLDEST_VERSION, Hello, Rejection, Welcome
 
@@ -18,6 +18,10 @@ log = logging.getLogger("nexusnotify")
 
 # The head start that each address gets over the next. Far above a round trip on a LAN.
 _STAGGER_S = 0.15
+
+
+class Shown(Protocol):
+    def attempts(self) -> list[Tls | None]: ...
 
 
 class Greeter:
@@ -85,13 +89,19 @@ def agreed_version(hello: Hello) -> int | None:
     return version if version >= max(oldest, OLDEST_VERSION) else None
 
 
+class Denied(Refused):
+    """A refusal of the credentials. It is `certain` if it came from a node of the cluster."""
+
+    certain = False
+
+
 async def dial(
-    transport: Transport, url: str, hello: Hello, timeout_s: float
+    transport: Transport, url: str, hello: Hello, credentials: Shown, timeout_s: float
 ) -> tuple[Channel, Welcome]:
     """Raise `Refused` if trying again is pointless, and `OSError` if it is not."""
     try:
         async with asyncio.timeout(timeout_s):
-            link = await transport.dial(url)
+            link = await _open_link(transport, url, credentials.attempts())
     except TimeoutError:
         raise TimeoutError(f"no answer within {timeout_s:g} s") from None
     outcome: asyncio.Future[tuple[Channel | None, Any]] = asyncio.get_running_loop().create_future()
@@ -113,24 +123,57 @@ async def dial(
         return channel, reply
     greeter.give_up("it chose a protocol version that was not offered")
     if isinstance(reply, Rejection) and reply.final:
-        raise Refused(f"{url} refused the connection: {reply.reason}")
+        refusal = (Denied if reply.credential else Refused)(f"{url} refused: {reply.reason}")
+        if isinstance(refusal, Denied):
+            refusal.certain = link.trust is Trust.SECRET
+        raise refusal
     raise ConnectionError(reply.reason if isinstance(reply, Rejection) else greeter.reason)
 
 
+async def _resolve(transport: Transport, url: str, timeout_s: float) -> list[str]:
+    try:
+        async with asyncio.timeout(timeout_s):
+            return await transport.resolve(url)
+    except TimeoutError:
+        raise TimeoutError(f"its name was not resolved within {timeout_s:g} s") from None
+
+
+async def _open_link(transport: Transport, url: str, attempts: list[Tls | None]) -> Link:
+    for tls in attempts:
+        if tls is None:
+            return await transport.dial(url)
+        try:
+            link = await transport.dial(url, tls=tls)
+        except Refused as error:
+            reason = str(error)
+            continue
+        if link.trust is Trust.SECRET:
+            return link
+        link.abort()
+        reason = "its transport has no TLS"
+    raise Denied(f"{url} was refused: {reason}")
+
+
 class DialError(OSError):
-    """Why each address failed. `refusal` is set if all of them refused for good."""
+    """Why each address failed."""
 
     def __init__(self, causes: dict[str, Exception]) -> None:
         shown = [f"{url}: {cause}" for url, cause in causes.items()]
         super().__init__("; ".join(shown[:4]) or "it has no address")
-        refused = causes and all(isinstance(cause, Refused) for cause in causes.values())
-        self.refusal = str(next(iter(causes.values()))) if refused else ""
+        self.causes = causes
+        refusals = [cause for cause in causes.values() if isinstance(cause, Refused)]
+        certain = [one for one in refusals if isinstance(one, Denied) and one.certain]
+        self.refusal = str((certain or refusals)[0]) if refusals else ""
+        # One refusal among other failures may only mean that a stranger has a dead node's port.
+        denied_by_all = all(isinstance(cause, Denied) for cause in causes.values())
+        self.is_hopeless = bool(certain or (refusals and denied_by_all))
 
 
 async def dial_first(
     transport_for: Callable[[str], Transport],
     urls: Sequence[str],
     hello: Hello,
+    credentials: Shown,
     timeout_s: float,
     node_id: bytes | None = None,
 ) -> tuple[str, Channel, Welcome]:
@@ -144,14 +187,22 @@ async def dial_first(
 
     async def attempt(url: str) -> None:
         try:
-            channel, welcome = await dial(transport_for(url), url, hello, timeout_s)
+            transport = transport_for(url)
+            addresses = await _resolve(transport, url, timeout_s)
+            if addresses != [url]:
+                rest = hello, credentials, timeout_s, node_id
+                won.append((url, *(await dial_first(transport_for, addresses, *rest))[1:]))
+                return
+            channel, welcome = await dial(transport, url, hello, credentials, timeout_s)
             if node_id not in (None, welcome.node.id):
                 channel.close("another node was expected", idle=True)
                 raise ConnectionError("another node listens there now")
             won.append((url, channel, welcome))
         except (OSError, Refused, InvalidURL) as error:
-            causes[url] = error
-        changed.notify()
+            inner = error.causes.values() if isinstance(error, DialError) else [error]
+            causes[url] = max(inner, key=lambda cause: isinstance(cause, Refused), default=error)
+        finally:
+            changed.notify()
 
     urls = list(dict.fromkeys(urls))
     try:

@@ -8,7 +8,7 @@ from typing import Any
 
 from nexusnotify.errors import InvalidURL, ListenError
 from nexusnotify.limits import MIB, quoted
-from nexusnotify.transport.base import Link, LinkHandler, Listener, Transport
+from nexusnotify.transport.base import Link, LinkHandler, Listener, Tls, Transport, Trust
 
 _HIGH_WATER_BYTES = MIB
 _listeners: dict[str, "_MemoryListener"] = {}
@@ -24,6 +24,7 @@ def _post(loop: asyncio.AbstractEventLoop, action: Callable[..., None], *args: A
 
 
 class MemoryLink(Link):
+    trust = Trust.SECRET
     peer: "MemoryLink"
 
     def __init__(self, loop: asyncio.AbstractEventLoop, remote: str) -> None:
@@ -116,7 +117,7 @@ class MemoryTransport(Transport):
         if not url.partition("://")[2]:
             raise InvalidURL(f"URL {quoted(url)} has no name; write it like memory://first")
 
-    async def dial(self, url: str) -> Link:
+    async def dial(self, url: str, *, tls: Tls | None = None) -> Link:
         listener = _listeners.get(url)
         if listener is None or listener.loop.is_closed():
             raise ConnectionRefusedError("no running node of this process has that name")
@@ -126,7 +127,9 @@ class MemoryTransport(Transport):
         _post(listener.loop, listener.offer, far)
         return near
 
-    async def listen(self, url: str, accept: Callable[[Link], None], *, exposed: bool) -> Listener:
+    async def listen(
+        self, url: str, accept: Callable[[Link], None], *, exposed: bool, tls: Tls | None = None
+    ) -> Listener:
         if url == self.any_url(exposed=exposed):
             url = f"memory://free-{next(_numbers)}"
         if url in _listeners and not _listeners[url].loop.is_closed():

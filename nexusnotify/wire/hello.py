@@ -24,6 +24,10 @@ class Hello(msgspec.Struct, tag="nexusnotify/hello"):
     heartbeat_s: Period | None = None
     versions: tuple[int, int] = (OLDEST_VERSION, NEWEST_VERSION)
     features: tuple[Name, ...] = ()
+    token: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<Hello of a {self.role}>"  # never the token
 
 
 class Welcome(msgspec.Struct, tag="nexusnotify/welcome"):
@@ -41,3 +45,4 @@ class Welcome(msgspec.Struct, tag="nexusnotify/welcome"):
 class Rejection(msgspec.Struct, tag="nexusnotify/rejection"):
     reason: str
     final: bool = True
+    credential: bool = False

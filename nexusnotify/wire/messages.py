@@ -201,6 +201,13 @@ class Latest(Message, tag=19):
     after: Count
     until: Count
     budget_bytes: Size
+    remote: bool = False  # the asker is at another node, so local events are left out
+
+
+class Local(Message, tag=9):
+    """These events stay at the source's node. It comes before any other news of them."""
+
+    events: Sequence[str]
 
 
 class Tally(Part):
@@ -382,6 +389,10 @@ class Clock(Message, tag=40):
     time: Instant
 
 
+class DialBack(Message, tag=41):
+    """Try my addresses. The answer is why that failed, or empty."""
+
+
 # From anyone who asks a node about the cluster
 
 
@@ -422,6 +433,7 @@ class Question(Message, tag=3):
         | Fetch
         | Announce
         | Overlay
+        | DialBack
         | GetStatus
         | FindAdvertisers
         | ListEvents
@@ -430,7 +442,7 @@ class Question(Message, tag=3):
 
 AnyMessage = (
     (Ping | Bye | Question | Answer | Failure | Neighbours)
-    | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip)
+    | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip | Local)
     | (Report | Unsubscribe | Forget | Status | Missed | Terms | Slow)
     | (Opened | Matched | Finished | Dropped | Ack | Absent | Clock)
 )

@@ -79,6 +79,17 @@ class Membership:
             self._update_neighbours()
         self._observer.node_alive(peer)
 
+    def readdress(self, peer: Contact) -> None:
+        """Take a node's own word for its addresses, which change with its interfaces."""
+        known = self.table.get(peer.id)
+        if known and peer.urls and known.contact != peer:
+            known.contact = peer
+            self._update_neighbours()
+
+    async def introduce(self, peer: Contact) -> bool:
+        # A lost node is brought back by its own redialling, which knows if it has been flapping.
+        return bool(peer.urls) and not self.redial.hurry(peer.id) and await self._join(peer)
+
     def lose(self, peer: Contact) -> None:
         if not peer.urls or peer.id in self.redial.lost:
             return

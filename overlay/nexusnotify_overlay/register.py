@@ -81,11 +81,16 @@ class AdvertisementRegister:
         """A link to this node has come up."""
         if not self._tasks.stopped:
             self._parts.membership.heard(peer)
+            self._parts.membership.readdress(peer)
 
     def peer_lost(self, peer_id: bytes) -> None:
         """The last link to this node broke or went silent. What it stores here keeps its lease."""
         if not self._tasks.stopped:
             self._parts.lose(peer_id)
+
+    async def introduce(self, peer: Contact) -> bool:
+        """Join the overlay that this node is in, once. False if it did not answer."""
+        return not self._tasks.stopped and await self._parts.membership.introduce(peer)
 
     def add_seed(self, url: str) -> None:
         """Join whichever node listens at `url`, now or later."""

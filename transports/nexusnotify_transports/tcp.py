@@ -1,182 +1,34 @@
-"""`tcp://HOST:PORT`, over IPv4 and IPv6. Each frame follows its length, in four bytes."""
+"""`tcp://HOST:PORT`, over IPv4 and IPv6."""
 
 import asyncio
 import errno
 import ipaddress
 import os
 import socket
-import struct
 from collections.abc import Callable
-from typing import cast
 from urllib.parse import urlsplit
 
 from nexusnotify.errors import InvalidArgument, InvalidURL, ListenError
-from nexusnotify.limits import KIB, MIB, quoted
-from nexusnotify.transport import Link, LinkHandler, Listener, Transport
+from nexusnotify.limits import quoted
+from nexusnotify.transport import Link, Listener, Tls, Transport
+from nexusnotify_transports.framing import TcpLink, tcp_url
+from nexusnotify_transports.tls import TlsLink
 
-_LENGTH = struct.Struct(">I")
-_HIGH_WATER_BYTES = MIB
-_WRITE_AT_BYTES = 32 * KIB
-_CLOSE_WITHIN_S = 1.0
 _MAX_ADDRESSES = 16
 
 
-class TcpLink(Link, asyncio.Protocol):
-    _transport: asyncio.Transport
-
-    def __init__(self, accept: Callable[[Link], None] | None = None) -> None:
-        self._accept = accept
-        self._loop = asyncio.get_running_loop()
-        self._handler: LinkHandler | None = None
-        self._open = True
-        self._lost = False
-        self._reason = ""
-        self._partial: list[bytes] = []
-        self._missing_bytes = 0
-        self._outgoing: list[bytes] = []
-        self._outgoing_bytes = 0
-        self._corked = False
-        self._timer: asyncio.TimerHandle | None = None
-
-    def start(self, handler: LinkHandler) -> None:
-        self._handler = handler
-        if self._partial or self._lost:
-            self._loop.call_soon(self._release_early)
-
-    def send(self, *parts: bytes) -> None:
-        if not self._open:
-            return
-        size = sum(map(len, parts))
-        self._outgoing += (_LENGTH.pack(size), *parts)
-        self._outgoing_bytes += size
-        self.sent_bytes += size + _LENGTH.size
-        # The first frame of a turn leaves at once, for latency. The rest share a system call.
-        if not self._corked:
-            self._corked = True
-            self._loop.call_soon(self._uncork)
-            self._write()
-        elif self._outgoing_bytes >= _WRITE_AT_BYTES:
-            self._write()
-
-    def close(self) -> None:
-        if not self._open:
-            return
-        self._write()
-        self._open = False
-        self._reason = "closed"
-        # Closing with input unread would reset the connection, and could destroy what we sent
-        # last. So say that we have finished, and let the other end close.
-        self._timer = self._loop.call_later(_CLOSE_WITHIN_S, self.abort)
-        try:
-            self._transport.write_eof()
-        except (OSError, RuntimeError):
-            self.abort()
-
-    def abort(self) -> None:
-        self._open = False
-        self._reason = self._reason or "closed"
-        if not self._lost:
-            self._transport.abort()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self._transport.set_write_buffer_limits(_HIGH_WATER_BYTES)
-        address = transport.get_extra_info("peername")
-        self.remote = _url(*address[:2]) if address else "an unknown address"
-        if self._accept:
-            self._accept(self)
-
-    def data_received(self, data: bytes) -> None:
-        self.received_bytes += len(data)
-        if not self._open:
-            return
-        if self._handler is None:
-            self._partial.append(data)
-            self._transport.pause_reading()
-        else:
-            self._split(self._handler, data)
-
-    def eof_received(self) -> None:
-        if self._handler:
-            self._reason = self._reason or "closed by the other end"
-            self.abort()
-
-    def pause_writing(self) -> None:
-        self.congested = True
-
-    def resume_writing(self) -> None:
-        # uvloop may call this from inside a write.
-        self.congested = False
-        self._loop.call_soon(self._report_drained)
-
-    def connection_lost(self, error: Exception | None) -> None:
-        self._lost = True
-        self._reason = self._reason or str(error or "closed by the other end")
-        if self._timer:
-            self._timer.cancel()
-        if self._handler:
-            self._release_early()
-
-    def _split(self, handler: LinkHandler, data: bytes) -> None:
-        at, end = 0, len(data)
-        if self._missing_bytes > end:
-            self._partial.append(data)
-            self._missing_bytes -= end
-            return
-        if self._missing_bytes:
-            at, self._missing_bytes = self._missing_bytes, 0
-            frame = b"".join([*self._partial, memoryview(data)[:at]])
-            self._partial = []
-            handler.frame_received(frame)
-        elif self._partial:  # a piece of a length, or what came before `start`
-            data = b"".join([*self._partial, data])
-            self._partial, end = [], len(data)
-        while self._open and end - at >= _LENGTH.size:
-            (size,) = _LENGTH.unpack_from(data, at)
-            if size > self.max_frame_bytes:
-                self._reason = f"a frame is {size:,} bytes; the limit is {self.max_frame_bytes:,}"
-                self.abort()
-                return
-            at += _LENGTH.size
-            if at + size > end:
-                self._missing_bytes = at + size - end
-                break
-            handler.frame_received(data[at : at + size])
-            at += size
-        if at < end:
-            self._partial.append(data[at:])
-
-    def _release_early(self) -> None:
-        handler = self._handler
-        if handler and self._open and not self._missing_bytes:
-            self._split(handler, b"")
-        if not self._lost:
-            if not self._transport.is_closing():
-                self._transport.resume_reading()
-        elif handler:
-            self._open, self._handler, self._partial = False, None, []
-            handler.link_closed(self._reason)
-
-    def _report_drained(self) -> None:
-        if self._open and self._handler and not self.congested:
-            self._handler.link_drained()
-
-    def _uncork(self) -> None:
-        self._corked = False
-        self._write()
-
-    def _write(self) -> None:
-        if self._outgoing:
-            data = b"".join(self._outgoing)
-            self._outgoing, self._outgoing_bytes = [], 0
-            if self._open and not self._transport.is_closing():
-                self._transport.write(data)
-
-
 class _TcpListener(Listener):
-    def __init__(self, servers: list[asyncio.Server], urls: list[str]) -> None:
+    def __init__(self, servers: list[asyncio.Server], addresses: list[str], port: int) -> None:
         self._servers = servers
-        self.urls = tuple(dict.fromkeys(urls))[:_MAX_ADDRESSES]
+        self._addresses = addresses
+        self._port = port
+        self.exposed = not all(ipaddress.ip_address(one).is_loopback for one in addresses)
+        self.refresh()
+
+    def refresh(self) -> None:
+        reachable = [one for address in self._addresses for one in _interfaces(address)]
+        urls = {tcp_url(one, self._port): None for one in reachable[:_MAX_ADDRESSES]}
+        self.urls = tuple(urls) or self.urls
 
     def close(self) -> None:
         for server in self._servers:
@@ -187,30 +39,39 @@ class TcpTransport(Transport):
     def check(self, url: str) -> None:
         _address(url)
 
-    async def dial(self, url: str) -> Link:
+    async def resolve(self, url: str) -> list[str]:
+        host, port = _address(url)
+        return [url] if _is_literal(host) else [tcp_url(one, port) for one in await _resolve(host)]
+
+    async def dial(self, url: str, *, tls: Tls | None = None) -> Link:
+        loop = asyncio.get_running_loop()
         try:
-            _, link = await asyncio.get_running_loop().create_connection(TcpLink, *_address(url))
+            _, link = await loop.create_connection(lambda: _new_link(tls, None), *_address(url))
         except OSError as error:
             raise ConnectionError(_cause(error)) from None
+        if isinstance(link, TlsLink):
+            await link.secured()
         return link
 
-    async def listen(self, url: str, accept: Callable[[Link], None], *, exposed: bool) -> Listener:
+    async def listen(
+        self, url: str, accept: Callable[[Link], None], *, exposed: bool, tls: Tls | None = None
+    ) -> Listener:
         loop = asyncio.get_running_loop()
         host, port = _address(url)
         servers: list[asyncio.Server] = []
-        urls: list[str] = []
+        bound: list[str] = []
         try:
             addresses = await _resolve(host)
             if not exposed and not all(ipaddress.ip_address(a).is_loopback for a in addresses):
                 raise InvalidArgument(
                     f"{url} is not a loopback address, so anyone on the network could publish and "
-                    "subscribe; listen on tcp://127.0.0.1, or accept that with --insecure "
-                    "(insecure=True)"
+                    "subscribe; give the node a secret (`nexusnotify secret` makes one), or accept "
+                    "that with --insecure (insecure=True)"
                 )
             for address in addresses:
                 try:
                     server = await loop.create_server(
-                        lambda: TcpLink(accept), address, port, backlog=1024
+                        lambda: _new_link(tls, accept), address, port, backlog=1024
                     )
                 except OSError as error:
                     # `localhost` names ::1 too on machines that have no IPv6.
@@ -219,17 +80,30 @@ class TcpTransport(Transport):
                     raise
                 servers.append(server)
                 port = server.sockets[0].getsockname()[1]
-                urls += [_url(reachable, port) for reachable in _interfaces(address)]
+                bound.append(address)
         except OSError as error:
-            _TcpListener(servers, []).close()
+            for server in servers:
+                server.close()
             raise ListenError(
                 f"cannot listen on {url}: {_cause(error)} "
                 "(choose another address, or port 0 for a free port)"
             ) from None
-        return _TcpListener(servers, urls)
+        return _TcpListener(servers, bound, port)
 
     def any_url(self, *, exposed: bool) -> str:
         return "tcp://0.0.0.0:0" if exposed else "tcp://127.0.0.1:0"
+
+
+def _new_link(tls: Tls | None, accept: Callable[[Link], None] | None) -> TcpLink:
+    return TlsLink(tls, accept) if tls else TcpLink(accept)
+
+
+def _is_literal(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
 
 
 def _address(url: str) -> tuple[str, int]:
@@ -250,10 +124,6 @@ def _address(url: str) -> tuple[str, int]:
     )
 
 
-def _url(host: str, port: int) -> str:
-    return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
-
-
 def _cause(error: OSError) -> str:
     if error.errno and not isinstance(error, socket.gaierror):
         return os.strerror(error.errno).lower()
@@ -262,11 +132,10 @@ def _cause(error: OSError) -> str:
 
 async def _resolve(host: str) -> list[str]:
     """IPv4 first."""
-    try:
-        return [str(ipaddress.ip_address(host))]
-    except ValueError:
-        found = await asyncio.get_running_loop().getaddrinfo(host, 0, type=socket.SOCK_STREAM)
-        return sorted({str(info[4][0]) for info in found}, key=lambda one: (":" in one, one))
+    if _is_literal(host):
+        return [host]
+    found = await asyncio.get_running_loop().getaddrinfo(host, 0, type=socket.SOCK_STREAM)
+    return sorted({str(info[4][0]) for info in found}, key=lambda one: (":" in one, one))
 
 
 def _interfaces(address: str) -> list[str]:

@@ -12,7 +12,7 @@ from nexusnotify import (
     NotificationSource,
     Refused,
 )
-from nexusnotify.client import connection
+from nexusnotify.client import seeking
 from nexusnotify.tasks import now
 from nexusnotify.transport.handshake import Greeter
 from nexusnotify.transport.memory import MemoryTransport
@@ -63,7 +63,7 @@ async def test_with_no_node_given_the_variable_comes_before_loopback(
     cluster, dead_url, monkeypatch
 ) -> None:
     named, default = await cluster.node(), await cluster.node(join=())
-    monkeypatch.setattr(connection, "DEFAULT_URL", default.urls[0])
+    monkeypatch.setattr(seeking, "DEFAULT_URL", default.urls[0])
 
     monkeypatch.setenv("NEXUSNOTIFY_NODE", named.urls[0])
     await cluster.receiver(None).subscribe("e")

@@ -61,9 +61,12 @@ class ShapedTransport(Transport):
     def check(self, url: str) -> None:
         self._inner.check(url)
 
-    async def dial(self, url: str) -> Link:
+    async def resolve(self, url: str) -> list[str]:
+        return await self._inner.resolve(url)
+
+    async def dial(self, url: str, **options: Any) -> Link:
         await self._shaper.until_reachable(url)
-        return ShapedLink(await self._inner.dial(url), self._shaper, (url,))
+        return ShapedLink(await self._inner.dial(url, **options), self._shaper, (url,))
 
     async def listen(self, url: str, accept: Callable[[Link], None], **options: Any) -> Listener:
         self._shaper.loop = asyncio.get_running_loop()
@@ -80,7 +83,7 @@ class ShapedLink(Link):
 
     def __init__(self, inner: Link, shaper: Shaper, peer: tuple[str, ...] | None) -> None:
         """`peer` is None for a link that was accepted, until its hello says who dialled."""
-        self.remote = inner.remote
+        self.remote, self.trust = inner.remote, inner.trust
         self._inner = inner
         self._shaper = shaper
         self._peer = peer
@@ -129,7 +132,7 @@ class ShapedLink(Link):
 
     def frame_received(self, frame: bytes) -> None:
         if self._peer is None:
-            self._peer = _introduced_by(frame)
+            self._peer, self.trust = _introduced_by(frame), self._inner.trust
             self.follow_rules()
         if self._incoming.is_clear:
             self._deliver(frame)

@@ -134,7 +134,7 @@ class Faults:
         }
         for client in world.clients:
             name, connection = client.process.name, client.connection
-            known = {*itertools.chain(*connection._tiers), *connection._neighbours}
+            known = {*itertools.chain(*connection.seeker._tiers), *connection.seeker.neighbours}
             if known & running:
                 if name in self._stranded:
                     self._stranded.pop(name).heal()

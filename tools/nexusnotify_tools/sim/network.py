@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from nexusnotify.errors import InvalidURL
 from nexusnotify.limits import KIB
-from nexusnotify.transport.base import Link, Listener, Transport
+from nexusnotify.transport.base import Link, Listener, Tls, Transport
 from nexusnotify_tools.sim.clock import ProcessLoop, Scheduler
 from nexusnotify_tools.sim.link import SimLink
 
@@ -130,7 +130,7 @@ class Host(Transport):
         if not url.startswith(url_of("")):
             raise InvalidURL(f"{url} is not simulated; write it like {url_of('n1')}")
 
-    async def dial(self, url: str) -> Link:
+    async def dial(self, url: str, *, tls: Tls | None = None) -> Link:
         network, name = self._network, url.removeprefix(url_of(""))
         network.dials += 1
         there, back = network.path(self.name, name), network.path(name, self.name)
@@ -147,7 +147,9 @@ class Host(Transport):
         other.loop.call_soon(other._accept, url, far)
         return near
 
-    async def listen(self, url: str, accept: Callable[[Link], None], *, exposed: bool) -> Listener:
+    async def listen(
+        self, url: str, accept: Callable[[Link], None], *, exposed: bool, tls: Tls | None = None
+    ) -> Listener:
         if self.alive:
             self.listening[url] = accept
         return _Listener(self, url)

@@ -57,7 +57,14 @@ class Tap:
 
     async def read(self, receiver: NotificationReceiver, process: str) -> None:
         start = self._cursor or ("retained" if self._retained else "now")
-        subscription = await receiver.subscribe(self._patterns, start=start, on_gap=self._missed)
+        try:
+            subscription = await receiver.subscribe(
+                self._patterns, start=start, on_gap=self._missed
+            )
+        except Closed:
+            if self.ended:
+                return  # its receiver was closed while it still waited for a node
+            raise
         self.subscription, now = subscription, self._recorder.now()
         if self._cursor:
             self._recorder.add(Resumed(now, self.name))

@@ -16,8 +16,8 @@ from nexusnotify_tools.sim.world import World
 Script = Callable[[World, Faults], Awaitable[None]]
 
 _LONGEST_RUN_S = 7 * 86400
-# The one warning that a long outage rightly causes.
-_EXPECTED_WARNING = "has a full buffer and waits"
+# The warnings that an outage and a one-way cut rightly cause.
+_EXPECTED_WARNINGS = ("has a full buffer and waits", "cannot be dialled back")
 
 
 @dataclass
@@ -62,7 +62,7 @@ class _Run(logging.Handler):
         loop = asyncio._get_running_loop()
         if isinstance(loop, ProcessLoop) and self._is_alive(loop):
             text, error = record.getMessage(), record.exc_info[1] if record.exc_info else None
-            if _EXPECTED_WARNING not in text:
+            if not any(expected in text for expected in _EXPECTED_WARNINGS):
                 self._note(loop.name, f"logged {record.levelname}: {text}", error)
 
     async def _direct(self, script: Script, outcome: Outcome) -> None:

@@ -1,0 +1,109 @@
+"""Where a client looks for a node, and what it shows there."""
+
+import os
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from functools import cached_property
+from typing import Protocol
+
+from nexusnotify.environment import current_environment
+from nexusnotify.errors import InvalidArgument, InvalidURL
+from nexusnotify.limits import MAX_NAME_BYTES, check_text
+from nexusnotify.security.credentials import Credentials
+from nexusnotify.settings import DEFAULT_URL, NodeSettings, parse_bool
+from nexusnotify.transport.channel import Channel
+from nexusnotify.transport.handshake import DialError, dial_first
+from nexusnotify.transport.registry import checked_urls
+from nexusnotify.wire.hello import Hello, Role, Welcome
+
+REMEDY = "start one with `nexusnotify node`, or give the URL of one that is running"
+
+
+class EmbeddedNode(Protocol):
+    @property
+    def _local_url(self) -> str: ...
+
+
+NodeArgument = EmbeddedNode | str | Sequence[EmbeddedNode | str] | None
+
+
+class Seeker:
+    """Constructing one checks the arguments, and does no I/O."""
+
+    def __init__(
+        self,
+        role: Role,
+        node: NodeArgument,
+        cluster: str | None,
+        secret: str | None,
+        token: str | None,
+    ) -> None:
+        self.environment = current_environment()
+        self.role = role
+        self.neighbours: list[str] = []
+        self.last_urls: tuple[str, ...] = ()
+        for name, given in (("secret", secret), ("token", token)):
+            if not isinstance(given, str | None):
+                raise InvalidArgument(f"{name} is of type {type(given).__name__}; it must be text")
+        self._given_credentials = secret, token
+        self._cluster = (
+            os.environ.get("NEXUSNOTIFY_CLUSTER") or None if cluster is None else cluster
+        )
+        if self._cluster is not None:
+            check_text("cluster", self._cluster, MAX_NAME_BYTES)
+        self._timeout_s = NodeSettings.heartbeat
+        self._tiers = self._given_urls(node)
+        self._discovers = node is None and _is_on("DISCOVERY")
+
+    @cached_property
+    def credentials(self) -> Credentials:
+        return Credentials.of_client(*self._given_credentials)
+
+    async def connect(self) -> tuple[Channel, Welcome]:
+        """One round of every place to look, or `DialError`."""
+        credentials, causes = self.credentials, {}
+        hello = Hello(self.role, self._cluster, token=credentials.token)
+        async with aclosing(self._places()) as places:
+            async for urls in places:
+                try:
+                    url, channel, welcome = await dial_first(
+                        self.environment.transport_for, urls, hello, credentials, self._timeout_s
+                    )
+                except DialError as error:
+                    causes.update(error.causes)
+                    continue
+                self._cluster, self._timeout_s = welcome.cluster, welcome.heartbeat_s
+                self.last_urls = (url, *welcome.node.urls)
+                return channel, welcome
+        raise DialError(causes)
+
+    async def _places(self) -> AsyncGenerator[list[str], None]:
+        """A tier is tried only when all of the one before have failed."""
+        for given in self._tiers:
+            # The node that just failed goes last, since it may be silent rather than gone.
+            yield sorted([*given, *self.neighbours], key=self.last_urls.__contains__)
+        if self._discovers:
+            from nexusnotify_overlay.discovery.seek import seek
+
+            keys = self.credentials.keys(self._cluster or NodeSettings.cluster)
+            methods = {"multicast": _is_on("MULTICAST"), "mdns": _is_on("MDNS")}
+            yield await seek(keys, self.environment.rng, max_ttl=_max_ttl(), **methods)
+
+    def _given_urls(self, node: NodeArgument) -> list[tuple[str, ...]]:
+        transport_for = self.environment.transport_for
+        if node is None:
+            named = os.environ.get("NEXUSNOTIFY_NODE", "").replace(",", " ").split()
+            return [*([checked_urls(named, transport_for)] if named else []), (DEFAULT_URL,)]
+        nodes = node if isinstance(node, list | tuple | set | frozenset) else [node]
+        if not nodes:
+            raise InvalidURL("the list of nodes is empty; give a URL, or None for the default")
+        return [checked_urls([getattr(one, "_local_url", one) for one in nodes], transport_for)]
+
+
+def _is_on(name: str) -> bool:
+    return parse_bool(os.environ.get(f"NEXUSNOTIFY_{name}") or "true")
+
+
+def _max_ttl() -> int:
+    text = os.environ.get("NEXUSNOTIFY_MAX_TTL", "").strip()
+    return min(int(text), 255) if text.isdecimal() and len(text) < 9 else NodeSettings.max_ttl

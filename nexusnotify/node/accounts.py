@@ -1,0 +1,68 @@
+"""What the users of each token may do at this node, and how much they have taken."""
+
+from nexusnotify.errors import LimitExceeded
+from nexusnotify.node.budget import Budget
+from nexusnotify.security.grant import Grant
+
+
+class Account:
+    """Without a grant, it stands for everyone who is trusted, and refuses nothing."""
+
+    def __init__(self, grant: Grant | None, budget: Budget) -> None:
+        self.grant = grant
+        self.budget = Budget(grant.quota.memory_bytes, budget) if grant else budget
+        self._taken = {"connections": 0, "subscriptions": 0, "advertisements": 0, "sources": 0}
+
+    @property
+    def in_use(self) -> bool:
+        return any(self._taken.values())
+
+    def take(self, what: str, count: int = 1) -> None:
+        if not self.has_room(what, count):
+            raise LimitExceeded(
+                f"the token's users have {self._taken[what]:,} {what} at this node and ask for "
+                f"{count:,} more; its quota is {self.limit(what):,} (ask for a larger one)"
+            )
+        self._taken[what] += count
+
+    def give_back(self, what: str, count: int = 1) -> None:
+        self._taken[what] -= count
+
+    def has_room(self, what: str, count: int) -> bool:
+        return self.grant is None or self._taken[what] + count <= self.limit(what)
+
+    def limit(self, what: str) -> int:
+        assert self.grant
+        quota = self.grant.quota
+        # Ended sources linger, so there can be many more of them than connections.
+        return max(1000, quota.connections) if what == "sources" else int(getattr(quota, what))
+
+    def check_publish(self, event: str) -> None:
+        if self.grant:
+            self.grant.check_publish(event)
+
+    def check_subscribe(self, pattern: str) -> None:
+        if self.grant:
+            self.grant.check_subscribe(pattern)
+
+    def may_see(self, event: str) -> bool:
+        return self.grant is None or self.grant.may_see(event)
+
+
+class Accounts:
+    def __init__(self, budget: Budget) -> None:
+        self.trusted = Account(None, budget)
+        self._budget = budget
+        self._by_token: dict[str, Account] = {}
+
+    def of(self, grant: Grant | None) -> Account:
+        if grant is None:
+            return self.trusted
+        if grant.id not in self._by_token:
+            self._by_token[grant.id] = Account(grant, self._budget)
+        return self._by_token[grant.id]
+
+    def tend(self) -> None:
+        self._by_token = {name: one for name, one in self._by_token.items() if one.in_use}
+        for account in self._by_token.values():
+            account.budget.enforce()

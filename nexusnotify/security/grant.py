@@ -1,0 +1,57 @@
+"""What a token allows."""
+
+import time
+from datetime import UTC, datetime
+from typing import Annotated
+
+import msgspec
+
+from nexusnotify.errors import Refused
+from nexusnotify.limits import MIB, quoted
+from nexusnotify.matching.patterns import covers, matcher
+
+_Positive = Annotated[int, msgspec.Meta(ge=1, le=2**50)]
+
+
+class Quota(msgspec.Struct, frozen=True):
+    """What all the users of one token may take at one node."""
+
+    connections: _Positive = 100
+    subscriptions: _Positive = 10_000
+    advertisements: _Positive = 10_000
+    memory_bytes: Annotated[int, msgspec.Meta(ge=MIB, le=2**50)] = 128 * MIB
+
+
+class Grant(msgspec.Struct, frozen=True):
+    """A token's claims. `authority` is the certificate by which its holder knows the nodes."""
+
+    id: str
+    publish: tuple[str, ...]
+    subscribe: tuple[str, ...]
+    expires: Annotated[float, msgspec.Meta(ge=0, le=2e11)]
+    quota: Quota
+    authority: bytes
+
+    def check_time(self) -> None:
+        if time.time() >= self.expires:
+            when = datetime.fromtimestamp(self.expires, UTC).isoformat(" ", "seconds")
+            raise Refused(f"the token expired at {when} (ask for a new one)")
+
+    def check_publish(self, event: str) -> None:
+        if not self.publish or not matcher(self.publish)(event):
+            raise _too_narrow("publish", event, self.publish)
+
+    def check_subscribe(self, pattern: str) -> None:
+        if not any(covers(allowed, pattern) for allowed in self.subscribe):
+            raise _too_narrow("subscribe to", pattern, self.subscribe)
+
+    def may_see(self, event: str) -> bool:
+        return bool(matcher(self.publish + self.subscribe)(event))
+
+
+def _too_narrow(action: str, what: str, allowed: tuple[str, ...]) -> Refused:
+    shown = ", ".join(map(quoted, allowed[:5])) + (", ..." if len(allowed) > 5 else "")
+    return Refused(
+        f"the token does not allow its holder to {action} {quoted(what)}; "
+        f"it allows {shown or 'nothing of the kind'} (ask for a wider token)"
+    )

@@ -1,0 +1,88 @@
+"""Tokens for clients that are not trusted with the secret.
+
+One is `nnt1.CLAIMS.MAC`: a `Grant` as JSON, and an HMAC-SHA-256 of the text before the second dot,
+both in unpadded URL-safe base64. Its holder can read it, and only the secret can check or make it.
+"""
+
+import base64
+import hmac
+import re
+import secrets
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from nexusnotify.errors import InvalidArgument, Refused
+from nexusnotify.limits import MAX_TOKEN_BYTES, check_seconds, size_text
+from nexusnotify.matching.patterns import normal_patterns
+from nexusnotify.security.authority import Authority, authorities
+from nexusnotify.security.grant import Grant, Quota
+
+__all__ = ["Quota", "issue_token", "read_token", "verify_token"]
+
+_MAX_TTL_S = 100 * 366 * 86400
+_DEFAULT_QUOTA = Quota()
+
+
+def issue_token(
+    secret: str,
+    *,
+    publish: Sequence[str] = (),
+    subscribe: Sequence[str] = (),
+    ttl_s: float,
+    quota: Quota = _DEFAULT_QUOTA,
+) -> str:
+    """Sign with the first of the secrets."""
+    authority = authorities(secret)[0]
+    if not publish and not subscribe:
+        raise InvalidArgument(
+            "a token must allow something; give a pattern to publish or subscribe"
+        )
+    try:
+        msgspec.convert(msgspec.structs.asdict(quota), Quota)
+    except msgspec.ValidationError as error:
+        raise InvalidArgument(f"a quota is out of range: {error}") from None
+    grant = Grant(
+        secrets.token_hex(8),
+        normal_patterns(publish) if publish else (),
+        normal_patterns(subscribe) if subscribe else (),
+        round(time.time() + check_seconds("ttl", ttl_s, 0.001, _MAX_TTL_S), 3),
+        quota,
+        authority.der,
+    )
+    signed = f"nnt1.{_base64(msgspec.json.encode(grant))}"
+    token = f"{signed}.{_base64(authority.token_mac(signed.encode()))}"
+    if len(token) > MAX_TOKEN_BYTES:
+        raise InvalidArgument(
+            f"the token would be {size_text(len(token))}; the limit is "
+            f"{size_text(MAX_TOKEN_BYTES)} (use wildcards instead of many patterns)"
+        )
+    return token
+
+
+def read_token(token: str) -> Grant:
+    """The claims, unchecked. No error shows any of the token."""
+    parts = len(token) <= MAX_TOKEN_BYTES and re.fullmatch(
+        r"nnt1\.([\w-]+)\.[\w-]+", token, re.ASCII
+    )
+    try:
+        if parts:
+            return msgspec.json.decode(base64.urlsafe_b64decode(parts[1] + "=="), type=Grant)
+    except (ValueError, RecursionError, msgspec.MsgspecError):
+        pass
+    raise Refused("the token is malformed or has been altered (copy all that was issued)")
+
+
+def verify_token(token: str, held: Sequence[Authority]) -> Grant:
+    signed, _, mac = token.encode(errors="replace").rpartition(b".")
+    # The text is compared, because a change in its last character may decode to the same bytes.
+    if not any(hmac.compare_digest(_base64(one.token_mac(signed)).encode(), mac) for one in held):
+        raise Refused("the token has been altered, or is for another secret (ask for a new one)")
+    grant = read_token(token)
+    grant.check_time()
+    return grant
+
+
+def _base64(raw: bytes) -> str:
+    return base64.urlsafe_b64encode(raw).rstrip(b"=").decode()

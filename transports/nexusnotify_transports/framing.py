@@ -1,0 +1,183 @@
+"""A link over a TCP connection. Each frame follows its length, in four bytes."""
+
+import asyncio
+import struct
+from collections.abc import Callable
+from typing import cast
+
+from nexusnotify.limits import KIB, MIB
+from nexusnotify.transport import Link, LinkHandler
+
+# No frame is so long that its length starts with this byte.
+TLS_HANDSHAKE = 0x16
+NO_TLS_HERE = b"NexusNotify: this node has no secret, and so no TLS\n"
+
+_LENGTH = struct.Struct(">I")
+_HIGH_WATER_BYTES = MIB
+_WRITE_AT_BYTES = 32 * KIB
+_CLOSE_WITHIN_S = 1.0
+
+
+def tcp_url(host: str, port: int) -> str:
+    return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
+
+
+class TcpLink(Link, asyncio.Protocol):
+    _transport: asyncio.Transport
+
+    def __init__(self, accept: Callable[[Link], None] | None = None) -> None:
+        self._accept = accept
+        self._loop = asyncio.get_running_loop()
+        self._handler: LinkHandler | None = None
+        self._open = True
+        self._lost = False
+        self._reason = ""
+        self._partial: list[bytes] = []
+        self._missing_bytes = 0
+        self._outgoing: list[bytes] = []
+        self._outgoing_bytes = 0
+        self._corked = False
+        self._timer: asyncio.TimerHandle | None = None
+
+    def start(self, handler: LinkHandler) -> None:
+        self._handler = handler
+        if self._partial or self._lost:
+            self._loop.call_soon(self._release_early)
+
+    def send(self, *parts: bytes) -> None:
+        if not self._open:
+            return
+        size = sum(map(len, parts))
+        self._outgoing += (_LENGTH.pack(size), *parts)
+        self._outgoing_bytes += size
+        self.sent_bytes += size + _LENGTH.size
+        # The first frame of a turn leaves at once, for latency. The rest share a system call.
+        if not self._corked:
+            self._corked = True
+            self._loop.call_soon(self._uncork)
+            self._write()
+        elif self._outgoing_bytes >= _WRITE_AT_BYTES:
+            self._write()
+
+    def close(self) -> None:
+        if not self._open:
+            return
+        self._write()
+        self._open = False
+        self._reason = "closed"
+        # Closing with input unread would reset the connection, and could destroy what we sent
+        # last. So say that we have finished, and let the other end close.
+        self._timer = self._loop.call_later(_CLOSE_WITHIN_S, self.abort)
+        try:
+            self._transport.write_eof()
+        except (OSError, RuntimeError):
+            self.abort()
+
+    def abort(self) -> None:
+        self._open = False
+        self._reason = self._reason or "closed"
+        if not self._lost:
+            self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(_HIGH_WATER_BYTES)
+        address = transport.get_extra_info("peername")
+        self.remote = tcp_url(*address[:2]) if address else "an unknown address"
+        if self._accept:
+            self._accept(self)
+
+    def data_received(self, data: bytes) -> None:
+        if not self.received_bytes and self._accept and data[0] == TLS_HANDSHAKE:
+            self._transport.write(NO_TLS_HERE)
+            self.close()
+        self.received_bytes += len(data)
+        self._arrived(data)
+
+    def _arrived(self, data: bytes) -> None:
+        if not self._open:
+            return
+        if self._handler is None:
+            self._partial.append(data)
+            self._transport.pause_reading()
+        else:
+            self._split(self._handler, data)
+
+    def eof_received(self) -> None:
+        if self._handler:
+            self._reason = self._reason or "closed by the other end"
+            self.abort()
+
+    def pause_writing(self) -> None:
+        self.congested = True
+
+    def resume_writing(self) -> None:
+        # uvloop may call this from inside a write.
+        self.congested = False
+        self._loop.call_soon(self._report_drained)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._lost = True
+        self._reason = self._reason or str(error or "closed by the other end")
+        if self._timer:
+            self._timer.cancel()
+        if self._handler:
+            self._release_early()
+
+    def _split(self, handler: LinkHandler, data: bytes) -> None:
+        at, end = 0, len(data)
+        if self._missing_bytes > end:
+            self._partial.append(data)
+            self._missing_bytes -= end
+            return
+        if self._missing_bytes:
+            at, self._missing_bytes = self._missing_bytes, 0
+            frame = b"".join([*self._partial, memoryview(data)[:at]])
+            self._partial = []
+            handler.frame_received(frame)
+        elif self._partial:  # a piece of a length, or what came before `start`
+            data = b"".join([*self._partial, data])
+            self._partial, end = [], len(data)
+        while self._open and end - at >= _LENGTH.size:
+            (size,) = _LENGTH.unpack_from(data, at)
+            if size > self.max_frame_bytes:
+                self._reason = f"a frame is {size:,} bytes; the limit is {self.max_frame_bytes:,}"
+                self.abort()
+                return
+            at += _LENGTH.size
+            if at + size > end:
+                self._missing_bytes = at + size - end
+                break
+            handler.frame_received(data[at : at + size])
+            at += size
+        if at < end:
+            self._partial.append(data[at:])
+
+    def _release_early(self) -> None:
+        handler = self._handler
+        if handler and self._open and not self._missing_bytes:
+            self._split(handler, b"")
+        if not self._lost:
+            if not self._transport.is_closing():
+                self._transport.resume_reading()
+        elif handler:
+            self._open, self._handler, self._partial = False, None, []
+            handler.link_closed(self._reason)
+
+    def _report_drained(self) -> None:
+        if self._open and self._handler and not self.congested:
+            self._handler.link_drained()
+
+    def _uncork(self) -> None:
+        self._corked = False
+        self._write()
+
+    def _write(self) -> None:
+        if self._outgoing:
+            data = b"".join(self._outgoing)
+            self._outgoing, self._outgoing_bytes = [], 0
+            if self._open and not self._transport.is_closing():
+                self._transmit(data)
+
+    def _transmit(self, data: bytes) -> None:
+        self._transport.write(data)
