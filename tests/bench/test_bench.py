@@ -7,22 +7,30 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from nexusnotify.client.inspection import node_status
+from nexusnotify.security.authority import new_secret
+from nexusnotify_tools.bench.systems import OURS_WITH_TLS
 from nexusnotify_tools.bench.systems.nats_core import NatsCore
-from tests.cli.commands import finished, running_node, started
+from tests.cli.commands import finished, running_node, started, with_variables
 
 TINY = ("bench", "--count", "50", "--runs", "1")
 
 
 def test_every_system_delivers_everything_through_one_and_two_nodes() -> None:
-    done = finished(*TINY, "--json")
+    # The user's own cluster has nothing to do with those that the command starts.
+    done = finished(*TINY, "--json", env=with_variables(secret=new_secret(), cluster="mine"))
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     peers = [] if NatsCore().missing() else ["NATS core"]
+    ratios = {"NexusNotify": peers, "NexusNotify with TLS": ["NexusNotify"]}
+    ratios |= {peer: [] for peer in peers}
     assert [(r["nodes"], r["system"], list(r["ratio_to"])) for r in report["results"]] == [
-        (nodes, system, [] if system in peers else peers)
+        (nodes, system, compared_with)
         for nodes in (1, 2)
-        for system in ("NexusNotify", *peers)
+        for system, compared_with in ratios.items()
     ]
+    plain, tls = report["results"][:2]
+    assert tls["ratio_to"]["NexusNotify"] == tls["median_rate"] / plain["median_rate"]
     for result in report["results"]:
         assert [result[name] for name in ("sent", "received", "lost", "faulty")] == [100, 100, 0, 0]
         assert list(result["latency_us"]) == ["p50", "p90", "p99"]
@@ -31,11 +39,19 @@ def test_every_system_delivers_everything_through_one_and_two_nodes() -> None:
     assert ("Skipping NATS core" in done.stderr) == (not peers)
 
 
-def test_a_given_node_is_measured_alone() -> None:
-    with running_node() as (_, url):
-        done = finished(*TINY, "--node", url)
+async def test_the_tls_case_has_tls() -> None:
+    secret = OURS_WITH_TLS.variables()["NEXUSNOTIFY_SECRET"]
+    async with OURS_WITH_TLS.servers(1) as (url,):
+        assert (await node_status(url, secret=secret))["secure"]
+
+
+def test_a_given_node_is_measured_alone(tmp_path) -> None:
+    (tmp_path / "secret").write_text(new_secret())
+    access = ("--secret-file", str(tmp_path / "secret"), "--cluster", "lab")
+    with running_node(*access) as (_, url):
+        done = finished(*TINY, "--node", url, *access)
     assert done.returncode == 0, done.stderr
-    assert "MEDIAN/S" in done.stdout
+    assert "MEDIAN/S" in done.stdout and "NexusNotify with TLS" in done.stdout
     assert "NATS" not in done.stdout and "idle" not in done.stdout
 
 

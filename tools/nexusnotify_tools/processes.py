@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Self
 
@@ -14,6 +14,13 @@ from nexusnotify.client.inspection import node_status
 from nexusnotify.errors import NexusNotifyError, Timeout
 
 _GRACE_S = 5.0
+_PREFIX = "NEXUSNOTIFY_"
+
+
+def forget_user_settings() -> None:
+    """For a command that runs a cluster of its own, which the user's secret or name would miss."""
+    for name in [name for name in os.environ if name.startswith(_PREFIX)]:
+        del os.environ[name]
 
 
 class ChildProcess:
@@ -27,14 +34,21 @@ class ChildProcess:
         self._thawer: asyncio.subprocess.Process | None = None
 
     @classmethod
-    async def spawn(cls, module: str, *arguments: str, under: Sequence[str] = ()) -> Self:
+    async def spawn(
+        cls,
+        module: str,
+        *arguments: str,
+        under: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
+    ) -> Self:
         """`under` is a command that becomes the process, such as `ip netns exec NAME`."""
+        # The user's own settings must not draw these processes into a real cluster.
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_PREFIX)}
         process = await asyncio.create_subprocess_exec(
             *(*under, sys.executable, "-P", "-m", module, *arguments),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            # The user's own settings must not draw these processes into a real cluster.
-            env={k: v for k, v in os.environ.items() if not k.startswith("NEXUSNOTIFY_")},
+            env={**inherited, **(variables or {})},
             start_new_session=True,  # Ctrl-C is for the parent, which then stops its children
         )
         return cls(process)
@@ -112,6 +126,7 @@ class NodeProcess(ChildProcess):
         listen: str = "tcp://127.0.0.1:0",
         join: Sequence[str] = (),
         arguments: Sequence[str] = (),
+        secret: str | None = None,
         timeout: float = 30,
         launcher: Sequence[str] = (__name__,),
         under: Sequence[str] = (),
@@ -122,7 +137,10 @@ class NodeProcess(ChildProcess):
         with any arguments of its own.
         """
         flags = ["--no-discovery", "--listen", listen, *(f"--join={url}" for url in join)]
-        node = await cls.spawn(*launcher, "node", *flags, *arguments, under=under)
+        variables = {f"{_PREFIX}SECRET": secret} if secret else {}
+        node = await cls.spawn(
+            *launcher, "node", *flags, *arguments, under=under, variables=variables
+        )
         try:
             node.urls = await node._ready(timeout)
         except BaseException:
@@ -148,7 +166,7 @@ class NodeProcess(ChildProcess):
 
 @asynccontextmanager
 async def local_cluster(
-    size: int, *, arguments: Sequence[str] = (), timeout: float = 30
+    size: int, *, arguments: Sequence[str] = (), secret: str | None = None, timeout: float = 30
 ) -> AsyncIterator[list[NodeProcess]]:
     """Run `size` nodes that have formed one cluster.
 
@@ -157,7 +175,9 @@ async def local_cluster(
     nodes: list[NodeProcess] = []
 
     async def add(join: Sequence[str]) -> None:
-        nodes.append(await NodeProcess.start(join=join, arguments=arguments, timeout=timeout))
+        nodes.append(
+            await NodeProcess.start(join=join, arguments=arguments, secret=secret, timeout=timeout)
+        )
 
     try:
         await add(())
@@ -166,18 +186,20 @@ async def local_cluster(
         for outcome in await asyncio.gather(*starts, return_exceptions=True):
             if outcome is not None:
                 raise outcome
-        await until_joined(nodes, timeout)
+        await until_joined(nodes, timeout, secret)
         yield nodes
     finally:
         await asyncio.gather(*(node.stop() for node in nodes))
 
 
-async def until_joined(nodes: Sequence[NodeProcess], timeout: float) -> None:
+async def until_joined(
+    nodes: Sequence[NodeProcess], timeout: float, secret: str | None = None
+) -> None:
     # In a large cluster no node knows all the others, but each knows at least its nearest.
     enough = min(len(nodes) - 1, 5)
     deadline = asyncio.get_running_loop().time() + timeout
     for node in nodes:
-        while len((await node_status(node.url))["peers"]) < enough:
+        while len((await node_status(node.url, secret=secret))["peers"]) < enough:
             if asyncio.get_running_loop().time() > deadline:
                 raise Timeout(f"{len(nodes)} nodes did not form a cluster within {timeout:g} s")
             await asyncio.sleep(0.02)

@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 _MAX_LINE_BYTES = 2**24
@@ -29,12 +29,15 @@ class Child:
 
 
 @asynccontextmanager
-async def python_module(module: str, *arguments: str) -> AsyncIterator[Child]:
+async def python_module(
+    module: str, *arguments: str, variables: Mapping[str, str] | None = None
+) -> AsyncIterator[Child]:
     """Run a module, which must call `when_released`."""
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", module, *arguments),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
+        env={**os.environ, **(variables or {})},
         limit=_MAX_LINE_BYTES,
         start_new_session=True,  # Ctrl-C is for the parent, which then releases its children
     )

@@ -25,7 +25,7 @@ class Result:
     rates: list[float]
     median_rate: float
     latency_us: dict[str, float]  # empty if nothing arrived
-    ratio_to: dict[str, float] = field(default_factory=dict)  # our median rate over each peer's
+    ratio_to: dict[str, float] = field(default_factory=dict)  # its median rate over others'
 
     @classmethod
     def of(

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from nexusnotify.client.inspection import node_status
 from nexusnotify_tools.bench.idle import idle_nodes
 from nexusnotify_tools.bench.results import Report, Result
-from nexusnotify_tools.bench.systems import OURS, PEERS
+from nexusnotify_tools.bench.systems import OURS, OURS_WITH_TLS, PEERS
 from nexusnotify_tools.bench.systems.base import System
 from nexusnotify_tools.bench.tally import Delivery
 from nexusnotify_tools.bench.trial import run_trial
@@ -18,6 +18,7 @@ from nexusnotify_tools.bench.workload import Workload
 
 NODE_COUNTS = (1, 2)
 PACED_RATE = 1000  # a second; a paced trial lasts one second
+_RATIOS = {(OURS_WITH_TLS.name, OURS.name), *((OURS.name, peer.name) for peer in PEERS)}
 
 
 @dataclass
@@ -30,11 +31,13 @@ class _Case:
 
     async def run(self, count: int, size_bytes: int) -> None:
         servers = nullcontext(self.urls) if self.urls else self.system.servers(self.nodes)
+        variables = {} if self.urls else self.system.variables()
         async with servers as urls:
             # Latency first, while the servers have no burst to clear up after.
             paced = Workload(min(count, PACED_RATE), size_bytes, 1 / PACED_RATE)
-            self.paced.append(await run_trial(self.system, urls, paced))
-            self.flat_out.append(await run_trial(self.system, urls, Workload(count, size_bytes)))
+            self.paced.append(await run_trial(self.system, urls, paced, variables))
+            flat_out = Workload(count, size_bytes)
+            self.flat_out.append(await run_trial(self.system, urls, flat_out, variables))
 
 
 async def run_suite(
@@ -47,10 +50,12 @@ async def run_suite(
     if urls:
         statuses = [await node_status(url) for url in urls]
         versions = {OURS.name: ", ".join(sorted({status["version"] for status in statuses}))}
-        cases = [_Case(OURS, len({status["id"] for status in statuses}), urls)]
+        ours = OURS_WITH_TLS if statuses[0]["secure"] else OURS
+        cases = [_Case(ours, len({status["id"] for status in statuses}), urls)]
     else:
-        systems = [system for system in (OURS, *PEERS) if system.name not in skipped]
-        versions = {system.name: await system.version() for system in systems}
+        peers = [peer for peer in PEERS if peer.name not in skipped]
+        versions = {system.name: await system.version() for system in (OURS, *peers)}
+        systems = (OURS, OURS_WITH_TLS, *peers)
         cases = [_Case(system, nodes) for nodes in NODE_COUNTS for system in systems]
 
     async with nullcontext() if urls else idle_nodes() as idle_cost:
@@ -65,10 +70,11 @@ async def run_suite(
 
 def _results(cases: Sequence[_Case]) -> list[Result]:
     results = [Result.of(c.system.name, c.nodes, c.paced, c.flat_out) for c in cases]
-    ours = {result.nodes: result for result in results if result.system == OURS.name}
-    for peer in results:
-        if peer.system != OURS.name and peer.median_rate:
-            ours[peer.nodes].ratio_to[peer.system] = ours[peer.nodes].median_rate / peer.median_rate
+    for result in results:
+        for other in results:
+            compared = (result.system, other.system) in _RATIOS and result.nodes == other.nodes
+            if compared and other.median_rate:
+                result.ratio_to[other.system] = result.median_rate / other.median_rate
     return results
 
 

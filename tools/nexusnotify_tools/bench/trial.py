@@ -3,7 +3,7 @@
 import asyncio
 import json
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict
 from typing import Any
@@ -16,13 +16,20 @@ from nexusnotify_tools.bench.tally import Delivery
 from nexusnotify_tools.bench.workload import Workload
 
 
-async def run_trial(system: System, urls: Sequence[str], workload: Workload) -> Delivery:
-    """The source uses the first URL, and the receiver the last."""
+async def run_trial(
+    system: System, urls: Sequence[str], workload: Workload, variables: Mapping[str, str]
+) -> Delivery:
+    """The source uses the first URL, and the receiver the last. Both get the variables."""
     event = f"bench/{secrets.token_hex(4)}"  # the cluster may be in use, even by another benchmark
     the_source, the_receiver = f"the {system.name} source", f"the {system.name} receiver"
-    async with _start(worker.Job("receiver", system.name, urls[-1], event, workload)) as receiver:
+
+    def start(role: worker.Role, url: str) -> AbstractAsyncContextManager[Child]:
+        job = worker.Job(role, system.name, url, event, workload)
+        return python_module(worker.__name__, json.dumps(asdict(job)), variables=variables)
+
+    async with start("receiver", urls[-1]) as receiver:
         await _answer(receiver, the_receiver)
-        async with _start(worker.Job("source", system.name, urls[0], event, workload)) as source:
+        async with start("source", urls[0]) as source:
             delivery = Delivery(**await _answer(receiver, the_receiver))
             try:
                 await asyncio.wait_for(_answer(source, the_source), worker.QUIET_S)
@@ -31,10 +38,6 @@ async def run_trial(system: System, urls: Sequence[str], workload: Workload) -> 
                     f"{the_source} is stuck; {delivery.received:,} of {delivery.sent:,} arrived"
                 ) from None
     return delivery
-
-
-def _start(job: worker.Job) -> AbstractAsyncContextManager[Child]:
-    return python_module(worker.__name__, json.dumps(asdict(job)))
 
 
 async def _answer(child: Child, who: str) -> dict[str, Any]:

@@ -19,10 +19,12 @@ from nexusnotify_tools.bench.workload import Workload
 QUIET_S = 15
 _CHECK_EVERY_S = 0.05
 
+Role = Literal["source", "receiver"]
+
 
 @dataclass(frozen=True)
 class Job:
-    role: Literal["source", "receiver"]
+    role: Role
     system: str
     url: str
     event: str

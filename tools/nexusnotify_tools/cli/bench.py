@@ -1,5 +1,6 @@
 """`nexusnotify bench`"""
 
+import os
 from dataclasses import asdict
 
 import click
@@ -8,10 +9,12 @@ from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import MAX_DATA_BYTES
 from nexusnotify_tools.bench.results import PERCENTILES, Report, Result
 from nexusnotify_tools.bench.suite import PACED_RATE, run_suite
-from nexusnotify_tools.bench.systems import OURS
+from nexusnotify_tools.bench.systems import OURS, OURS_WITH_TLS
 from nexusnotify_tools.bench.workload import HEADER
+from nexusnotify_tools.cli.options import Access, access_options
 from nexusnotify_tools.cli.output import counted, print_json, print_table, say
 from nexusnotify_tools.cli.running import run
+from nexusnotify_tools.processes import forget_user_settings
 
 
 @click.command(
@@ -51,23 +54,44 @@ Examples:
     multiple=True,
     help="Measure your own cluster instead. Given twice: the source's node, then the receiver's.",
 )
+@access_options
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as one JSON object.")
-def command(size: int, count: int, runs: int, nodes: tuple[str, ...], as_json: bool) -> None:
-    """Measure rate and latency through one and two nodes, beside NATS if that is installed.
+def command(
+    size: int, count: int, runs: int, nodes: tuple[str, ...], access: Access, as_json: bool
+) -> None:
+    """Measure rate and latency through one and two nodes, with and without TLS.
 
-    It takes about a minute, on free ports of loopback. It fails if a notification is lost.
+    NATS is measured too, if it is installed. It takes a minute or two, on free ports of loopback,
+    and fails if a notification is lost.
     """
     if len(nodes) > 2:
         raise click.UsageError(
             f"--node is given {len(nodes)} times; the limit is 2 (the source's, the receiver's)"
         )
+    if nodes:
+        _export(access)
+    elif access:
+        raise click.UsageError("--cluster and --secret-file are for your own cluster; give --node")
+    else:
+        forget_user_settings()
     report = run(run_suite(size_bytes=size, count=count, runs=runs, urls=nodes, say=say))
     if as_json:
         print_json(asdict(report))
     else:
         _print_report(report)
-    if any(r.lost or r.faulty for r in report.results if r.system == OURS.name):
+    ours = (OURS.name, OURS_WITH_TLS.name)
+    if any(r.lost or r.faulty for r in report.results if r.system in ours):
         raise NexusNotifyError("notifications were lost, repeated, damaged or out of order")
+
+
+def _export(access: Access) -> None:
+    """The source and the receiver are other processes, and a secret cannot go in their flags."""
+    if "cluster" in access:
+        os.environ["NEXUSNOTIFY_CLUSTER"] = access["cluster"]
+    if "secret" in access:
+        os.environ["NEXUSNOTIFY_SECRET"] = access["secret"]
+        for other_way in ("NEXUSNOTIFY_SECRET_FILE", "NEXUSNOTIFY_TOKEN"):
+            os.environ.pop(other_way, None)
 
 
 def _print_report(report: Report) -> None:

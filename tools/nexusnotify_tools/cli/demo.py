@@ -11,7 +11,7 @@ from nexusnotify.client.inspection import list_events
 from nexusnotify.errors import NexusNotifyError, Timeout
 from nexusnotify_tools.cli.output import print_table
 from nexusnotify_tools.cli.running import run
-from nexusnotify_tools.processes import NodeProcess, local_cluster
+from nexusnotify_tools.processes import NodeProcess, forget_user_settings, local_cluster
 
 _NODES = 6  # one more than the replicas of an advertisement, so that no node holds them all
 _STREAM = 30_000
@@ -36,6 +36,7 @@ def command() -> None:
 
     It takes a few seconds, uses free ports, and leaves any other node on this machine alone.
     """
+    forget_user_settings()
     run(_demo())
 
 

@@ -6,6 +6,7 @@ import time
 import click
 
 from nexusnotify_tools.cli.output import counted, say
+from nexusnotify_tools.processes import forget_user_settings
 from nexusnotify_tools.sim.sweep import run_seed, sweep
 
 _DEFAULT_SEEDS = 100
@@ -36,6 +37,7 @@ def command(seed: int | None, seeds: int | None, jobs: int | None) -> None:
     A seed decides the cluster, the load and the faults, and replays exactly. The exit code is 1
     if any seed breaks the delivery promise. No socket is opened.
     """
+    forget_user_settings()
     if seed is not None and seeds is None:
         passed = _replay(seed)
     else:

@@ -17,6 +17,10 @@ class System(ABC):
         """For each part that is not installed, a sentence on how to get it."""
         return []
 
+    def variables(self) -> dict[str, str]:
+        """What its source and receiver need in their environment to use `servers`."""
+        return {}
+
     @abstractmethod
     async def version(self) -> str: ...
 

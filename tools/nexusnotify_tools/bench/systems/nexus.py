@@ -12,14 +12,19 @@ from nexusnotify_tools.processes import local_cluster
 
 
 class Nexus(System):
-    name = "NexusNotify"
+    def __init__(self, name: str, secret: str | None = None) -> None:
+        self.name = name
+        self._secret = secret
+
+    def variables(self) -> dict[str, str]:
+        return {"NEXUSNOTIFY_SECRET": self._secret} if self._secret else {}
 
     async def version(self) -> str:
         return VERSION
 
     @asynccontextmanager
     async def servers(self, count: int) -> AsyncIterator[list[str]]:
-        async with local_cluster(count) as nodes:
+        async with local_cluster(count, secret=self._secret) as nodes:
             yield [node.url for node in nodes]
 
     async def send(self, url: str, event: str, workload: Workload) -> None:
