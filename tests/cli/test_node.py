@@ -1,12 +1,15 @@
 import json
 import os
+import re
 import signal
+import subprocess
 
 import pytest
 
+from nexusnotify.security.authority import new_secret
 from nexusnotify_tools.cli import node as node_command
 from nexusnotify_tools.cli.settings.table import CommandSettings
-from tests.cli.commands import FREE_PORT, finished, running_node, started
+from tests.cli.commands import COMMAND, FREE_PORT, finished, running_node, started, with_variables
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -43,3 +46,57 @@ def test_flags_become_settings() -> None:
         status = json.loads(finished("status", "--node", url, "--json").stdout)
     assert (status["cluster"], status["memory"]["limit_bytes"]) == ("lab", 3 * 2**29)
     assert (status["urls"], status["peers"], status["register"]["events"]) == ([url], [], 0)
+
+
+def test_check_prints_each_setting_with_its_source(tmp_path) -> None:
+    (tmp_path / "node.toml").write_text("\nlease = '1m'")
+    secret = new_secret()
+    arguments = ("node", "--check", "--config", "node.toml", "--no-mdns")
+    result = finished(*arguments, cwd=tmp_path, env=with_variables(secret=secret))
+    rows = {key: rest for key, *rest in map(str.split, result.stdout.splitlines())}
+    assert (result.returncode, result.stderr) == (0, "")
+    assert rows["lease"] == ["60s", "node.toml:2"]
+    assert rows["mdns"] == ["false", "--no-mdns"]
+    assert rows["secret"] == ["(hidden)", "NEXUSNOTIFY_SECRET"]
+    assert rows["listen"][0] == "tcp://0.0.0.0:8100"
+
+
+def test_insecure_alone_does_not_open_the_default_address() -> None:
+    assert node_command._default_urls(CommandSettings(insecure=True)) == ("tcp://127.0.0.1:8100",)
+
+
+def test_with_a_secret_two_nodes_listen_on_every_interface() -> None:
+    if subprocess.run("unshare -rn ip link", shell=True, capture_output=True).returncode:
+        pytest.skip("this user cannot make a network namespace")
+    script = """
+        ip link set lo up && ip address add 192.0.2.7/32 dev lo
+        trap 'kill $nodes' EXIT
+        for _ in 1 2; do
+            exec {output}< <(exec "$@" node)
+            nodes+=" $!"
+            read -u $output ready url others
+            "$@" status --node tcp://192.0.2.7:${url##*:}
+        done
+    """
+    result = subprocess.run(
+        ["unshare", "-rn", "bash", "-c", script, "-", *COMMAND],
+        env=with_variables(secret=new_secret()),
+        capture_output=True,
+        text=True,
+    )
+    assert len(set(re.findall(r"^Node +(\w+)", result.stdout, re.MULTILINE))) == 2, result.stderr
+    assert "tcp://0.0.0.0:8100 is taken" in result.stderr
+
+
+def test_a_json_log_holds_warnings_and_the_last_error_too(url: str) -> None:
+    result = finished("node", "--listen", url, "--log-format=json", env=with_variables(leas="5"))
+    warning, error = map(json.loads, result.stderr.splitlines())
+    assert (warning["level"], error["level"], result.returncode) == ("warning", "error", 1)
+    assert "did you mean NEXUSNOTIFY_LEASE?" in warning["message"]
+    assert f"cannot listen on {url}" in error["message"]
+
+
+def test_the_log_is_readable_by_default() -> None:
+    with running_node("--log-level", "INFO") as (node, _):
+        line = next(line for line in node.stderr if "serves" in line)
+    assert re.match(r"[-\d]+T[:.\d]+Z INFO: node \w+ serves", line)

@@ -48,7 +48,7 @@ class _Commands(click.Group):
         except click.UsageError as error:
             raise click.UsageError(without_secrets(error.format_message()), error.ctx) from None
         except NexusNotifyError as error:
-            say(f"Error: {error}")
+            say(f"Error: {without_secrets(str(error))}")
             ctx.exit(2 if isinstance(error, InvalidArgument) else 1)
         except KeyboardInterrupt:
             ctx.exit(1)

@@ -117,9 +117,7 @@ async def _start_on_default_port(settings: CommandSettings) -> NotificationNode:
 
 
 async def _start(settings: CommandSettings, listen: Sequence[str]) -> NotificationNode:
-    taken = NotificationNode.__init__.__code__.co_varnames
-    given = settings.for_node() | {"listen": listen}
-    node = NotificationNode(**{key: given[key] for key in given if key in taken})
+    node = NotificationNode(**replace(settings, listen=tuple(listen)).for_node())
     await node.start()
     return node
 

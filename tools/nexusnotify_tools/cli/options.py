@@ -7,9 +7,8 @@ from typing import Any, TypedDict
 
 import click
 
-from nexusnotify.errors import InvalidArgument
+from nexusnotify.security.credentials import read_secret_file
 from nexusnotify.settings import DEFAULT_URL
-from nexusnotify_tools.cli.output import without_secrets
 
 
 class Access(TypedDict, total=False):
@@ -50,17 +49,6 @@ no_secret_option = click.option(
 )
 
 
-def secret_in(path: str | None) -> str | None:
-    if path is None:
-        return None
-    from nexusnotify.security.credentials import read_secret_file
-
-    try:
-        return read_secret_file(path)
-    except InvalidArgument as error:
-        raise InvalidArgument(f"--secret-file: {without_secrets(str(error))}") from None
-
-
 def access_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add --cluster and --secret-file, and pass them on as `access`."""
 
@@ -80,8 +68,8 @@ def access_options(command: Callable[..., None]) -> Callable[..., None]:
         access = Access()
         if cluster is not None:
             access["cluster"] = cluster
-        if (secret := secret_in(secret_file)) is not None:
-            access["secret"] = secret
+        if secret_file is not None:
+            access["secret"] = read_secret_file(secret_file)
         command(access=access, **others)
 
     return with_access

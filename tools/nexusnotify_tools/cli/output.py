@@ -10,8 +10,8 @@ from typing import Any
 
 # Control characters, line separators, and the marks that reverse the direction of text.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-# As long as most of a secret, with no break. Words and paths have no such run with a digit in it.
-_SECRET_LIKE = re.compile(r"(?=[\w+-]*[0-9])[\w+-]{36,}", re.ASCII)
+# A secret or a token, even cut short, or a secret without its prefix. Ids are shorter than that.
+_SECRET_LIKE = re.compile(r"nn[st]1[_.][\w.-]+|[0-9a-f]{48,}", re.IGNORECASE)
 
 
 def without_secrets(text: str) -> str:

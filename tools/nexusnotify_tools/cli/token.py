@@ -7,9 +7,9 @@ import click
 
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import parse_size
-from nexusnotify.security.credentials import secret_from_environment
+from nexusnotify.security.credentials import read_secret_file, secret_from_environment
 from nexusnotify.security.tokens import Quota, issue_token
-from nexusnotify_tools.cli.options import no_secret_option, secret_in
+from nexusnotify_tools.cli.options import no_secret_option
 from nexusnotify_tools.cli.settings.values import SIZE, parse_duration
 
 _DEFAULT = Quota()
@@ -66,7 +66,7 @@ def command(
     """
     if not publish and not subscribe:
         raise click.UsageError("the token would allow nothing; give --publish or --subscribe")
-    secret = secret_in(secret_file) or secret_from_environment()
+    secret = secret_from_environment() if secret_file is None else read_secret_file(secret_file)
     if secret is None:
         raise InvalidArgument(
             "a token is signed with the cluster's secret; give --secret-file or NEXUSNOTIFY_SECRET"

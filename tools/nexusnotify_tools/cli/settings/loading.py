@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from os.path import expanduser
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from nexusnotify import NotificationNode
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
+from nexusnotify.security.credentials import Credentials, read_secret_file
 from nexusnotify_tools.cli.output import without_secrets
 from nexusnotify_tools.cli.settings import values
 from nexusnotify_tools.cli.settings.config_file import read_config
@@ -44,24 +43,23 @@ def load(flags: Mapping[str, Any], variables: Mapping[str, str], config: str | N
     """`flags` is by key, with None or nothing for one that was not given."""
     config = config or _unwrapped(variables.get(CONFIG_VARIABLE, ""))
     given: _Layer = {}
-    for layer in (_from_file(config) if config else {}, _from_variables(variables), _from(flags)):
+    from_file = _from_file(config) if config else {}
+    for layer in (from_file, _from_variables(variables), _from_flags(flags)):
         # The secret and its file are two ways to give one setting.
-        if ways := [layer[key].source for key in ("secret", "secret_file") if key in layer]:
-            if len(ways) > 1:
-                raise InvalidArgument(f"{' and '.join(ways)} both give the secret; keep one")
-            given = {key: one for key, one in given.items() if not key.startswith("secret")}
+        if "secret_file" in layer:
+            given.pop("secret", None)
         given |= layer
+        if "secret" in layer:
+            given.pop("secret_file", None)
     if file := given.get("secret_file"):
-        from nexusnotify.security.credentials import read_secret_file
-
-        with blaming(file.source):
+        with _blaming(file.source):
             given["secret"] = _Given(read_secret_file(file.value), file.source)
     if secret := given.get("secret"):
-        with blaming(secret.source):
-            NotificationNode(secret=secret.value)  # which checks it, and does no I/O
+        with _blaming(secret.source):
+            Credentials.of_secret(secret.value)  # which checks it
     settings = CommandSettings(**{key: one.value for key, one in given.items()})
     if settings.listen and not (settings.secret or settings.insecure):
-        with blaming(given["listen"].source):
+        with _blaming(given["listen"].source):
             _check_loopback(settings.listen)
     return Loaded(settings, {key: one.source for key, one in given.items()})
 
@@ -76,16 +74,16 @@ def variable_warnings(variables: Iterable[str]) -> list[str]:
 
 
 @contextmanager
-def blaming(source: str) -> Iterator[None]:
+def _blaming(source: str) -> Iterator[None]:
     try:
         yield
     except InvalidArgument as error:
         raise InvalidArgument(f"{source}: {without_secrets(str(error))}") from None
 
 
-def _from(flags: Mapping[str, Any]) -> _Layer:
+def _from_flags(flags: Mapping[str, Any]) -> _Layer:
     return {
-        key: _read(SETTINGS[key], list(raw) if isinstance(raw, tuple) else raw, SETTINGS[key].flag)
+        key: _read(SETTINGS[key], raw, ("--no-" if raw is False else "--") + key.replace("_", "-"))
         for key, raw in flags.items()
         if raw not in (None, ())
     }
@@ -104,7 +102,7 @@ def _from_file(path: str) -> _Layer:
     layer: _Layer = {}
     for spelled, raw, place in read_config(path):
         key = spelled.lower().replace("-", "_")
-        with blaming(place):
+        with _blaming(place):
             if isinstance(raw, dict):
                 raise InvalidArgument(f"{quoted(spelled)} is a table; put every key at the top")
             if key not in SETTINGS:
@@ -115,15 +113,13 @@ def _from_file(path: str) -> _Layer:
             if key in layer:
                 raise InvalidArgument(f"{key} is given at {layer[key].source} too; keep one")
         layer[key] = _read(SETTINGS[key], raw, place)
-    if file := layer.get("secret_file"):
-        beside = Path(path).parent / expanduser(file.value)  # noqa: PTH111 (that one can raise)
-        layer["secret_file"] = _Given(str(beside), file.source)
+    if (file := layer.get("secret_file")) and not file.value.startswith("~"):
+        layer["secret_file"] = _Given(str(Path(path).parent / file.value), file.source)
     return layer
 
 
-def _read(setting: Setting, raw: object, source: str | None) -> _Given:
-    assert source
-    with blaming(source):
+def _read(setting: Setting, raw: object, source: str) -> _Given:
+    with _blaming(source):
         value = setting.kind.parse(_as_text(setting, raw))
         CommandSettings(**{setting.key: value})  # alone, so that a broken rule is this source's
     return _Given(value, source)
@@ -131,7 +127,7 @@ def _read(setting: Setting, raw: object, source: str | None) -> _Given:
 
 def _as_text(setting: Setting, raw: object) -> str:
     """TOML's types become text, so that a value is read alike wherever it comes from."""
-    items = raw if isinstance(raw, list) and setting.kind.plural else [raw]
+    items = raw if isinstance(raw, list | tuple) and setting.kind.plural else [raw]
     if not all(isinstance(item, str | int | float) for item in items):
         raise InvalidArgument(f"{setting.key} cannot be a list, a table or a date here")
     if isinstance(raw, bool) and setting.kind is not values.SWITCH:
