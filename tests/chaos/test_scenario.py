@@ -110,6 +110,8 @@ def test_a_built_in_scenario_prints_as_a_file_that_reads_the_same(
         ("options --lease 0", "lease is 0"),
         ("options --listen ftp://127.0.0.1:0", "unknown scheme"),
         ("options --join tcp://127.0.0.1:1", "join only each other"),
+        ("options --discovery", "join only each other"),
+        ("options --secret-file cluster.secret", "with no secret"),
     ],
 )
 def test_a_mistake_is_reported_with_its_line(tmp_path: Path, lines: str, message: str) -> None:

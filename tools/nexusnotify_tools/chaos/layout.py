@@ -1,15 +1,24 @@
 """The nodes of a cluster: their names, and the flags that each is started with."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
+from nexusnotify.settings import NodeSettings
 
 MAX_NODES = 64
 
 # The flags of `nexusnotify node`, by the node's name.
 Layout = dict[str, list[str]]
+
+_REFUSED = {
+    "join": "these nodes join only each other",
+    "discovery": "these nodes join only each other",
+    "advertise": "faults know a node by the URLs that it listens on",
+    "secret_file": "these nodes and their workload run with no secret",
+    "config": "these nodes take only flags",
+    "check": "the nodes would not start",
+}
 
 
 def layout_of(nodes: int, options: Sequence[str] = ()) -> Layout:
@@ -20,20 +29,23 @@ def layout_of(nodes: int, options: Sequence[str] = ()) -> Layout:
     return {f"n{number}": list(options) for number in range(1, nodes + 1)}
 
 
-def settings_of(flags: Sequence[str]) -> dict[str, Any]:
+def settings_of(flags: Sequence[str]) -> NodeSettings:
     """The settings that a node would take from these flags, or `InvalidArgument`."""
     import click
 
     from nexusnotify import NotificationNode
     from nexusnotify_tools.cli.node import command
+    from nexusnotify_tools.cli.settings.loading import load
 
     try:
-        settings = command.make_context("node", list(flags), help_option_names=[]).params
+        given = command.make_context("node", list(flags), help_option_names=[]).params
     except click.UsageError as error:
         raise InvalidArgument(error.format_message()) from None
-    if settings["join"]:
-        raise InvalidArgument("--join cannot be given, since these nodes join only each other")
-    NotificationNode(**settings)  # which checks the values, and does nothing until it is started
+    for key, reason in _REFUSED.items():
+        if given.pop(key):
+            raise InvalidArgument(f"--{key.replace('_', '-')} cannot be given, since {reason}")
+    settings = load(given, {}, None).settings
+    NotificationNode(listen=settings.listen)  # checks the URLs, and does nothing until started
     return settings
 
 

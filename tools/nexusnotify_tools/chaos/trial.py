@@ -150,8 +150,8 @@ def _cluster_entry(layout: Layout) -> h.Cluster:
     return h.Cluster(
         time.monotonic(),
         tuple(layout),
-        heartbeat_s=max(one["heartbeat"] for one in settings),
-        lease_s=max(one["lease"] for one in settings),
-        retention_s=min(one["retention"] for one in settings),
-        memory_bytes=min(one["memory_bytes"] for one in settings),
+        heartbeat_s=max(one.heartbeat for one in settings),
+        lease_s=max(one.lease for one in settings),
+        retention_s=min(one.retention for one in settings),
+        memory_bytes=min(one.memory_bytes for one in settings),
     )
