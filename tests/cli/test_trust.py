@@ -109,6 +109,7 @@ def test_a_quota_flag_reaches_the_node(url: str) -> None:
         ("token --publish a", "give --secret-file or NEXUSNOTIFY_SECRET"),
         ("token", "would allow nothing"),
         ("token --publish a --ttl soon", "not a length of time"),
+        ("token --publish a --memory-bytes 1KiB", "from 1 MiB"),
         ("node --secret {}", "use --secret-file"),
         ("status --token={}", "NEXUSNOTIFY_TOKEN"),
         ("node {}", "extra argument"),

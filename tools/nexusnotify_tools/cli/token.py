@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from nexusnotify.errors import InvalidArgument
-from nexusnotify.limits import parse_size
+from nexusnotify.limits import MIB, check_bytes, parse_size
 from nexusnotify.security.credentials import read_secret_file, secret_from_environment
 from nexusnotify.security.tokens import Quota, issue_token
 from nexusnotify_tools.cli.options import no_secret_option
@@ -18,7 +18,7 @@ _DEFAULT = Quota()
 def _quota_option(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return click.option(
         f"--{name}",
-        type=int,
+        type=click.IntRange(min=1),
         default=getattr(_DEFAULT, name),
         metavar="N",
         help=f"The most {name} at each node.",
@@ -43,7 +43,7 @@ Examples:
 @_quota_option("advertisements")
 @click.option(
     "--memory-bytes",
-    type=parse_size,
+    type=lambda text: check_bytes("the quota", parse_size(text), MIB),
     default=SIZE.show(_DEFAULT.memory_bytes),
     metavar="SIZE",
     help="The most memory at each node.",
