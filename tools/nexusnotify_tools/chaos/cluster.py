@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, Generic, Self, TypeVar
 
-from nexusnotify.errors import Closed
+from nexusnotify.errors import Closed, NodeUnreachable
 from nexusnotify.sync import runner
+from nexusnotify_tools.chaos.compose import Project
 from nexusnotify_tools.chaos.control import DEFAULT_NAME, Remote
 from nexusnotify_tools.chaos.faults import parse_fault
 from nexusnotify_tools.chaos.layout import layout_of
@@ -82,14 +83,23 @@ class Cluster(Verbs[None]):
         flags = shlex.split(options) if isinstance(options, str) else options
         self.aio: Verbs[Coroutine[Any, Any, None]] = _Awaitable(self)
         self._layout = layout_of(nodes, flags)
-        self._backend: Testbed | Remote | None = None
+        self._backend: Testbed | Remote | Project | None = None
 
     @classmethod
     def attach(cls, name: str = DEFAULT_NAME) -> Self:
         """The cluster that `nexusnotify chaos up` is running. Closing leaves it up."""
-        cluster, remote = cls(), Remote(name)
-        runner.run(remote.describe())
-        cluster._backend = remote
+        return cls._attached(Remote(name))
+
+    @classmethod
+    def attach_compose(cls, project: str | None = None) -> Self:
+        """The containers that `docker compose up` started. Closing leaves them up."""
+        return cls._attached(Project(project))
+
+    @classmethod
+    def _attached(cls, backend: Remote | Project) -> Self:
+        runner.run(backend.describe())
+        cluster = cls()
+        cluster._backend = backend
         return cluster
 
     @property
@@ -99,12 +109,14 @@ class Cluster(Verbs[None]):
 
     @property
     def urls(self) -> list[str]:
-        """A URL for each node, in the order of their names."""
-        return [node.urls[0] for node in self.nodes.values()]
+        """A URL for each node that has one, in the order of their names."""
+        return [node.urls[0] for node in self.nodes.values() if node.urls]
 
     def url(self, node: str) -> str:
         nodes = self.nodes
-        return nodes[one_of(node, nodes, "a node")].urls[0]
+        if not (urls := nodes[one_of(node, nodes, "a node")].urls):
+            raise NodeUnreachable(f"{node} has no published port; restart it if it is down")
+        return urls[0]
 
     def inject(self, fault: str) -> None:
         runner.run(self._inject(fault))
@@ -130,7 +142,7 @@ class Cluster(Verbs[None]):
     async def __aexit__(self, *_: object) -> None:
         await _in_background(self._close())
 
-    def _running(self) -> Testbed | Remote:
+    def _running(self) -> Testbed | Remote | Project:
         if self._backend is None:
             raise Closed("the cluster is not running (call start, or use it in `with`)")
         return self._backend

@@ -100,6 +100,10 @@ async def _answer(
 def _socket_path(name: str) -> Path:
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,20}", name):
         raise InvalidArgument(f"the name is {quoted(name)}; give up to 20 letters, digits, - and _")
+    return private_directory() / f"{name}.sock"
+
+
+def private_directory() -> Path:
     parent = os.environ.get("XDG_RUNTIME_DIR") or tempfile.gettempdir()
     directory = Path(parent, f"nexusnotify-{os.getuid()}")
     directory.mkdir(mode=0o700, exist_ok=True)
@@ -109,4 +113,4 @@ def _socket_path(name: str) -> Path:
             f"{directory} is not a directory that only you can use; "
             "remove it, or set XDG_RUNTIME_DIR to one that is"
         )
-    return directory / f"{name}.sock"
+    return directory

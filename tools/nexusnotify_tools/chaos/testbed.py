@@ -20,7 +20,10 @@ _PATIENCE_S = 60.0
 
 
 class NodeInfo(msgspec.Struct, frozen=True):
-    """`state` is `running`, `frozen` or `down`. `urls` stay the same through restarts."""
+    """`state` is `running`, `frozen` or `down`. A process keeps its `urls` through restarts.
+
+    A container's are its published ports: none while it is down, and maybe others afterwards.
+    """
 
     name: str
     urls: list[str]

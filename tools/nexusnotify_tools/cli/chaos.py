@@ -10,6 +10,7 @@ import click
 import msgspec
 
 from nexusnotify.errors import InvalidArgument
+from nexusnotify_tools.chaos.compose import Project
 from nexusnotify_tools.chaos.control import DEFAULT_NAME, Remote, controlled
 from nexusnotify_tools.chaos.faults import VERBS, parse_fault
 from nexusnotify_tools.chaos.layout import layout_of
@@ -17,6 +18,7 @@ from nexusnotify_tools.chaos.scenario import BUILT_IN, load_scenario
 from nexusnotify_tools.chaos.testbed import Testbed
 from nexusnotify_tools.cli.output import counted, print_json, print_table, say
 from nexusnotify_tools.cli.running import run
+from nexusnotify_tools.processes import forget_user_settings
 
 
 def _split(ctx: click.Context, parameter: click.Parameter, text: str) -> list[str]:
@@ -27,8 +29,11 @@ def _split(ctx: click.Context, parameter: click.Parameter, text: str) -> list[st
 
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_name_option = click.option(
-    "--name", default=DEFAULT_NAME, metavar="NAME", help="Which cluster, if several are up."
+_name_option = click.option("--name", metavar="NAME", help="Which cluster, if several are up.")
+_compose_option = click.option(
+    "--compose",
+    is_flag=True,
+    help="Act on the containers of `docker compose up`. NAME is then the project's.",
 )
 _options_option = click.option(
     "--options",
@@ -51,10 +56,12 @@ class _InOrder(click.Group):
 Examples:
   nexusnotify chaos run partition
   nexusnotify chaos up --nodes 5
-  nexusnotify chaos partition n1 n2 / n3 n4 n5    (in another terminal)""",
+  nexusnotify chaos partition n1 n2 / n3 n4 n5    (in another terminal)
+  nexusnotify chaos kill n1 --compose             (after `docker compose up`)""",
 )
 def command() -> None:
-    """Break a cluster of real node processes on this machine. It needs no root."""
+    """Break a cluster of real node processes, which needs no root, or of containers."""
+    forget_user_settings()
 
 
 @command.command(
@@ -106,13 +113,13 @@ def _check_writable(path: Path, scenario: Path) -> None:
 @click.option("--nodes", default=3, show_default=True, metavar="N", help="How many nodes.")
 @_options_option
 @_name_option
-def up(nodes: int, options: list[str], name: str) -> None:
+def up(nodes: int, options: list[str], name: str | None) -> None:
     """Keep a cluster running until Ctrl-C or SIGTERM.
 
     It prints each node's name and URLs, and then `ready`. The other commands inject faults into it.
     """
     with suppress(KeyboardInterrupt):
-        run(_keep_up(Testbed(layout_of(nodes, options)), name))
+        run(_keep_up(Testbed(layout_of(nodes, options)), DEFAULT_NAME if name is None else name))
 
 
 async def _keep_up(testbed: Testbed, name: str) -> None:
@@ -125,12 +132,17 @@ async def _keep_up(testbed: Testbed, name: str) -> None:
         await asyncio.Event().wait()
 
 
+def _cluster(name: str | None, compose: bool) -> Project | Remote:
+    return Project(name) if compose else Remote(DEFAULT_NAME if name is None else name)
+
+
 @command.command("nodes")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 @_name_option
-def list_nodes(as_json: bool, name: str) -> None:
+@_compose_option
+def list_nodes(as_json: bool, name: str | None, compose: bool) -> None:
     """List the nodes of the cluster that is up."""
-    nodes = run(Remote(name).describe())
+    nodes = run(_cluster(name, compose).describe())
     if as_json:
         print_json(msgspec.to_builtins(nodes))
     else:
@@ -142,8 +154,9 @@ def _add_verb(verb: str, example: str, meaning: str) -> None:
     @command.command(verb, help=meaning, epilog=f"Example: nexusnotify chaos {verb} {example}")
     @click.argument("words", nargs=-1)
     @_name_option
-    def inject(words: tuple[str, ...], name: str) -> None:
-        run(Remote(name).inject(parse_fault(" ".join([verb, *words])).text))
+    @_compose_option
+    def inject(words: tuple[str, ...], name: str | None, compose: bool) -> None:
+        run(_cluster(name, compose).inject(parse_fault(" ".join([verb, *words])).text))
 
 
 for _verb, _description in VERBS.items():
