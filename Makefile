@@ -3,13 +3,16 @@ VENV ?= .venv
 SOAK_MINUTES ?= 20
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-network test-soak lint bench clean
+.PHONY: demo test test-docker test-network test-soak lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/nexusnotify demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest
+
+test-docker: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -m docker -s tests/docker
 
 test-network: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m network -s tests/chaos

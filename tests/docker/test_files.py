@@ -1,0 +1,94 @@
+"""What can be known of the compose cluster with no engine."""
+
+import re
+import runpy
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.cli.commands import ENVIRONMENT
+from tests.docker.stack import ROOT, TOKEN_COMMAND, compose_program, output_of
+
+SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+FOLDER = "/var/lib/nexusnotify"
+
+
+def run_entrypoint(service: str, folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    """Run a service's shell script here, with a folder in the place of the volume."""
+    command = [word.replace("$$", "$") for word in SERVICES[service]["entrypoint"]]
+    environment = ENVIRONMENT | {
+        "PATH": f"{Path(sys.executable).parent}:{ENVIRONMENT['PATH']}",
+        "NEXUSNOTIFY_SECRET_FILE": str(folder / "secret"),
+    }
+    return subprocess.run(
+        [*command, *arguments], cwd=folder, env=environment, capture_output=True, text=True
+    )
+
+
+def test_compose_accepts_the_file() -> None:
+    if not (program := compose_program()):
+        pytest.skip("there is no compose program")
+    output_of(*program, "--file", "docker-compose.yml", "--profile", "token", "config", "-q")
+
+
+def test_there_are_five_nodes_that_each_answer_for_their_own_health() -> None:
+    node = SERVICES["node"]
+    assert node["deploy"]["replicas"] == 5
+    assert node["healthcheck"]["test"][-2:] == ["--node", "tcp://127.0.0.1:8100"]
+    assert node["depends_on"]["secret"]["condition"] == "service_completed_successfully"
+
+
+@pytest.mark.parametrize("name", SERVICES)
+def test_a_service_is_confined(name: str) -> None:
+    service = SERVICES[name]
+    assert [port for port in service.get("ports", ()) if not port.startswith("127.0.0.1:")] == []
+    assert service.get("network_mode", "none") == "none"
+    assert service["read_only"] and service["cap_drop"] == ["ALL"]
+    assert not service.keys() & {"user", "privileged", "cap_add"}
+    assert service["environment"] == {"NEXUSNOTIFY_SECRET_FILE": f"{FOLDER}/secret"}
+    assert service["volumes"] == [f"secret:{FOLDER}" + ("" if name == "secret" else ":ro")]
+
+
+def test_the_secret_is_made_once_in_silence_and_for_its_owner_only(tmp_path: Path) -> None:
+    made = run_entrypoint("secret", tmp_path)
+    secret = (tmp_path / "secret").read_text()
+    assert made.returncode == 0 and secret.strip() not in made.stdout + made.stderr
+    assert (tmp_path / "secret").stat().st_mode & 0o077 == 0
+    assert run_entrypoint("secret", tmp_path).returncode == 0
+    assert (tmp_path / "secret").read_text() == secret
+
+
+def test_the_token_comes_with_every_port_that_a_node_may_get(tmp_path: Path) -> None:
+    failed = run_entrypoint("token", tmp_path, *SERVICES["token"]["command"])
+    assert failed.returncode != 0 and failed.stdout == ""  # as yet there is no secret
+
+    run_entrypoint("secret", tmp_path)
+    exports = run_entrypoint("token", tmp_path, *SERVICES["token"]["command"]).stdout
+    script = exports + 'echo "$NEXUSNOTIFY_TOKEN" "$NEXUSNOTIFY_NODE"'
+    _token, urls = output_of("sh", "-c", script, env=ENVIRONMENT).split()
+    first, last = map(int, SERVICES["node"]["ports"][0].split(":")[1].split("-"))
+    assert urls.split(",") == [f"tcp://127.0.0.1:{port}" for port in range(first, last + 1)]
+    assert TOKEN_COMMAND in (ROOT / "docs" / "deployment.md").read_text()
+
+
+def test_the_image_is_not_root_and_is_sent_all_that_the_wheel_needs() -> None:
+    users = re.findall(r"^USER (\d+)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    assert int(users[-1]) > 0
+
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    packages = settings["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    needed = [*packages, settings["project"]["readme"], *settings["project"]["license-files"]]
+    rules = (ROOT / ".dockerignore").read_text().splitlines()
+    assert "*" in rules
+    assert [path for path in needed if f"!{path.split('/')[0]}" not in rules] == []
+
+
+def test_the_sample_receiver_shows_what_is_missing_or_repeated() -> None:
+    tally = runpy.run_path(str(ROOT / "compose" / "receiver.py"))["Tally"]()
+    for source, number in ("a", 7), ("a", 8), ("b", 1), ("a", 11), ("a", 11), ("b", 2):
+        tally.add(source, number)
+    assert str(tally) == "received 6, missing 2, repeated 1"
