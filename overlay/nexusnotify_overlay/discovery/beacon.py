@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from nexusnotify_overlay.discovery.datagram import Card
 from nexusnotify_overlay.discovery.keys import Key
 from nexusnotify_overlay.discovery.prober import Prober
+from nexusnotify_overlay.discovery.sockets import uninterrupted
 from nexusnotify_overlay.ports import Contact
 from nexusnotify_overlay.tasks import Tasks
 
@@ -97,5 +98,5 @@ class Beacon:
             self._keys, self._card, self._found, self._rng, period_s=period_s, exposed=self._exposed
         )
         while True:
-            await self._mdns.tend()
+            await uninterrupted(self._mdns.tend())
             await asyncio.sleep(RESCAN_S)

@@ -28,7 +28,7 @@ _MAX_KNOWN = 1024
 
 
 class Mdns:
-    """Call `tend` about once a second."""
+    """Call `tend` about once a second. It is quick, and must not be cancelled."""
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from zeroconf.asyncio import AsyncZeroconf
 
 from nexusnotify_overlay.discovery.allowance import Allowance
 from nexusnotify_overlay.discovery.interfaces import Interface, Origin, is_on_link
-from nexusnotify_overlay.discovery.sockets import Receiver
+from nexusnotify_overlay.discovery.sockets import MDNS_PORT, Receiver
 from nexusnotify_overlay.tasks import now
 
 
@@ -46,7 +46,7 @@ class _Gate(asyncio.DatagramProtocol):
 
 
 class Responder:
-    """`overhear` gets the packets on the mDNS port. Call `close` even after a cancellation."""
+    """`overhear` gets the packets on the mDNS port. Its calls must not be cancelled."""
 
     def __init__(self, overhear: Receiver) -> None:
         self._overhear = overhear
@@ -56,6 +56,7 @@ class Responder:
     async def open(self, interfaces: Sequence[Interface], service: ServiceInfo) -> None:
         """Start afresh on these interfaces, or raise `OSError` or `RuntimeError`."""
         await self.close()
+        _check_port()
         four = [str(one.address) for one in interfaces if one.address.version == 4]
         six = [one.index for one in interfaces if one.address.version == 6]
         version = IPVersion.All if six else IPVersion.V4Only
@@ -89,6 +90,15 @@ class Responder:
         if earlier:
             earlier.cancel()
             await asyncio.gather(earlier, return_exceptions=True)
+
+
+def _check_port() -> None:
+    """Raise if the port cannot be shared. zeroconf would too, but would leak a socket."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        with suppress(AttributeError, OSError):
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        sock.bind(("", MDNS_PORT))
 
 
 def is_ready(interface: Interface) -> bool:

@@ -6,7 +6,7 @@ import logging
 import socket
 import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -26,6 +26,16 @@ _IPPROTO_IPV6 = 41  # nor this, on some builds for Windows
 log = logging.getLogger("nexusnotify.discovery")
 
 Receiver = Callable[[bytes, Origin], None]
+
+
+async def uninterrupted(work: Awaitable[None]) -> None:
+    """Put off a cancellation until `work` ends. uvloop leaks a socket that it had half opened."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.wait([task])
+        raise
 
 
 class _Endpoint(asyncio.DatagramProtocol):
@@ -67,7 +77,7 @@ class Sockets:
         new = [one for one in self.interfaces if one not in self._endpoints]
         for interface in new:
             try:
-                await self._open(interface)
+                await uninterrupted(self._open(interface))
             except OSError as error:
                 log.debug("no discovery on %s: %s", interface.address, error)
                 self._drop(interface)
