@@ -15,7 +15,7 @@ test-docker: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m docker -s tests/docker
 
 test-network: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -m network -s tests/chaos
+	$(BIN)/python -m pytest -m network -s tests/chaos tests/discovery
 
 test-soak: $(VENV)/.installed-dev
 	SOAK_MINUTES=$(SOAK_MINUTES) $(BIN)/python -m pytest -m soak -s tests/chaos

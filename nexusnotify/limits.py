@@ -58,6 +58,9 @@ def parse_size(text: str) -> int:
 def quoted(value: object) -> str:
     """A value as it should stand in an error: escaped, and cut short."""
     text = repr(value[:100] if isinstance(value, str | bytes) else value)
+    text = re.sub(
+        r"nns1_\w+|nnt1\.[\w.-]+|\b[0-9a-fA-F]{64}\b", "(hidden)", text
+    )  # given by mistake
     return text if len(text) <= 80 else text[:77] + "..."
 
 

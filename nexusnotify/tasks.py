@@ -68,11 +68,11 @@ class Signal:
     __slots__ = ("_waiters",)
 
     def __init__(self) -> None:
-        self._waiters: list[asyncio.Future[None]] = []
+        self._waiters: dict[asyncio.Future[None], None] = {}
 
     def notify(self) -> None:
         if self._waiters:
-            waiters, self._waiters = self._waiters, []
+            waiters, self._waiters = self._waiters, {}
             for waiter in waiters:
                 _wake(waiter)
 
@@ -82,15 +82,14 @@ class Signal:
         if deadline is not None and deadline <= loop.time():
             return False
         waiter = loop.create_future()
-        self._waiters.append(waiter)
+        self._waiters[waiter] = None
         timer = None if deadline is None else loop.call_at(deadline, _wake, waiter)
         try:
             await waiter
         finally:
             if timer is not None:
                 timer.cancel()
-            if waiter in self._waiters:
-                self._waiters.remove(waiter)
+            self._waiters.pop(waiter, None)
         return True
 
 

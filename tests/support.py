@@ -222,3 +222,13 @@ class ErrorLog(logging.Handler):
         claimed = [record for record in self.records if text in self.format(record)]
         self.records = [record for record in self.records if record not in claimed]
         return claimed
+
+
+async def drain(subscription: Subscription, quiet_s: float) -> list[Notification]:
+    """Read until nothing has come for a while. It is for virtual time."""
+    taken: list[Notification] = []
+    try:
+        while True:
+            taken += await subscription.receive_many(timeout=quiet_s)
+    except TimeoutError:
+        return taken

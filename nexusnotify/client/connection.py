@@ -30,7 +30,7 @@ class Connection:
         self.seeker = seeker
         self.channel: Channel | None = None
         self.timeout_s = check_timeout(timeout_s, "connect_timeout")
-        self.closed = False
+        self.closed = self.has_waited = False
         self.changed = Signal()
         self.on_abandoned: Callable[[], None] | None = None
         self.on_refused: Callable[[Refused], None] | None = None
@@ -63,13 +63,18 @@ class Connection:
                 raise self.unreachable(patience_s or 0)
 
     async def ask(self, question: Any, answer_type: type[T], patience_s: float | None) -> T:
-        """Ask whichever node is there, and again at the next if that one goes."""
+        """Ask whichever node is there, and again at the next if that one goes.
+
+        `question` may be a function, which is called for each link.
+        """
         gave_way_at = now()
         while True:
             began = now()
             channel = await self.ready(patience_s)
             try:
-                return await channel.ask(question, answer_type)
+                return await channel.ask(
+                    question() if callable(question) else question, answer_type
+                )
             except LinkClosed:
                 # A node that takes the link only to close it again is no better than none.
                 if now() - began > _STEADY_AFTER_S:
@@ -124,7 +129,7 @@ class Connection:
         try:
             channel, welcome = await self.seeker.connect()
         except DialError as error:
-            self._trouble = str(error)
+            self._trouble, self.has_waited = str(error), True
             if error.is_hopeless or (error.refusal and not self.seeker.last_urls):
                 self._refusal = error.refusal
                 if self.on_refused:

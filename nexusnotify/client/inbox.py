@@ -62,11 +62,11 @@ class Inbox:
         """What has been handed over, but for `withheld`, the last items that were."""
         cursor = {source: replace(place) for source, place in self.arrived.items()}
         for source, backlog in self._backlogs.items():
-            cursor[source] = Place(backlog.handed)
+            _rewind(cursor, source, backlog.handed)
         for item in [*self.ready[-1:], *reversed(withheld)]:
             if item.source:
                 first = item.first if isinstance(item, Gap) else item.seq
-                cursor[bytes.fromhex(item.source)] = Place(first - 1)
+                _rewind(cursor, bytes.fromhex(item.source), first - 1)
         return cursor
 
     def report(self) -> m.Report:
@@ -78,7 +78,13 @@ class Inbox:
     def places(self) -> list[m.Resume]:
         kept = self.saved[0] if self.saved else self.arrived
         return [
-            m.Resume(source, p.position, kept[source].position if source in kept else 0, p.state)
+            m.Resume(
+                source,
+                p.position,
+                kept[source].position if source in kept else 0,
+                p.state,
+                p.latest_until,
+            )
             for source, p in self.arrived.items()
         ]
 
@@ -101,7 +107,8 @@ class Inbox:
         place.position, place.state = last, State.LIVE
 
     def add_status(self, status: m.Status) -> None:
-        place = self.arrived.setdefault(status.source, Place(status.position))
+        new = Place(status.position, latest_until=status.latest_until)
+        place = self.arrived.setdefault(status.source, new)
         place.name = status.name or place.name
         if status.state is State.LOST and place.state is State.LIVE and not status.predates:
             gap = Gap(status.source.hex(), place.name, place.position + 1, None, _LOST)
@@ -198,7 +205,8 @@ class Inbox:
         item = self._queue[0]
         if isinstance(item.content, Batch):
             context = Context(item.source.hex(), self.arrived[item.source].name)
-            parts = unpack(self._queue.popleft(), item.content, context)
+            timed = self.watchdog is not None and self.watchdog.times_each
+            parts = unpack(self._queue.popleft(), item.content, context, one_by_one=timed)
             self._queue.extendleft(reversed(parts))
             self._backlogs[item.source].items += len(parts) - 1
         return self._queue[0]
@@ -238,3 +246,8 @@ class Inbox:
             self._taken_count += 1
             self._pop()
         return Gap(first.source, first.source_name, first.seq, last, _EXPIRED)
+
+
+def _rewind(cursor: Cursor, source: bytes, position: int) -> None:
+    place = cursor.get(source)
+    cursor[source] = Place(position, latest_until=place.latest_until if place else 0)

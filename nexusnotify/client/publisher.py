@@ -101,6 +101,7 @@ class Publisher:
             if len(self.events) >= limit:
                 self._retire_events(limit)
             self.events[event] = False
+            self.identity.confirmed.discard(event)
             self._unannounced[event] = None
 
     def seal(self) -> bool:
@@ -142,8 +143,11 @@ class Publisher:
         if offer:
             self.offers[event] = offer
         try:
-            request = m.Advertise([event], offer)
-            await self.connection.ask(request, type(None), self.connection.timeout_s)
+            await self.connection.ask(
+                lambda: self._uplink and self._uplink.counted(m.Advertise([event], offer)),
+                type(None),
+                self.connection.timeout_s,
+            )
         except (LimitExceeded, NodeUnreachable):
             if not was_known:
                 self._forget(event)
@@ -250,10 +254,11 @@ class Publisher:
 
     def _forget(self, event: str) -> None:
         self.events.pop(event, None)
+        self.identity.confirmed.discard(event)
         self.offers.pop(event, None)
         self._unannounced.pop(event, None)
         if event in self.outbox.log.latest:
-            self.outbox.latest.drop({event})
+            self.outbox.latest.drop([event], self.outbox.log.head)
 
     def _retire_events(self, limit: int) -> None:
         """Make room by withdrawing events that were only published, and have left the log."""
@@ -273,8 +278,9 @@ class Publisher:
             )
         for event in retired:
             del self.events[event]
+            self.identity.confirmed.discard(event)
             self._unannounced.pop(event, None)
-        self.outbox.latest.drop(set(retired))
+        self.outbox.latest.drop(retired, history.head)
         if self._uplink:
             self._uplink.unadvertise(retired)
 
@@ -287,15 +293,12 @@ class Publisher:
         connection = self.connection
         self._uplink = Uplink(
             channel,
-            welcome.node.id,
             self.identity,
             self.outbox,
             connection.changed.notify,
             connection.learn,
         )
-        self._uplink.advertise(event for event in self.events if event not in self.offers)
-        for event, offer in self.offers.items():
-            channel.send(m.Advertise([event], offer))
+        self._uplink.attach(welcome.node.id, self.events, self.offers, connection.has_waited)
         return self._uplink
 
     def _tend(self) -> None:

@@ -230,7 +230,8 @@ class Subscription:
         if sys.exception() is not None or self._caller or taker is None:
             return False
         if taker.done():
-            return not taker.cancelled() and taker.exception() is None
+            # One that returned something, as the task inside `wait_for` does, has passed it on.
+            return not taker.cancelled() and taker.exception() is None and taker.result() is None
         return taker is asyncio.current_task()
 
     async def _finish(self, dealt_with_all: bool) -> None:

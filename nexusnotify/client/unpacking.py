@@ -23,8 +23,8 @@ class Item(NamedTuple):
     expires_at: float = math.inf
 
 
-def unpack(whole: Item, batch: Batch, context: Context) -> list[Item]:
-    """A notification with a lifetime is an item of its own, so that it is checked when taken."""
+def unpack(whole: Item, batch: Batch, context: Context, *, one_by_one: bool) -> list[Item]:
+    """A notification whose age matters is an item of its own, so that it is checked when taken."""
     source, born = whole.source, batch.born
     lifetimes_s = batch.extras().lifetimes_s
     singles: list[Notification | Gap]
@@ -33,7 +33,7 @@ def unpack(whole: Item, batch: Batch, context: Context) -> list[Item]:
     except values.MALFORMED:
         singles = _decode_singly(batch, context)
     else:
-        if not lifetimes_s:
+        if not lifetimes_s and not one_by_one:
             if len(made) <= _RUN_LENGTH:
                 return [Item(source, made, whole.last, whole.size_bytes, born)]
             runs = (made[at : at + _RUN_LENGTH] for at in range(0, len(made), _RUN_LENGTH))

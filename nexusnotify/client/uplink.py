@@ -1,6 +1,7 @@
 """A source's side of its link: it attaches, then copies its log to the node as credit allows."""
 
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nexusnotify.client.outbox import Outbox
@@ -21,6 +22,7 @@ class Identity:
     last_node: bytes = b""
     audience: m.Audience = field(default_factory=dict)
     local: dict[str, None] = field(default_factory=dict)
+    confirmed: set[str] = field(default_factory=set)  # the events that the audience covers
     held_until: dict[int, float] = field(default_factory=dict)  # for those who are absent
 
 
@@ -28,7 +30,6 @@ class Uplink(Session):
     def __init__(
         self,
         channel: Channel,
-        node_id: bytes,
         identity: Identity,
         outbox: Outbox,
         on_progress: Callable[[], None],
@@ -43,13 +44,34 @@ class Uplink(Session):
         self._on_neighbours = on_neighbours
         self._sent: int | None = None
         self._sent_bytes = self._credit = 0
+        self._advertised = 0
+        self._unconfirmed: deque[tuple[int, Sequence[str]]] = deque()
+
+    def attach(
+        self, node_id: bytes, events: Iterable[str], offers: Mapping[str, m.Offer], waited: bool
+    ) -> None:
+        identity, outbox = self._identity, self._outbox
+        groups: dict[tuple[m.Offer | None, bool], list[str]] = {}
+        for event in events:
+            groups.setdefault((offers.get(event), event in identity.confirmed), []).append(event)
+        listing = [
+            m.Advertise(part, *kind) for kind, one in groups.items() for part in m.chunks(one)
+        ]
         identity.attachments += 1
         info = m.SourceInfo(self._source, identity.name, identity.attachments, identity.hold_s)
         moved = identity.secret, info, outbox.limit_bytes, outbox.settled, identity.audience
         absent_s = {one: max(0.0, at - now()) for one, at in identity.held_until.items()}
-        channel.send(m.Attach(*moved, identity.last_node, absent_s))
+        self.channel.send(m.Attach(*moved, identity.last_node, absent_s, len(listing), waited))
         identity.last_node = node_id
         self.keep_local(identity.local)
+        for message in listing:
+            self.channel.send(self.counted(message))
+
+    def counted(self, message: m.Advertise) -> m.Advertise:
+        """Every `Advertise` passes through here, because the node confirms them by number."""
+        self._advertised += 1
+        self._unconfirmed.append((self._advertised, message.events))
+        return message
 
     def handlers(self) -> Handlers:
         return {
@@ -63,7 +85,7 @@ class Uplink(Session):
 
     def advertise(self, events: Iterable[str]) -> None:
         for part in m.chunks(list(events)):
-            self.channel.send(m.Advertise(part))
+            self.channel.send(self.counted(m.Advertise(part)))
 
     def unadvertise(self, events: Iterable[str]) -> None:
         for part in m.chunks(list(events)):
@@ -120,6 +142,8 @@ class Uplink(Session):
             audience[receiver] = count
             if not count:
                 del audience[receiver]
+        while self._unconfirmed and self._unconfirmed[0][0] <= progress.confirmed:
+            self._identity.confirmed.update(self._unconfirmed.popleft()[1])
         self.accepted, self._outbox.settled = progress.head, progress.settled
         self._credit = progress.credit
         self.pump()

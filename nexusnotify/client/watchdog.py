@@ -31,6 +31,10 @@ class Watchdog:
         self._calls = Tasks()
         self._in_turn = asyncio.Lock()
 
+    @property
+    def times_each(self) -> bool:
+        return self._required.max_latency is not None
+
     def start(self) -> None:
         self._heard_at = now()
         self._check_silence()

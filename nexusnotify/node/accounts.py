@@ -11,7 +11,9 @@ class Account:
     def __init__(self, grant: Grant | None, budget: Budget) -> None:
         self.grant = grant
         self.budget = Budget(grant.quota.memory_bytes, budget) if grant else budget
-        self._taken = {"connections": 0, "subscriptions": 0, "advertisements": 0, "sources": 0}
+        self._taken = dict.fromkeys(
+            ("connections", "subscriptions", "advertisements", "sources", "memory_bytes"), 0
+        )
 
     @property
     def in_use(self) -> bool:
@@ -29,7 +31,7 @@ class Account:
         self._taken[what] -= count
 
     def has_room(self, what: str, count: int) -> bool:
-        return self.grant is None or self._taken[what] + count <= self.limit(what)
+        return self.grant is None or count <= 0 or self._taken[what] + count <= self.limit(what)
 
     def limit(self, what: str) -> int:
         assert self.grant

@@ -106,6 +106,14 @@ class Advertisements:
                 del self.streams[event]
         self._release(stream.shared(events))
 
+    def retire(self, stream: HomeStream, events: Collection[str]) -> None:
+        """These events are gone. Whoever has no other match must not later miss the source."""
+        for interest in {one: None for event in events for one in self._index.match(event)}:
+            if not stream.has_match(interest.choice):
+                stream.retire(interest)
+        for downstream in stream.downstreams:
+            downstream.retire(stream, events)
+
     def match_local(self, interest: Interest) -> None:
         for stream in self._streams_matching(interest.choice):
             stream.cover(interest, BEGINNING)
@@ -132,7 +140,7 @@ class Advertisements:
         return event in self._uses
 
     def is_wanted_here(self, event: str) -> bool:
-        return any(interest.choice.notifications for interest in self._index.match(event))
+        return any(interest.is_wanted for interest in self._index.match(event))
 
     async def is_wanted(self, event: str) -> bool:
         """Advertise the event just long enough for every watcher to say so."""

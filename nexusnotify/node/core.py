@@ -65,6 +65,8 @@ class Core:
             self.advertisements.match_local,
         )
         self._neighbours: list[str] = []
+        # Until it has joined, the node would tell a source that nobody watches its events.
+        self._waiting: list[tuple[Channel, Guest]] | None = []
         self._tell_neighbours_soon = Soon(self._tell_neighbours)
         self._tend()
         self._finder = Finder(settings, environment, self.peers, self.register)
@@ -77,6 +79,10 @@ class Core:
     async def join(self) -> None:
         await self._finder.start(self._credentials, lambda: len(self._clients()), self.door.exposed)
         await self.register.start()
+        waiting, self._waiting = self._waiting, None
+        for channel, guest in waiting or ():
+            if channel.open:
+                self._admit(channel, guest)
 
     async def close(self) -> None:
         """Clients go first, so that their holds are passed on while other nodes are linked."""
@@ -109,6 +115,9 @@ class Core:
 
     def _admit(self, channel: Channel, guest: Guest) -> None:
         hello, account = guest
+        if self._waiting is not None and hello.role in ("source", "receiver"):
+            self._waiting.append((channel, guest))
+            return
         if hello.role == "node" and hello.node and hello.node.id != self.me.id:
             self.peers.adopt(channel, hello.node)
         elif hello.role == "source":
@@ -155,6 +164,7 @@ class Core:
         period_s = min(1.0, self.settings.lease / 4, self.settings.retention / 4)
         self._timer = asyncio.get_running_loop().call_later(period_s, self._tend)
         self.sources.tend()
+        self.subscriptions.tend()
         self.peers.tend()
         self.door.tend()
         self._accounts.tend()

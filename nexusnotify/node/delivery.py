@@ -10,6 +10,8 @@ from nexusnotify.node.subscriptions import SubscriptionRegister
 from nexusnotify.transport.channel import Channel, Handlers, Session
 from nexusnotify.wire import messages as m
 
+_MAX_LINGERING = 20
+
 
 class ReceiverSession(Session):
     def __init__(
@@ -60,7 +62,9 @@ class ReceiverSession(Session):
             stream, receiver = key
             stream.expect(receiver, counts[key], position, self._channel.heard_at)
         for subscriber in self._subscribers.values():
-            self._subscriptions.remove(subscriber)
+            # Interests that linger are charged to nobody, so a token's holder may leave only a few.
+            lingers = not self._account.grant or len(self._subscribers) <= _MAX_LINGERING
+            self._subscriptions.remove(subscriber, self._channel.heard_at if lingers else None)
         self._subscribers.clear()
         self._account.give_back("subscriptions", sum(self._charges.values()))
 

@@ -123,6 +123,9 @@ class Door:
         terms = settings.cluster, heartbeat_s, settings.retention
         greeter.send(Welcome(version, self._host.me(), *terms, now()))
         channel = greeter.open_channel(heartbeat_s)
+        if verdict.grant:
+            quota = verdict.grant.quota
+            channel.max_open_questions = max(quota.subscriptions, quota.advertisements) + 100
         hello.token = None  # it is not needed again, and so is not kept
         guest = self.guests[channel] = Guest(hello, verdict)
         channel.on_closed = lambda: self.guests.pop(channel).account.give_back("connections")

@@ -142,6 +142,12 @@ class Downstream(Reader):
                 terms = stream.terms_for(self.choices[number], remote=True)
                 self._channel.send(m.Terms(number, stream.info.id, *terms))
 
+    def retire(self, stream: "HomeStream", events: Collection[str]) -> None:
+        feed = self._feeds[stream.info.id]
+        numbers = [n for n in self.interests_in(events) if not stream.has_match(self.choices[n])]
+        if numbers and feed.live:
+            self._channel.send(m.Retired(feed.source, numbers))
+
     def reopen(self, stream: "HomeStream") -> None:
         feed = self._feeds[stream.info.id]
         self._channel.send(m.Opened(stream.info, feed.told, stream.state))
@@ -178,7 +184,7 @@ class Downstream(Reader):
                 for receiver, count in feed.audience.items():
                     stream.expect(receiver, count, position, self._channel.heard_at)
                 if feed.kept < 0:  # it had yet to say for whom it reads
-                    stream.await_strangers(position, self._channel.heard_at)
+                    stream.await_strangers(position, self._channel.heard_at + stream.info.hold_s)
             self.drop(stream)
 
     def had_unfed_interest(self, stream: "HomeStream", events: Collection[str]) -> bool:

@@ -28,7 +28,7 @@ class Fetcher:
         self._running: dict[Feed, asyncio.Task[None]] = {}
 
     def start(self, feed: Feed, since: float, until: int) -> None:
-        """The page is paid for out of the subscription's credit before it is asked for."""
+        """Pages share the subscription's credit, but one that never comes starves no other."""
         assert isinstance(feed, SourceFeed)
         subscriber, start = feed.reader, m.Start.NOW
         if feed.position < 0:
@@ -36,7 +36,7 @@ class Fetcher:
         elif must_ask(feed):
             start, until = m.Start.LAST, feed.latest_until
         after = None if feed.position < 0 else feed.position
-        budget_bytes = min(_PAGE_BYTES, subscriber.room_bytes)
+        budget_bytes = min(_PAGE_BYTES, max(KIB, subscriber.room_bytes - subscriber.reserved_bytes))
         choice = subscriber.interest.choice
         fetch = m.Fetch(feed.source, choice, after, since, until, budget_bytes, start)
 
@@ -59,9 +59,9 @@ class Fetcher:
         except NexusNotifyError:
             return  # the link or the log is gone, and the stream goes with it
         del self._running[feed]
+        feed.latest_until = page.latest_until
         if feed.position < 0:
             feed.reader.begin(feed, page.start)
-        feed.latest_until = page.latest_until
         if page.missed > feed.position:
             feed.miss(page.missed)
         try:

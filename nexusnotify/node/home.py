@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable, Iterable
 
+from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import MAX_SOURCE_EVENTS
 from nexusnotify.matching.index import PatternIndex
 from nexusnotify.matching.patterns import matching
@@ -18,10 +19,13 @@ from nexusnotify.stream.history import History
 from nexusnotify.stream.log import Mark
 from nexusnotify.stream.settlement import Settlement
 from nexusnotify.stream.stream import Standing
-from nexusnotify.tasks import Signal, now
+from nexusnotify.tasks import Signal, log, now
 from nexusnotify.transport.channel import Channel, LinkClosed
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
+
+_LATEST_WITHIN_S = 30.0
+_ENTRY_BYTES = 512
 
 
 class HomeStream(LocalStream):
@@ -40,12 +44,27 @@ class HomeStream(LocalStream):
         self.channel: Channel | None = None  # both are set while the source is attached
         self.on_settle: Callable[[], None] | None = None
         self.offers = Offers()
-        self.events: dict[str, bool] = {}  # whether each is listed
+        self.events: dict[str, None] = {}
+        self.listed: dict[str, None] = {}  # the rest linger, for the sake of what was published
         self.announced = False  # false while the source uploads what its receivers already have
-        self.buffer_bytes = 0
+        self.saw_outage = False  # the source has moved here, or has had to wait for a node
+        self.knows_audience = False  # every watcher has attached, and has said for whom
+        self.buffer_bytes = self.charged_bytes = 0
         self.vanished_at = math.inf
         self.downstreams: dict[Downstream, NodeFeed] = {}
         self._expiry: asyncio.TimerHandle | None = None
+
+    def charge_for_tables(self, more_entries: int = 0) -> None:
+        """Count what is kept besides the log against the token's memory, or `LimitExceeded`."""
+        if self.account.grant:
+            entries = self.log.remembered + len(self.local) + self.settlement.absent + more_entries
+            self.account.take("memory_bytes", entries * _ENTRY_BYTES - self.charged_bytes)
+            self.charged_bytes = entries * _ENTRY_BYTES
+
+    def unlisted(self) -> list[str]:
+        if len(self.listed) == len(self.events):
+            return []
+        return [event for event in self.events if event not in self.listed]
 
     def shared(self, events: Iterable[str]) -> list[str]:
         return [event for event in events if event not in self.local]
@@ -53,7 +72,7 @@ class HomeStream(LocalStream):
     def reattach(self, info: m.SourceInfo) -> None:
         self.info, self.state, self.complete = info, m.State.LIVE, False
         self.gone_at = self.vanished_at = math.inf
-        self.events, self.offers = dict.fromkeys(self.events, False), Offers()
+        self.listed, self.offers = {}, Offers()
         self.settlement.report_all()
         for downstream in self.downstreams:
             downstream.reopen(self)
@@ -116,13 +135,18 @@ class HomeStream(LocalStream):
         if fetch.after is None:
             until = self.log.start_at(fetch.since, fetch.choice.patterns)
         # Only the source has the latest values. If it moves instead, the feed follows it.
-        while until and not self.complete:
-            try:
-                if self.channel:
-                    request = m.Latest(fetch.choice, after, until, fetch.budget_bytes, remote)
-                    return await self.channel.ask(request, m.Page)
-            except LinkClosed:
-                pass
+        request = m.Latest(fetch.choice, after, until, fetch.budget_bytes, remote)
+        while until > after and not self.complete:
+            if channel := self.channel:
+                try:
+                    async with asyncio.timeout(_LATEST_WITHIN_S):
+                        page = await channel.ask(request, m.Page)
+                    return pages.checked_latest(page, request, self.account, self.local)
+                except LinkClosed:
+                    pass
+                except (NexusNotifyError, TimeoutError) as error:
+                    log.warning("source %r gave no latest values: %r", self.info.name, error)
+                    break
             await self.progress.wait()
         return m.Page(until, 0, [], until)
 
@@ -130,21 +154,30 @@ class HomeStream(LocalStream):
         super().finish(state, gone_at)
         self.touch()
 
+    def has_match(self, choice: m.Choice) -> bool:
+        return any(matching(choice.patterns, self.events))
+
     def terms_for(self, choice: m.Choice, *, remote: bool = False) -> tuple[bool, m.Offer]:
         hidden = self.local if remote else {}
-        events = (one for one in matching(choice.patterns, self.events) if one not in hidden)
-        return any(map(self.events.get, events)), self.offers.weakest(choice.patterns, hidden)
+        listed = any(one not in hidden for one in matching(choice.patterns, self.listed))
+        return listed, self.offers.weakest(choice.patterns, hidden)
 
     def count(self, receiver: int, change: int) -> None:
         self.settlement.count(receiver, change)
 
     def expect(self, receiver: int, subscriptions: int, position: int, vanished_at: float) -> None:
-        self.settlement.expect(receiver, subscriptions, position, vanished_at + self.info.hold_s)
+        hold_s = self.info.hold_s
+        if (
+            position < self.log.head
+            and self.settlement.stuck_s(receiver, position, now()) > 2 * hold_s
+        ):
+            return  # it keeps dying at the same place, as on a message that crashes it
+        self.settlement.expect(receiver, subscriptions, position, vanished_at + hold_s)
         self.touch()
 
-    def await_strangers(self, position: int, since: float) -> None:
+    def await_strangers(self, position: int, deadline: float) -> None:
         """Hold the log for a node that cannot be reached, whose receivers may turn up elsewhere."""
-        self.settlement.hold(position, since + self.info.hold_s, reachable=False)
+        self.settlement.hold(position, deadline, reachable=False)
         self.touch()
 
     def settle(self, standing: Standing) -> None:
@@ -156,6 +189,7 @@ class HomeStream(LocalStream):
             self._expiry = asyncio.get_running_loop().call_at(deadline, self._expire)
         self.settled = max(0, self.settlement.held(standing.kept))
         self.delivered = self.settlement.awaited(standing.received)
+        self.knows_audience = self.announced and not self.settlement.holds and standing.kept >= 0
         self.progress.notify()
         if self.on_settle:
             self.on_settle()

@@ -35,8 +35,9 @@ class SourceSession(Session):
         )
         self._received_bytes = self._credit = 0
         self._reported: tuple[int, ...] = ()
-        self._discarding = self._owes_resend = False
-        self._announce_at = 0
+        self._discarding = self._owes_resend = self._came_back = False
+        self._announce_at = self._announce_after = self._advertised = self._confirmed = 0
+        self._confirmed_before: set[str] = set()
         self._left_node = b""
 
     @property
@@ -94,10 +95,13 @@ class SourceSession(Session):
             stream.channel.close("the source has attached again")
         stream.channel, stream.on_settle = self._channel, self._report
         stream.buffer_bytes = attach.buffer_bytes
+        stream.charge_for_tables(len(attach.audience))
         for receiver, subscriptions in attach.audience.items():
             left_s = min(attach.info.hold_s, attach.absent_s.get(receiver, attach.info.hold_s))
             stream.settlement.expect(receiver, subscriptions, attach.settled, now() + left_s)
         self._announce_at, self._left_node = attach.settled, attach.last_node
+        self._announce_after, self._came_back = attach.advertisements, stream.announced
+        stream.saw_outage = attach.waited or attach.info.attachment > 1
         self._announce_if_due()
         stream.touch()
 
@@ -111,17 +115,31 @@ class SourceSession(Session):
     def _announce_if_due(self) -> None:
         # Receivers have all that is settled, so a feed that opened earlier would only repeat it.
         stream = self._stream
-        if not stream.announced and stream.log.head >= self._announce_at:
-            self._sources.announce(stream, self._left_node)
+        all_here = stream.log.head >= self._announce_at and self._advertised >= self._announce_after
+        if all_here and not stream.announced:
+            self._sources.announce(stream, self._left_node, self._confirmed_before)
+            self._confirmed_before.clear()
+            stream.touch()
+        elif all_here and self._came_back:
+            # What it has not listed again, it unadvertised while it had no link.
+            self._came_back = False
+            self._sources.unadvertise(stream, stream.unlisted())
 
     def _advertise(self, request: m.Advertise) -> Awaitable[None]:
-        self._sources.advertise(self._stream, request.events, request.offer)
+        self._advertised += 1
+        stream = self._stream
+        stream.touch()
+        self._sources.advertise(stream, request.events, request.offer)
+        if request.confirmed and not stream.announced:
+            self._confirmed_before.update(filter(stream.events.__contains__, request.events))
+        self._announce_if_due()
         return self._sources.advertisements.listed(request.events)
 
     def _evicted(self, evicted: m.Evicted) -> None:
         stream = self._stream
         marks = {name: Mark(seq, now() - age_s) for name, seq, age_s in evicted.events}
         events = [name for name in marks if not has_wildcard(name)]
+        stream.charge_for_tables(len(marks))
         self._sources.add_events(stream, events, listed=False)
         stream.log.evict(
             stream.log.head
@@ -175,9 +193,11 @@ class SourceSession(Session):
         if self._account.budget.grants(stream):
             self._credit = self._received_bytes + self._window_bytes
             resend, self._owes_resend = self._owes_resend, False
+        if stream.knows_audience:
+            self._confirmed = self._advertised
         progress = (stream.log.head, stream.settled, self._credit)
         audience = stream.settlement.changes()
-        if progress != self._reported or audience or resend:
-            self._reported = progress
+        if (*progress, self._confirmed) != self._reported or audience or resend:
+            self._reported = *progress, self._confirmed
             absent_s = stream.settlement.time_left(audience, now())
-            self._channel.send(m.Progress(*progress, audience, resend, absent_s))
+            self._channel.send(m.Progress(*progress, audience, resend, absent_s, self._confirmed))

@@ -18,12 +18,18 @@ if TYPE_CHECKING:
 
 
 class Interest:
-    __slots__ = ("choice", "streams", "subscribers")
+    __slots__ = ("absent", "choice", "streams", "subscribers")
 
     def __init__(self, choice: Choice) -> None:
         self.choice = choice
+        # The receivers whose subscriptions to it have just vanished, and when they did.
+        self.absent: tuple[tuple[int, float], ...] = ()
         self.subscribers: dict[Subscriber, None] = {}
         self.streams: dict[LocalStream, None] = {}
+
+    @property
+    def is_wanted(self) -> bool:
+        return bool(self.subscribers) and self.choice.notifications
 
     @property
     def names(self) -> list[str]:
@@ -65,6 +71,8 @@ class LocalStream(Stream):
     def cover(self, interest: Interest, mark: Mark) -> None:
         self.covered[interest] = mark
         interest.streams[self] = None
+        for receiver, vanished_at in interest.absent:
+            self.expect(receiver, 1, self.log.head, vanished_at)
         for subscriber in interest.subscribers:
             subscriber.follow(self)
 
@@ -78,6 +86,10 @@ class LocalStream(Stream):
             self.terms[interest] = terms
             for subscriber in interest.subscribers:
                 subscriber.tell_terms(self)
+
+    def retire(self, interest: Interest) -> None:
+        for subscriber in interest.subscribers:
+            subscriber.retire(self)
 
     def offer_again(self) -> None:
         """The source is back, so this may once more be the best copy of its log."""
@@ -98,7 +110,7 @@ class LocalStream(Stream):
             return
         columns: Columns | None = None
         for interest, rows in self._route(batch).items():
-            if not interest.choice.notifications:
+            if not interest.is_wanted:
                 continue
             part = batch
             if rows is not None and len(rows) < batch.count:

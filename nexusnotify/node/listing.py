@@ -2,10 +2,14 @@
 
 import heapq
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
+
+import msgspec
 
 from nexusnotify.errors import NodeUnreachable
 from nexusnotify.events import normal_pattern, watch_name
+from nexusnotify.limits import MIB
 from nexusnotify.matching.patterns import matching
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.advertisements import Advertisements
@@ -16,6 +20,7 @@ from nexusnotify_overlay.ports import Contact, UnreachableError
 from nexusnotify_overlay.register import AdvertisementRegister
 
 _PAGE_EVENTS = 1000
+_MAX_SOURCES = 2000
 
 
 async def local_listing(
@@ -29,18 +34,23 @@ async def local_listing(
         # A source that has vanished may be attached elsewhere by now.
         streams = (one for one in advertisements.streams[event] if one.channel or one.complete)
         shown = (
-            one for one in streams if one.events[event] and not (remote and event in one.local)
+            one for one in streams if event in one.listed and not (remote and event in one.local)
         )
-        return [(one.info.id, one.info.name, one.state) for one in shown]
+        return [(one.info.id, one.info.name, one.state) for one in islice(shown, _MAX_SOURCES)]
 
     found = matching((normal_pattern(query.pattern),), advertisements.streams)
     later = (event for event in found if event > query.after and listers(event))
     page = {event: listers(event) for event in heapq.nsmallest(_PAGE_EVENTS, later)}
     replicas = await register.replicas(list(page))
-    return [
-        m.Listed(event, sources, nodes if advertisements.is_in_register(event) else [])
-        for (event, sources), nodes in zip(page.items(), replicas, strict=True)
-    ]
+    listing, size_bytes = [], 0
+    for (event, sources), nodes in zip(page.items(), replicas, strict=True):
+        listing.append(
+            m.Listed(event, sources, nodes if advertisements.is_in_register(event) else [])
+        )
+        size_bytes += len(msgspec.msgpack.encode(listing[-1]))
+        if size_bytes > MIB:
+            break
+    return listing
 
 
 class InspectorSession(Session):

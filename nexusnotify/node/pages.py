@@ -2,10 +2,14 @@
 
 from collections.abc import Collection
 
-from nexusnotify.matching.patterns import select, without
+from nexusnotify.errors import ProtocolError
+from nexusnotify.limits import MAX_BATCH_BYTES, quoted
+from nexusnotify.matching.patterns import matcher, select, without
+from nexusnotify.node.accounts import Account
 from nexusnotify.stream.history import History
 from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
+from nexusnotify.wire.batch import Batch
 
 _BATCHES_PER_PAGE = 4096
 
@@ -45,3 +49,20 @@ def missed(
         return 0
     mark = log.last_evicted(patterns, hidden)
     return min(mark.seq, log.floor.seq) if mark.seq > position and mark.time >= since else 0
+
+
+def checked_latest(
+    page: m.Page, request: m.Latest, account: Account, local: Collection[str]
+) -> m.Page:
+    """A source's latest values pass no log on their way, so they are checked here instead."""
+    if len(page.batches) != 1 or not request.after < page.end <= request.until:
+        raise ProtocolError("a page of latest values is out of its range")
+    body, end_age_s, age_s = page.batches[0]
+    batch = Batch.parse(body)
+    if batch.first <= request.after or batch.last != page.end or batch.size > MAX_BATCH_BYTES:
+        raise ProtocolError("a batch of latest values is out of its range")
+    for event in dict.fromkeys(batch.distinct_events()):
+        account.check_publish(event)
+        if not matcher(request.choice.patterns)(event) or (request.remote and event in local):
+            raise ProtocolError(f"the latest value of {quoted(event)} was not asked for")
+    return m.Page(0, 0, [(body, end_age_s, age_s)], page.end, request.until)

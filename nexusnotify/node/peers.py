@@ -23,9 +23,10 @@ T = TypeVar("T")
 
 _IDLE_S = 60.0
 _ANSWER_WITHIN_S = 30.0
+_DIAL_BACK_TRIES = 3
 _CHECK_AGAIN_S = 30.0
 _MAX_REMEMBERED = 4096
-_FEED_MESSAGES = (m.Clock, m.Opened, m.Matched, m.Terms, m.Missed, m.Finished, m.Dropped)
+_FEED_MESSAGES = (m.Clock, m.Opened, m.Matched, m.Terms, m.Missed, m.Finished, m.Retired, m.Dropped)
 
 
 class Consumer(Protocol):
@@ -244,13 +245,18 @@ class Peers:
         self, urls: Sequence[str], hello: Hello, peer_id: bytes | None
     ) -> tuple[str, Channel, Welcome]:
         timeout_s = self._settings.heartbeat
+        if peer_id:  # another machine's loopback address may well be ours too
+            urls = [url for url in urls if url not in self.me.urls] or urls
         return await dial_first(
             self._transport_for, urls, hello, self._credentials, timeout_s, peer_id
         )
 
     async def _check_reachable(self, channel: Channel, url: str) -> None:
         with contextlib.suppress(NexusNotifyError):
-            trouble = await channel.ask(m.DialBack(), str)
+            for _ in range(_DIAL_BACK_TRIES):  # on a busy machine, one time-out proves nothing
+                trouble = await channel.ask(m.DialBack(), str)
+                if not trouble:
+                    break
             if trouble and self.reachable is None:
                 log.warning(
                     "this node cannot be dialled back: the node at %s tried (%s). Others will miss "

@@ -1,6 +1,6 @@
 """The life of a source's log at its node: attached, vanished, lost or ended, then dropped."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from nexusnotify.errors import LimitExceeded, ProtocolError
 from nexusnotify.events import normal_event
@@ -50,23 +50,28 @@ class Sources:
             stream.reattach(info)
         return stream
 
-    def announce(self, stream: HomeStream, left_node: bytes) -> None:
+    def announce(self, stream: HomeStream, left_node: bytes, confirmed: Collection[str]) -> None:
         self.advertisements.check_room(stream.events)
         stream.announced = True
+        if left_node and stream.events and not confirmed and not stream.log.latest:
+            # It was cut off before any node could tell it who listens.
+            stream.await_strangers(stream.log.head, now() + stream.info.hold_s)
         # The log is here as far as it is settled, and a settled event has had its watchers attach.
         for known in (True, False):
-            events = [event for event in stream.events if (event in stream.log.latest) == known]
+            events = [
+                event
+                for event in stream.events
+                if (event in confirmed or event in stream.log.latest) == known
+            ]
             if events:
                 self.advertisements.add(stream, events, left_node, known)
         self.advertisements.restate(stream, stream.events)
 
     def add_events(self, stream: HomeStream, events: Iterable[str], *, listed: bool) -> None:
-        given = dict.fromkeys(events, listed)
+        given = dict.fromkeys(events)
         new = [event for event in given if event not in stream.events]
         for event in new:
-            if normal_event(event) != event:
-                raise ProtocolError(f"the event id {quoted(event)} is not in normal form")
-            stream.account.check_publish(event)
+            _check_event(stream, event)
         if not self.advertisements.has_room(new) or not stream.account.has_room(
             "advertisements", len(new)
         ):
@@ -79,7 +84,9 @@ class Sources:
         if len(stream.events) + len(new) > MAX_NODE_EVENTS:
             raise ProtocolError(f"a source has more than {MAX_NODE_EVENTS:,} events")
         stream.account.take("advertisements", len(new))
-        stream.events.update(given if listed else dict.fromkeys(new, False))
+        stream.events.update(given)
+        if listed:
+            stream.listed.update(given)
         if new and stream.announced:
             self.advertisements.add(stream, new)
 
@@ -87,10 +94,12 @@ class Sources:
         new = [event for event in events if event not in stream.local]
         if any(event in stream.events for event in new):
             raise ProtocolError("an event was made local after it had been advertised")
-        limit = stream.account.limit("advertisements") if stream.account.grant else MAX_NODE_EVENTS
-        if len(stream.local) + len(new) > limit:
-            raise LimitExceeded(f"the source has more than {limit:,} local events")
-        stream.local.update(dict.fromkeys(map(normal_event, new)))
+        if len(stream.local) + len(new) > MAX_NODE_EVENTS:
+            raise LimitExceeded(f"the source has more than {MAX_NODE_EVENTS:,} local events")
+        stream.charge_for_tables(len(new))
+        for event in new:
+            _check_event(stream, event)
+            stream.local[event] = None
 
     def advertise(self, stream: HomeStream, events: Sequence[str], offer: Offer | None) -> None:
         self.add_events(stream, events, listed=True)
@@ -104,8 +113,9 @@ class Sources:
 
     def _unlist(self, stream: HomeStream, events: Iterable[str]) -> None:
         """A record stays for the retention time, so that a resuming subscriber finds it."""
-        known = dict.fromkeys((event for event in events if event in stream.events), False)
-        stream.events.update(known)
+        known = {
+            event: stream.listed.pop(event, None) for event in events if event in stream.events
+        }
         self._drop_unused(stream, known, now() - self._settings.retention)
 
     def finish(self, stream: HomeStream, state: State) -> None:
@@ -124,6 +134,11 @@ class Sources:
                 self.finish(stream, State.LOST)
             stream.log.evict(stream.settled, before=horizon)
             self._sweep(stream, horizon)
+            try:
+                stream.charge_for_tables()
+            except LimitExceeded as error:
+                if stream.channel:
+                    stream.channel.close(str(error))
         self.budget.enforce()
         holds_s = (stream.info.hold_s for stream in self.streams.values())
         self.advertisements.strangers.forget(now() - max([DEFAULT_HOLD_S, *holds_s]))
@@ -134,9 +149,7 @@ class Sources:
         self.streams.clear()
 
     def _sweep(self, stream: HomeStream, horizon: float) -> None:
-        if not all(stream.events.values()):
-            unlisted = [event for event, listed in stream.events.items() if not listed]
-            self._drop_unused(stream, unlisted, horizon)
+        self._drop_unused(stream, stream.unlisted(), horizon)
 
     def _drop_unused(self, stream: HomeStream, events: Iterable[str], horizon: float) -> None:
         latest, floor = stream.log.latest, stream.log.floor.seq
@@ -148,12 +161,24 @@ class Sources:
             latest.pop(event, None)
         if stream.announced:
             self.advertisements.remove(stream, unused)
+            if unused and stream.channel and stream.state is State.LIVE:
+                self.advertisements.retire(stream, unused)
 
     def _drop(self, stream: HomeStream) -> None:
         del self.streams[stream.info.id]
         stream.account.budget.homes.pop(stream.info.id, None)
+        if stream.channel:
+            stream.channel.close("the source's log has expired")
+        stream.channel = stream.on_settle = None
+        stream.account.give_back("memory_bytes", stream.charged_bytes)
         stream.account.give_back("sources")
         stream.account.give_back("advertisements", len(stream.events))
         if stream.announced:
             self.advertisements.remove(stream, stream.events)
         stream.stop()
+
+
+def _check_event(stream: HomeStream, event: str) -> None:
+    if normal_event(event) != event:
+        raise ProtocolError(f"the event id {quoted(event)} is not in normal form")
+    stream.account.check_publish(event)

@@ -52,7 +52,7 @@ def _source(stream: HomeStream) -> dict[str, Any]:
         "id": stream.info.id.hex(),
         "name": stream.info.name,
         "state": "vanished" if vanished else stream.state.name.lower(),
-        "events": sum(stream.events.values()),
+        "events": len(stream.listed),
         "published": stream.log.head,
         "buffered_bytes": stream.log.size_bytes,
         "subscriptions": stream.settlement.subscriptions,

@@ -12,7 +12,7 @@ from nexusnotify.tasks import now
 
 # A source that moved lists whoever had its old events, but for those who subscribed at the last
 # instant. These left the same node at the same time as it did, so they need only a moment.
-_MOMENT_S = 0.5
+_MOMENT_S = 0.6
 
 
 class Strangers:
@@ -38,11 +38,12 @@ class Strangers:
         names = record_names(events) if self._watched else []
         times = [self._watched[name] for name in names if name in self._watched]
         times += [at for at, one in self._vanished if one.had_unfed_interest(stream, events)]
-        if stream.info.attachment > 1 and not listed and now() < self._all_back_at:
-            times.append(min(now(), self._all_back_at - stream.info.hold_s))
-        if times:
-            early_s = max(0.0, stream.info.hold_s - _MOMENT_S) if listed else 0.0
-            stream.await_strangers(position, max(times) - early_s)
+        hold_s = min(stream.info.hold_s, _MOMENT_S) if listed else stream.info.hold_s
+        deadlines = [time + hold_s for time in times]
+        if stream.saw_outage and now() < self._all_back_at:
+            deadlines.append(min(now() + hold_s, self._all_back_at))
+        if deadlines:
+            stream.await_strangers(position, max(deadlines))
 
     def forget(self, before: float) -> None:
         self._watched = {name: time for name, time in self._watched.items() if time >= before}

@@ -19,6 +19,7 @@ from nexusnotify.wire.messages import Start, State
 _EXPIRED = "expired: the source had ended, and its log was gone before this was read"
 # A source that moved leaves a lost copy of its log behind. This is the time to find the live one.
 _GRACE_S = 2.0
+_EXACT_ENTRIES = 64
 _PAST_ALL = 2**62
 
 
@@ -81,8 +82,12 @@ class Subscriber(Reader):
         return int(self.interest.choice.notifications)
 
     @property
+    def is_slow(self) -> bool:
+        return self._slow_s > 0
+
+    @property
     def room_bytes(self) -> int:
-        return self._credit + self.taken_bytes - self._sent - self.reserved_bytes
+        return self._credit + self.taken_bytes - self._sent
 
     def has_room(self) -> bool:
         return self.room_bytes > 0 and not self._channel.link.congested
@@ -125,6 +130,7 @@ class Subscriber(Reader):
         kept = _take_up_to(self._unkept, report.kept)
         for _, feed, last in kept:
             feed.kept = max(feed.kept, last)
+        _thin(self._unkept, len(self.feeds))
         for _, feed, _ in received + kept:
             if feed.stream:
                 feed.stream.touch()
@@ -163,6 +169,12 @@ class Subscriber(Reader):
         terms = stream.terms.get(self.interest)
         if terms and self in stream.feeds and stream.state is State.LIVE:
             self._channel.send(m.Terms(self.id, stream.info.id, *terms))
+
+    def retire(self, stream: LocalStream) -> None:
+        """The source no longer has anything that matches, so it will not be looked for again."""
+        feed = self.feeds.get(stream.info.id)
+        if feed and feed.stream is stream and feed.live and self.weight:
+            self._tell(feed, State.LOST, predates=True)
 
     def begin(self, feed: Feed, position: int) -> None:
         assert isinstance(feed, SourceFeed)
@@ -221,10 +233,12 @@ class Subscriber(Reader):
         return stream.locate(self.interest, feed.since) if self.start is Start.NOW else None
 
     def _predates(self, feed: SourceFeed, stream: Stream) -> bool:
-        return feed.fresh and stream.gone_at < self._since
+        """Whether the source went before anything was asked of it. What is retained was."""
+        return feed.fresh and self.start is not Start.RETAINED and stream.gone_at < self._since
 
     def _resume(self, place: m.Resume, totals: m.Report, lost_at: float) -> None:
         feed = self.feeds[place.source] = SourceFeed(self, place.source, place.received)
+        feed.latest_until = place.latest_until
         if place.kept < place.received and totals.kept < totals.received:
             feed.kept = place.kept
             self._unkept.append((self._sent, feed, place.received))
@@ -238,6 +252,7 @@ class Subscriber(Reader):
         feed.reported = State.LIVE  # the receiver infers as much from any news of the source
         self._sent += size_bytes
         self._unreceived.append((self._sent, feed, feed.told))
+        _thin(self._unreceived, len(self.feeds))
 
     def _detach(self, feed: SourceFeed) -> None:
         if feed.timer:
@@ -258,7 +273,15 @@ class Subscriber(Reader):
             feed.reported = state
             # Of a source whose start was never found, everything is in doubt.
             position = max(feed.told, 0)
-            self._channel.send(m.Status(self.id, feed.source, feed.name, position, state, predates))
+            about = self.id, feed.source, feed.name
+            self._channel.send(m.Status(*about, position, state, predates, feed.latest_until))
+
+
+def _thin(sent: list[tuple[int, Feed, int]], feeds: int) -> None:
+    """Bound the list for a receiver that does not acknowledge: of its tail, each feed's last."""
+    if len(sent) > 2 * (_EXACT_ENTRIES + feeds):
+        last_of = {entry[1]: entry for entry in sent[_EXACT_ENTRIES:]}
+        sent[_EXACT_ENTRIES:] = sorted(last_of.values(), key=lambda entry: entry[0])
 
 
 def _take_up_to(sent: list[tuple[int, Feed, int]], total: int) -> list[tuple[int, Feed, int]]:

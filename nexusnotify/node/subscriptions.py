@@ -28,6 +28,7 @@ from nexusnotify_overlay.register import AdvertisementRegister
 # Delivery does not depend on this wait. It lets a `flush` straight after count the subscription,
 # and a cursor taken straight after list the sources that there are.
 _COURTESY_S = 0.25
+_MAX_ABSENT = 100
 
 
 class SubscriptionRegister:
@@ -51,6 +52,7 @@ class SubscriptionRegister:
         self._rng = rng
         self._match_local = match_local
         self._interests: dict[Choice, Interest] = {}
+        self._lingering: dict[Interest, None] = {}
         self._watching: dict[str, dict[Interest, None]] = {}
         self._upstreams: dict[bytes, Upstream] = {}
         self._tasks = Tasks()
@@ -69,13 +71,27 @@ class SubscriptionRegister:
             subscriber.follow(stream)
         return subscriber
 
-    def remove(self, subscriber: Subscriber) -> None:
-        """The subscriber must have been closed."""
+    def remove(self, subscriber: Subscriber, vanished_at: float | None = None) -> None:
+        """The subscriber must have been closed.
+
+        The interest of one that vanished stays a while, so that new sources wait for it too.
+        """
         interest = subscriber.interest
         del interest.subscribers[subscriber]
         self.count -= 1
-        if not interest.subscribers and not self._leaving:
-            self._remove_interest(interest)
+        if vanished_at is not None and subscriber.weight and not subscriber.is_slow:
+            absence = subscriber.receiver, vanished_at
+            interest.absent = (*interest.absent[-_MAX_ABSENT:], absence)
+            self._lingering[interest] = None
+        self._drop_if_unused(interest)
+
+    def tend(self) -> None:
+        horizon = now() - DEFAULT_HOLD_S
+        for interest in list(self._lingering):
+            interest.absent = tuple(one for one in interest.absent if one[1] > horizon)
+            if not interest.absent:
+                del self._lingering[interest]
+                self._drop_if_unused(interest)
 
     async def established(self, subscriber: Subscriber) -> None:
         """Wait until any node that starts to advertise a match will hear of this subscription."""
@@ -141,7 +157,9 @@ class SubscriptionRegister:
                 self._order(record.owner, [interest])
         return interest
 
-    def _remove_interest(self, interest: Interest) -> None:
+    def _drop_if_unused(self, interest: Interest) -> None:
+        if interest.subscribers or interest.absent or self._leaving:
+            return
         del self._interests[interest.choice]
         self._index.remove(interest.choice.patterns, interest)
         for stream in list(interest.streams):

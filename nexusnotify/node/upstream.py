@@ -172,6 +172,9 @@ class Upstream:
             case m.Terms() if message.to in self._numbered:
                 terms = message.listed, message.offer
                 self._mirror(message.source).set_terms(self._numbered[message.to], terms)
+            case m.Retired():
+                for number in filter(self._numbered.__contains__, message.interests):
+                    self._mirror(message.source).retire(self._numbered[number])
             case m.Missed():
                 self._mirror(message.source).skip_to(message.last)
             case m.Finished():

@@ -2,6 +2,7 @@
 
 As text it is `c1.` and URL-safe base64 of a CRC-32 and a msgpack array: the wall time at which it
 was current, in milliseconds, and `[source, position, state, seconds since it went]` per source.
+A fifth number says how far the source's latest values reach, while they are being read.
 """
 
 import base64
@@ -19,7 +20,17 @@ from nexusnotify.wire.messages import Count, SourceId, State
 MAX_LOST_PLACES = 4096
 
 _VERSION = 1
-_Encoded = tuple[Count, list[tuple[SourceId, Count, State, Count]]]
+
+
+class _Entry(msgspec.Struct, array_like=True):
+    source: SourceId
+    position: Count
+    state: State
+    gone_s: Count
+    latest_until: Count = 0
+
+
+_Encoded = tuple[Count, list[_Entry]]
 
 
 @dataclass(slots=True)
@@ -28,6 +39,7 @@ class Place:
     state: State = State.LIVE
     gone_at: float = 0.0
     name: str = ""
+    latest_until: int = 0  # up to here, only the latest values are wanted
 
 
 Cursor = dict[bytes, Place]
@@ -45,6 +57,7 @@ def to_text(cursor: Cursor, wall_time: float, loop_time: float) -> str:
     """The two times are one instant: that at which the cursor listed every source heard of."""
     entries = [
         (source, p.position, p.state, max(0, int(loop_time - p.gone_at)) if p.state else 0)
+        + ((p.latest_until,) if p.latest_until > p.position else ())
         for source, p in cursor.items()
     ]
     body = msgspec.msgpack.encode((max(0, int(wall_time * 1000)), entries))
@@ -75,5 +88,8 @@ def from_text(text: str, loop_time: float) -> tuple[Cursor, float]:
         raise InvalidCursor(
             f"the cursor lists {len(entries):,} sources; the limit is {MAX_CURSOR_SOURCES:,}"
         )
-    cursor = {source: Place(at, state, loop_time - age_s) for source, at, state, age_s in entries}
+    cursor = {
+        e.source: Place(e.position, e.state, loop_time - e.gone_s, "", e.latest_until)
+        for e in entries
+    }
     return cursor, wall_ms / 1000

@@ -26,6 +26,10 @@ class History(Log):
         self._max_events = max_events
         self._timeline: list[Mark] = []
 
+    @property
+    def remembered(self) -> int:
+        return len(self._evicted) + len(self._merged)
+
     def append(self, batch: Batch) -> None:
         super().append(batch)
         mark = Mark(batch.last, batch.time)

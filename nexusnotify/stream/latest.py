@@ -1,5 +1,6 @@
 """A source's latest value for each event and key, for subscriptions that start from there."""
 
+from bisect import bisect_right
 from collections.abc import Container, Iterable
 from itertools import repeat
 from operator import itemgetter
@@ -13,14 +14,19 @@ from nexusnotify.wire.batch import Batch, Columns, Extras
 
 LIMIT_BYTES = 32 * MIB
 _ENTRY_BYTES = 300  # the tuples, numbers and short strings around a value
+_MAX_READINGS = 8
 
+_Name = tuple[str, str | None]  # the event and the key
 # The number, time, value, headers, and lifetime from when its batch was begun, and that time.
 _Entry = tuple[int, int, bytes, dict[str, str] | None, float | None, float]
 
 
 class LatestValues:
     def __init__(self, limit_bytes: int = LIMIT_BYTES) -> None:
-        self._entries: dict[tuple[str, str | None], _Entry] = {}
+        self._entries: dict[_Name, _Entry] = {}
+        self._dropped: dict[str, int] = {}
+        # What is being read in pages, so that each page need not sort the table again.
+        self._readings: dict[object, list[tuple[_Entry, _Name]]] = {}
         self._limit_bytes = limit_bytes
         self._at_most_bytes = 0
         self._warned = False
@@ -43,29 +49,30 @@ class LatestValues:
         if self._at_most_bytes > self._limit_bytes:
             self._shrink()
 
-    def drop(self, events: Container[str]) -> None:
-        for name in [name for name in self._entries if name[0] in events]:
-            del self._entries[name]
+    def drop(self, events: Iterable[str], head: int) -> None:
+        """Entries are hidden at once, and swept out in bulk."""
+        self._dropped.update(dict.fromkeys(events, head))
+        if len(self._dropped) > len(self._entries) // 16:
+            self._sweep()
 
     def page(self, request: m.Latest, now: float, hidden: Container[str] = ()) -> m.Page:
         """The values in the order in which they were published, without those that have expired."""
-        matches, shard = matcher(request.choice.patterns), request.choice.shard
-        found = [
-            (entry, name)
-            for name, entry in self._entries.items()
-            if request.after < entry[0] <= request.until
-            and matches(name[0])
-            and name[0] not in hidden
-            and in_shard(shard, *name)
-            and (entry[4] is None or entry[5] + entry[4] > now)
-        ]
-        found.sort(key=lambda one: one[0][0])
-        count = size_bytes = 0
-        while count < len(found) and size_bytes < request.budget_bytes:
-            entry, name = found[count]
-            count, size_bytes = count + 1, size_bytes + _size(name, entry[2], entry[3])
-        end = request.until if count == len(found) else found[count - 1][0][0]
-        entries, names = [one[0] for one in found[:count]], [one[1] for one in found[:count]]
+        reading = request.choice, request.until, request.remote
+        found = self._readings.pop(reading, None) or self._sorted(request, hidden)
+        at = bisect_right(found, request.after, key=lambda one: one[0][0])
+        taken, size_bytes = [], 0
+        while at < len(found) and size_bytes < request.budget_bytes:
+            entry, name = found[at]
+            at += 1
+            if entry[4] is None or entry[5] + entry[4] > now:
+                taken.append((entry, name))
+                size_bytes += _size(name, entry[2], entry[3])
+        end = request.until if at == len(found) else found[at - 1][0][0]
+        if at < len(found):
+            self._readings[reading] = found
+            if len(self._readings) > _MAX_READINGS:
+                del self._readings[next(iter(self._readings))]
+        entries, names = [one[0] for one in taken], [one[1] for one in taken]
         born = min((entry[5] for entry in entries), default=now)
         lifetimes = [None if e[4] is None else e[5] + e[4] - born for e in entries]
         extras = Extras([key for _, key in names], [entry[3] for entry in entries], lifetimes)
@@ -75,8 +82,28 @@ class LatestValues:
         )
         return m.Page(0, 0, [(batch.body, 0.0, m.age_of(born, now))], end, request.until)
 
+    def _sorted(self, request: m.Latest, hidden: Container[str]) -> list[tuple[_Entry, _Name]]:
+        self._sweep()
+        matches, shard = matcher(request.choice.patterns), request.choice.shard
+        found = [
+            (entry, name)
+            for name, entry in self._entries.items()
+            if entry[0] <= request.until
+            and matches(name[0])
+            and name[0] not in hidden
+            and in_shard(shard, *name)
+        ]
+        return sorted(found, key=lambda one: one[0][0])
+
+    def _sweep(self) -> None:
+        if self._dropped:
+            dropped, self._dropped = self._dropped, {}
+            kept = self._entries.items()
+            self._entries = {name: e for name, e in kept if e[0] > dropped.get(name[0], 0)}
+
     def _shrink(self) -> None:
         """Drop the oldest down to three quarters of the limit, so that this is seldom needed."""
+        self._sweep()
         sizes = [(e[0], name, _size(name, e[2], e[3])) for name, e in self._entries.items()]
         total = sum(map(itemgetter(2), sizes))
         if total > self._limit_bytes * 3 // 4:
@@ -94,6 +121,6 @@ class LatestValues:
         self._at_most_bytes = total
 
 
-def _size(name: tuple[str, str | None], value: bytes, headers: dict[str, str] | None) -> int:
+def _size(name: _Name, value: bytes, headers: dict[str, str] | None) -> int:
     size_bytes = _ENTRY_BYTES + len(name[0]) + len(name[1] or "") + len(value)
     return size_bytes + sum(len(k) + len(v) for k, v in headers.items()) if headers else size_bytes

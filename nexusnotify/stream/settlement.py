@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from nexusnotify.wire.messages import Audience
 
+_REMEMBERED = 256
+
 
 @dataclass(eq=False)
 class Hold:
@@ -33,10 +35,25 @@ class Settlement:
         self._present: Audience = {}
         self._absent: dict[int, _Absence] = {}
         self._changed: dict[int, None] = {}
+        self._vanished_at: dict[int, tuple[int, float]] = {}
 
     @property
     def subscriptions(self) -> int:
         return sum(self._present.values())
+
+    @property
+    def absent(self) -> int:
+        return len(self._absent)
+
+    def stuck_s(self, receiver: int, position: int, now: float) -> float:
+        """Note that a receiver has vanished here, and return how long ago it first did."""
+        last_position, since = self._vanished_at.pop(receiver, (-2, now))
+        if position > last_position:
+            last_position, since = position, now
+        self._vanished_at[receiver] = last_position, since
+        if len(self._vanished_at) > _REMEMBERED:
+            del self._vanished_at[next(iter(self._vanished_at))]
+        return now - since
 
     def count(self, receiver: int, change: int) -> None:
         if not change:

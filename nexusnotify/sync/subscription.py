@@ -117,7 +117,9 @@ class Subscription:
     def _call(self, callback: Callable[[Any], object], item: Notification | Gap) -> None:
         try:
             call_plainly(callback, item)
-        except Exception as error:
+        except BaseException as error:
+            if not self._caller and not isinstance(error, Exception):
+                raise  # Ctrl-C, on the application's own thread
             runner.call(partial(self._inner._callback_failed, item, error))
 
     def _finish(self, *, trusting: bool) -> None:

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from nexusnotify import errors
-from nexusnotify.errors import NexusNotifyError, ProtocolError
-from nexusnotify.limits import MIB
+from nexusnotify.errors import LimitExceeded, NexusNotifyError, ProtocolError
+from nexusnotify.limits import KIB, MAX_FRAME_BYTES, MIB, size_text
 from nexusnotify.tasks import Signal, Tasks
 from nexusnotify.transport.base import Link
 from nexusnotify.transport.clocks import Clocks
@@ -64,6 +64,7 @@ class Channel:
         self.open = True
         self.reason = ""
         self.was_idle = False
+        self.max_open_questions = _MAX_OPEN_QUESTIONS
         self.on_closed: Callable[[], None] | None = None
         self._loop = asyncio.get_running_loop()
         self.heard_at = self._loop.time()
@@ -135,6 +136,8 @@ class Channel:
             return
         if self._session is None:
             self._early.append(frame)
+            if self.link.received_bytes > _MAX_UNREAD_BYTES:
+                self.abort("it sent too much before it was served")
             return
         try:
             if frame[:1] == b"\0":
@@ -194,8 +197,8 @@ class Channel:
         handler = self._handlers.get(type(question.body))
         if handler is None:
             raise ProtocolError(f"{type(question.body).__name__} is not expected on this link")
-        if len(self._answering) >= _MAX_OPEN_QUESTIONS:
-            raise ProtocolError(f"more than {_MAX_OPEN_QUESTIONS:,} questions are open")
+        if len(self._answering) >= self.max_open_questions:
+            raise ProtocolError(f"more than {self.max_open_questions:,} questions are open")
         try:
             result = handler(question.body)
         except NexusNotifyError as error:
@@ -205,15 +208,22 @@ class Channel:
             task = self._answering.spawn(self._answer_later(question.id, result))
             task.add_done_callback(lambda _: result.close())  # if it was cancelled unstarted
         else:
-            self.send(m.Answer(question.id, msgspec.Raw(_encode(result))))
+            self._reply(question.id, result)
 
     async def _answer_later(self, number: int, result: Awaitable[object]) -> None:
         try:
-            self.send(m.Answer(number, msgspec.Raw(_encode(await result))))
+            self._reply(number, await result)
         except NexusNotifyError as error:
             self._refuse(number, error)
         except Exception as error:
             self._fail(error)
+
+    def _reply(self, number: int, result: object) -> None:
+        body = _encode(result)
+        if len(body) < MAX_FRAME_BYTES - KIB:
+            self.send(m.Answer(number, msgspec.Raw(body)))
+        else:
+            self._refuse(number, LimitExceeded(f"the answer would be {size_text(len(body))}"))
 
     def _refuse(self, number: int, error: NexusNotifyError) -> None:
         if isinstance(error, ProtocolError):
@@ -290,8 +300,10 @@ class _Reply(Awaitable[T]):
             raise LinkClosed(self._channel.reason)
         if isinstance(reply, m.Failure):
             kind = getattr(errors, reply.error, None)
+            # A broken protocol is for us to find: it would close whatever link the error came to.
             known = isinstance(kind, type) and issubclass(kind, NexusNotifyError)
-            raise (kind if known else NexusNotifyError)(reply.text)  # type: ignore[misc]
+            known = known and kind is not ProtocolError
+            raise (kind if known else NexusNotifyError)(reply.text[:2000])  # type: ignore[misc]
         try:
             return msgspec.msgpack.decode(reply.body, type=self._type)
         except _UNDECODABLE as error:

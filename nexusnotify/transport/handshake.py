@@ -151,7 +151,7 @@ async def _open_link(transport: Transport, url: str, attempts: list[Tls | None])
             return link
         link.abort()
         reason = "its transport has no TLS"
-    raise Denied(f"{url} was refused: {reason}")
+    raise Denied(f"{url} refused: {reason}")
 
 
 class DialError(OSError):

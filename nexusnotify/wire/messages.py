@@ -143,6 +143,8 @@ class Attach(Message, tag=10):
     audience: Audience
     last_node: bytes
     absent_s: dict[Count, Age] = {}  # how much longer those who were absent are held
+    advertisements: Count = 0  # how many `Advertise` messages follow at once
+    waited: bool = False  # whether it has had to wait for a node
 
 
 class Progress(Message, tag=11):
@@ -157,11 +159,13 @@ class Progress(Message, tag=11):
     audience: Audience
     resend: bool = False
     absent_s: dict[Count, Age] = {}
+    confirmed: Count = 0  # the audience covers the events of this many `Advertise` messages
 
 
 class Advertise(Message, tag=12):
     events: Sequence[str]
     offer: Offer | None = None
+    confirmed: bool = False  # by an earlier node
 
 
 class Unadvertise(Message, tag=13):
@@ -233,6 +237,7 @@ class Resume(Part):
     received: Count
     kept: Count
     state: State
+    latest_until: Count = 0
 
 
 class Subscribe(Message, tag=21):
@@ -265,7 +270,8 @@ class Status(Message, tag=24):
     name: Name
     position: Count
     state: State
-    predates: bool = False
+    predates: bool = False  # nothing that was asked for can have been missed
+    latest_until: Count = 0  # up to here, only the latest values are wanted
 
 
 class Missed(Message, tag=25):
@@ -322,6 +328,13 @@ class Finished(Message, tag=33):
     state: State
     last: Count
     age_s: Age
+
+
+class Retired(Message, tag=42):
+    """The source no longer has any event, even in its log, that these interests match."""
+
+    source: SourceId
+    interests: Sequence[Count]
 
 
 class Dropped(Message, tag=34):
@@ -444,5 +457,5 @@ AnyMessage = (
     (Ping | Bye | Question | Answer | Failure | Neighbours)
     | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip | Local)
     | (Report | Unsubscribe | Forget | Status | Missed | Terms | Slow)
-    | (Opened | Matched | Finished | Dropped | Ack | Absent | Clock)
+    | (Opened | Matched | Finished | Retired | Dropped | Ack | Absent | Clock)
 )

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from nexusnotify import CheckpointError, InvalidCursor, sync
-from tests.support import PATIENCE_S, take_data, until
+from tests.support import PATIENCE_S, take_data, until, virtual
 
 SAMPLE = Path(__file__).with_name("version-1.checkpoint")
 
@@ -226,3 +226,29 @@ async def test_a_subscriber_that_is_killed_20_times_skips_nothing(cluster, path)
         reached = seqs[-1]
     publishing.cancel()
     assert reached > 10_000
+
+
+async def test_an_item_taken_for_another_task_is_not_covered(cluster, node, path) -> None:
+    async with await cluster.receiver(node).subscribe("e", checkpoint=path) as subscription:
+        await publish(cluster.source(node), range(2))
+        await asyncio.create_task(subscription.receive())  # as `wait_for` may
+    assert await take_data(await cluster.receiver(node).subscribe("e", checkpoint=path), 1) == [0]
+
+
+@virtual
+async def test_a_subscriber_that_keeps_dying_at_one_place_cannot_stop_a_source(
+    cluster, path
+) -> None:
+    node = await cluster.node()
+    source, publishing = cluster.source(node, buffer_bytes=4096), None
+    for _ in range(6):
+        receiver = cluster.receiver(node)
+        subscription = await receiver.subscribe("e", checkpoint=path, on_gap=lambda _: None)
+        publishing = publishing or asyncio.create_task(publish(source, [bytes(100)] * 500))
+        await subscription.receive(5)
+        await asyncio.sleep(1)
+        receiver._connection.channel.abort("killed")
+        subscription._keeper.close(save=False)
+        await receiver.close()
+        await asyncio.sleep(2)
+    assert publishing.done()

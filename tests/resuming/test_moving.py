@@ -3,7 +3,9 @@
 import asyncio
 from asyncio import sleep
 
-from nexusnotify import NotificationReceiver, QoS
+import pytest
+
+from nexusnotify import NotificationReceiver, QoS, Timeout
 from nexusnotify.wire.messages import Missed
 from nexusnotify_tools.sim.world import urls_of
 from tests.scenarios.simulated import simulated
@@ -84,3 +86,57 @@ async def test_delay_on_the_way_is_latency_although_no_two_clocks_agree(world, f
     await sleep(5)
     assert told[1:] == ["latency: notifications are on time again"]
     await process.call(receiver.close())
+
+
+@pytest.mark.parametrize("at", [0, 1], ids=["same node", "other node"])
+@virtual
+async def test_a_new_source_waits_for_a_receiver_that_has_just_vanished(cluster, at) -> None:
+    nodes = await cluster.nodes(2)
+    receiver = cluster.receiver(nodes[at])
+    seen = await Transcript.of(receiver, "e")
+    receiver._connection._task.cancel()  # as if its link had broken, and it were slow to notice
+    await sleep(1)
+    source = cluster.source(nodes[0], buffer_bytes=1024)
+
+    async def publish() -> None:
+        for _ in range(100):
+            await source.publish("e", bytes(100))
+
+    publishing = asyncio.create_task(publish())
+    await sleep(2)
+    receiver._connection.check()
+    await seen.read_to(100)
+    await publishing
+    assert seen.seqs == list(range(1, 101))
+
+
+@virtual
+async def test_an_event_that_is_only_advertised_does_not_prolong_a_failover(cluster) -> None:
+    nodes, clock = await cluster.nodes(3), asyncio.get_running_loop().time
+    await sleep(10)
+    await cluster.receiver(nodes[0]).subscribe("e/*", lambda _: None)
+    source = cluster.source(nodes[0], buffer_bytes=1024)
+    await source.advertise("e/quiet")
+    await source.publish("e/busy")
+    await source.flush()
+    await nodes[0]._crash()
+    began = clock()
+    for _ in range(100):
+        await source.publish("e/busy", bytes(100))
+    assert clock() - began < 1
+
+
+@virtual
+async def test_what_is_retained_of_a_lost_source_ends_in_an_open_gap(cluster) -> None:
+    node = await cluster.node()
+    source = cluster.source(node)
+    await source.publish("e")
+    await source.flush()
+    source._publisher.connection._task.cancel()
+    await sleep(20)
+    for start, expected in (("retained", [(2, None)]), ("now", [])):
+        seen = await Transcript.of(cluster.receiver(node), "e", start=start)
+        with pytest.raises(Timeout):
+            while True:
+                await seen.subscription.receive(10)
+        assert [(gap.first, gap.last) for gap in seen.gaps] == expected

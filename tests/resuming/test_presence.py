@@ -93,3 +93,15 @@ def test_blocking_programs_have_presence_too() -> None:
         with sync.NotificationSource(node) as source:
             source.publish("e")
         assert [presence.receive(PATIENCE_S).data["kind"] for _ in "ab"] == ["appeared", "left"]
+
+
+@virtual
+async def test_unadvertising_without_a_link_is_leaving_too(cluster) -> None:
+    node = await cluster.node()
+    source, presence = cluster.source(node, name="s"), await cluster.receiver(node).presence("e")
+    await source.advertise("e")
+    await source.publish("e")
+    await source.flush()
+    source._publisher.connection.channel.abort("a blip")
+    await source.unadvertise("e")
+    assert await changes(presence) == [("s", "appeared"), ("s", "left")]

@@ -157,3 +157,16 @@ def test_a_blocking_programs_callback_may_call_back_in() -> None:
             "e", qos=required, on_qos_lost=lambda why: told.put((why, source.flush()))
         )
         assert told.get(timeout=PATIENCE_S)[0] == "silence: nothing has arrived for 0.01 s"
+
+
+@virtual
+async def test_slow_work_within_one_batch_is_latency(cluster) -> None:
+    node = await cluster.node()
+    source = cluster.source(node)
+    subscription, told = await watched(cluster.receiver(node), "e", max_latency=1)
+    for _ in range(5):
+        await source.publish("e")
+    for _ in range(5):
+        await subscription.receive()
+        await asyncio.sleep(0.5)
+    assert told == [("lost", "latency")]

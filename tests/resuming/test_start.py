@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from nexusnotify import Gap, InvalidArgument, InvalidCursor, Timeout
-from tests.support import Transcript, take, take_data, until, virtual
+from tests.support import Transcript, drain, take, take_data, until, virtual
 
 BOTH_PATHS = pytest.mark.parametrize("at", [0, 1], ids=["same node", "other node"])
 
@@ -278,3 +278,53 @@ async def test_a_shard_has_no_gap_when_only_other_shares_were_evicted(cluster) -
 async def test_a_wrong_shard_is_refused(cluster, node, shard) -> None:
     with pytest.raises(InvalidArgument, match=r"give \(i, n\)"):
         await cluster.receiver(node).subscribe("e", shard=shard)
+
+
+@pytest.mark.parametrize("how", ["a crash", "a cursor"])
+@virtual
+async def test_last_carries_on_with_the_latest_values_after(cluster, how) -> None:
+    nodes = await cluster.nodes(3, retention=5)
+    source = cluster.source(nodes[0])
+    for number in range(1000):
+        await source.publish("e", number, key=str(number % 500))
+    await asyncio.sleep(20)
+    seen = await Transcript.of(cluster.receiver(nodes[1], buffer_bytes=4096), "e", start="last")
+    got = await take(seen.subscription, 1)
+    if how == "a crash":
+        await nodes[1]._crash()
+    else:
+        seen = await Transcript.of(cluster.receiver(nodes[2]), "e", start=seen.subscription.cursor)
+    got += await drain(seen.subscription, 20)
+    assert ([one.data for one in got], seen.gaps) == (list(range(500, 1000)), [])
+
+
+@virtual
+async def test_a_vanished_source_does_not_delay_the_latest_values_of_others(cluster) -> None:
+    node = await cluster.node()
+    dead, live = cluster.source(node), cluster.source(node)
+    for source in (dead, live):
+        await source.publish("e", source.id)
+        await source.flush()
+    await dead._publisher.connection.close()
+    await asyncio.sleep(1)
+    subscription = await cluster.receiver(node, buffer_bytes=1024).subscribe("e", start="last")
+    assert (await subscription.receive(1)).data == live.id
+
+
+@BOTH_PATHS
+@pytest.mark.parametrize("published", [0, 1])
+@virtual
+async def test_a_source_that_unadvertised_is_not_missed_on_resuming(cluster, at, published) -> None:
+    nodes = await cluster.nodes(2, retention=5)
+    source = cluster.source(nodes[0])
+    subscription = await cluster.receiver(nodes[at]).subscribe("e")
+    await source.advertise("e")
+    for _ in range(published):
+        await source.publish("e")
+    await asyncio.sleep(1)
+    await source.unadvertise("e")
+    await drain(subscription, 20)
+    seen = await Transcript.of(cluster.receiver(nodes[at]), "e", start=subscription.cursor)
+    await drain(seen.subscription, 40)
+    await source.publish("e", "again")
+    assert (await take_data(seen.subscription, 1), seen.gaps) == (["again"], [])

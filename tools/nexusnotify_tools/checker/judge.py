@@ -55,7 +55,7 @@ def check(history: h.History) -> Verdict:
             verdict.violations += reading.violations
     for source, ledger in ledgers.items():
         waits = [wait for wait in history.of(h.Waited) if wait.source == source]
-        verdict.violations += stoppages(ledger, waits, sources, outages)
+        verdict.violations += stoppages(ledger, waits, sources, outages, cluster.memory_bytes)
     verdict.violations.sort(key=lambda violation: violation.time)
     return verdict
 

@@ -84,6 +84,11 @@ class Outages:
             and not set(fault.targets) & set(self._cluster.nodes)
         ]
 
+    def most_slow_readers(self) -> int:
+        """The greatest number of subscriptions that were slow at one time."""
+        spans = [span for fault, span in self.faults if fault.kind == "slow"]
+        return max((sum(s.overlaps(at, at) for s in spans) for at, _ in spans), default=0)
+
     def network_failed(self, start: float, end: float) -> bool:
         return any(span.overlaps(start, end) for span in self._of_network())
 

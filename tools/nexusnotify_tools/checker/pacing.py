@@ -15,12 +15,20 @@ _SAMPLING = 1.25
 
 
 def stoppages(
-    ledger: Ledger, waits: Sequence[Waited], ledgers: Sequence[Ledger], outages: Outages
+    ledger: Ledger,
+    waits: Sequence[Waited],
+    ledgers: Sequence[Ledger],
+    outages: Outages,
+    memory_bytes: int,
 ) -> Iterator[Violation]:
     """Find where a source that had a node was held below the pace for longer than `hold`."""
     opened = ledger.opened
     hold_s = 0 if ledger.never_waits else opened.hold_s
-    limit_s = _SAMPLING * hold_s + FAILOVER_S
+    if hold_s and sum(one.opened.buffer_bytes for one in ledgers) > memory_bytes:
+        # A full node takes nothing more from anyone, until some source's hold is over.
+        hold_s = max(one.opened.hold_s for one in ledgers)
+    # A slow reader's hold starts when its queue is full, which may be when another's has ended.
+    limit_s = _SAMPLING * hold_s * max(1, outages.most_slow_readers()) + FAILOVER_S
     # A receiver that falters has a `hold` of its own, and so has whoever may want a new event.
     onsets = [Span(time, time) for time in (*outages.client_onsets(), *ledger.debuts())]
     excused = outages.between(opened.process)

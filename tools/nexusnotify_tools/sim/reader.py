@@ -84,7 +84,9 @@ class Tap:
             for notification in taken:
                 self._received(notification)
             if 0 < self._per_s < math.inf:
-                await asyncio.sleep(len(taken) / self._per_s)
+                rested_at = asyncio.get_running_loop().time() + len(taken) / self._per_s
+                while not self.ended and await self._changed.wait(rested_at):
+                    pass
         await subscription.unsubscribe()
 
     def _received(self, one: Notification) -> None:
