@@ -84,6 +84,9 @@ class Outages:
             and not set(fault.targets) & set(self._cluster.nodes)
         ]
 
+    def node_onsets(self) -> list[float]:
+        return sorted(span.start for _, span in self._node_faults())
+
     def most_slow_readers(self) -> int:
         """The greatest number of subscriptions that were slow at one time."""
         spans = [span for fault, span in self.faults if fault.kind == "slow"]
