@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 from nexusnotify.client.inspection import node_status
+from nexusnotify.errors import NodeUnreachable
+from nexusnotify.security.authority import new_secret
 from tests.discovery.lab import Host, cleanup
 from tests.support import until
 
@@ -37,10 +39,18 @@ async def output(process: asyncio.subprocess.Process) -> str:
     return printed.decode().strip()
 
 
-async def use_a_secret(host: Host) -> str:
+def use_a_secret() -> str:
     """For everything that the test starts from now on."""
-    secret = os.environ["NEXUSNOTIFY_SECRET"] = await output(await start(host, "secret"))
+    secret = os.environ["NEXUSNOTIFY_SECRET"] = new_secret()
     return secret
+
+
+async def reached(host: Host, *given, **credentials):
+    """The status of the node that a client on this host reaches, if any."""
+    try:
+        return await host.call(node_status(*given, **credentials))
+    except NodeUnreachable:
+        return None
 
 
 class Node:
@@ -49,7 +59,8 @@ class Node:
 
     async def status(self):
         own = next((url for url in self.urls if "127.0.0.1" in url), "tcp://127.0.0.1:8100")
-        return await self.host.call(node_status(own, secret=self._secret))
+        # On a busy machine, a node that has just started may be too slow to answer.
+        return await until(lambda: reached(self.host, own, secret=self._secret), 40)
 
     async def peers(self) -> set[str]:
         return {peer["id"] for peer in (await self.status())["peers"]}

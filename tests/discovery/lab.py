@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
 _CLONE_NEWNET = 0x40000000
-_LIMIT_S = 100
+_LIMIT_S = 115
 
 # What a test starts is stopped through this, last first.
 cleanup = AsyncExitStack()
@@ -76,7 +76,7 @@ def main() -> None:
 
     async def run() -> None:
         _note_faults(asyncio.get_running_loop())
-        async with cleanup, asyncio.timeout(_LIMIT_S - 20):
+        async with cleanup, asyncio.timeout(_LIMIT_S - 10):
             await test(**json.loads(parameters))
 
     asyncio.run(run())

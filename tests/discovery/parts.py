@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from zeroconf import DNSOutgoing
 
-from nexusnotify_overlay.discovery import records
+from nexusnotify_overlay.discovery import records, reports
 from nexusnotify_overlay.discovery.beacon import Beacon
 from nexusnotify_overlay.discovery.datagram import Card
 from nexusnotify_overlay.discovery.seek import seek
@@ -74,6 +74,7 @@ class Station:
 
 
 async def station(host: Host, *urls: str, **options) -> Station:
+    reports.HEAD_START_S = 0.05
     made = Station(urls, **options)
     cleanup.push_async_callback(lambda: host.call(made.beacon.close()))
     await host.call(made.beacon.start())

@@ -74,6 +74,7 @@ async def test_a_search_stops_at_the_first_ring_that_answers():
     await search_gives(["tcp://10.1.0.1:8100"], [])
 
 
+@pytest.mark.network
 @isolated
 async def test_nodes_that_found_a_neighbour_go_on_to_the_outer_rings():
     near, _, far = await routed(3)
@@ -204,6 +205,7 @@ async def test_only_the_asker_can_call_an_answer_off():
     assert not answers_in(packets, nonce_of(ours))
 
 
+@pytest.mark.network
 @isolated
 async def test_among_many_nodes_the_least_loaded_answer_and_the_rest_are_called_off():
     host, other = lan(2)

@@ -1,5 +1,6 @@
 """Which rings are asked, which URLs come first, and who is turned away."""
 
+import asyncio
 import random
 from ipaddress import ip_address, ip_interface
 
@@ -11,9 +12,11 @@ from nexusnotify_overlay.discovery.allowance import PER_SENDER_PER_S, TOTAL_PER_
 from nexusnotify_overlay.discovery.datagram import Card
 from nexusnotify_overlay.discovery.interfaces import LOOPBACK, Interface, Origin
 from nexusnotify_overlay.discovery.reach import as_seen_from_here, offered_to
+from nexusnotify_overlay.discovery.reports import Reports
 from nexusnotify_overlay.discovery.ring import rings
 from nexusnotify_overlay.discovery.seek import best_first
 from nexusnotify_overlay.ports import Contact
+from tests.support import until
 
 HERE = [
     LOOPBACK,
@@ -85,3 +88,19 @@ def test_a_noisy_sender_leaves_room_for_others_and_all_are_limited_together():
     others = sum(allowance.admits(first + n, 0.5) for n in range(1, 1000))
     assert others == TOTAL_PER_S - PER_SENDER_PER_S
     assert allowance.admits(first, 1)
+
+
+async def test_an_overheard_node_gets_a_head_start_and_is_reported_once(monkeypatch):
+    monkeypatch.setattr("nexusnotify_overlay.discovery.reports.HEAD_START_S", 0.005)
+    found, (loud, asked, late) = [], map(contact, ["loud", "asked", "late"])
+    reports = Reports(found.append, random.Random(1))
+    reports.overheard(loud)
+    reports.overheard(loud)
+    reports.answered(asked)
+    assert found == [asked]
+    await until(lambda: loud in found)
+    reports.overheard(late)
+    reports.stop()
+    reports.answered(late)
+    await asyncio.sleep(0.02)
+    assert found == [asked, loud]

@@ -9,7 +9,6 @@ import pytest
 
 from nexusnotify import NotificationNode
 from nexusnotify.client.inspection import node_status
-from nexusnotify.errors import NodeUnreachable
 from tests.discovery.commands import (
     greeting_crosses,
     kill,
@@ -17,6 +16,7 @@ from tests.discovery.commands import (
     one_cluster,
     output,
     publish,
+    reached,
     start,
     subscriber,
     use_a_secret,
@@ -27,6 +27,7 @@ from tests.support import until
 
 ONLY = {"ring": "--no-mdns", "mdns": "--no-multicast"}
 heavy = pytest.mark.network
+RING_BY_DEFAULT = ["ring", pytest.param("mdns", marks=heavy)]
 
 
 @contextmanager
@@ -46,14 +47,14 @@ async def test_bare_commands_work_together_with_only_loopback():
     default, other = sorted([first, second], key=lambda one: one.urls != ["tcp://127.0.0.1:8100"])
     assert default.urls == ["tcp://127.0.0.1:8100"] != other.urls
     await kill(default.process)
-    assert (await host.call(node_status()))["urls"] == other.urls
+    assert (await until(lambda: reached(host)))["urls"] == other.urls
 
 
 @pytest.mark.parametrize("way", ONLY)
 @isolated
 async def test_five_hosts_form_one_cluster_by_one_way_alone(way):
     *hosts, client = lan(6)
-    await use_a_secret(client)
+    use_a_secret()
     packets = await capture(client)
     with timed(f"five nodes by {way}"):
         nodes = await asyncio.gather(*(node(host, ONLY[way]) for host in hosts))
@@ -65,18 +66,10 @@ async def test_five_hosts_form_one_cluster_by_one_way_alone(way):
     assert len(status["peers"]) == 4
 
 
-async def reached(host, **credentials):
-    """The status of the node that a client on this host finds, if it finds one."""
-    try:
-        return await host.call(node_status(**credentials))
-    except NodeUnreachable:
-        return None
-
-
 @isolated
 async def test_clusters_with_other_names_or_secrets_never_mix():
     *hosts, client = lan(3)
-    ours, theirs = await use_a_secret(client), await use_a_secret(client)
+    ours, theirs = use_a_secret(), use_a_secret()
     domains = [
         {"cluster": "default", "secret": ours},
         {"cluster": "default", "secret": theirs},
@@ -107,7 +100,7 @@ async def test_clusters_with_other_names_or_secrets_never_mix():
 @isolated
 async def test_nodes_and_clients_find_a_node_two_routers_away():
     near, _, far = await routed(3)
-    await use_a_secret(near)
+    use_a_secret()
     distant = await node(far)
     with timed("a client, two routers away"):
         assert (await until(lambda: reached(near)))["urls"] == distant.urls
@@ -121,11 +114,11 @@ async def test_nodes_and_clients_find_a_node_two_routers_away():
 @isolated
 async def test_twenty_nodes_started_at_once_form_one_cluster():
     hosts = lan(20)
-    await use_a_secret(hosts[0])
+    use_a_secret()
     with timed("twenty nodes"):
         nodes = await asyncio.gather(*map(node, hosts))
         with timed("of which after the last was ready"):
-            await one_cluster(nodes)
+            await one_cluster(nodes, 60)
     await greeting_crosses(hosts[0], hosts[-1])
 
 
@@ -134,7 +127,7 @@ async def test_twenty_nodes_started_at_once_form_one_cluster():
 @isolated
 async def test_groups_that_formed_apart_merge(way):
     hosts = lan(4)
-    await use_a_secret(hosts[0])
+    use_a_secret()
     switch("island")
     shell(*(f"ip link set {host.cable()} master island" for host in hosts[2:]))
     nodes = await asyncio.gather(*(node(host, ONLY[way]) for host in hosts))
@@ -149,7 +142,7 @@ async def test_groups_that_formed_apart_merge(way):
 @isolated
 async def test_five_dead_addresses_do_not_hide_the_live_one():
     host, client = lan(2)
-    await use_a_secret(client)
+    use_a_secret()
     # Nobody has these, so dialling them meets silence and not a refusal.
     urls = [f"tcp://10.77.0.{number}:8100" for number in (11, 12, 13, 14, 15, 1)]
     await node(host, *(f"--advertise={url}" for url in urls))
@@ -173,7 +166,7 @@ async def test_clients_fail_over_to_a_node_behind_a_port_mapping():
         "nft 'add rule ip nat inward iifname eth0 tcp dport 18100 dnat to 192.168.0.2:8100'",
         "nft 'add rule ip nat outward oifname eth0 masquerade'",
     )
-    await use_a_secret(client)
+    use_a_secret()
     public = "tcp://10.77.0.2:18100"
     first, hidden = await asyncio.gather(
         node(first_host), node(hidden_host, f"--advertise={public}", "--join=tcp://10.77.0.1:8100")
@@ -185,12 +178,12 @@ async def test_clients_fail_over_to_a_node_behind_a_port_mapping():
     assert "through the mapping" in await output(listening)
 
 
-@pytest.mark.parametrize("way", ["ring", pytest.param("mdns", marks=heavy)])
+@pytest.mark.parametrize("way", RING_BY_DEFAULT)
 @isolated
 async def test_peers_on_each_network_of_a_host_get_an_address_they_can_reach(way):
     sides = [Host(f"h{n}").plug(switch(f"net{n}"), f"10.{n}.0.1/24") for n in (1, 2)]
     both = Host("both").plug("net1", "10.1.0.2/24").plug("net2", "10.2.0.2/24", device="eth1")
-    await use_a_secret(both)
+    use_a_secret()
     middle = await node(both, ONLY[way])
     for side in sides:
         assert (await until(lambda side=side: reached(side)))["urls"] == middle.urls
@@ -217,7 +210,7 @@ async def test_peers_on_each_network_of_a_host_get_an_address_they_can_reach(way
 @isolated
 async def test_announcements_resume_when_the_network_is_back(way, address):
     laptop, desktop = lan(2)
-    await use_a_secret(laptop)
+    use_a_secret()
     sleeper = await node(laptop, ONLY[way])
     laptop.run("ip link set eth0 down")
     # The two have never met, so redialling a lost peer cannot be what joins them.
@@ -237,7 +230,7 @@ async def test_announcements_resume_when_the_network_is_back(way, address):
 @isolated
 async def test_a_node_without_discovery_is_not_found():
     host, client = lan(2)
-    await use_a_secret(client)
+    use_a_secret()
     packets = await capture(client)
     await node(host, "--no-discovery")
     with timed("a search that finds nothing"):

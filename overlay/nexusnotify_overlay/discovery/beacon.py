@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from nexusnotify_overlay.discovery.datagram import Card
 from nexusnotify_overlay.discovery.keys import Key
 from nexusnotify_overlay.discovery.prober import Prober
+from nexusnotify_overlay.discovery.reports import Reports
 from nexusnotify_overlay.discovery.sockets import uninterrupted
 from nexusnotify_overlay.ports import Contact
 from nexusnotify_overlay.tasks import Tasks
@@ -42,14 +43,14 @@ class Beacon:
         self._keys = keys
         self._me = me
         self._load = load
-        self._on_found = on_found
+        self._reports = Reports(on_found, rng)
         self._rng = rng
         self._exposed = exposed
         self._tasks = Tasks()
         self._prober: Prober | None = None
         if multicast:
             self._prober = Prober(
-                keys, self._card, self._found, rng, max_ttl=max_ttl, exposed=exposed
+                keys, self._card, self._reports, rng, max_ttl=max_ttl, exposed=exposed
             )
         # On loopback mDNS finds nothing that the ring does not, and it opens a port to the network.
         self._wants_mdns = mdns and (exposed or not multicast)
@@ -67,6 +68,7 @@ class Beacon:
 
     async def close(self) -> None:
         """Leave no task and no socket. `on_found` is not called again."""
+        self._reports.stop()
         self._tasks.stop()
         await self._tasks.wait()
         if self._prober:
@@ -76,10 +78,6 @@ class Beacon:
 
     def _card(self) -> Card:
         return Card(self._me(), max(0, self._load()))
-
-    def _found(self, node: Contact) -> None:
-        if not self._tasks.stopped:
-            self._on_found(node)
 
     async def _follow_changes(self, prober: Prober) -> None:
         while True:
@@ -95,7 +93,12 @@ class Beacon:
 
         period_s = mdns.PERIOD_BESIDE_RING_S if self._prober else mdns.PERIOD_S
         self._mdns = mdns.Mdns(
-            self._keys, self._card, self._found, self._rng, period_s=period_s, exposed=self._exposed
+            self._keys,
+            self._card,
+            self._reports,
+            self._rng,
+            period_s=period_s,
+            exposed=self._exposed,
         )
         while True:
             await uninterrupted(self._mdns.tend())

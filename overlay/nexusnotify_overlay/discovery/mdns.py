@@ -11,6 +11,7 @@ from nexusnotify_overlay.discovery.datagram import Card
 from nexusnotify_overlay.discovery.interfaces import Interface, Origin
 from nexusnotify_overlay.discovery.keys import Key
 from nexusnotify_overlay.discovery.reach import as_seen_from_here
+from nexusnotify_overlay.discovery.reports import Reports
 from nexusnotify_overlay.discovery.responder import Responder, is_ready
 from nexusnotify_overlay.discovery.sockets import Sockets, log
 from nexusnotify_overlay.ports import Contact
@@ -34,7 +35,7 @@ class Mdns:
         self,
         keys: Sequence[Key],
         card: Callable[[], Card],
-        on_found: Callable[[Contact], None],
+        reports: Reports,
         rng: random.Random,
         *,
         period_s: float,
@@ -42,7 +43,7 @@ class Mdns:
     ) -> None:
         self._keys = keys
         self._card = card
-        self._on_found = on_found
+        self._reports = reports
         self._rng = rng
         self._period_s = period_s
         self._exposed = exposed
@@ -100,12 +101,21 @@ class Mdns:
 
     def _answered(self, packet: bytes, origin: Origin) -> None:
         if self._allowance.admits(origin.address, now()):
-            self._overheard(packet, origin)
+            for node in self._others_in(packet, origin):
+                self._note(node)
+                self._reports.answered(node)
 
     def _overheard(self, packet: bytes, origin: Origin) -> None:
-        for card in records.cards_in(packet, self._keys):
-            node = as_seen_from_here(card.node, origin, self._sockets.interfaces)
-            is_news = node not in self._known and len(self._known) < _MAX_KNOWN
-            if is_news and node.urls and node.id != self._published.node.id:
-                self._known.add(node)
-                self._on_found(node)
+        for node in self._others_in(packet, origin):
+            if node not in self._known:
+                self._note(node)
+                self._reports.overheard(node)
+
+    def _others_in(self, packet: bytes, origin: Origin) -> list[Contact]:
+        cards = records.cards_in(packet, self._keys)
+        nodes = [as_seen_from_here(card.node, origin, self._sockets.interfaces) for card in cards]
+        return [node for node in nodes if node.urls and node.id != self._published.node.id]
+
+    def _note(self, node: Contact) -> None:
+        if len(self._known) < _MAX_KNOWN:
+            self._known.add(node)

@@ -9,9 +9,9 @@ from nexusnotify_overlay.discovery.datagram import Card
 from nexusnotify_overlay.discovery.interfaces import Origin
 from nexusnotify_overlay.discovery.keys import Key
 from nexusnotify_overlay.discovery.reach import as_seen_from_here
+from nexusnotify_overlay.discovery.reports import Reports
 from nexusnotify_overlay.discovery.ring import Asker, rings
 from nexusnotify_overlay.discovery.sockets import THIS_HOST, Sockets
-from nexusnotify_overlay.ports import Contact
 from nexusnotify_overlay.tasks import Signal, now
 
 FIRST_PERIOD_S = 1.0
@@ -28,7 +28,7 @@ class Prober:
         self,
         keys: Sequence[Key],
         card: Callable[[], Card],
-        on_found: Callable[[Contact], None],
+        reports: Reports,
         rng: random.Random,
         *,
         max_ttl: int,
@@ -39,9 +39,11 @@ class Prober:
             lambda data, origin: self._answerer.received(data, origin),
             exposed=exposed,
         )
-        self._asker = Asker(keys, self.sockets, rng, lambda _, found: on_found(found.node), card)
+        self._asker = Asker(
+            keys, self.sockets, rng, lambda _, one: reports.answered(one.node), card
+        )
         self._answerer = Answerer(keys, self.sockets, rng, card, self._probed)
-        self._on_found = on_found
+        self._reports = reports
         self._rng = rng
         self._outermost = rings(max_ttl if exposed else 0)[-1]
         self._heard: Counter[int] = Counter()
@@ -72,4 +74,4 @@ class Prober:
         node = as_seen_from_here(card.node, origin, self.sockets.interfaces)
         if node.urls:
             self._heard[THIS_HOST if origin.address.is_loopback else self._outermost] += 1
-            self._on_found(node)
+            self._reports.overheard(node)

@@ -27,7 +27,7 @@ async def seek(
     mdns: bool = True,
     max_ttl: int = 8,
 ) -> list[str]:
-    """URLs of nodes, the nearest first and then the least loaded, or none after about 1.4 s.
+    """URLs of nodes, the nearest first and then the least loaded, or none after about 1.5 s.
 
     Cancelling it leaves no task or socket.
     """
