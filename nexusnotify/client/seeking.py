@@ -49,8 +49,8 @@ class Seeker:
         self._cluster = (
             os.environ.get("NEXUSNOTIFY_CLUSTER") or None if cluster is None else cluster
         )
-        if self._cluster is not None:
-            check_text("cluster", self._cluster, MAX_NAME_BYTES)
+        if self._cluster is not None and not check_text("cluster", self._cluster, MAX_NAME_BYTES):
+            self._cluster = None
         self._timeout_s = NodeSettings.heartbeat
         self._tiers = self._given_urls(node)
         self._discovers = node is None and _is_on("DISCOVERY")

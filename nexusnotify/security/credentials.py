@@ -64,12 +64,15 @@ class Credentials:
 
     @classmethod
     def of_client(cls, secret: str | None, token: str | None) -> "Credentials":
-        """Arguments come before variables, and a token before a secret. Raises `Refused`."""
+        """Arguments come before variables, and a token before a secret. Raises `Refused`.
+
+        An empty argument stands for no credentials at all.
+        """
         try:
             if secret is None and token is None:
                 token = os.environ.get("NEXUSNOTIFY_TOKEN") or None
                 secret = None if token else secret_from_environment()
-            return cls.of_secret(secret) if token is None else cls._of_token(token.strip())
+            return cls.of_secret(secret or None) if not token else cls._of_token(token.strip())
         except InvalidArgument as error:
             raise Refused(str(error)) from None
 

@@ -126,6 +126,8 @@ async def test_the_variables_stand_in_for_arguments(cluster, monkeypatch, tmp_pa
     assert await node_status(node.urls, secret=SECRET)
     monkeypatch.setenv("NEXUSNOTIFY_TOKEN", issue_token(SECRET, subscribe=["e"], ttl_s=60))
     assert (await node_status(node.urls))["links"] == []
+    with pytest.raises(Refused, match="neither"):
+        await node_status(node.urls, secret="")
 
 
 async def test_clients_of_an_embedded_node_need_no_credentials(cluster) -> None:

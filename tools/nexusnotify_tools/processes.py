@@ -197,9 +197,10 @@ async def until_joined(
 ) -> None:
     # In a large cluster no node knows all the others, but each knows at least its nearest.
     enough = min(len(nodes) - 1, 5)
+    given = {"secret": secret or "", "cluster": ""}  # and not what the user's shell has
     deadline = asyncio.get_running_loop().time() + timeout
     for node in nodes:
-        while len((await node_status(node.url, secret=secret))["peers"]) < enough:
+        while len((await node_status(node.url, **given))["peers"]) < enough:
             if asyncio.get_running_loop().time() > deadline:
                 raise Timeout(f"{len(nodes)} nodes did not form a cluster within {timeout:g} s")
             await asyncio.sleep(0.02)

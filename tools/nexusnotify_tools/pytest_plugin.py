@@ -16,10 +16,15 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture
-def chaos_cluster(request: pytest.FixtureRequest) -> Iterator["Cluster"]:
+def chaos_cluster(
+    request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch
+) -> Iterator["Cluster"]:
     """A fresh NexusNotify cluster of real processes, to partition, slow, kill and freeze."""
     from nexusnotify_tools.chaos import Cluster
 
+    # The cluster has no secret and no name, and the test's clients must not bring the shell's.
+    for name in ("SECRET", "SECRET_FILE", "TOKEN", "CLUSTER"):
+        monkeypatch.delenv(f"NEXUSNOTIFY_{name}", raising=False)
     marker = request.node.get_closest_marker("chaos_cluster")
     with Cluster(*marker.args, **marker.kwargs) if marker else Cluster() as cluster:
         yield cluster
