@@ -13,6 +13,7 @@ from nexusnotify.limits import (
 )
 
 DEFAULT_URL = "tcp://127.0.0.1:8100"
+DEFAULT_HTTP_URL = "http://127.0.0.1:8180"
 DEFAULT_HOLD_S = 5.0
 DEFAULT_CONNECT_TIMEOUT_S = 10.0
 
@@ -74,11 +75,27 @@ class NodeSettings:
     heartbeat: float = field(
         default=3.0, metadata=_help("Seconds of silence after which a link counts as dead.")
     )
+    callback_hosts: tuple[str, ...] = field(
+        default=(), metadata=_help("A host that SOAP subscribers may be called back at.")
+    )
+    http_names: tuple[str, ...] = field(
+        default=(), metadata=_help("A further name or address by which the HTTP port is called.")
+    )
+    tls_certificate: str | None = field(
+        default=None, metadata=_help("A PEM file with the certificate chain for the HTTP port.")
+    )
+    tls_key: str | None = field(
+        default=None, metadata=_help("A PEM file with its key, if that is not in the same file.")
+    )
+    behind_proxy: bool = field(
+        default=False,
+        metadata=_help("A proxy ends TLS for the HTTP port, so take tokens over plain HTTP."),
+    )
 
     def __post_init__(self) -> None:
         if not check_text("cluster", self.cluster, MAX_NAME_BYTES):
             raise InvalidArgument("cluster is empty; give a name, such as 'default'")
-        for name in ("discovery", "multicast", "mdns", "insecure"):
+        for name in ("discovery", "multicast", "mdns", "insecure", "behind_proxy"):
             if not isinstance(value := getattr(self, name), bool):
                 raise InvalidArgument(f"{name} is {quoted(value)}; give True or False")
         if type(self.max_ttl) is not int or not 0 <= self.max_ttl <= 255:
@@ -87,6 +104,9 @@ class NodeSettings:
             )
         if not isinstance(self.secret, str | None):
             raise InvalidArgument(f"secret is of type {type(self.secret).__name__}; give text")
+        for name in ("callback_hosts", "http_names"):
+            for host in getattr(self, name):
+                check_text(name, host, MAX_NAME_BYTES)
         check_bytes("memory_bytes", self.memory_bytes, MIB)
         check_seconds("retention", self.retention, 0.1, 7 * 86400)
         check_seconds("lease", self.lease, 0.1, 3600)

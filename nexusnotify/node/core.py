@@ -1,6 +1,7 @@
 """The parts of a running node, wired together."""
 
 import asyncio
+from functools import partial
 
 from nexusnotify.environment import Environment
 from nexusnotify.matching.index import PatternIndex
@@ -14,10 +15,12 @@ from nexusnotify.node.ingest import SourceSession
 from nexusnotify.node.interest import Interest
 from nexusnotify.node.listing import InspectorSession
 from nexusnotify.node.peers import Peers
+from nexusnotify.node.scene import scene_of
 from nexusnotify.node.services import PeerService
 from nexusnotify.node.sources import Sources
 from nexusnotify.node.status import describe
 from nexusnotify.node.subscriptions import SubscriptionRegister
+from nexusnotify.node.surveyor import Surveyor
 from nexusnotify.security.credentials import Credentials
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Soon, now
@@ -86,9 +89,10 @@ class Core:
 
     async def close(self) -> None:
         """Clients go first, so that their holds are passed on while other nodes are linked."""
-        self.door.shut()
-        self.subscriptions.leave()
         try:
+            await self.door.drain()
+            self.door.shut()
+            self.subscriptions.leave()
             self._tell_neighbours()
             await _close_all(self._clients())
             await self.register.close()
@@ -112,6 +116,7 @@ class Core:
         for tasks in owners:
             await tasks.stop()
         self.sources.stop()
+        await self.door.wait_closed()
 
     def _admit(self, channel: Channel, guest: Guest) -> None:
         hello, account = guest
@@ -127,15 +132,14 @@ class Core:
                 ReceiverSession(channel, self.subscriptions, self.settings.lease, account)
             )
         else:
-            parts = self.advertisements, self.register, self.peers, account
+            parts = self.advertisements, self.register, self.peers, account, Surveyor(self, account)
             channel.serve(InspectorSession(lambda: describe(self, account), *parts))
         if hello.role in ("source", "receiver") and self._neighbours:
             channel.send(Neighbours(self._neighbours))
 
     def _service(self, channel: Channel, peer: Contact) -> PeerService:
-        return PeerService(
-            channel, peer, self.register, self.sources, self.subscriptions, self.peers.dial_back
-        )
+        parts = self.register, self.sources, self.subscriptions
+        return PeerService(channel, peer, *parts, self.peers.dial_back, partial(scene_of, self))
 
     def _seen(self, peer: Contact) -> None:
         self.register.peer_seen(peer)

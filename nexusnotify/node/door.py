@@ -9,9 +9,8 @@ from nexusnotify.errors import LimitExceeded, Refused
 from nexusnotify.limits import MAX_NODE_LINKS
 from nexusnotify.node.accounts import Account, Accounts
 from nexusnotify.security.grant import Grant
-from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import log, now
-from nexusnotify.transport.base import Link, Listener, Tls, Trust
+from nexusnotify.transport.base import Hosting, Link, Listener, Tls, Trust
 from nexusnotify.transport.channel import Channel
 from nexusnotify.transport.handshake import Greeter, agreed_version
 from nexusnotify.wire.hello import NEWEST_VERSION, OLDEST_VERSION, Hello, Rejection, Welcome
@@ -35,9 +34,10 @@ class Host(NamedTuple):
 
 
 class Door:
-    def __init__(self, settings: NodeSettings, environment: Environment) -> None:
+    def __init__(self, node: Hosting, environment: Environment) -> None:
         self.guests: dict[Channel, Guest] = {}
-        self._settings = settings
+        self._node = node
+        self._settings = settings = node.settings
         self._transport_for = environment.transport_for
         self._authorities: list[Authority] = []
         self._options: dict[str, Any] = {"exposed": settings.insecure or bool(settings.secret)}
@@ -56,7 +56,7 @@ class Door:
     @property
     def urls(self) -> tuple[str, ...]:
         """Where others can dial this node now: those that only this host can reach come last."""
-        found = sorted((url for one in self._public for url in one.urls), key=is_loopback)
+        found = sorted((url for one in self._public for url in one.urls), key=_rank)
         return (self._settings.advertise or tuple(found))[:MAX_URLS]
 
     @property
@@ -66,7 +66,8 @@ class Door:
     async def listen(self, urls: Iterable[str], *, public: bool = True) -> None:
         """Links wait until `open`."""
         for url in urls:
-            listener = await self._transport_for(url).listen(url, self._accept, **self._options)
+            transport = self._transport_for(url)
+            listener = await transport.host(url, self._accept, self._node, **self._options)
             self._listeners.append(listener)
             if public:
                 self._public.append(listener)
@@ -79,6 +80,14 @@ class Door:
         self._host = host
         while self._early:
             self._accept(self._early.pop(0))
+
+    async def drain(self) -> None:
+        for listener in self._listeners:
+            await listener.drain()
+
+    async def wait_closed(self) -> None:
+        for listener in self._listeners:
+            await listener.wait_closed()
 
     def shut(self) -> None:
         """Take no more links. Those that were admitted stay open."""
@@ -171,6 +180,10 @@ class Door:
         from nexusnotify.security.tokens import verify_token
 
         return verify_token(hello.token, self._authorities)
+
+
+def _rank(url: str) -> tuple[bool, bool]:
+    return is_loopback(url), url.startswith("http")
 
 
 def is_loopback(url: str) -> bool:

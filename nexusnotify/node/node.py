@@ -1,6 +1,6 @@
 """The node as applications see it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from nexusnotify.environment import current_environment
@@ -10,6 +10,7 @@ from nexusnotify.node.door import Door
 from nexusnotify.node.status import describe
 from nexusnotify.security.credentials import Credentials, secret_from_environment
 from nexusnotify.settings import DEFAULT_URL, NodeSettings
+from nexusnotify.transport.base import Hosting
 from nexusnotify.transport.registry import checked_urls
 from nexusnotify_overlay.ports import ID_BYTES
 
@@ -38,6 +39,11 @@ class NotificationNode:
         retention: float = NodeSettings.retention,
         lease: float = NodeSettings.lease,
         heartbeat: float = NodeSettings.heartbeat,
+        callback_hosts: str | Sequence[str] = (),
+        http_names: str | Sequence[str] = (),
+        tls_certificate: str | None = None,
+        tls_key: str | None = None,
+        behind_proxy: bool = NodeSettings.behind_proxy,
     ) -> None:
         self._environment = environment = current_environment()
         self._settings = NodeSettings(
@@ -55,12 +61,17 @@ class NotificationNode:
             retention=retention,
             lease=lease,
             heartbeat=heartbeat,
+            callback_hosts=_several(callback_hosts),
+            http_names=_several(http_names),
+            tls_certificate=tls_certificate,
+            tls_key=tls_key,
+            behind_proxy=behind_proxy,
         )
         Credentials.of_secret(self._settings.secret)  # a malformed one is refused now
         self._id = environment.rng.randbytes(ID_BYTES)
         self._local_url = f"memory://{self.id}"  # how clients that are given this node dial it
         self._core: Core | None = None
-        self._started = self._closed = False
+        self._started = self._joined = self._closed = False
 
     @property
     def id(self) -> str:
@@ -84,7 +95,8 @@ class NotificationNode:
         if self._started:
             return
         self._started = True
-        door = Door(self._settings, self._environment)
+        hosting = Hosting(self._settings, self._local_url, self.status, self._is_ready)
+        door = Door(hosting, self._environment)
         try:
             await door.listen(self._settings.listen or self._free_addresses())
             await door.listen([self._local_url], public=False)
@@ -92,9 +104,11 @@ class NotificationNode:
                 raise Closed("the node was closed while it started")
             self._core = Core(self._id, self._settings, self._environment, door)
             await self._core.join()
+            self._joined = True
         except BaseException:
             door.shut()
             await self._crash()
+            await door.wait_closed()
             raise
 
     async def close(self) -> None:
@@ -114,6 +128,9 @@ class NotificationNode:
     def __repr__(self) -> str:
         return f"<NotificationNode {' '.join([self.id[:8], *self.urls])}>"
 
+    def _is_ready(self) -> bool:
+        return self._joined and not self._closed
+
     async def _crash(self) -> None:
         self._closed = True
         if self._core:
@@ -126,3 +143,7 @@ class NotificationNode:
         return list(
             {self._environment.transport_for(url).any_url(exposed=exposed): 0 for url in like}
         )
+
+
+def _several(given: str | Sequence[str]) -> tuple[str, ...]:
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)

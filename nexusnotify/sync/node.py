@@ -27,6 +27,11 @@ class NotificationNode:
         retention: float = NodeSettings.retention,
         lease: float = NodeSettings.lease,
         heartbeat: float = NodeSettings.heartbeat,
+        callback_hosts: str | Sequence[str] = (),
+        http_names: str | Sequence[str] = (),
+        tls_certificate: str | None = None,
+        tls_key: str | None = None,
+        behind_proxy: bool = NodeSettings.behind_proxy,
     ) -> None:
         from nexusnotify.node import node  # which programs that are only clients never load
 
@@ -45,6 +50,11 @@ class NotificationNode:
             retention=retention,
             lease=lease,
             heartbeat=heartbeat,
+            callback_hosts=callback_hosts,
+            http_names=http_names,
+            tls_certificate=tls_certificate,
+            tls_key=tls_key,
+            behind_proxy=behind_proxy,
         )
         self._local_url = self._node._local_url
 

@@ -3,9 +3,11 @@
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from nexusnotify.limits import MAX_FRAME_BYTES
+from nexusnotify.settings import NodeSettings
 
 if TYPE_CHECKING:
     import ssl
@@ -72,6 +74,16 @@ class Link(ABC):
         """Close at once, dropping what has not left."""
 
 
+@dataclass(frozen=True, eq=False)
+class Hosting:
+    """A node, as seen by a listener that serves more than links."""
+
+    settings: NodeSettings
+    local_url: str
+    status: Callable[[], dict[str, Any]]
+    ready: Callable[[], bool]
+
+
 class Listener(ABC):
     urls: tuple[str, ...] = ()
     """Where others can dial it, with the real port."""
@@ -85,6 +97,12 @@ class Listener(ABC):
     @abstractmethod
     def close(self) -> None:
         """Stop accepting. Links that were accepted stay open."""
+
+    async def drain(self) -> None:  # noqa: B027
+        """Finish whatever needs the node. Called before `close`, unless the node crashes."""
+
+    async def wait_closed(self) -> None:  # noqa: B027
+        """Release all that is left. Called after `close`, once the node's links are closed."""
 
 
 class Transport(ABC):
@@ -114,6 +132,12 @@ class Transport(ABC):
 
         Unless `exposed`, an address that other machines can reach raises `InvalidArgument`.
         """
+
+    async def host(
+        self, url: str, accept: Callable[[Link], None], node: Hosting, **options: Any
+    ) -> Listener:
+        """How a node calls `listen`. Override it to serve more than links."""
+        return await self.listen(url, accept, **options)
 
     @abstractmethod
     def any_url(self, *, exposed: bool) -> str:

@@ -113,8 +113,9 @@ def _from_file(path: str) -> _Layer:
             if key in layer:
                 raise InvalidArgument(f"{key} is given at {layer[key].source} too; keep one")
         layer[key] = _read(SETTINGS[key], raw, place)
-    if (file := layer.get("secret_file")) and not file.value.startswith("~"):
-        layer["secret_file"] = _Given(str(Path(path).parent / file.value), file.source)
+    for key, file in layer.items():
+        if SETTINGS[key].kind is values.FILE and not file.value.startswith("~"):
+            layer[key] = _Given(str(Path(path).parent / file.value), file.source)
     return layer
 
 
@@ -135,7 +136,7 @@ def _as_text(setting: Setting, raw: object) -> str:
     text = " ".join(map(str, items)).strip()
     if "\ufffd" in text:
         raise InvalidArgument(f"{setting.key} is not valid UTF-8; save the file in that")
-    if not text and setting.kind is not values.URLS:
+    if not text and setting.kind not in (values.URLS, values.HOSTS):
         raise InvalidArgument(f"{setting.key} is empty; give a value, or leave it out")
     return text
 

@@ -59,7 +59,14 @@ def _kind(key: str, default: object) -> values.Kind:
         return values.WORD
     if key.endswith("_bytes"):
         return values.SIZE
-    by_key = {"secret": values.SECRET, "secret_file": values.FILE}
+    by_key = {
+        "secret": values.SECRET,
+        "secret_file": values.FILE,
+        "tls_certificate": values.FILE,
+        "tls_key": values.FILE,
+        "callback_hosts": values.HOSTS,
+        "http_names": values.HOSTS,
+    }
     by_type = {
         bool: values.SWITCH,
         int: values.COUNT,

@@ -1,0 +1,1 @@
+"""What foreign callers and operators reach at the HTTP port, by way of ordinary clients."""

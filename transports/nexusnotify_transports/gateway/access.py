@@ -1,0 +1,135 @@
+"""Who may call a route: tokens, TLS off loopback, and what a browser can be tricked into."""
+
+import ipaddress
+import re
+from functools import lru_cache
+
+from aiohttp import web
+
+from nexusnotify.errors import Refused
+from nexusnotify.limits import quoted
+from nexusnotify.security.grant import Grant
+from nexusnotify.settings import NodeSettings
+from nexusnotify_transports.gateway.site import CALLER, Caller
+
+_HOST = re.compile(r"(?:([\w.-]{1,253})|\[([0-9a-f:.]{2,45})\])(?::(\d{1,5}))?", re.ASCII)
+_REMEMBERED_TOKENS = 1024
+
+
+class Denied(Exception):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+class Guard:
+    def __init__(self, settings: NodeSettings, own_names: list[str]) -> None:
+        self._settings = settings
+        self._names = {name.lower().rstrip(".") for name in own_names}
+        self._verified = lru_cache(_REMEMBERED_TOKENS)(self._verify)
+
+    def admit(self, request: web.Request, *, needs_token: bool) -> Grant | None:
+        """Note who the caller is on the request, or raise `Denied`."""
+        scheme, host = self._address(request)
+        base_url = f"{scheme}://{host}"
+        if not self._settings.secret:
+            # A probe learns nothing from health, and may well call it by a name of its own.
+            if request.path not in ("/healthz", "/readyz"):
+                self._check_host(host)
+                _check_origin(request, host, needs_token)
+            request[CALLER] = Caller("", base_url)
+            return None
+        request[CALLER] = Caller(None, base_url)
+        if not needs_token:
+            return None
+        if not (request.secure or self._settings.behind_proxy or _is_loopback(request.remote)):
+            raise Denied(
+                403,
+                "TlsRequired",
+                f"a token must not cross the network in the clear (call https://{host}, "
+                "or give the node --behind-proxy if a proxy ends TLS for it)",
+            )
+        token, grant = self._bearer(request)
+        request[CALLER] = Caller(token, base_url)
+        return grant
+
+    def _address(self, request: web.Request) -> tuple[str, str]:
+        scheme, host = "https" if request.secure else "http", request.headers.get("Host")
+        if self._settings.behind_proxy:
+            forwarded = request.forwarded[0] if request.forwarded else {}
+            said = forwarded.get("proto") or _first(request, "X-Forwarded-Proto")
+            scheme = said if said in ("http", "https") else scheme
+            # With no secret the host decides who is let in, and a page can set these headers.
+            if not self._settings.secret and host:
+                self._check_host(host.lower())
+            host = forwarded.get("host") or _first(request, "X-Forwarded-Host") or host
+        if host is None and request.transport:  # HTTP/1.0
+            address, port = request.transport.get_extra_info("sockname")[:2]
+            host = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+        if not host or not _HOST.fullmatch(host := host.lower()):
+            raise Denied(400, "BadRequest", f"the Host header {quoted(host)} is malformed")
+        return scheme, host
+
+    def _check_host(self, host: str) -> None:
+        """Whoever owns a name can point it at this node, and make it their page's own origin."""
+        parts = _HOST.fullmatch(host)
+        name = (parts[1] or parts[2]).rstrip(".") if parts else host
+        if not (name in self._names or name.endswith(".localhost") or _address_of(name)):
+            raise Denied(
+                403,
+                "ForbiddenHost",
+                f"this node has no secret and does not know itself as {quoted(name)} "
+                "(call it by its address, or give it that name with --http-names)",
+            )
+
+    def _bearer(self, request: web.Request) -> tuple[str, Grant]:
+        kind, _, token = request.headers.get("Authorization", "").strip().partition(" ")
+        try:
+            if kind.lower() != "bearer" or not (token := token.strip()):
+                raise Refused(
+                    "the cluster has a secret, so this needs a token (make one with "
+                    "`nexusnotify token`, and send it as `Authorization: Bearer TOKEN`)"
+                )
+            grant = self._verified(token)
+            grant.check_time()
+        except Refused as error:
+            raise Denied(401, "Unauthorized", str(error)) from None
+        return token, grant
+
+    def _verify(self, token: str) -> Grant:
+        from nexusnotify.security.authority import authorities
+        from nexusnotify.security.tokens import verify_token
+
+        return verify_token(token, authorities(self._settings.secret))
+
+
+def _check_origin(request: web.Request, host: str, guarded: bool) -> None:
+    origin = request.headers.get("Origin")
+    if origin is not None:
+        foreign = origin.lower() not in (f"http://{host}", f"https://{host}")
+    else:
+        # An image or a script is fetched with no Origin. A link to the dashboard may be followed.
+        foreign = guarded and request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+    if foreign:
+        raise Denied(
+            403,
+            "ForbiddenOrigin",
+            "this node has no secret, so it does not serve web pages from other origins",
+        )
+
+
+def _first(request: web.Request, header: str) -> str:
+    return request.headers.get(header, "").partition(",")[0].strip().lower()
+
+
+@lru_cache(maxsize=256)
+def _address_of(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(text)
+    except ValueError:
+        return None
+
+
+def _is_loopback(remote: str | None) -> bool:
+    address = _address_of(remote or "")
+    return address is not None and address.is_loopback

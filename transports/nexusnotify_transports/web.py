@@ -1,0 +1,121 @@
+"""The application behind an HTTP port: which routes it has, and what stands before them all."""
+
+import asyncio
+import importlib
+import time
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from nexusnotify.errors import Closed, NexusNotifyError
+from nexusnotify.security.grant import Grant
+from nexusnotify_transports.gateway.access import Denied, Guard
+from nexusnotify_transports.gateway.site import Site, open_route, problem
+
+# Modules of this package, each with a `mount(app, site)`.
+MOUNTS: tuple[str, ...] = (
+    # One on each line.
+)
+
+_CODES = {
+    400: "BadRequest",
+    401: "Unauthorized",
+    403: "Forbidden",
+    404: "NotFound",
+    405: "MethodNotAllowed",
+    406: "NotAcceptable",
+    408: "RequestTimeout",
+    409: "Conflict",
+    413: "TooLarge",
+    415: "UnsupportedMediaType",
+    429: "LimitExceeded",
+    503: "Unavailable",
+}
+
+
+def application(site: Site, guard: Guard, *, links_only: bool = False) -> web.Application:
+    @web.middleware
+    async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
+        needs_token = not getattr(request.match_info.handler, "needs_no_token", False)
+        headers = {}
+        try:
+            grant = guard.admit(request, needs_token=needs_token)
+            if needs_token and not site.ready():
+                raise Closed("the node is starting or closing (try again, or try another)")
+            return await (_until_expiry(grant, request, handler) if grant else handler(request))
+        except Denied as error:
+            status, code, text = error.status, error.code, str(error)
+        except NexusNotifyError as error:
+            (status, code), text = problem(error), str(error)
+        except web.HTTPError as error:
+            status, code, text = error.status, _CODES.get(error.status), error.text or error.reason
+            code = code or "".join(filter(str.isalpha, error.reason))
+            if error is request.match_info.http_exception:
+                text = f"this node has no route for {request.method} at that path"
+            headers = {k: v for k, v in error.headers.items() if not k.startswith("Content-")}
+        except ConnectionError:
+            status, code, text = 400, "BadRequest", "the connection was lost"
+        response = _error_response(request, status, code, text)
+        response.headers.update(headers)
+        return response
+
+    @open_route
+    async def health(request: web.Request) -> web.Response:
+        return web.json_response({"status": "ok"})
+
+    @open_route
+    async def readiness(request: web.Request) -> web.Response:
+        if not site.ready():
+            raise Closed("the node is starting or closing")
+        return web.json_response({"status": "ready"})
+
+    app = web.Application(middlewares=[guarded])
+    app.on_response_prepare.append(_add_headers)
+    app.router.add_get("/healthz", health)
+    app.router.add_get("/readyz", readiness)
+    for name in MOUNTS:
+        if name == "soap.link" or not links_only:
+            _module(name).mount(app, site)
+    return app
+
+
+async def _until_expiry(grant: Grant, request: web.Request, handler: Handler) -> web.StreamResponse:
+    limit = asyncio.timeout(grant.expires - time.time())
+    try:
+        async with limit:
+            return await handler(request)
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        raise Denied(401, "Unauthorized", "the token has expired (ask for a new one)") from None
+
+
+def _error_response(request: web.Request, status: int, code: str, text: str) -> web.StreamResponse:
+    if request.writer.output_size and request.transport:
+        request.transport.close()  # an answer has begun, and a second would be read as part of it
+    response: web.StreamResponse
+    text = text.encode(errors="replace").decode()
+    if request.path == "/soap" and "soap.service" in MOUNTS:
+        response = _module("soap.service").fault_response(request, status, code, text)
+    else:
+        response = web.json_response({"error": {"code": code, "message": text}}, status=status)
+    if status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    elif status in (429, 503):
+        response.headers["Retry-After"] = "1"
+    if not request.content.is_eof():
+        response.force_close()  # what is left of the body is not worth waiting for
+    return response
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers["Server"] = "NexusNotify"
+    response.headers["X-Content-Type-Options"] = "nosniff"
+    response.headers["X-Frame-Options"] = "DENY"
+    response.headers["Cross-Origin-Resource-Policy"] = "same-origin"
+    response.headers.setdefault("Cache-Control", "no-store")
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"{__package__}.{name}")
