@@ -12,7 +12,7 @@ from nexusnotify.limits import MAX_NAME_BYTES, check_text
 from nexusnotify.security.credentials import Credentials
 from nexusnotify.settings import DEFAULT_URL, NodeSettings, parse_bool
 from nexusnotify.transport.channel import Channel
-from nexusnotify.transport.handshake import DialError, dial_first
+from nexusnotify.transport.handshake import DialError, dial_first, preference
 from nexusnotify.transport.registry import checked_urls
 from nexusnotify.wire.hello import Hello, Role, Welcome
 
@@ -80,14 +80,16 @@ class Seeker:
     async def _places(self) -> AsyncGenerator[list[str], None]:
         """A tier is tried only when all of the one before have failed."""
         for given in self._tiers:
+            neighbours = sorted(self.neighbours, key=preference(given))
             # The node that just failed goes last, since it may be silent rather than gone.
-            yield sorted([*given, *self.neighbours], key=self.last_urls.__contains__)
+            yield sorted([*given, *neighbours], key=self.last_urls.__contains__)
         if self._discovers:
             from nexusnotify_overlay.discovery.seek import seek
 
             keys = self.credentials.keys(self._cluster or NodeSettings.cluster)
             methods = {"multicast": _is_on("MULTICAST"), "mdns": _is_on("MDNS")}
-            yield await seek(keys, self.environment.rng, max_ttl=_max_ttl(), **methods)
+            found = await seek(keys, self.environment.rng, max_ttl=_max_ttl(), **methods)
+            yield sorted(found, key=preference(self._tiers[0]))
 
     def _given_urls(self, node: NodeArgument) -> list[tuple[str, ...]]:
         transport_for = self.environment.transport_for

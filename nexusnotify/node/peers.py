@@ -13,7 +13,7 @@ from nexusnotify.security.credentials import Credentials
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Tasks, log, now
 from nexusnotify.transport.channel import Channel, Handlers, Session
-from nexusnotify.transport.handshake import DialError, dial_first
+from nexusnotify.transport.handshake import DialError, dial_first, preference
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.hello import Hello, Welcome
@@ -236,10 +236,24 @@ class Peers:
                 f"{self._settings.retention:g} s; give all nodes of a cluster the same"
             )
         self.adopt(channel, welcome.node, url)
+        rank = preference(self.me.urls)
+        if better := [one for one in welcome.node.urls if rank(one) < rank(url)]:
+            self._tasks.spawn(self._improve(channel, url, Contact(welcome.node.id, tuple(better))))
+        else:
+            self._check_soon(channel, url)
+        return welcome.node
+
+    async def _improve(self, channel: Channel, url: str, better: Contact) -> None:
+        """Only its welcome tells what else a seed offers. The first link serves meanwhile."""
+        if isinstance(await self._dial(better.urls, better.id), Contact):
+            channel.close("a better transport has taken over", idle=True)
+        else:
+            self._check_soon(channel, url)
+
+    def _check_soon(self, channel: Channel, url: str) -> None:
         if not self.reachable and now() - self._checked_at > _CHECK_AGAIN_S:
             self._checked_at = now()
             self._tasks.spawn(self._check_reachable(channel, url))
-        return welcome.node
 
     async def _dial_first(
         self, urls: Sequence[str], hello: Hello, peer_id: bytes | None
@@ -247,6 +261,7 @@ class Peers:
         timeout_s = self._settings.heartbeat
         if peer_id:  # another machine's loopback address may well be ours too
             urls = [url for url in urls if url not in self.me.urls] or urls
+        urls = sorted(urls, key=preference(self.me.urls))
         return await dial_first(
             self._transport_for, urls, hello, self._credentials, timeout_s, peer_id
         )

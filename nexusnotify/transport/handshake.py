@@ -169,6 +169,19 @@ class DialError(OSError):
         self.is_hopeless = bool(certain or (refusals and denied_by_all))
 
 
+def preference(own: Sequence[str]) -> Callable[[str], tuple[bool, bool]]:
+    """A key that sorts URLs best first, for one who listens on or was given `own`.
+
+    A transport that both sides offer comes first, and SOAP, which costs more, after its equals.
+    """
+    offered = {_is_soap(url) for url in own}
+    return lambda url: (_is_soap(url) not in offered, _is_soap(url))
+
+
+def _is_soap(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
+
+
 async def dial_first(
     transport_for: Callable[[str], Transport],
     urls: Sequence[str],

@@ -71,6 +71,8 @@ class Bench:
             link.abort()
         recorders = self._recorders.values()
         await until(lambda: all(one.reasons for one in recorders))
+        for listener in self._listeners:
+            await listener.wait_closed()
         assert not any(one.late_calls for one in recorders)
 
     def _accept(self, link: Link) -> None:

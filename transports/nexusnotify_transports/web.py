@@ -16,6 +16,8 @@ from nexusnotify_transports.gateway.site import Site, open_route, problem
 # Modules of this package, each with a `mount(app, site)`.
 MOUNTS: tuple[str, ...] = (
     # One on each line.
+    "soap.link",
+    "soap.service",
 )
 
 _CODES = {

@@ -1,15 +1,21 @@
 """The nodes of a cluster: their names, and the flags that each is started with."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
 from nexusnotify.settings import NodeSettings
+from nexusnotify_tools.chaos.words import one_of
 
 MAX_NODES = 64
 
 # The flags of `nexusnotify node`, by the node's name.
 Layout = dict[str, list[str]]
+
+_TCP, _SOAP = "tcp://127.0.0.1:0", "http://127.0.0.1:0"
+# What the nodes listen on, in turn.
+TRANSPORTS = {"tcp": [[_TCP]], "soap": [[_SOAP]], "mixed": [[_SOAP], [_TCP, _SOAP], [_TCP]]}
 
 _REFUSED = {
     "join": "these nodes join only each other",
@@ -27,6 +33,13 @@ def layout_of(nodes: int, options: Sequence[str] = ()) -> Layout:
     if options:
         settings_of(options)
     return {f"n{number}": list(options) for number in range(1, nodes + 1)}
+
+
+def set_transport(layout: Layout, transport: str) -> None:
+    """Make the nodes listen as one of `TRANSPORTS` says, in place of any --listen so far."""
+    turns = TRANSPORTS[one_of(transport, TRANSPORTS, "a transport")]
+    for flags, urls in zip(layout.values(), cycle(turns)):
+        flags[:] = [*split_listen(flags)[1], *(f"--listen={url}" for url in urls)]
 
 
 def settings_of(flags: Sequence[str]) -> NodeSettings:

@@ -21,7 +21,7 @@ from nexusnotify.limits import (
 )
 from nexusnotify_tools.chaos.faults import VERBS, Fault, parse_fault
 from nexusnotify_tools.chaos.jobs import NUMBER_BYTES, Job, ReceiverJob, SourceJob
-from nexusnotify_tools.chaos.layout import Layout, layout_of, settings_of
+from nexusnotify_tools.chaos.layout import Layout, layout_of, set_transport, settings_of
 from nexusnotify_tools.chaos.situation import Situation
 from nexusnotify_tools.chaos.words import one_of, seconds, words_of
 from nexusnotify_tools.files.lines import Lines
@@ -29,7 +29,7 @@ from nexusnotify_tools.files.model import BadRow, UnreadableFile
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.txt"))}
 
-_SETTINGS = ("nodes", "options", "source", "receiver")
+_SETTINGS = ("nodes", "transport", "options", "source", "receiver")
 _DEFAULT_NODES = 3
 _DEFAULT_TAIL_S = 3.0
 _MAX_JOBS = 64
@@ -125,6 +125,8 @@ class _Reader:
             raise InvalidArgument(f"`{first}` must come before the first step")
         elif first == "nodes":
             self._set_nodes(" ".join(rest))
+        elif first == "transport":
+            set_transport(self._layout, " ".join(rest))
         elif first == "options":
             self._add_options(text.split()[1:])
         else:

@@ -13,6 +13,7 @@ import msgspec
 from nexusnotify.limits import MIB
 from nexusnotify.tasks import Signal
 from nexusnotify.transport import Link, LinkHandler, Listener, Transport
+from nexusnotify.transport.base import Hosting
 from nexusnotify.transport.registry import installed_transport
 from nexusnotify.wire.hello import Hello
 from nexusnotify.wire.messages import Ping
@@ -69,13 +70,19 @@ class ShapedTransport(Transport):
         return ShapedLink(await self._inner.dial(url, **options), self._shaper, (url,))
 
     async def listen(self, url: str, accept: Callable[[Link], None], **options: Any) -> Listener:
-        self._shaper.loop = asyncio.get_running_loop()
-        return await self._inner.listen(
-            url, lambda link: accept(ShapedLink(link, self._shaper, None)), **options
-        )
+        return await self._inner.listen(url, self._shaping(accept), **options)
+
+    async def host(
+        self, url: str, accept: Callable[[Link], None], node: Hosting, **options: Any
+    ) -> Listener:
+        return await self._inner.host(url, self._shaping(accept), node, **options)
 
     def any_url(self, *, exposed: bool) -> str:
         return self._inner.any_url(exposed=exposed)
+
+    def _shaping(self, accept: Callable[[Link], None]) -> Callable[[Link], None]:
+        self._shaper.loop = asyncio.get_running_loop()
+        return lambda link: accept(ShapedLink(link, self._shaper, None))
 
 
 class ShapedLink(Link):

@@ -13,7 +13,7 @@ from nexusnotify.errors import InvalidArgument
 from nexusnotify_tools.chaos.compose import Project
 from nexusnotify_tools.chaos.control import DEFAULT_NAME, Remote, controlled
 from nexusnotify_tools.chaos.faults import VERBS, parse_fault
-from nexusnotify_tools.chaos.layout import layout_of
+from nexusnotify_tools.chaos.layout import TRANSPORTS, layout_of, set_transport
 from nexusnotify_tools.chaos.scenario import BUILT_IN, load_scenario
 from nexusnotify_tools.chaos.testbed import Testbed
 from nexusnotify_tools.cli.output import counted, print_json, print_table, say
@@ -41,6 +41,11 @@ _options_option = click.option(
     metavar="FLAGS",
     callback=_split,
     help="Flags for every node, as in '--heartbeat 1 --lease 3'.",
+)
+_transport_option = click.option(
+    "--transport",
+    type=click.Choice(list(TRANSPORTS)),
+    help="What the nodes listen on. Mixed nodes take turns: only SOAP, both, only TCP.",
 )
 
 
@@ -74,8 +79,14 @@ def command() -> None:
 @click.option("--report", type=_FILE, help="The HTML report.  [default: chaos-SCENARIO.html]")
 @click.option("--history", type=_FILE, help="Also save what the checker read, as JSON Lines.")
 @_options_option
+@_transport_option
 def run_scenario(
-    name: str, check: bool, report: Path | None, history: Path | None, options: list[str]
+    name: str,
+    check: bool,
+    report: Path | None,
+    history: Path | None,
+    options: list[str],
+    transport: str | None,
 ) -> None:
     """Play SCENARIO, a file or a built-in name, under a workload.
 
@@ -86,6 +97,8 @@ def run_scenario(
     from nexusnotify_tools.checker import timeline
 
     scenario = load_scenario(name, options)
+    if transport:
+        set_transport(scenario.layout, transport)
     if check:
         print(scenario)
         return
@@ -112,14 +125,18 @@ def _check_writable(path: Path, scenario: Path) -> None:
 @command.command("up", short_help="Keep a cluster running, for your own programs.")
 @click.option("--nodes", default=3, show_default=True, metavar="N", help="How many nodes.")
 @_options_option
+@_transport_option
 @_name_option
-def up(nodes: int, options: list[str], name: str | None) -> None:
+def up(nodes: int, options: list[str], transport: str | None, name: str | None) -> None:
     """Keep a cluster running until Ctrl-C or SIGTERM.
 
     It prints each node's name and URLs, and then `ready`. The other commands inject faults into it.
     """
+    layout = layout_of(nodes, options)
+    if transport:
+        set_transport(layout, transport)
     with suppress(KeyboardInterrupt):
-        run(_keep_up(Testbed(layout_of(nodes, options)), DEFAULT_NAME if name is None else name))
+        run(_keep_up(Testbed(layout), DEFAULT_NAME if name is None else name))
 
 
 async def _keep_up(testbed: Testbed, name: str) -> None:
