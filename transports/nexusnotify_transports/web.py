@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from nexusnotify.errors import Closed, NexusNotifyError
 from nexusnotify.security.grant import Grant
 from nexusnotify_transports.gateway.access import Denied, Guard
-from nexusnotify_transports.gateway.site import Site, open_route, problem
+from nexusnotify_transports.gateway.site import Site, open_route, problem, request_key
 
 # Modules of this package, each with a `mount(app, site)`.
 MOUNTS: tuple[str, ...] = (
@@ -20,6 +20,7 @@ MOUNTS: tuple[str, ...] = (
     "soap.service",
 )
 
+_BEGUN = request_key("begun")
 _CODES = {
     400: "BadRequest",
     401: "Unauthorized",
@@ -58,6 +59,10 @@ def application(site: Site, guard: Guard, *, links_only: bool = False) -> web.Ap
             headers = {k: v for k, v in error.headers.items() if not k.startswith("Content-")}
         except ConnectionError:
             status, code, text = 400, "BadRequest", "the connection was lost"
+        response: web.StreamResponse | None = request.get(_BEGUN)
+        if response is not None:  # a stream, which can only end: a second answer would be in it
+            response.force_close()
+            return response
         response = _error_response(request, status, code, text)
         response.headers.update(headers)
         return response
@@ -94,8 +99,6 @@ async def _until_expiry(grant: Grant, request: web.Request, handler: Handler) ->
 
 
 def _error_response(request: web.Request, status: int, code: str, text: str) -> web.StreamResponse:
-    if request.writer.output_size and request.transport:
-        request.transport.close()  # an answer has begun, and a second would be read as part of it
     response: web.StreamResponse
     text = text.encode(errors="replace").decode()
     if request.path == "/soap" and "soap.service" in MOUNTS:
@@ -112,6 +115,7 @@ def _error_response(request: web.Request, status: int, code: str, text: str) -> 
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    request[_BEGUN] = response
     response.headers["Server"] = "NexusNotify"
     response.headers["X-Content-Type-Options"] = "nosniff"
     response.headers["X-Frame-Options"] = "DENY"

@@ -1,0 +1,1 @@
+"""SOAP: a link between nodes, and a typed service for foreign programs."""

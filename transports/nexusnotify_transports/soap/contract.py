@@ -1,0 +1,125 @@
+"""A set of operations in spyne's hands: their WSDL, and the reading and writing of messages."""
+
+import base64
+import copy
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from lxml import etree
+
+from nexusnotify.limits import quoted
+from nexusnotify_transports.soap import schema
+from nexusnotify_transports.soap.compat import Soap11, Wsdl11, spyne
+from nexusnotify_transports.soap.faults import NAMESPACE, Fault
+
+MAX_BATCH = 1000
+
+_WSDL = "{http://schemas.xmlsoap.org/wsdl/}"
+_BINDING_11 = "http://schemas.xmlsoap.org/wsdl/soap/"
+_BINDING_12 = "http://schemas.xmlsoap.org/wsdl/soap12/"
+_OURS = f"{{{NAMESPACE}}}"
+
+
+class Contract:
+    def __init__(self, name: str, operations: schema.Operations) -> None:
+        methods = {one: _method(one, *fields) for one, fields in operations.items()}
+        service = type(spyne.Service)(f"{name}Service", (spyne.Service,), methods)
+        # Only what is inside the Body goes through this, and that is alike in both versions.
+        self._protocol = Soap11(validator="lxml", parse_xsi_type=False)
+        application = spyne.Application(
+            [service], NAMESPACE, name, in_protocol=self._protocol, out_protocol=Soap11()
+        )
+        application.transport = "http://schemas.xmlsoap.org/soap/http"
+        _mend(self._protocol)
+        self._methods = service.public_methods
+        document = Wsdl11(application.interface)
+        document.build_interface_document("")
+        self._wsdl = _with_both_versions(document.get_interface_document(), name)
+
+    def wsdl(self, address: str) -> bytes:
+        root = copy.deepcopy(self._wsdl)
+        for element in root.iterfind(f"{_WSDL}service/{_WSDL}port/*"):
+            element.set("location", address)
+        return bytes(etree.tostring(root, encoding="utf-8", xml_declaration=True))
+
+    def read(self, element: Any) -> tuple[str, Any]:
+        """The name of the operation, and an object with an attribute for each of its fields."""
+        name = element.tag.removeprefix(_OURS)
+        if name not in self._methods or name == element.tag:
+            raise Fault(
+                "UnknownOperation",
+                f"there is no operation {quoted(element.tag)}; those of namespace {NAMESPACE} "
+                f"are {', '.join(self._methods)}",
+            )
+        if len(element) > MAX_BATCH:
+            count = len(element.findall(f"{_OURS}notification"))
+            if count > MAX_BATCH:
+                raise Fault(
+                    "LimitExceeded",
+                    f"the batch has {count:,} notifications; the limit is {MAX_BATCH:,} (split it)",
+                )
+        validator = self._protocol.validation_schema
+        if not validator.validate(element):
+            cause = validator.error_log[0].message.replace(_OURS, "")
+            raise Fault("InvalidRequest", f"the request does not follow the WSDL: {cause}")
+        try:
+            return name, self._protocol.from_element(None, self._methods[name].in_message, element)
+        except (spyne.Fault, ValueError) as error:
+            cause = getattr(error, "faultstring", error)
+            raise Fault("InvalidRequest", f"a value cannot be read: {cause}") from None
+
+    def request(self, name: str, fields: Mapping[str, Any]) -> bytes:
+        return self._write(self._methods[name].in_message, fields)
+
+    def response(self, name: str, fields: Mapping[str, Any]) -> bytes:
+        return self._write(self._methods[name].out_message, fields)
+
+    def _write(self, message: Any, fields: Mapping[str, Any]) -> bytes:
+        parent = etree.Element("parent", nsmap={"nn": NAMESPACE})
+        self._protocol.to_parent(None, message, dict(fields), parent, NAMESPACE)
+        return bytes(etree.tostring(parent[0], encoding="utf-8"))
+
+
+def _method(name: str, takes: schema.Fields, gives: schema.Fields) -> Any:
+    def signature() -> None:
+        pass  # spyne describes functions, but cannot await one, so we do the calling
+
+    signature.__name__ = name
+    returns = {"_returns": tuple(gives.values()), "_out_variable_names": tuple(gives)}
+    return spyne.srpc(*takes.values(), _args=list(takes), **(returns if gives else {}))(signature)
+
+
+def _mend(protocol: Any) -> None:
+    """spyne misreads the offset -03:30 and " true ", and decodes base64 a character at a time."""
+    readers = {
+        spyne.Unicode: str,
+        spyne.Boolean: lambda text: text.strip() in ("true", "1"),
+        spyne.DateTime: lambda text: datetime.fromisoformat(text.strip()),
+        spyne.ByteArray: base64.b64decode,
+    }
+    for kind, read in readers.items():
+        protocol.deserialization_handlers[kind] = lambda _context, _kind, element, read=read: read(
+            element.text or ""
+        )
+
+
+def _with_both_versions(document: bytes, name: str) -> Any:
+    """spyne describes one version of SOAP. Give its binding and its port a twin for the other."""
+    root = etree.fromstring(document)
+    for path in (f"{_WSDL}binding", f"{_WSDL}service/{_WSDL}port"):
+        (original,) = root.findall(path)
+        twin = copy.deepcopy(original)
+        original.addnext(twin)
+        for element in twin.iter(f"{{{_BINDING_11}}}*"):
+            element.tag = element.tag.replace(_BINDING_11, _BINDING_12)
+        for element, label in ((original, f"{name}Soap11"), (twin, f"{name}Soap12")):
+            element.set("name", label)
+            if element.get("binding"):
+                element.set("binding", f"tns:{label}")
+    etree.indent(root)
+    return root
+
+
+SERVICE = Contract("NexusNotify", schema.SERVICE)
+RECEIVER = Contract("NexusNotifyReceiver", schema.RECEIVER)

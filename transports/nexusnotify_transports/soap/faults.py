@@ -1,0 +1,69 @@
+"""The two versions of SOAP, and their envelopes and faults. No XML library is needed for these."""
+
+import html
+import re
+from dataclasses import dataclass
+
+from aiohttp import web
+
+NAMESPACE = "urn:nexusnotify:soap:1"
+# What XML 1.0 cannot carry, even as a character reference.
+NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+_MAX_FAULT_CHARACTERS = 1000
+_SOAP_OWN_CODES = ("VersionMismatch", "MustUnderstand")
+
+
+class Fault(Exception):
+    """A call failed. `code` is stable, and `ours` says that the caller is not to blame."""
+
+    def __init__(self, code: str, text: str, *, ours: bool = False) -> None:
+        super().__init__(text)
+        self.code = code
+        self.ours = ours
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    namespace: str
+    content_type: str
+
+    def envelope(self, content: bytes) -> bytes:
+        return (
+            b'<?xml version="1.0" encoding="utf-8"?>\n'
+            b'<soap:Envelope xmlns:soap="%s"><soap:Body>%s</soap:Body></soap:Envelope>'
+        ) % (self.namespace.encode(), content)
+
+    def response(self, content: bytes, status: int = 200) -> web.Response:
+        body = self.envelope(content)
+        return web.Response(
+            body=body, status=status, content_type=self.content_type, charset="utf-8"
+        )
+
+    def fault(self, fault: Fault, status: int | None = None) -> web.Response:
+        """The default status is that of the HTTP binding: at others, toolkits read no fault."""
+        text = html.escape(NOT_XML.sub("\ufffd", str(fault)[:_MAX_FAULT_CHARACTERS]), quote=False)
+        standard = fault.code in _SOAP_OWN_CODES
+        if self is SOAP_11:
+            side = "" if standard else "Server." if fault.ours else "Client."
+            content = (
+                f"<faultcode>soap:{side}{fault.code}</faultcode><faultstring>{text}</faultstring>"
+            )
+        else:
+            side = fault.code if standard else "Receiver" if fault.ours else "Sender"
+            content = (
+                f"<soap:Code><soap:Value>soap:{side}</soap:Value>"
+                f"<soap:Subcode><soap:Value>nn:{fault.code}</soap:Value></soap:Subcode></soap:Code>"
+                f'<soap:Reason><soap:Text xml:lang="en">{text}</soap:Text></soap:Reason>'
+            )
+        element = f'<soap:Fault xmlns:nn="{NAMESPACE}">{content}</soap:Fault>'
+        return self.response(element.encode(), status or (400 if side == "Sender" else 500))
+
+
+SOAP_11 = Version("http://schemas.xmlsoap.org/soap/envelope/", "text/xml")
+SOAP_12 = Version("http://www.w3.org/2003/05/soap-envelope", "application/soap+xml")
+
+
+def version_of(request: web.BaseRequest) -> Version:
+    """The version to answer in until the envelope has been read."""
+    return SOAP_12 if request.content_type == SOAP_12.content_type else SOAP_11

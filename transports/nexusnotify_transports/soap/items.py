@@ -1,0 +1,104 @@
+"""Between the model's notifications and gaps, and the fields that stand for them in SOAP."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from nexusnotify import Gap, InvalidData, Notification
+from nexusnotify.limits import quoted
+from nexusnotify.wire.jsonform import value_to_json
+from nexusnotify_transports.gateway.clients import Outgoing
+from nexusnotify_transports.soap.faults import NOT_XML
+from nexusnotify_transports.soap.reader import Page
+
+
+def outgoing(publication: Any) -> Outgoing:
+    name = _unescape if publication.escaped else str
+    headers = {name(header.name): name(header.value) for header in publication.header or ()}
+    return Outgoing(
+        name(publication.event),
+        _data(publication),
+        key=None if publication.key is None else name(publication.key),
+        time=publication.time,
+        headers=headers or None,
+        lifetime=publication.lifetime,
+    )
+
+
+def page_fields(page: Page) -> dict[str, Any]:
+    return {
+        "gap": [_gap_fields(gap) for gap in page.gaps],
+        "notification": [_notification_fields(one) for one in page.notifications],
+        "cursor": page.cursor,
+    }
+
+
+def _data(publication: Any) -> Any:
+    text, as_json, binary = publication.text, publication.json, publication.base64
+    if [text, as_json, binary].count(None) < 2:
+        raise InvalidData("a notification has several of text, json and base64; give one at most")
+    if as_json is None:
+        return binary if text is None else text
+    try:
+        return msgspec.json.decode(as_json)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidData(f"json {quoted(as_json)} cannot be read: {error}") from None
+
+
+def _data_fields(data: Any) -> dict[str, Any]:
+    if data is None:
+        return {}
+    if isinstance(data, bytes):
+        return {"base64": [data]}  # spyne takes bytes in chunks
+    if isinstance(data, str) and not NOT_XML.search(data):
+        return {"text": data}
+    # JSON escapes the control characters, but not these two, which XML lacks as well.
+    text = value_to_json(data).decode().replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+    return {"json": text}
+
+
+def _notification_fields(one: Notification) -> dict[str, Any]:
+    headers = one.headers
+    names = (one.event, one.key or "", one.source_name, *headers, *headers.values())
+    escaped = NOT_XML.search("".join(names))
+    name = _escape if escaped else str
+    return {
+        "event": name(one.event),
+        **_data_fields(one.data),
+        "key": None if one.key is None else name(one.key),
+        "time": one.time,
+        "header": [{"name": name(key), "value": name(value)} for key, value in headers.items()],
+        "escaped": True if escaped else None,
+        "source": one.source,
+        "sourceName": name(one.source_name),
+        "seq": one.seq,
+        "id": one.id,
+    }
+
+
+def _gap_fields(gap: Gap) -> dict[str, Any]:
+    escaped = NOT_XML.search(gap.source_name + gap.reason)
+    name = _escape if escaped else str
+    return {
+        "source": gap.source,
+        "sourceName": name(gap.source_name),
+        "first": gap.first,
+        "last": gap.last,
+        "reason": name(gap.reason),
+        "escaped": True if escaped else None,
+    }
+
+
+def _escape(text: str) -> str:
+    return json.dumps(text)
+
+
+def _unescape(text: str) -> str:
+    try:
+        return msgspec.json.decode(text, type=str)
+    except msgspec.DecodeError:
+        raise InvalidData(
+            f"{quoted(text)} is not a JSON string; with `escaped`, the event, key and headers "
+            "must each be one, quotes included"
+        ) from None

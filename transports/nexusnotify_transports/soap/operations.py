@@ -1,0 +1,136 @@
+"""What each operation of the service does. Importing this brings in spyne and lxml."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from aiohttp import web
+
+from nexusnotify import Closed, InvalidArgument, NexusNotifyError, QoS
+from nexusnotify.limits import check_seconds
+from nexusnotify_transports.gateway.site import Site, problem
+from nexusnotify_transports.soap import envelope, items
+from nexusnotify_transports.soap.callbacks import Callback
+from nexusnotify_transports.soap.contract import MAX_BATCH, RECEIVER, SERVICE
+from nexusnotify_transports.soap.faults import Fault, Version
+from nexusnotify_transports.soap.leases import Lease, Leases, unknown
+from nexusnotify_transports.soap.push import Push
+from nexusnotify_transports.soap.reader import Reader
+
+DEFAULT_LEASE_S, MIN_LEASE_S, MAX_LEASE_S = 60.0, 1.0, 3600.0
+DEFAULT_POLL_S, MAX_POLL_S = 20.0, 60.0
+DEFAULT_PAGE_COUNT = 100
+
+Fields = dict[str, Any]
+
+
+class Caller(NamedTuple):
+    token: str
+    version: Version
+
+
+class Operations:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._leases = Leases()
+        self._by_name: dict[str, Callable[[Caller, Any], Awaitable[Fields]]] = {
+            "advertise": self._advertise,
+            "unadvertise": self._unadvertise,
+            "deliverNotification": self._deliver_notification,
+            "subscribe": self._subscribe,
+            "renew": self._renew,
+            "unsubscribe": self._unsubscribe,
+            "getNotifications": self._get_notifications,
+        }
+
+    @staticmethod
+    def wsdl(address: str) -> bytes:
+        return SERVICE.wsdl(address)
+
+    @staticmethod
+    def receiver_wsdl() -> bytes:
+        return RECEIVER.wsdl("http://localhost/")  # each subscriber has its own address
+
+    async def answer(
+        self, token: str, version: Version, body: bytes, charset: str | None
+    ) -> web.Response:
+        """`version` is for a fault that comes before the envelope has told its own."""
+        try:
+            version, root = envelope.parse(body, charset)
+            name, asked = SERVICE.read(envelope.operation_in(root, version))
+            del root  # the call may wait, and the tree is large
+            fields = await self._by_name[name](Caller(token, version), asked)
+        except Fault as fault:
+            return version.fault(fault)
+        except NexusNotifyError as error:
+            status, code = problem(error)
+            return version.fault(Fault(code, str(error), ours=status >= 500))
+        return version.response(SERVICE.response(name, fields))
+
+    async def close(self) -> None:
+        await self._leases.close()
+
+    async def _advertise(self, caller: Caller, asked: Any) -> Fields:
+        qos = QoS(max_latency=asked.maxLatency, max_silence=asked.maxSilence)
+        await self._site.clients.source(caller.token).advertise(
+            asked.event, qos=None if qos == QoS() else qos, local=bool(asked.local)
+        )
+        return {}
+
+    async def _unadvertise(self, caller: Caller, asked: Any) -> Fields:
+        await self._site.clients.source(caller.token).unadvertise(asked.event)
+        return {}
+
+    async def _deliver_notification(self, caller: Caller, asked: Any) -> Fields:
+        batch = [items.outgoing(one) for one in asked.notification]
+        flushed = await self._site.clients.publish(
+            caller.token, batch, message_id=asked.messageId or None, flush=bool(asked.flush)
+        )
+        counts = {"delivered": flushed.delivered, "overrun": flushed.overrun} if flushed else {}
+        return {"accepted": len(batch), **counts}
+
+    async def _subscribe(self, caller: Caller, asked: Any) -> Fields:
+        length_s = _granted(asked.lease, DEFAULT_LEASE_S)
+        push = None
+        if asked.callbackUrl is not None:
+            callback = Callback(asked.callbackUrl, self._site.settings.callback_hosts)
+            await callback.addresses()
+            push = Push(callback, caller.version)
+        shard = None if asked.shard is None else (asked.shard.index, asked.shard.count)
+        reader = Reader(self._site.clients.receiver(caller.token), asked.pattern, shard)
+        lease = Lease(caller.token, reader, push, length_s)
+        cursor = await self._leases.open(lease, "now" if asked.start is None else asked.start)
+        return {"subscriptionId": lease.id, "cursor": cursor, "lease": length_s}
+
+    async def _renew(self, caller: Caller, asked: Any) -> Fields:
+        lease = self._leases.find(caller.token, asked.subscriptionId)
+        lease.length_s = _granted(asked.lease, lease.length_s)
+        lease.renew()
+        return {"lease": lease.length_s, "callbackError": lease.push.error if lease.push else None}
+
+    async def _unsubscribe(self, caller: Caller, asked: Any) -> Fields:
+        await self._leases.end(self._leases.find(caller.token, asked.subscriptionId))
+        return {}
+
+    async def _get_notifications(self, caller: Caller, asked: Any) -> Fields:
+        lease = self._leases.find(caller.token, asked.subscriptionId)
+        if lease.push:
+            raise InvalidArgument("this subscription has a callback, which gets all that it has")
+        limit = DEFAULT_PAGE_COUNT if asked.limit is None else asked.limit
+        if limit < 1:
+            raise InvalidArgument(f"limit is {limit}; give at least 1")
+        timeout_s = DEFAULT_POLL_S
+        if asked.timeout is not None:
+            timeout_s = check_seconds("timeout", min(asked.timeout, MAX_POLL_S), 0, MAX_POLL_S)
+        try:
+            with lease.held():
+                page = await lease.reader.after(asked.cursor, min(limit, MAX_BATCH), timeout_s)
+        except Closed:
+            await self._leases.end(lease)
+            raise unknown(lease.id) from None
+        return items.page_fields(page)
+
+
+def _granted(asked_s: float | None, default_s: float) -> float:
+    if asked_s is None:
+        return default_s
+    return check_seconds("lease", min(asked_s, MAX_LEASE_S), MIN_LEASE_S, MAX_LEASE_S)

@@ -1,0 +1,107 @@
+"""The contracts of the service and of a callback's receiver, from which spyne makes the WSDL.
+
+The names here are those on the wire. The elements are in the order in which they must appear.
+"""
+
+from typing import Any
+
+from nexusnotify_transports.soap.compat import spyne
+from nexusnotify_transports.soap.faults import NAMESPACE
+
+Fields = dict[str, Any]
+# For each operation: what it takes, and what it gives.
+Operations = dict[str, tuple[Fields, Fields]]
+
+
+def _one(kind: Any) -> Any:
+    return kind.customize(min_occurs=1, nillable=False)
+
+
+def _optional(kind: Any) -> Any:
+    # An element that is nillable as well would make generated Java wrap it in a JAXBElement.
+    return kind.customize(min_occurs=0, nillable=False)
+
+
+def _many(kind: Any, least: int = 0) -> Any:
+    return kind.customize(min_occurs=least, max_occurs="unbounded", nillable=False)
+
+
+def _record(name: str, /, **fields: Any) -> Any:
+    members = {"__namespace__": NAMESPACE, "_type_info": list(fields.items())}
+    return type(spyne.ComplexModel)(name, (spyne.ComplexModel,), members)
+
+
+_TEXT, _FLAG, _SECONDS = spyne.Unicode, spyne.Boolean, spyne.Double
+_INT, _LONG = spyne.Integer32, spyne.Integer64
+
+_CONTENT = {
+    "event": _one(_TEXT),
+    "text": _optional(_TEXT),
+    "json": _optional(_TEXT),
+    "base64": _optional(spyne.ByteArray),
+    "key": _optional(_TEXT),
+    "time": _optional(spyne.DateTime),
+    "header": _many(_record("Header", name=_one(_TEXT), value=_one(_TEXT))),
+    "escaped": _optional(_FLAG),
+}
+_PUBLICATION = _record("Publication", **_CONTENT, lifetime=_optional(_SECONDS))
+_NOTIFICATION = _record(
+    "Notification",
+    **_CONTENT,
+    source=_one(_TEXT),
+    sourceName=_one(_TEXT),
+    seq=_one(_LONG),
+    id=_one(_TEXT),
+)
+_GAP = _record(
+    "Gap",
+    source=_one(_TEXT),
+    sourceName=_one(_TEXT),
+    first=_one(_LONG),
+    last=_optional(_LONG),
+    reason=_one(_TEXT),
+    escaped=_optional(_FLAG),
+)
+_ID = {"subscriptionId": _one(_TEXT)}
+_PAGE = {"gap": _many(_GAP), "notification": _many(_NOTIFICATION), "cursor": _one(_TEXT)}
+
+SERVICE: Operations = {
+    "advertise": (
+        {
+            "event": _one(_TEXT),
+            "maxLatency": _optional(_SECONDS),
+            "maxSilence": _optional(_SECONDS),
+            "local": _optional(_FLAG),
+        },
+        {},
+    ),
+    "unadvertise": ({"event": _one(_TEXT)}, {}),
+    "deliverNotification": (
+        {
+            "notification": _many(_PUBLICATION, 1),
+            "messageId": _optional(_TEXT),
+            "flush": _optional(_FLAG),
+        },
+        {"accepted": _one(_INT), "delivered": _optional(_INT), "overrun": _optional(_INT)},
+    ),
+    "subscribe": (
+        {
+            "pattern": _many(_TEXT, 1),
+            "start": _optional(_TEXT),
+            "lease": _optional(_SECONDS),
+            "callbackUrl": _optional(_TEXT),
+            "shard": _optional(_record("Shard", index=_one(_INT), count=_one(_INT))),
+        },
+        {**_ID, "cursor": _one(_TEXT), "lease": _one(_SECONDS)},
+    ),
+    "renew": (
+        {**_ID, "lease": _optional(_SECONDS)},
+        {"lease": _one(_SECONDS), "callbackError": _optional(_TEXT)},
+    ),
+    "unsubscribe": (_ID, {}),
+    "getNotifications": (
+        {**_ID, "cursor": _one(_TEXT), "limit": _optional(_INT), "timeout": _optional(_SECONDS)},
+        _PAGE,
+    ),
+}
+RECEIVER: Operations = {"receiveNotifications": ({**_ID, "batch": _one(_LONG), **_PAGE}, {})}
