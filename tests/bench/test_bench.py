@@ -39,6 +39,20 @@ def test_every_system_delivers_everything_through_one_and_two_nodes() -> None:
     assert ("Skipping NATS core" in done.stderr) == (not peers)
 
 
+def test_each_soap_case_delivers_everything_and_has_its_echo() -> None:
+    done = finished("bench", "--soap", "--count", "3000", "--runs", "1", "--json")
+    assert done.returncode == 0, done.stderr
+    results = json.loads(done.stdout)["results"]
+    assert [
+        (r["system"], r["per_request"], r["sent"], r["lost"], r["faulty"]) for r in results
+    ] == [
+        ("SOAP transport", 316, 600, 0, 0),
+        ("Batched foreign calls", 100, 120, 0, 0),
+        ("Single foreign calls", 1, 24, 0, 0),
+    ]
+    assert all(r["median_rate"] > 0 and r["echo_median_rate"] > 0 for r in results)
+
+
 async def test_the_tls_case_has_tls() -> None:
     secret = OURS_WITH_TLS.variables()["NEXUSNOTIFY_SECRET"]
     async with OURS_WITH_TLS.servers(1) as (url,):

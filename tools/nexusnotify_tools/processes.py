@@ -166,7 +166,12 @@ class NodeProcess(ChildProcess):
 
 @asynccontextmanager
 async def local_cluster(
-    size: int, *, arguments: Sequence[str] = (), secret: str | None = None, timeout: float = 30
+    size: int,
+    *,
+    listen: str = "tcp://127.0.0.1:0",
+    arguments: Sequence[str] = (),
+    secret: str | None = None,
+    timeout: float = 30,
 ) -> AsyncIterator[list[NodeProcess]]:
     """Run `size` nodes that have formed one cluster.
 
@@ -176,7 +181,9 @@ async def local_cluster(
 
     async def add(join: Sequence[str]) -> None:
         nodes.append(
-            await NodeProcess.start(join=join, arguments=arguments, secret=secret, timeout=timeout)
+            await NodeProcess.start(
+                listen=listen, join=join, arguments=arguments, secret=secret, timeout=timeout
+            )
         )
 
     try:

@@ -23,13 +23,13 @@ async def idle_nodes() -> AsyncIterator[Callable[[], IdleCost]]:
     """Run two joined nodes, and give a function for the higher of their costs so far."""
     async with local_cluster(2) as nodes:
         processes = [psutil.Process(node.pid) for node in nodes]
-        at_start = {process: _processor_s(process) for process in processes}
+        at_start = {process: processor_s(process) for process in processes}
         started = time.monotonic()
 
         def cost() -> IdleCost:
             seconds = time.monotonic() - started
             try:
-                used_s = max(_processor_s(process) - at_start[process] for process in processes)
+                used_s = max(processor_s(process) - at_start[process] for process in processes)
                 resident_bytes = max(process.memory_info().rss for process in processes)
             except psutil.NoSuchProcess:
                 raise NexusNotifyError("an idle node ended while it was measured") from None
@@ -38,6 +38,6 @@ async def idle_nodes() -> AsyncIterator[Callable[[], IdleCost]]:
         yield cost
 
 
-def _processor_s(process: psutil.Process) -> float:
+def processor_s(process: psutil.Process) -> float:
     times = process.cpu_times()
     return times.user + times.system

@@ -65,7 +65,7 @@ async def run_suite(
                 say(f"run {run} of {runs}: {case.system.name}, {case.nodes}-node path")
                 await case.run(count, size_bytes)
         idle = idle_cost() if idle_cost else None
-    return Report(size_bytes, count, runs, _machine(), versions, _results(cases), idle, skipped)
+    return Report(size_bytes, count, runs, machine(), versions, _results(cases), idle, skipped)
 
 
 def _results(cases: Sequence[_Case]) -> list[Result]:
@@ -78,7 +78,7 @@ def _results(cases: Sequence[_Case]) -> list[Result]:
     return results
 
 
-def _machine() -> str:
+def machine() -> str:
     return (
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
         f"Python {platform.python_version()}, {'uvloop' if find_spec('uvloop') else 'asyncio'}"

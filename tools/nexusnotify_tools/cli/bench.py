@@ -8,8 +8,9 @@ import click
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import MAX_DATA_BYTES
 from nexusnotify_tools.bench.results import PERCENTILES, Report, Result
+from nexusnotify_tools.bench.soap_suite import NODES, SoapReport, run_soap_suite
 from nexusnotify_tools.bench.suite import PACED_RATE, run_suite
-from nexusnotify_tools.bench.systems import OURS, OURS_WITH_TLS
+from nexusnotify_tools.bench.systems import PEERS
 from nexusnotify_tools.bench.workload import HEADER
 from nexusnotify_tools.cli.options import Access, access_options
 from nexusnotify_tools.cli.output import counted, print_json, print_table, say
@@ -23,6 +24,7 @@ from nexusnotify_tools.processes import forget_user_settings
     epilog="""\b
 Examples:
   nexusnotify bench
+  nexusnotify bench --soap
   nexusnotify bench --size 64 --runs 5 --json
   nexusnotify bench --node tcp://127.0.0.1:8100 --node tcp://127.0.0.1:8101""",
 )
@@ -54,10 +56,21 @@ Examples:
     multiple=True,
     help="Measure your own cluster instead. Given twice: the source's node, then the receiver's.",
 )
+@click.option(
+    "--soap",
+    is_flag=True,
+    help="Measure SOAP instead: the transport and foreign calls, which send parts of the count.",
+)
 @access_options
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as one JSON object.")
 def command(
-    size: int, count: int, runs: int, nodes: tuple[str, ...], access: Access, as_json: bool
+    size: int,
+    count: int,
+    runs: int,
+    nodes: tuple[str, ...],
+    soap: bool,
+    access: Access,
+    as_json: bool,
 ) -> None:
     """Measure rate and latency through one and two nodes, with and without TLS.
 
@@ -68,19 +81,27 @@ def command(
         raise click.UsageError(
             f"--node is given {len(nodes)} times; the limit is 2 (the source's, the receiver's)"
         )
+    if nodes and soap:
+        raise click.UsageError("--soap starts its own nodes; for yours, give --node their SOAP URL")
     if nodes:
         _export(access)
     elif access:
         raise click.UsageError("--cluster and --secret-file are for your own cluster; give --node")
     else:
         forget_user_settings()
-    report = run(run_suite(size_bytes=size, count=count, runs=runs, urls=nodes, say=say))
+    report: Report | SoapReport
+    if soap:
+        report = run(run_soap_suite(size_bytes=size, count=count, runs=runs, say=say))
+    else:
+        report = run(run_suite(size_bytes=size, count=count, runs=runs, urls=nodes, say=say))
     if as_json:
         print_json(asdict(report))
+    elif isinstance(report, SoapReport):
+        _print_soap_report(report)
     else:
         _print_report(report)
-    ours = (OURS.name, OURS_WITH_TLS.name)
-    if any(r.lost or r.faulty for r in report.results if r.system in ours):
+    others = [peer.name for peer in PEERS]
+    if any(r.lost or r.faulty for r in report.results if r.system not in others):
         raise NexusNotifyError("notifications were lost, repeated, damaged or out of order")
 
 
@@ -94,9 +115,34 @@ def _export(access: Access) -> None:
             os.environ.pop(other_way, None)
 
 
-def _print_report(report: Report) -> None:
+def _print_setting(report: Report | SoapReport) -> None:
     print("; ".join(f"{name} {version}" for name, version in report.versions.items()))
     print(report.machine)
+
+
+def _print_soap_report(report: SoapReport) -> None:
+    _print_setting(report)
+    print(f"{counted(report.runs, 'run')} at {report.size_bytes:,} bytes, through {NODES} nodes\n")
+    print_table(
+        ("CASE", "MEDIAN/S", "SPREAD", "CPU", "ECHO/S", "ECHO CPU", "LOST"),
+        [
+            (
+                result.system,
+                f"{result.median_rate:,.0f}",
+                f"{min(result.rates):,.0f} to {max(result.rates):,.0f}",
+                f"{result.processor_us:,.1f}",
+                f"{result.echo_median_rate:,.0f}",
+                f"{result.echo_processor_us:,.1f}",
+                _losses(result.lost, result.faulty),
+            )
+            for result in report.results
+        ],
+    )
+    print("\nCPU is in microseconds a notification, at the busier node or at the bare echo server.")
+
+
+def _print_report(report: Report) -> None:
+    _print_setting(report)
     print(f"{counted(report.runs, 'run')} of {report.count:,} x {report.size_bytes:,} bytes\n")
     print_table(
         ("NODES", "SYSTEM", "MEDIAN/S", "SPREAD", "RATIO", "LOST"),
@@ -124,5 +170,9 @@ def _rate_row(result: Result) -> list[str | list[str]]:
         f"{result.median_rate:,.0f}",
         f"{min(result.rates):,.0f} to {max(result.rates):,.0f}",
         [f"{ratio:.2f}x {peer}" for peer, ratio in result.ratio_to.items()],
-        f"{result.lost:,}" + (f" (and {result.faulty:,} faulty)" if result.faulty else ""),
+        _losses(result.lost, result.faulty),
     ]
+
+
+def _losses(lost: int, faulty: int) -> str:
+    return f"{lost:,}" + (f" (and {faulty:,} faulty)" if faulty else "")

@@ -4,8 +4,14 @@ from nexusnotify.security.authority import new_secret
 from nexusnotify_tools.bench.systems.base import System
 from nexusnotify_tools.bench.systems.nats_core import NatsCore
 from nexusnotify_tools.bench.systems.nexus import Nexus
+from nexusnotify_tools.bench.systems.soap import ForeignCalls, OverSoap, SoapTransport
 
 OURS: System = Nexus("NexusNotify")
 OURS_WITH_TLS: System = Nexus("NexusNotify with TLS", new_secret())
 PEERS: tuple[System, ...] = (NatsCore(),)
-BY_NAME = {system.name: system for system in (OURS, OURS_WITH_TLS, *PEERS)}
+OVER_SOAP: tuple[OverSoap, ...] = (
+    SoapTransport("SOAP transport"),
+    ForeignCalls("Batched foreign calls", batch=100, share=1 / 25),
+    ForeignCalls("Single foreign calls", batch=1, share=1 / 125),
+)
+BY_NAME = {system.name: system for system in (OURS, OURS_WITH_TLS, *OVER_SOAP, *PEERS)}
