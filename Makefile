@@ -3,7 +3,7 @@ VENV ?= .venv
 SOAK_MINUTES ?= 20
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-docker test-network test-soak lint bench clean
+.PHONY: demo test test-docker test-fuzz test-network test-soak lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/nexusnotify demo
@@ -13,6 +13,9 @@ test: $(VENV)/.installed-dev
 
 test-docker: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m docker -s tests/docker
+
+test-fuzz: $(VENV)/.installed-dev $(VENV)/.installed-fuzz
+	$(BIN)/python -m pytest -m fuzz -s tests/rest
 
 test-network: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m network -s tests/chaos tests/discovery

@@ -15,9 +15,12 @@ from nexusnotify_transports.gateway.site import Site, open_route, problem, reque
 
 # Modules of this package, each with a `mount(app, site)`.
 MOUNTS: tuple[str, ...] = (
+    "gateway.rest",
     # One on each line.
     "soap.link",
     "soap.service",
+    "gateway.metrics",
+    "gateway.dashboard",
 )
 
 _BEGUN = request_key("begun")

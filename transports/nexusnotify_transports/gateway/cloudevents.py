@@ -1,0 +1,262 @@
+"""CloudEvents 1.0: the JSON format and the HTTP binding, to and from notifications.
+
+`type` is the event id and `subject` the key. The other attributes travel as headers, so that an
+event leaves the cluster as it came in.
+"""
+
+import base64
+import json
+import re
+import uuid
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, unquote_to_bytes
+
+import msgspec
+from aiohttp import web
+
+from nexusnotify.errors import InvalidArgument, InvalidData
+from nexusnotify.events import normal_event
+from nexusnotify.limits import quoted
+from nexusnotify.model import Gap, Notification
+from nexusnotify.wire.jsonform import value_to_json
+from nexusnotify_transports.gateway.clients import Outgoing
+from nexusnotify_transports.gateway.rest_input import (
+    BYTES,
+    JSON,
+    essence,
+    is_json,
+    read_data,
+    read_json,
+    read_time,
+)
+
+STRUCTURED = "application/cloudevents+json"
+BATCH = "application/cloudevents-batch+json"
+GAP_TYPE = "nexusnotify.gap"
+MAX_BATCH_EVENTS = 1000
+
+_REQUIRED = ("specversion", "id", "source", "type")
+# These become the headers `ce-NAME`. An extension becomes a header of its own name.
+_KEPT = ("id", "source", "type", "datacontenttype", "dataschema")
+_STANDARD = {*_REQUIRED, *_KEPT, "subject", "time"}
+_RESERVED = {*_STANDARD, "data", "nexusid", "nexusevent", "nexusheaders"}
+
+_NAME = re.compile("[a-z0-9]+")
+_NONCHARACTERS = "".join(chr(plane << 16 | low) for plane in range(17) for low in (0xFFFE, 0xFFFF))
+_FORBIDDEN = re.compile(f"[\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NONCHARACTERS}]")
+_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+( *;[ -~]*)?", re.ASCII)
+_CHARSET_PARAMETER = re.compile(r"; ?charset=[^;]*", re.IGNORECASE)
+_QUOTED_STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
+_SAFE_IN_URI = "%:/?#[]@!$&'()*+,;="
+_SAFE_IN_HEADER = "".join(chr(code) for code in range(0x21, 0x7F) if chr(code) not in '"%')
+
+
+def is_cloudevent(headers: Mapping[str, str]) -> bool:
+    enveloped = essence(headers.get("Content-Type", "")).startswith("application/cloudevents")
+    return enveloped or any(f"ce-{name}" in headers for name in _REQUIRED)
+
+
+def read(headers: Mapping[str, str], body: bytes, event: str | None) -> list[Outgoing]:
+    """The events of a request in any mode. `event`, if given, is their id in place of `type`."""
+    content_type = headers.get("Content-Type", "")
+    kind = essence(content_type)
+    if kind == STRUCTURED:
+        return [_read_structured(read_json(body, content_type), event)]
+    if kind == BATCH:
+        return _read_batch(read_json(body, content_type), event)
+    if kind.startswith("application/cloudevents"):
+        raise web.HTTPUnsupportedMediaType(
+            text=f"the event format {quoted(kind)} is not supported; send {STRUCTURED} or {BATCH}"
+        )
+    return [_outgoing(_header_attributes(headers), _binary_data(body, content_type), event)]
+
+
+def _read_batch(batch: object, event: str | None) -> list[Outgoing]:
+    if not isinstance(batch, list):
+        raise InvalidData(f"a batch must be a JSON array (send one event as {STRUCTURED})")
+    if len(batch) > MAX_BATCH_EVENTS:
+        raise InvalidData(
+            f"the batch has {len(batch):,} events; the limit is {MAX_BATCH_EVENTS:,} (split it)"
+        )
+    items = []
+    for number, envelope in enumerate(batch, 1):
+        try:
+            items.append(_read_structured(envelope, event))
+        except InvalidArgument as error:
+            raise type(error)(f"event {number} of the batch: {error}") from None
+    return items
+
+
+def _read_structured(envelope: object, event: str | None) -> Outgoing:
+    if not isinstance(envelope, dict):
+        raise InvalidData(f"a CloudEvent must be a JSON object (send an array as {BATCH})")
+    data, encoded = envelope.pop("data", None), envelope.pop("data_base64", None)
+    if encoded is not None:
+        if data is not None:
+            raise InvalidData("the CloudEvent has both data and data_base64; give one")
+        try:
+            data = base64.b64decode(encoded, validate=True)
+        except (TypeError, ValueError):
+            raise InvalidData(f"data_base64 is {quoted(encoded)}, which is not base64") from None
+    attributes = {name: _text(name, value) for name, value in envelope.items() if value is not None}
+    return _outgoing(attributes, data, event)
+
+
+def _text(name: str, value: object) -> str:
+    """An attribute's canonical string."""
+    if isinstance(value, str):
+        return value
+    if name in _STANDARD:
+        raise InvalidData(f"the attribute {name} is {quoted(value)}; it must be a string")
+    if isinstance(value, int):
+        return str(value).lower()
+    raise InvalidData(
+        f"the attribute {quoted(name)} is {quoted(value)}; give a string, integer or boolean"
+    )
+
+
+def _header_attributes(headers: Mapping[str, str]) -> dict[str, str]:
+    attributes: dict[str, str] = {}
+    for header, value in headers.items():
+        if not header.lower().startswith("ce-"):
+            continue
+        name = header[3:].lower()
+        if name in attributes:
+            raise InvalidData(f"the header {quoted(header)} is given twice; give it once")
+        if inside := _QUOTED_STRING.fullmatch(value):
+            value = re.sub(r"\\(.)", r"\1", inside[1])
+        try:
+            attributes[name] = unquote_to_bytes(value).decode()
+        except UnicodeError:
+            raise InvalidData(f"the header {quoted(header)} is not percent-encoded UTF-8") from None
+    if content_type := headers.get("Content-Type"):
+        attributes["datacontenttype"] = content_type
+    return attributes
+
+
+def _binary_data(body: bytes, content_type: str) -> Any:
+    if not body:
+        return None
+    if content_type:
+        return read_data(body, content_type)
+    try:
+        return read_json(body, JSON)  # the SDKs send JSON with no type unless they are given one
+    except InvalidData:
+        return body
+
+
+def _outgoing(attributes: dict[str, str], data: Any, event: str | None) -> Outgoing:
+    _check(attributes)
+    event = normal_event(attributes["type"] if event is None else event)
+    headers = _unpacked_headers(attributes.get("nexusheaders", "{}"))
+    headers |= {name: value for name, value in attributes.items() if name not in _RESERVED}
+    headers |= {f"ce-{name}": attributes[name] for name in _KEPT if name in attributes}
+    if attributes["type"] == event:
+        del headers["ce-type"]
+    time = read_time(attributes["time"]) if "time" in attributes else None
+    return Outgoing(event, data, key=attributes.get("subject"), time=time, headers=headers)
+
+
+def _check(attributes: dict[str, str]) -> None:
+    if missing := [name for name in _REQUIRED if name not in attributes]:
+        raise InvalidData(f"the CloudEvent lacks {', '.join(missing)}, which every one must have")
+    if attributes["specversion"] != "1.0":
+        raise InvalidData(f"specversion is {quoted(attributes['specversion'])}; only 1.0 is read")
+    for name, value in attributes.items():
+        if not _NAME.fullmatch(name):
+            raise InvalidData(f"the attribute name {quoted(name)} may have only a-z and 0-9")
+        if not value and name in _STANDARD:
+            raise InvalidData(f"the attribute {name} is empty; it must have a value")
+        if _FORBIDDEN.search(value):
+            raise InvalidData(
+                f"the attribute {quoted(name)} holds a control character or a noncharacter, "
+                "which CloudEvents forbids"
+            )
+
+
+def _unpacked_headers(text: str) -> dict[str, str]:
+    try:
+        return msgspec.json.decode(text, type=dict[str, str])
+    except msgspec.MsgspecError:
+        raise InvalidData(
+            f"nexusheaders is {quoted(text)}; it must hold a JSON object of strings"
+        ) from None
+
+
+def structured(item: Notification | Gap) -> bytes:
+    """One line of JSON."""
+    attributes, data = _parts(item)
+    if data is None and "datacontenttype" not in attributes:
+        return value_to_json(attributes)
+    return value_to_json({**attributes, "data_base64" if isinstance(data, bytes) else "data": data})
+
+
+def binary(item: Notification | Gap) -> tuple[dict[str, str], bytes]:
+    """HTTP headers and a body."""
+    attributes, data = _parts(item)
+    content_type = attributes.pop("datacontenttype", "")
+    headers = {f"ce-{name}": quote(value, _SAFE_IN_HEADER) for name, value in attributes.items()}
+    if not content_type:
+        return headers, b""
+    if isinstance(data, bytes):
+        body = data
+    elif is_json(content_type):
+        body = value_to_json(data)
+    else:
+        body, content_type = data.encode(), f"{content_type}; charset=utf-8"
+    return {**headers, "Content-Type": content_type}, body
+
+
+def _parts(item: Notification | Gap) -> tuple[dict[str, str], Any]:
+    attributes = {"specversion": "1.0", "source": f"urn:nexusnotify:{item.source or 'unknown'}"}
+    if isinstance(item, Gap):
+        # Two gaps may have the same range, and consumers drop an event whose id they have seen.
+        attributes |= {"id": str(uuid.uuid4()), "type": GAP_TYPE, "datacontenttype": JSON}
+        return attributes, item
+
+    headers = dict(item.headers)
+    kept = {name: headers.pop(f"ce-{name}", "") for name in _KEPT}
+    attributes |= {"id": item.id, "type": kept["type"] or item.event, "nexusid": item.id}
+    attributes["time"] = item.time.isoformat().replace("+00:00", "Z")
+    if kept["id"] and kept["source"]:
+        attributes |= {"id": kept["id"], "source": quote(kept["source"], _SAFE_IN_URI)}
+    optional = {
+        "subject": item.key,
+        "datacontenttype": _content_type(item.data, kept["datacontenttype"]),
+        "dataschema": quote(kept["dataschema"], _SAFE_IN_URI),
+        "nexusevent": kept["type"] and item.event,
+    }
+    attributes |= {name: value for name, value in optional.items() if value}
+    attributes |= _extensions(headers)
+    escaped = {name: _FORBIDDEN.sub(_percent, value) for name, value in attributes.items()}
+    return escaped, item.data
+
+
+def _percent(match: re.Match[str]) -> str:
+    return quote(match[0])
+
+
+def _extensions(headers: dict[str, str]) -> dict[str, str]:
+    """Headers that cannot be attributes share one, as JSON."""
+    fitting = {
+        name: value
+        for name, value in headers.items()
+        if _NAME.fullmatch(name) and name not in _RESERVED and not _FORBIDDEN.search(value)
+    }
+    rest = {name: value for name, value in headers.items() if name not in fitting}
+    return fitting | ({"nexusheaders": json.dumps(rest, separators=(",", ":"))} if rest else {})
+
+
+def _content_type(data: Any, declared: str) -> str:
+    """The declared type if it can be true of the data. Any publisher may have set that header."""
+    if not _MEDIA_TYPE.fullmatch(declared):
+        declared = ""
+    if isinstance(data, bytes):
+        return declared or BYTES
+    declared = _CHARSET_PARAMETER.sub("", declared)  # text has been decoded, and leaves as UTF-8
+    if is_json(declared):
+        return declared
+    if isinstance(data, str):
+        return declared or "text/plain"
+    return "" if data is None else JSON

@@ -1,0 +1,167 @@
+"""The routes under /v1: publish, stream, poll, list and status."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from aiohttp import web
+
+from nexusnotify.client.inspection import list_events, node_status
+from nexusnotify.errors import InvalidArgument, InvalidData
+from nexusnotify.limits import MIB, check_text, quoted
+from nexusnotify.wire.jsonform import value_to_json
+from nexusnotify.wire.messages import MAX_AGE_S
+from nexusnotify_transports.gateway import cloudevents, cloudevents_poll, openapi, sse
+from nexusnotify_transports.gateway.clients import Outgoing
+from nexusnotify_transports.gateway.rest_input import (
+    JSON,
+    Query,
+    essence,
+    path_tail,
+    read_data,
+    read_time,
+)
+from nexusnotify_transports.gateway.rest_reader import PARAMETERS, Readers
+from nexusnotify_transports.gateway.site import Site, base_url, read_body, token_of
+
+# Room for the largest data in base64, or in JSON with its escapes.
+MAX_BODY_BYTES = 4 * MIB
+MAX_IDEMPOTENCY_KEY_BYTES = 255
+_WITH_TAIL = r"/v1/events/{tail:[\s\S]*}"  # a dot would not match a line break
+
+
+def mount(app: web.Application, site: Site) -> None:
+    api = _Api(site)
+    app.router.add_post("/v1/events", api.publish)
+    app.router.add_get("/v1/events", api.listing)
+    app.router.add_post(_WITH_TAIL, api.publish)
+    app.router.add_get(_WITH_TAIL, api.subscribe, allow_head=False)
+    app.router.add_get("/v1/status", api.status)
+    app.router.add_get("/v1/openapi.json", _describe)
+
+
+class _Api:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._readers = Readers(site.clients)
+
+    async def publish(self, request: web.Request) -> web.Response:
+        event = path_tail(request) if "tail" in request.match_info else None
+        body = await read_body(request, MAX_BODY_BYTES)
+        if cloudevents.is_cloudevent(request.headers):
+            query = Query(request, "flush")
+            items = cloudevents.read(request.headers, body, event)
+        elif event is None:
+            raise web.HTTPUnsupportedMediaType(
+                text="/v1/events takes only CloudEvents; post other data to /v1/events/EVENT"
+            )
+        else:
+            query = Query(request, "key", "time", "header", "lifetime", "flush")
+            items = [_outgoing(event, body, request.headers.get("Content-Type", ""), query)]
+        flushed = await self._site.clients.publish(
+            token_of(request),
+            items,
+            message_id=_idempotency_key(request),
+            flush=query.choice("flush", "true", "false") == "true",
+        )
+        if flushed is None:
+            return _json({"accepted": len(items)}, status=202)
+        return _json(
+            {"accepted": len(items), "delivered": flushed.delivered, "overrun": flushed.overrun}
+        )
+
+    async def subscribe(self, request: web.Request) -> web.StreamResponse:
+        query = Query(request, *PARAMETERS, "cloudevents", "wait", "max")
+        streams, mode = _negotiate(request, query)
+        wait_s = query.seconds("wait", cloudevents_poll.MIN_WAIT_S, cloudevents_poll.MAX_WAIT_S)
+        limit = query.count("max", cloudevents.MAX_BATCH_EVENTS)
+        if streams and (wait_s or limit):
+            raise InvalidArgument("wait and max are for polls; a stream goes on until you close it")
+        wait_s = wait_s or cloudevents_poll.DEFAULT_WAIT_S
+        async with self._readers.open(request, query) as reader:
+            if streams:
+                render = cloudevents.structured if mode else sse.plain_json
+                return await sse.stream(request, reader, render)
+            if mode == "batch":
+                limit = limit or cloudevents.MAX_BATCH_EVENTS
+                return await cloudevents_poll.batch(reader, wait_s, limit)
+            return await cloudevents_poll.one(reader, wait_s, binary=mode == "binary")
+
+    async def listing(self, request: web.Request) -> web.Response:
+        pattern = Query(request, "pattern").text("pattern")
+        listing = await list_events(
+            self._site.local_url, "**" if pattern is None else pattern, **_as_caller(request)
+        )
+        unreachable = {"NexusNotify-Unreachable": str(len(listing.unreachable))}
+        return _json(listing.events, headers=unreachable)
+
+    async def status(self, request: web.Request) -> web.Response:
+        Query(request)
+        return _json(await node_status(self._site.local_url, **_as_caller(request)))
+
+
+async def _describe(request: web.Request) -> web.Response:
+    return _json(openapi.document(base_url(request)))
+
+
+def _as_caller(request: web.Request) -> dict[str, str]:
+    """Empty text keeps the node's own variables, and so its secret, out of the call."""
+    return {"token": token_of(request), "secret": "", "cluster": ""}
+
+
+def _json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> web.Response:
+    body = value_to_json(value) + b"\n"
+    return web.Response(body=body, status=status, content_type=JSON, headers=headers)
+
+
+def _outgoing(event: str, body: bytes, content_type: str, query: Query) -> Outgoing:
+    if not body:
+        raise InvalidData(f"the body is empty; to publish no data, send null as {JSON}")
+    time = query.text("time")
+    return Outgoing(
+        event,
+        read_data(body, content_type),
+        key=query.text("key"),
+        time=None if time is None else read_time(time),
+        headers=_headers(query.all("header")) or None,
+        lifetime=query.seconds("lifetime", 0.001, MAX_AGE_S),
+    )
+
+
+def _headers(given: list[str]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for text in given:
+        name, colon, value = text.partition(":")
+        if not colon:
+            raise InvalidArgument(f"header is {quoted(text)}; give NAME:VALUE")
+        if name in headers:
+            raise InvalidArgument(f"the header {quoted(name)} is given twice; give it once")
+        headers[name] = value
+    return headers
+
+
+def _idempotency_key(request: web.Request) -> str | None:
+    key = request.headers.get("Idempotency-Key")
+    if key is not None and not check_text("Idempotency-Key", key, MAX_IDEMPOTENCY_KEY_BYTES):
+        raise InvalidArgument("Idempotency-Key is empty; give text that is unique, such as a UUID")
+    return key
+
+
+def _negotiate(request: web.Request, query: Query) -> tuple[bool, str | None]:
+    """Whether to stream or to answer once, and the mode of CloudEvents if they are wanted."""
+    mode = query.choice("cloudevents", "structured", "binary", "batch")
+    accepted = {essence(part) for part in (request.headers.get("Accept") or "*/*").split(",")}
+    if sse.EVENT_STREAM in accepted:
+        if mode in (None, "structured"):
+            return True, mode
+        raise InvalidArgument(f"a stream cannot carry {mode} mode; give cloudevents=structured")
+    if mode:
+        return False, mode
+    if cloudevents.BATCH in accepted:
+        return False, "batch"
+    if cloudevents.STRUCTURED in accepted:
+        return False, "structured"
+    if accepted & {"*/*", "text/*"}:
+        return True, None
+    raise web.HTTPNotAcceptable(
+        text=f"accept {sse.EVENT_STREAM}, {cloudevents.STRUCTURED} or {cloudevents.BATCH}"
+    )

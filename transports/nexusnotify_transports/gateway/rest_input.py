@@ -1,0 +1,146 @@
+"""Reads the parts of an HTTP request strictly, so that a mistake is named and not guessed at."""
+
+import re
+from datetime import datetime
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+import msgspec
+from aiohttp import web
+from aiohttp.helpers import parse_mimetype
+
+from nexusnotify.errors import InvalidArgument, InvalidData, InvalidEvent
+from nexusnotify.limits import MAX_DATA_DEPTH, check_seconds, quoted
+
+JSON = "application/json"
+BYTES = "application/octet-stream"
+# What `curl -d` calls its data, unless it is told otherwise.
+_FORM = "application/x-www-form-urlencoded"
+
+# Python's own list also has codecs that are not character sets, some of which take quadratic time.
+_CHARSET = re.compile(
+    r"utf-?8|utf-(16|32)([lb]e)?|(us-)?ascii|latin-?1|iso-8859-([1-9]|1[013-6])|windows-125[0-8]"
+    r"|shift_jis|euc-(jp|kr)|gbk|gb2312|gb18030|big5|koi8-[ru]"
+)
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d):(\d\d)(\.\d+)?(Z|[-+ ]\d\d:\d\d)", re.ASCII)
+
+
+class Query:
+    """A request's parameters. An unknown one is refused, since it is most likely misspelt."""
+
+    def __init__(self, request: web.Request, *known: str) -> None:
+        raw = request.rel_url.raw_query_string
+        try:
+            self._pairs = parse_qsl(raw, keep_blank_values=True, errors="strict")
+        except UnicodeError:
+            raise InvalidArgument("the query is not percent-encoded UTF-8") from None
+        for name, _ in self._pairs:
+            if name not in known:
+                raise InvalidArgument(
+                    f"there is no parameter {quoted(name)} here; "
+                    f"this request takes {', '.join(known) or 'none'}"
+                )
+
+    def all(self, name: str) -> list[str]:
+        return [value for given, value in self._pairs if given == name]
+
+    def text(self, name: str) -> str | None:
+        values = self.all(name)
+        if len(values) > 1:
+            raise InvalidArgument(f"{name} is given {len(values)} times; give it once")
+        return values[0] if values else None
+
+    def choice(self, name: str, *choices: str) -> str | None:
+        value = self.text(name)
+        if value is not None and value not in choices:
+            raise InvalidArgument(f"{name} is {quoted(value)}; give {' or '.join(choices)}")
+        return value
+
+    def seconds(self, name: str, low: float, high: float) -> float | None:
+        value = self.text(name)
+        if value is None:
+            return None
+        try:
+            number: object = float(value)
+        except ValueError:
+            number = value
+        return check_seconds(name, number, low, high)
+
+    def count(self, name: str, high: int) -> int | None:
+        value = self.text(name)
+        if value is None:
+            return None
+        if not re.fullmatch("[0-9]{1,9}", value) or not 1 <= int(value) <= high:
+            raise InvalidArgument(f"{name} is {quoted(value)}; give a number from 1 to {high:,}")
+        return int(value)
+
+
+def path_tail(request: web.Request) -> str:
+    """What follows /v1/events/. The router's own decoding would let bad UTF-8 through."""
+    raw = request.rel_url.raw_path.split("/", 3)[3]
+    try:
+        return unquote(raw, errors="strict")
+    except UnicodeError:
+        raise InvalidEvent(f"{quoted(raw)} in the path is not percent-encoded UTF-8") from None
+
+
+def essence(content_type: str) -> str:
+    """A media type without its parameters."""
+    return content_type.partition(";")[0].strip().lower()
+
+
+def is_json(content_type: str) -> bool:
+    return essence(content_type).endswith(("/json", "+json"))
+
+
+def read_data(body: bytes, content_type: str) -> Any:
+    """A body as the value that a Python receiver gets: JSON's own, text, or else bytes."""
+    if is_json(content_type):
+        return read_json(body, content_type)
+    if essence(content_type).startswith("text/") or essence(content_type) == _FORM:
+        return _read_text(body, content_type)
+    return body
+
+
+def read_json(body: bytes, content_type: str) -> Any:
+    text = _read_text(body, content_type).removeprefix("\ufeff")
+    if not text:
+        raise InvalidData("the body is empty; it must be JSON (send null for no data)")
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.MsgspecError, ValueError) as error:
+        raise InvalidData(f"the body is not valid JSON ({error})") from None
+    except RecursionError:
+        raise InvalidData(
+            f"the JSON is nested too deeply; the limit is {MAX_DATA_DEPTH} (flatten it)"
+        ) from None
+
+
+def _read_text(body: bytes, content_type: str) -> str:
+    charset = parse_mimetype(content_type).parameters.get("charset", "utf-8").lower()
+    if not _CHARSET.fullmatch(charset):
+        raise web.HTTPUnsupportedMediaType(
+            text=f"the charset {quoted(charset)} is not supported; send UTF-8"
+        )
+    try:
+        return body.decode(charset)
+    except UnicodeDecodeError as error:
+        raise InvalidData(
+            f"the body is not {charset} at byte {error.start + 1}; "
+            f"name its charset in Content-Type, or send it as {BYTES}"
+        ) from None
+
+
+def read_time(text: str) -> datetime:
+    """An RFC 3339 time. A leap second becomes the second before it, as datetime has none."""
+    parts = _TIME.fullmatch(text.upper())
+    try:
+        if not parts:
+            raise ValueError
+        second = "59" if parts[2] == "60" else parts[2]
+        offset = parts[4].replace(" ", "+")  # which is what a query makes of a bare plus
+        return datetime.fromisoformat(f"{parts[1]}:{second}{parts[3] or ''}{offset}")
+    except ValueError:
+        raise InvalidData(
+            f"time is {quoted(text)}; give RFC 3339 with a zone, as in 2025-06-01T12:00:00Z"
+        ) from None

@@ -1,0 +1,93 @@
+"""The subscriptions of HTTP requests. Each lasts as long as its request."""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+
+from aiohttp import web
+
+from nexusnotify.client.subscription import Subscription
+from nexusnotify.errors import InvalidArgument
+from nexusnotify.limits import MAX_SHARDS, quoted
+from nexusnotify.model import Gap, Notification
+from nexusnotify.tasks import now
+from nexusnotify_transports.gateway.clients import Clients
+from nexusnotify_transports.gateway.rest_input import Query, path_tail
+from nexusnotify_transports.gateway.site import token_of
+
+MAX_READERS = 1000
+PARAMETERS = ("start", "shard")
+
+
+class Entry(NamedTuple):
+    item: Notification | Gap
+    cursor: str  # covers this item, and nothing after it
+
+
+class Reader:
+    """A subscription's notifications and gaps as one sequence."""
+
+    subscription: Subscription
+
+    def __init__(self) -> None:
+        self._entries: deque[Entry] = deque()
+        self._waiting: asyncio.Timeout | None = None
+
+    async def next(self, wait_s: float) -> Entry | None:
+        """None if nothing came in time. Only then does the subscription's own cursor apply."""
+        if not self._entries:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None) as self._waiting:
+                    self._add(await self.subscription.receive(wait_s))
+        return self._entries.popleft() if self._entries else None
+
+    def on_gap(self, gap: Gap) -> None:
+        """The read that reached the gap would wait on for a notification, so it is cut short."""
+        self._add(gap)
+        if self._waiting and not self._waiting.expired():
+            self._waiting.reschedule(now())
+
+    def _add(self, item: Notification | Gap) -> None:
+        self._entries.append(Entry(item, self.subscription.cursor))
+
+
+class Readers:
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+        self._open = 0
+
+    @asynccontextmanager
+    async def open(self, request: web.Request, query: Query) -> AsyncIterator[Reader]:
+        """The promise holds from when this yields."""
+        # A browser that reconnects asks for the same URL, so the header overrides the parameter.
+        start = request.headers.get("Last-Event-ID") or query.text("start")
+        pattern, shard = path_tail(request), _shard(query.text("shard"))
+        if self._open >= MAX_READERS:
+            raise web.HTTPTooManyRequests(
+                text=f"this port has {MAX_READERS:,} streams and polls open, which is the limit "
+                "(use another node)"
+            )
+        reader = Reader()
+        self._open += 1
+        try:
+            reader.subscription = await self._clients.receiver(token_of(request)).subscribe(
+                pattern, start="now" if start is None else start, shard=shard, on_gap=reader.on_gap
+            )
+            async with reader.subscription:
+                yield reader
+        finally:
+            self._open -= 1
+
+
+def _shard(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    parts = re.fullmatch("([0-9]{1,7})/([0-9]{1,7})", text)
+    if not parts or not int(parts[1]) < int(parts[2]) <= MAX_SHARDS:
+        raise InvalidArgument(
+            f"shard is {quoted(text)}; give I/N, with I from 0 to N - 1 and N up to {MAX_SHARDS:,}"
+        )
+    return int(parts[1]), int(parts[2])

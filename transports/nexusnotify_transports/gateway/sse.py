@@ -1,0 +1,69 @@
+"""A subscription as server-sent events. Each event's id is the cursor that resumes after it."""
+
+import asyncio
+from collections.abc import Callable
+
+from aiohttp import web
+
+from nexusnotify.errors import NexusNotifyError
+from nexusnotify.limits import KIB
+from nexusnotify.model import Gap, Notification
+from nexusnotify.wire.jsonform import gap_to_json, notification_to_json
+from nexusnotify_transports.gateway.rest_reader import Reader
+
+EVENT_STREAM = "text/event-stream"
+HEARTBEAT_S = 10.0
+STALL_S = 60.0
+# The first id may not list the sources yet, and resuming from it would replay their logs.
+_SECOND_ID_S = 0.5
+_RETRY_MS = 1000
+_WRITE_BYTES = 64 * KIB
+_HEADERS = {
+    "Content-Type": f"{EVENT_STREAM}; charset=utf-8",
+    "X-Accel-Buffering": "no",  # or nginx would hold events back
+}
+
+Render = Callable[[Notification | Gap], bytes]
+
+
+def plain_json(item: Notification | Gap) -> bytes:
+    return gap_to_json(item) if isinstance(item, Gap) else notification_to_json(item)
+
+
+async def stream(request: web.Request, reader: Reader, render: Render) -> web.StreamResponse:
+    """Write until the caller, the node or the token's time has gone."""
+    response = web.StreamResponse(headers=_HEADERS)
+    response.force_close()
+    try:
+        await response.prepare(request)
+        # With an id from the start, a stream that breaks before its first event loses nothing.
+        await _write(response, b"retry: %d\n%b" % (_RETRY_MS, _only_id(reader)))
+        wait_s = min(_SECOND_ID_S, HEARTBEAT_S)
+        while True:
+            await _write(response, await _events(reader, render, wait_s) or _only_id(reader))
+            wait_s = HEARTBEAT_S
+    except (ConnectionError, TimeoutError):
+        if request.transport:
+            request.transport.abort()  # closing would wait for the caller to read
+    except NexusNotifyError:
+        pass  # the status has been sent; the caller learns the cause when it reconnects
+    return response
+
+
+async def _events(reader: Reader, render: Render, wait_s: float) -> bytearray:
+    """Wait for one event, and add those that are already there."""
+    events = bytearray()
+    while len(events) < _WRITE_BYTES and (entry := await reader.next(0 if events else wait_s)):
+        events += b"id: %b\ndata: %b\n\n" % (entry.cursor.encode(), render(entry.item))
+    return events
+
+
+def _only_id(reader: Reader) -> bytes:
+    """No event, but it keeps proxies from closing the stream, and the cursor from growing old."""
+    return b"id: %b\n\n" % reader.subscription.cursor.encode()
+
+
+async def _write(response: web.StreamResponse, data: bytes | bytearray) -> None:
+    for start in range(0, len(data), 2 * _WRITE_BYTES):
+        async with asyncio.timeout(STALL_S):
+            await response.write(data[start : start + 2 * _WRITE_BYTES])
