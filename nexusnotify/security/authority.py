@@ -2,12 +2,14 @@
 
 import hashlib
 import hmac
+import ipaddress
 import os
 import re
 import secrets
 import ssl
 import tempfile
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, utils
-from cryptography.x509.oid import NameOID
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from nexusnotify.errors import InvalidArgument
 
@@ -113,14 +115,35 @@ class Authority(Anchor):
         context.num_tickets = 0
         return context
 
+    def web_context(self, names: Sequence[str]) -> ssl.SSLContext:
+        """For foreign callers, who check host names and addresses, and may refuse a long life."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = ssl.TLSVersion.TLSv1_2
+        key, today = ec.generate_private_key(_CURVE), datetime.now(UTC)
+        life = today - timedelta(days=30), today + timedelta(days=360)
+        certificate = self._certificate(_name("NexusNotify node"), key.public_key(), life)
+        purpose = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
+        self._show(context, certificate.add_extension(purpose, critical=False), key, names)
+        return context
+
     def _context(self, protocol: ssl._SSLMethod, trusted: list[Anchor]) -> ssl.SSLContext:
         context = super()._context(protocol, trusted)
-        key, password = ec.generate_private_key(_CURVE), os.urandom(32).hex().encode()
-        names = x509.SubjectAlternativeName([x509.DNSName(self.server_name)])
+        key = ec.generate_private_key(_CURVE)
+        certificate = self._certificate(_name("NexusNotify member"), key.public_key())
+        self._show(context, certificate, key, [self.server_name])
+        return context
+
+    def _show(
+        self,
+        context: ssl.SSLContext,
+        unsigned: x509.CertificateBuilder,
+        key: ec.EllipticCurvePrivateKey,
+        names: Sequence[str],
+    ) -> None:
+        password = os.urandom(32).hex().encode()
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         certificate = (
-            self._certificate(_name("NexusNotify member"), key.public_key())
-            .add_extension(names, critical=False)
+            unsigned.add_extension(x509.SubjectAlternativeName(map(_host, names)), critical=False)
             .add_extension(issuer, critical=False)
             .add_extension(_usage(signs_certificates=False), critical=True)
             .sign(self._key, hashes.SHA256())
@@ -135,13 +158,15 @@ class Authority(Anchor):
             path = Path(folder, "member.pem")
             path.write_bytes(pem)
             context.load_cert_chain(path, password=password)
-        return context
 
     def _certificate(
-        self, subject: x509.Name, key: ec.EllipticCurvePublicKey
+        self,
+        subject: x509.Name,
+        key: ec.EllipticCurvePublicKey,
+        life: tuple[datetime, datetime] = (_FROM, _UNTIL),
     ) -> x509.CertificateBuilder:
         serial = x509.random_serial_number()
-        builder = x509.CertificateBuilder(self._name, subject, key, serial, _FROM, _UNTIL)
+        builder = x509.CertificateBuilder(self._name, subject, key, serial, *life)
         return builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
 
 
@@ -170,6 +195,13 @@ def _id_of(key: ec.EllipticCurvePublicKey) -> str:
 
 def _name(text: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
+
+
+def _host(name: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(name))
+    except ValueError:
+        return x509.DNSName(name)
 
 
 def _usage(*, signs_certificates: bool) -> x509.KeyUsage:

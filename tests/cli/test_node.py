@@ -34,11 +34,23 @@ def test_an_explicit_port_that_is_taken_is_a_failure(url: str) -> None:
 
 async def test_a_default_port_that_is_taken_yields_a_free_one(url, monkeypatch, caplog) -> None:
     monkeypatch.setattr(node_command, "DEFAULT_URL", url)
+    monkeypatch.setattr(node_command, "DEFAULT_HTTP_URL", "http://127.0.0.1:0")
     node = await node_command._start_on_default_port(CommandSettings(discovery=False))
-    (free_url,) = node.urls
+    free_url, _ = node.urls
     await node.close()
     assert free_url != url
     assert f"{url} is taken, so this node is at {free_url}" in caplog.text
+
+
+async def test_a_taken_http_port_does_not_move_the_tcp_port(url, monkeypatch, caplog) -> None:
+    taken = url.replace("tcp", "http")
+    monkeypatch.setattr(node_command, "DEFAULT_URL", "memory://default")
+    monkeypatch.setattr(node_command, "DEFAULT_HTTP_URL", taken)
+    node = await node_command._start_on_default_port(CommandSettings(discovery=False))
+    kept, moved = node.urls
+    await node.close()
+    assert kept == "memory://default" and moved != f"{taken}/soap"
+    assert f"{taken} is taken, so this node is at {moved}" in caplog.text
 
 
 def test_flags_become_settings() -> None:
@@ -62,7 +74,8 @@ def test_check_prints_each_setting_with_its_source(tmp_path) -> None:
 
 
 def test_insecure_alone_does_not_open_the_default_address() -> None:
-    assert node_command._default_urls(CommandSettings(insecure=True)) == ("tcp://127.0.0.1:8100",)
+    urls = node_command._default_urls(CommandSettings(insecure=True))
+    assert urls == ("tcp://127.0.0.1:8100", "http://127.0.0.1:8180")
 
 
 def test_with_a_secret_two_nodes_listen_on_every_interface() -> None:
@@ -86,6 +99,7 @@ def test_with_a_secret_two_nodes_listen_on_every_interface() -> None:
     )
     assert len(set(re.findall(r"^Node +(\w+)", result.stdout, re.MULTILINE))) == 2, result.stderr
     assert "tcp://0.0.0.0:8100 is taken" in result.stderr
+    assert "http://0.0.0.0:8180 is taken" in result.stderr
 
 
 def test_a_json_log_holds_warnings_and_the_last_error_too(url: str) -> None:

@@ -44,8 +44,9 @@ async def test_bare_commands_work_together_with_only_loopback():
         first, second = await asyncio.gather(node(host), node(host))
         await greeting_crosses(host, host)
         await one_cluster([first, second])
-    default, other = sorted([first, second], key=lambda one: one.urls != ["tcp://127.0.0.1:8100"])
-    assert default.urls == ["tcp://127.0.0.1:8100"] != other.urls
+    default, other = sorted([first, second], key=lambda one: one.urls[0] != "tcp://127.0.0.1:8100")
+    assert default.urls[0] == "tcp://127.0.0.1:8100" != other.urls[0]
+    assert [default.urls[1], other.urls[1]].count("http://127.0.0.1:8180/soap") == 1
     await kill(default.process)
     assert (await until(lambda: reached(host)))["urls"] == other.urls
 
@@ -103,7 +104,7 @@ async def test_nodes_and_clients_find_a_node_two_routers_away():
     use_a_secret()
     distant = await node(far)
     with timed("a client, two routers away"):
-        assert (await until(lambda: reached(near)))["urls"] == distant.urls
+        assert set((await until(lambda: reached(near)))["urls"]) == set(distant.urls)
     local = await node(near)
     with timed("a node, two routers away"):
         await one_cluster([local, distant])
@@ -186,7 +187,7 @@ async def test_peers_on_each_network_of_a_host_get_an_address_they_can_reach(way
     use_a_secret()
     middle = await node(both, ONLY[way])
     for side in sides:
-        assert (await until(lambda side=side: reached(side)))["urls"] == middle.urls
+        assert set((await until(lambda side=side: reached(side)))["urls"]) == set(middle.urls)
     await asyncio.gather(*(node(side, ONLY[way]) for side in sides))
 
     async def has_both():

@@ -8,16 +8,20 @@ once a handshake has begun.
 import asyncio
 import contextlib
 import re
+import select
 import socket
 import ssl
 from collections.abc import Callable
 
 from nexusnotify.tasks import Tasks, log
+from nexusnotify_transports.certificates import PublicContext
+from nexusnotify_transports.connections import raw_error
 from nexusnotify_transports.framing import TLS_HANDSHAKE
 
 OPEN_WITHIN_S = 10.0
 
 _MEMBER_NAME = re.compile(rb"\x00\x1c[0-9a-f]{16}\.nexusnotify")
+_POLL_S = 0.05
 _RECORD_BYTES = 5 + 16 * 1024
 
 
@@ -26,7 +30,7 @@ class Acceptor:
         self,
         new_protocol: Callable[[], asyncio.Protocol],
         members: ssl.SSLContext | None,
-        public: Callable[[], ssl.SSLContext] | None,
+        public: PublicContext | None,
         *,
         plain: bool,
     ) -> None:
@@ -69,7 +73,7 @@ class Acceptor:
         try:
             async with asyncio.timeout(OPEN_WITHIN_S):
                 first = await self._first_record(connection)
-                context = self._context_for(first)
+                context = await self._context_for(first)
                 if context or (self._plain and first[0] != TLS_HANDSHAKE):
                     del self._sockets[connection]
                     await self._loop.connect_accepted_socket(
@@ -77,18 +81,23 @@ class Acceptor:
                     )
                 else:
                     connection.recv(_RECORD_BYTES)  # unread bytes would turn the close into a reset
-                    connection.send(_refusal("plain HTTP" if self._plain else "HTTPS"))
+                    connection.send(self._refusal(first))
         except OSError as error:
             log.debug("a connection to the HTTP port came to nothing: %r", error)
         finally:
             self._drop(connection)
 
-    def _context_for(self, first: bytes) -> ssl.SSLContext | None:
+    async def _context_for(self, first: bytes) -> ssl.SSLContext | None:
         if first[0] != TLS_HANDSHAKE:
             return None
         if _MEMBER_NAME.search(first):
             return self._members
-        return self._public() if self._public else self._members
+        return await self._public() if self._public else self._members
+
+    def _refusal(self, first: bytes) -> bytes:
+        if first[0] == TLS_HANDSHAKE:
+            return raw_error(400, "BadRequest", "this port has no certificate for that")
+        return raw_error(400, "TlsRequired", "this port speaks only TLS (call it with https://)")
 
     async def _first_record(self, connection: socket.socket) -> bytes:
         await self._readable(connection)
@@ -96,12 +105,17 @@ class Acceptor:
             whole_bytes = min(5 + int.from_bytes(first[3:5]), _RECORD_BYTES)
             if first[0] != TLS_HANDSHAKE or len(first) >= whole_bytes:
                 return first
-            await asyncio.sleep(0.05)  # it stays readable, so there is no event to wait for
+            await asyncio.sleep(_POLL_S)  # it stays readable, so there is no event to wait for
         raise ConnectionError("it sent nothing")
 
     async def _readable(self, one: socket.socket) -> None:
         readable = asyncio.Event()
-        self._loop.add_reader(one.fileno(), readable.set)
+        try:
+            self._loop.add_reader(one.fileno(), readable.set)
+        except NotImplementedError:  # the default loop of Windows
+            while not select.select([one], [], [], 0)[0]:
+                await asyncio.sleep(_POLL_S)
+            return
         try:
             await readable.wait()
         finally:
@@ -109,15 +123,8 @@ class Acceptor:
                 self._loop.remove_reader(one.fileno())
 
     def _drop(self, one: socket.socket) -> None:
-        with contextlib.suppress(KeyError):
+        if one in self._sockets:
             del self._sockets[one]
-            self._loop.remove_reader(one.fileno())
+            with contextlib.suppress(NotImplementedError):
+                self._loop.remove_reader(one.fileno())
             one.close()
-
-
-def _refusal(spoken: str) -> bytes:
-    body = f'{{"error": {{"code": "BadRequest", "message": "this port speaks only {spoken}"}}}}'
-    return (
-        "HTTP/1.1 400 Bad Request\r\nContent-Type: application/json\r\nConnection: close\r\n"
-        f"Content-Length: {len(body)}\r\n\r\n{body}"
-    ).encode()

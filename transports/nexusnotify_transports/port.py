@@ -6,15 +6,17 @@ import ipaddress
 import socket
 import weakref
 from collections.abc import Callable
+from urllib.parse import urlsplit
 
 from aiohttp import web
 
 from nexusnotify.errors import InvalidArgument, ListenError
 from nexusnotify.settings import NodeSettings
-from nexusnotify.tasks import Tasks
 from nexusnotify.transport import Link, Listener, Tls
 from nexusnotify.transport.base import Hosting
 from nexusnotify_transports.acceptor import Acceptor
+from nexusnotify_transports.certificates import public_context
+from nexusnotify_transports.connections import Connections
 from nexusnotify_transports.gateway.access import Guard
 from nexusnotify_transports.gateway.clients import Clients
 from nexusnotify_transports.gateway.site import Site
@@ -22,32 +24,54 @@ from nexusnotify_transports.http import address
 from nexusnotify_transports.tcp import _MAX_ADDRESSES, _cause, _interfaces, _resolve
 from nexusnotify_transports.web import application
 
+# How long a request that is under way gets once the node has closed.
+_LAST_WORDS_S = 0.2
 # A node that has several ports still has one source for each token.
 _clients: weakref.WeakKeyDictionary[Hosting, Clients] = weakref.WeakKeyDictionary()
 
 
 class HttpListener(Listener):
-    def __init__(
-        self,
-        scheme: str,
-        sockets: list[socket.socket],
-        site: Site,
-        runner: web.AppRunner,
-        acceptor: Acceptor,
-    ) -> None:
-        self._scheme, self._site, self._runner, self._acceptor = scheme, site, runner, acceptor
-        self._addresses = [one.getsockname()[0] for one in sockets]
+    def __init__(self, url: str, site: Site, *, links_only: bool) -> None:
+        self._url, self._site = url, site
+        self._scheme, self._host, self._port = address(url)
+        settings = site.settings
+        advertised = [urlsplit(one).hostname or "" for one in settings.advertise]
+        given = [name.strip("[]") for name in settings.http_names]
+        self._names = ["localhost", socket.gethostname(), self._host, *advertised, *given]
+        self._bound: list[str] = []
+        self._reachable: list[str] = []
+        self._public = public_context(settings, lambda: self._names + self._reachable)
+        if self._scheme == "https" and not (self._public or site.tls):
+            raise InvalidArgument(
+                f"{url} needs a certificate; give the node a secret, or --tls-certificate"
+            )
+        app = application(site, Guard(settings, self._names), links_only=links_only)
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=_LAST_WORDS_S)
+        self._ending: asyncio.Task[None] | None = None
+
+    async def open(self, exposed: bool) -> None:
+        await self._runner.setup()
+        try:
+            sockets = await _bind(self._url, self._host, self._port, exposed)
+        except BaseException:
+            await self._runner.cleanup()
+            raise
+        self._bound = [one.getsockname()[0] for one in sockets]
         self._port = sockets[0].getsockname()[1]
-        self._ending = Tasks()
-        self._clients_closed: asyncio.Task[None] | None = None
-        self.exposed = not all(ipaddress.ip_address(one).is_loopback for one in self._addresses)
+        self.exposed = not all(ipaddress.ip_address(one).is_loopback for one in self._bound)
         self.refresh()
+        assert self._runner.server
+        self._connections = Connections(self._runner.server)
+        members = self._site.tls.context if self._site.tls else None
+        self._acceptor = Acceptor(
+            self._connections.new, members, self._public, plain=self._scheme == "http"
+        )
         for one in sockets:
-            acceptor.serve(one)
+            self._acceptor.serve(one)
 
     def refresh(self) -> None:
-        reachable = [one for bound in self._addresses for one in _interfaces(bound)]
-        hosts = [f"[{one}]" if ":" in one else one for one in reachable[:_MAX_ADDRESSES]]
+        self._reachable = [one for bound in self._bound for one in _interfaces(bound)]
+        hosts = [f"[{one}]" if ":" in one else one for one in self._reachable[:_MAX_ADDRESSES]]
         urls = {f"{self._scheme}://{host}:{self._port}/soap": None for host in hosts}
         self.urls = tuple(urls) or self.urls
 
@@ -56,39 +80,30 @@ class HttpListener(Listener):
 
     def close(self) -> None:
         self._acceptor.close()
-        if self._clients_closed is None:
-            self._clients_closed = self._ending.spawn(self._site.clients.close(flush=False))
+        # After `drain` there are none left. After a crash they must not move to another node.
+        self._ending = self._ending or asyncio.create_task(self._site.clients.close(flush=False))
 
     async def wait_closed(self) -> None:
-        await self._acceptor.wait_closed()
-        if self._clients_closed:
-            await self._clients_closed
-        if self._runner.server:
-            await self._runner.cleanup()
+        try:
+            await self._acceptor.wait_closed()
+            if self._ending:
+                await self._ending
+            if self._runner.server:
+                await self._runner.cleanup()
+        finally:
+            self._connections.abort()
+        await asyncio.sleep(0)  # an aborted transport closes its socket on the next turn
 
 
 async def listen(
     url: str, accept: Callable[[Link], None], node: Hosting | None, exposed: bool, tls: Tls | None
 ) -> HttpListener:
-    scheme, host, port = address(url)
-    links_only = node is None
-    node = node or Hosting(NodeSettings(), "", dict, lambda: True)
-    clients = _clients.setdefault(node, Clients(node.local_url))
-    site = Site(node.settings, node.local_url, accept, tls, node.status, node.ready, clients)
-    names = ["localhost", socket.gethostname(), host, *node.settings.http_names]
-    app = application(site, Guard(node.settings, names), links_only=links_only)
-    runner = web.AppRunner(
-        app, handler_cancellation=True, shutdown_timeout=0.2, access_log=None, auto_decompress=False
-    )
-    await runner.setup()
-    assert runner.server
-    try:
-        sockets = await _bind(url, host, port, exposed)
-    except BaseException:
-        await runner.cleanup()
-        raise
-    acceptor = Acceptor(runner.server, tls.context if tls else None, None, plain=scheme == "http")
-    return HttpListener(scheme, sockets, site, runner, acceptor)
+    host = node or Hosting(NodeSettings(), "", dict, lambda: True)
+    clients = _clients.setdefault(host, Clients(host.local_url))
+    site = Site(host.settings, host.local_url, accept, tls, host.status, host.ready, clients)
+    listener = HttpListener(url, site, links_only=node is None)
+    await listener.open(exposed)
+    return listener
 
 
 async def _bind(url: str, host: str, port: int, exposed: bool) -> list[socket.socket]:

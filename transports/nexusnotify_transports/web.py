@@ -16,7 +16,6 @@ from nexusnotify_transports.gateway.site import Site, open_route, problem, reque
 # Modules of this package, each with a `mount(app, site)`.
 MOUNTS: tuple[str, ...] = (
     "gateway.rest",
-    # One on each line.
     "soap.link",
     "soap.service",
     "gateway.metrics",

@@ -14,7 +14,7 @@ import click
 
 from nexusnotify import NotificationNode
 from nexusnotify.errors import InvalidArgument, ListenError, NexusNotifyError
-from nexusnotify.settings import DEFAULT_URL
+from nexusnotify.settings import DEFAULT_HTTP_URL, DEFAULT_URL
 from nexusnotify_tools.cli.logs import start_logging
 from nexusnotify_tools.cli.options import no_secret_option
 from nexusnotify_tools.cli.output import print_table, write_stdout
@@ -43,8 +43,9 @@ def _option(setting: Setting) -> click.Option:
     params=[_option(setting) for setting in SETTINGS.values() if setting.flag],
     help=f"""Run a node until Ctrl-C or SIGTERM. It prints `ready URL...` once it serves.
 
-    Without --listen it takes {DEFAULT_URL}, or with a secret that port on every interface, or a
-    free port if that one is in use. Flags that take a URL can be repeated.
+    Without --listen it takes {DEFAULT_URL} and {DEFAULT_HTTP_URL}, or with a secret those ports on
+    every interface, or a free port for one that is in use. Any --listen replaces both. Flags that
+    take a URL or a host can be repeated.
 
     Each setting is also a variable (NEXUSNOTIFY_MAX_TTL) and a key of the --config file (max_ttl).
     Flags beat variables, which beat the file. The secret itself is NEXUSNOTIFY_SECRET or a key.
@@ -98,8 +99,9 @@ async def _serve(settings: CommandSettings) -> None:
         _start(settings, settings.listen) if settings.listen else _start_on_default_port(settings)
     )
     try:
+        urls = sorted(node.urls, key=lambda url: url.startswith("http"))
         with suppress(BrokenPipeError):  # a node serves whether or not anyone reads this
-            write_stdout(" ".join(["ready", *node.urls]).encode() + b"\n")
+            write_stdout(" ".join(["ready", *urls]).encode() + b"\n")
         log.info("node %s serves the cluster %r", node.id, settings.cluster)
         await asyncio.Event().wait()
     finally:
@@ -107,13 +109,23 @@ async def _serve(settings: CommandSettings) -> None:
 
 
 async def _start_on_default_port(settings: CommandSettings) -> NotificationNode:
-    urls = _default_urls(settings)
-    try:
-        return await _start(settings, urls)
-    except ListenError:
-        node = await _start(settings, [url.rpartition(":")[0] + ":0" for url in urls])
-        log.warning("%s is taken, so this node is at %s", urls[0], node.urls[0])
-        return node
+    urls = list(_default_urls(settings))
+    taken: dict[str, str] = {}  # by scheme
+    while True:
+        try:
+            node = await _start(settings, urls)
+            break
+        except ListenError as error:
+            url = next((url for url in urls if f"{url}:" in str(error)), "")
+            scheme = urlsplit(url).scheme
+            if not url or scheme in taken:
+                raise
+            taken[scheme] = url
+            urls = [u.rpartition(":")[0] + ":0" if u.startswith(scheme) else u for u in urls]
+    for scheme, url in taken.items():
+        instead = next((one for one in node.urls if one.startswith(scheme)), "a free port")
+        log.warning("%s is taken, so this node is at %s", url, instead)
+    return node
 
 
 async def _start(settings: CommandSettings, listen: Sequence[str]) -> NotificationNode:
@@ -123,10 +135,11 @@ async def _start(settings: CommandSettings, listen: Sequence[str]) -> Notificati
 
 
 def _default_urls(settings: CommandSettings) -> tuple[str, ...]:
+    defaults = DEFAULT_URL, DEFAULT_HTTP_URL
     if not settings.secret:
-        return (DEFAULT_URL,)
+        return defaults
     hosts = ("0.0.0.0", "[::]") if _has_ipv6() else ("0.0.0.0",)
-    return tuple(f"tcp://{host}:{urlsplit(DEFAULT_URL).port}" for host in hosts)
+    return tuple(url.replace("127.0.0.1", host) for url in defaults for host in hosts)
 
 
 def _has_ipv6() -> bool:

@@ -1,7 +1,6 @@
 """The ordinary sources and receivers that a node runs for its foreign callers."""
 
 import asyncio
-import contextlib
 import hashlib
 import socket
 import time
@@ -131,9 +130,9 @@ class Clients:
 
     async def close(self, *, flush: bool = True) -> None:
         self._closed = True
-        holders, self._holders = self._holders, {}
         await self._expiries.stop()
-        await asyncio.gather(*(holder.close(flush) for holder in holders.values()))
+        await asyncio.gather(*(holder.close(flush) for holder in self._holders.values()))
+        self._holders.clear()  # only now, so that a close that was cancelled can be repeated
 
     async def _put(self, holder: _Holder, rows: list[Row], digest: bytes | None) -> None:
         source, progress = holder.source, holder.progress
@@ -170,6 +169,5 @@ class Clients:
     async def _retire(self, token: str, holder: _Holder, expires: float) -> None:
         while (left_s := expires - time.time()) > 0:
             await asyncio.sleep(min(left_s, 60))
-        with contextlib.suppress(NexusNotifyError):
-            await holder.close(flush=False)  # the node no longer listens to it
+        await holder.close(flush=False)  # the node no longer listens to it
         self._holders.pop(token, None)

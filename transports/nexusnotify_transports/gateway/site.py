@@ -59,8 +59,12 @@ class Caller:
     base_url: str
 
 
-# A plain key warns in later releases of aiohttp, and earlier ones have no other kind.
-CALLER: Any = web.RequestKey("caller", Caller) if hasattr(web, "RequestKey") else "caller"
+def request_key(name: str) -> Any:
+    """A plain key warns in later releases of aiohttp, and earlier ones have no other kind."""
+    return web.RequestKey(name, object) if hasattr(web, "RequestKey") else name
+
+
+CALLER = request_key("caller")
 
 
 def token_of(request: web.Request) -> str:
