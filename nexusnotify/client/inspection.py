@@ -27,7 +27,7 @@ async def node_status(
     secret: str | None = None,
     token: str | None = None,
 ) -> dict[str, Any]:
-    async with _inspecting(Seeker("inspector", node, cluster, secret, token)) as channel:
+    async with inspecting(Seeker("inspector", node, cluster, secret, token)) as channel:
         return await channel.ask(m.GetStatus(), dict[str, Any])
 
 
@@ -42,7 +42,7 @@ async def list_events(
     pattern = normal_pattern(pattern)
     events: dict[str, dict[str, Any]] = {}
     unreachable = []
-    async with _inspecting(Seeker("inspector", node, cluster, secret, token)) as channel:
+    async with inspecting(Seeker("inspector", node, cluster, secret, token)) as channel:
         for owner in await channel.ask(m.FindAdvertisers(pattern), list[Contact]):
             try:
                 async for listed in _pages(channel, pattern, owner):
@@ -75,7 +75,7 @@ def _node(contact: Contact) -> dict[str, Any]:
 
 
 @asynccontextmanager
-async def _inspecting(seeker: Seeker) -> AsyncIterator[Channel]:
+async def inspecting(seeker: Seeker) -> AsyncIterator[Channel]:
     channel = await _dial(seeker)
     channel.serve(Session())
     try:

@@ -78,10 +78,11 @@ class ReceiverSession(Session):
         charge = len(request.choice.patterns) + len(request.places) // 100
         self._account.take("subscriptions", charge)
         self._charges[number] = self._charges.get(number, 0) + charge
+        delivered = self._subscriptions.delivered
         subscriber = self._subscribers[number] = self._subscriptions.add(
             request.choice,
             lambda interest: Subscriber(
-                self._channel, request, interest, self._lease_s, self._on_congested
+                self._channel, request, interest, self._lease_s, self._on_congested, delivered
             ),
         )
         return self._subscriptions.established(subscriber)

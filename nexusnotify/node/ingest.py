@@ -79,6 +79,7 @@ class SourceSession(Session):
         if not all(map(stream.events.__contains__, events)):
             self._sources.add_events(stream, events, listed=False)
         stream.append(batch, min(number, batch.first - 1))
+        self._sources.accepted.add(batch)
         self._announce_if_due()
 
     def closed(self) -> None:

@@ -14,6 +14,7 @@ from nexusnotify.matching.patterns import matching
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.advertisements import Advertisements
 from nexusnotify.node.peers import Peers
+from nexusnotify.node.surveyor import Surveyor
 from nexusnotify.transport.channel import Handlers, Session
 from nexusnotify.wire import messages as m
 from nexusnotify_overlay.ports import Contact, UnreachableError
@@ -61,7 +62,9 @@ class InspectorSession(Session):
         register: AdvertisementRegister,
         peers: Peers,
         account: Account,
+        surveyor: Surveyor,
     ) -> None:
+        self._surveyor = surveyor
         self._account = account
         self._status = status
         self._advertisements = advertisements
@@ -73,6 +76,7 @@ class InspectorSession(Session):
             m.GetStatus: lambda _: self._status(),
             m.FindAdvertisers: self._find,
             m.ListEvents: self._list,
+            m.Survey: self._surveyor.answer,
         }
 
     async def _advertisers(self, query: m.FindAdvertisers) -> list[Contact]:

@@ -10,6 +10,7 @@ from nexusnotify.node.sources import Sources
 from nexusnotify.node.subscriptions import SubscriptionRegister
 from nexusnotify.transport.channel import Channel, Handlers
 from nexusnotify.wire import messages as m
+from nexusnotify.wire.survey import Scene
 from nexusnotify_overlay.ports import Contact, MalformedError
 from nexusnotify_overlay.register import AdvertisementRegister
 
@@ -23,7 +24,9 @@ class PeerService:
         sources: Sources,
         subscriptions: SubscriptionRegister,
         dial_back: Callable[[Contact], Awaitable[str]],
+        scene: Callable[[m.Survey], Scene],
     ) -> None:
+        self._scene = scene
         self._dial_back = dial_back
         self._channel = channel
         self._peer = peer
@@ -46,6 +49,7 @@ class PeerService:
             m.Absent: self._downstream.absent,
             m.Fetch: self._fetch,
             m.DialBack: lambda _: self._dial_back(self._peer),
+            m.Survey: self._scene,
             m.ListEvents: lambda query: local_listing(
                 query, self._advertisements, self._register, remote=True
             ),

@@ -11,6 +11,7 @@ from nexusnotify.node.advertisements import Advertisements
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.home import HomeStream
 from nexusnotify.node.interest import Interest
+from nexusnotify.node.traffic import Traffic
 from nexusnotify.settings import DEFAULT_HOLD_S, NodeSettings
 from nexusnotify.stream.log import BEGINNING
 from nexusnotify.tasks import now
@@ -28,6 +29,7 @@ class Sources:
         self.streams = budget.homes
         self.advertisements = advertisements
         self.budget = budget
+        self.accepted = Traffic()
         self._index = index
         self._settings = settings
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from nexusnotify.events import has_wildcard
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.home import HomeStream
+from nexusnotify.node.totals import state_of, totals
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.version import VERSION
-from nexusnotify.wire.messages import State
 
 if TYPE_CHECKING:
     from nexusnotify.node.core import Core
@@ -43,15 +43,15 @@ def describe(core: "Core", account: Account | None = None) -> dict[str, Any]:
         "tasks": len(asyncio.all_tasks()),
         "memory": {"used_bytes": core.budget.used_bytes, "limit_bytes": core.budget.limit_bytes},
         "links": links[:_MAX_ROWS],
+        "totals": totals(core),
     }
 
 
 def _source(stream: HomeStream) -> dict[str, Any]:
-    vanished = stream.state is State.LIVE and stream.channel is None
     return {
         "id": stream.info.id.hex(),
         "name": stream.info.name,
-        "state": "vanished" if vanished else stream.state.name.lower(),
+        "state": state_of(stream),
         "events": len(stream.listed),
         "published": stream.log.head,
         "buffered_bytes": stream.log.size_bytes,

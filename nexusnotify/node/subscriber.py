@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from nexusnotify.matching.patterns import select
 from nexusnotify.node.interest import Interest, LocalStream
 from nexusnotify.node.source_feed import SourceFeed
+from nexusnotify.node.traffic import Traffic
 from nexusnotify.stream.feed import Feed, Reader
 from nexusnotify.stream.pace import Pace
 from nexusnotify.stream.stream import Stream
@@ -30,6 +31,7 @@ class Subscriber(Reader):
             "_sent_count",
             "_slow_s",
             "_starved",
+            "_traffic",
             "_unkept",
             "_unreceived",
             "feeds",
@@ -47,6 +49,7 @@ class Subscriber(Reader):
         interest: Interest,
         lease_s: float,
         on_congested: Callable[["Subscriber"], None],
+        traffic: Traffic,
     ) -> None:
         super().__init__()
         self.id = request.totals.subscription
@@ -58,6 +61,7 @@ class Subscriber(Reader):
         self.taken_bytes, self.taken_count = request.totals.taken, request.totals.count
         self._channel = channel
         self._on_congested = on_congested
+        self._traffic = traffic
         self._since = now() if request.since is None else request.since
         self._credit = request.credit
         self._sent = self._ease_at = request.totals.received
@@ -89,6 +93,14 @@ class Subscriber(Reader):
     def room_bytes(self) -> int:
         return self._credit + self.taken_bytes - self._sent
 
+    @property
+    def queued_bytes(self) -> int:
+        return self._sent - self.taken_bytes
+
+    @property
+    def remote(self) -> str:
+        return self._channel.link.remote
+
     def has_room(self) -> bool:
         return self.room_bytes > 0 and not self._channel.link.congested
 
@@ -113,10 +125,12 @@ class Subscriber(Reader):
     def send_batch(self, feed: Feed, previous: int, batch: Batch) -> None:
         self._channel.send_batch(self.id, feed.source, previous, batch)
         self._sent_count += batch.count
+        self._traffic.add(batch)
         self._await_report(feed, batch.size)
 
     def send_gap(self, feed: Feed, first: int, last: int, reason: str) -> None:
         self._channel.send(m.Missed(self.id, feed.source, first, last, reason))
+        self._traffic.add_gap(reason)
         self._await_report(feed, OVERHEAD_BYTES)
 
     def report(self, report: m.Report) -> None:
@@ -271,6 +285,8 @@ class Subscriber(Reader):
     def _tell(self, feed: SourceFeed, state: State, predates: bool = False) -> None:
         if feed.reported is not state:
             feed.reported = state
+            if state is State.LOST and self.weight and not predates:
+                self._traffic.add_gap("lost")
             # Of a source whose start was never found, everything is in doubt.
             position = max(feed.told, 0)
             about = self.id, feed.source, feed.name

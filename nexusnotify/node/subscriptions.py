@@ -18,6 +18,7 @@ from nexusnotify.node.budget import Budget
 from nexusnotify.node.interest import Interest
 from nexusnotify.node.peers import Peers
 from nexusnotify.node.subscriber import Subscriber
+from nexusnotify.node.traffic import Traffic
 from nexusnotify.node.upstream import Upstream
 from nexusnotify.settings import DEFAULT_HOLD_S
 from nexusnotify.tasks import Tasks, now
@@ -43,6 +44,7 @@ class SubscriptionRegister:
         match_local: Callable[[Interest], None],
     ) -> None:
         self.count = 0
+        self.delivered = Traffic()
         self._leaving = False
         self._index = index
         self._register = register
@@ -56,6 +58,10 @@ class SubscriptionRegister:
         self._watching: dict[str, dict[Interest, None]] = {}
         self._upstreams: dict[bytes, Upstream] = {}
         self._tasks = Tasks()
+
+    @property
+    def interests(self) -> Iterable[Interest]:
+        return self._interests.values()
 
     def add(self, choice: Choice, subscriber_for: Callable[[Interest], Subscriber]) -> Subscriber:
         if self.count >= MAX_NODE_SUBSCRIPTIONS:

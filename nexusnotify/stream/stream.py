@@ -3,6 +3,7 @@
 import asyncio
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from nexusnotify.stream.feed import Feed, Reader
@@ -40,6 +41,11 @@ class Stream(ABC):
     @property
     def window_s(self) -> float:
         return self.info.hold_s or _WINDOW_WITHOUT_HOLD_S
+
+    @property
+    def busy(self) -> Iterable[Feed]:
+        """Every feed that has something outstanding, and perhaps some that just had."""
+        return self._busy.keys()
 
     @abstractmethod
     def covers(self, feed: Feed) -> bool:

@@ -24,6 +24,7 @@ T = TypeVar("T")
 DATA_HEADER = struct.Struct("<BI16sQdd")
 
 MAX_AGE_S = 1e9
+MAX_SURVEY_SHARDS = 32
 _DRIFT = 0.0005  # two machines' clocks run at rates closer than this
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -431,6 +432,19 @@ class Listed(Part):
     replicas: list[Contact]
 
 
+class Survey(Message, tag=53):
+    """What one node has to do with a pattern. The answer is a `wire.survey.Scene`.
+
+    With no `node_id` it is the asked node. That node sets `visible` from the asker's token.
+    """
+
+    pattern: str
+    node_id: NodeId | None = None
+    thorough: bool = False  # look at every event, and for advertisers and near misses
+    shards: Annotated[list[tuple[Handle, Handle]], msgspec.Meta(max_length=MAX_SURVEY_SHARDS)] = []
+    visible: tuple[str, ...] | None = None
+
+
 class Question(Message, tag=3):
     id: Count
     body: (
@@ -450,6 +464,7 @@ class Question(Message, tag=3):
         | GetStatus
         | FindAdvertisers
         | ListEvents
+        | Survey
     )
 
 

@@ -31,6 +31,8 @@ class _Target:
     tried: bool = False
     # For a lost peer: how long it is left out before the first attempt.
     penalty_s: float = FIRST_DELAY_S
+    # And, for operators, who it is and when it was lost.
+    loss: tuple[Contact, float] | None = None
 
 
 class Redial:
@@ -73,7 +75,7 @@ class Redial:
             self._seeds.pop(self._added_seeds.pop(0)).task.cancel()
 
     def lose(self, peer: Contact) -> None:
-        target = self.lost[peer.id] = _Target()
+        target = self.lost[peer.id] = _Target(loss=(peer, now()))
         if peer.id in self._returns:
             returned_at, penalty_s = self._returns.pop(peer.id)
             if now() - returned_at < FLAP_WINDOW_S:

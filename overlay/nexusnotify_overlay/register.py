@@ -142,6 +142,10 @@ class AdvertisementRegister:
         """The other nodes in the routing table, by id."""
         return [peer.contact for _, peer in sorted(self._parts.membership.table.members.items())]
 
+    def lost(self) -> list[tuple[Contact, float]]:
+        """The former peers that are being dialled again, each with the loop time of its loss."""
+        return [one.loss for one in self._parts.membership.redial.lost.values() if one.loss]
+
     def stored(self) -> list[str]:
         """The names under which this node stores a record as a replica."""
         return list(self._parts.replica.records)

@@ -1,0 +1,84 @@
+"""A walk over the cluster that asks each node what it has to do with a pattern."""
+
+import asyncio
+from collections.abc import Sequence
+
+import msgspec
+
+from nexusnotify.client.inspection import inspecting
+from nexusnotify.client.seeking import NodeArgument, Seeker
+from nexusnotify.errors import NodeUnreachable
+from nexusnotify.events import normal_pattern
+from nexusnotify.transport.channel import Channel
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.survey import Place, Scene
+
+MAX_NODES = 128
+
+
+class Silent(Place):
+    """A node that did not answer. `lost_s` is for how long the asked node has been without it."""
+
+    reason: str
+    lost_s: float | None = None
+
+
+class Survey(msgspec.Struct):
+    nodes: list[Scene]  # the asked node first
+    silent: list[Silent]
+    unasked: int  # nodes that were heard of past `MAX_NODES`
+
+
+async def survey(
+    node: NodeArgument = None,
+    pattern: str = "**",
+    *,
+    thorough: bool = False,
+    shards: Sequence[tuple[int, int]] = (),
+    cluster: str | None = None,
+    secret: str | None = None,
+    token: str | None = None,
+) -> Survey:
+    """Fails at once if no node is there. Other nodes are reached through that one."""
+    query = m.Survey(normal_pattern(pattern), None, thorough, list(shards))
+    async with inspecting(Seeker("inspector", node, cluster, secret, token)) as channel:
+        first = await channel.ask(query, Scene)
+        nodes = [first]
+        silent = [Silent(one.id, one.urls, "its link broke", one.age_s) for one in first.lost]
+        seen = {first.id, *(one.id for one in silent)}
+        named, room, unasked = first.advertisers + first.peers, MAX_NODES - 1, 0
+        while new := list({one.id: one for one in named if one.id not in seen}.values()):
+            seen.update(one.id for one in new)
+            asked, named = new[:room], []
+            room, unasked = room - len(asked), unasked + len(new) - len(asked)
+            asking = (_ask(channel, query, one) for one in asked)
+            for answer in await asyncio.gather(*asking, return_exceptions=True):
+                if isinstance(answer, BaseException):
+                    raise answer
+                if isinstance(answer, Silent):
+                    silent.append(answer)
+                else:
+                    nodes.append(answer)
+                    named += answer.peers
+    _drop_left_logs(nodes)
+    # A node that was restarted has a new id, and its old self is not missed.
+    answering = {tuple(one.urls) for one in nodes}
+    return Survey(nodes, [one for one in silent if tuple(one.urls) not in answering], unasked)
+
+
+async def _ask(channel: Channel, query: m.Survey, node: Place) -> Scene | Silent:
+    try:
+        query = msgspec.structs.replace(query, node_id=bytes.fromhex(node.id))
+        return await channel.ask(query, Scene)
+    except NodeUnreachable as error:
+        return Silent(node.id, node.urls, str(error))
+
+
+def _drop_left_logs(nodes: list[Scene]) -> None:
+    """A source that moved leaves a copy of its log behind. Only its latest attachment counts."""
+    latest: dict[str, int] = {}
+    for node in nodes:
+        for row in node.events:
+            latest[row.source] = max(row.attachment, latest.get(row.source, 0))
+    for node in nodes:
+        node.events = [row for row in node.events if row.attachment == latest[row.source]]

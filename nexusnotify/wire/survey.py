@@ -1,0 +1,65 @@
+"""The answer to `Survey`. Its parts are maps, and ids are hex, so it is also good as JSON."""
+
+import msgspec
+
+
+class Place(msgspec.Struct):
+    id: str
+    urls: list[str]
+
+
+class Loss(Place):
+    age_s: float
+
+
+class Advertised(msgspec.Struct):
+    """One event of one source. `idle_s` is None if the node has seen no notification of it."""
+
+    event: str
+    source: str
+    name: str
+    state: str
+    attachment: int
+    rate: float
+    idle_s: float | None
+
+
+class Subscribed(msgspec.Struct):
+    """`behind` counts all that its sources published since it had room, matching or not.
+
+    Whether it keeps up with its queue shows in two surveys, in which it has the same `key`.
+    """
+
+    key: int
+    patterns: list[str]
+    shard: tuple[int, int] | None
+    remote: str | None
+    behind: int
+    overrun: bool
+    queued_bytes: int
+    taken_bytes: int
+
+
+class Scene(Place):
+    """One node, as far as it has to do with a pattern and the asker may see it."""
+
+    cluster: str
+    version: str
+    uptime_s: float
+    reachable: bool | None
+    used_bytes: int
+    limit_bytes: int
+    subscription_count: int
+    accepted: int
+    delivered: int
+    gaps: int
+    peers: list[Place]
+    lost: list[Loss]
+    events: list[Advertised]  # the most recently published first
+    subscriptions: list[Subscribed]  # the furthest behind first
+    cut_short: bool  # there are more events than are listed
+    reading: list[str]  # the sources at other nodes that feed this one
+    similar: list[str] = []  # if nothing matches, some ids that are advertised
+    advertisers: list[Place] = []  # who may have a match, says the register
+    sampled: int = 0  # how many recent notifications were tried against the shards
+    in_shards: list[int] = []  # how many of them each shard takes

@@ -1,0 +1,214 @@
+"""The path of a notification, step by step, as far as the first thing that is wrong."""
+
+import asyncio
+import shlex
+from collections.abc import Awaitable, Callable, Iterable
+from difflib import SequenceMatcher
+from itertools import zip_longest
+
+import msgspec
+
+from nexusnotify.client.survey import Silent, Survey
+from nexusnotify.errors import NodeUnreachable, Refused
+from nexusnotify.events import has_wildcard
+from nexusnotify.limits import quoted, size_text
+from nexusnotify.wire.messages import MAX_SURVEY_SHARDS
+from nexusnotify.wire.survey import Advertised, Place
+from nexusnotify_tools.cli.output import counted, short_id
+
+Shard = tuple[int, int]
+Look = Callable[..., Awaitable[Survey]]
+
+_SHOWN = 3
+_CATCH_UP_S = 1.0  # a receiver is behind if it takes longer to read what is in its queue
+_LEAST_LIKENESS = 0.6
+_COMPARED_CHARACTERS = 200  # the comparison is quadratic
+_REVIVE = (
+    "start that node again, or mend the network between the two (a firewall, or a wrong "
+    "--advertise); a source that can reach another node moves there by itself"
+)
+
+
+class Step(msgspec.Struct):
+    step: str
+    found: str
+    problem: str | None = None
+    remedy: str | None = None
+
+
+async def diagnose(look: Look, pattern: str, shard: Shard | None, idle_s: float) -> list[Step]:
+    """`look` surveys the cluster for the pattern. Only the last step can have a problem."""
+    try:
+        seen = await look()
+    except Refused as error:
+        remedy = (
+            "use the cluster's name, and its secret or a token from "
+            f"`nexusnotify token --subscribe {shlex.quote(pattern)}`"
+        )
+        return [Step("access", str(error), "forbidden", remedy)]
+    except NodeUnreachable as error:
+        found, _, remedy = str(error).rpartition("; ")
+        return [Step("node", found or remedy, "no-node", remedy if found else "try again")]
+    others = counted(len(seen.nodes) - 1, "other node")
+    unasked = f"; {seen.unasked:,} more were not asked" if seen.unasked else ""
+    steps = [
+        Step("node", f"{_address(seen.nodes[0])} answers, and reaches {others}{unasked}"),
+        Step("access", f"you may subscribe to {quoted(pattern)}"),
+        _advertised(seen, pattern),
+    ]
+    if not steps[-1].problem:
+        steps.append(_source(seen, idle_s))
+    if not steps[-1].problem:
+        steps.append(await _filter(look, seen, shard))
+    if not steps[-1].problem:
+        steps.append(await _receiver(look, seen))
+    return steps
+
+
+def _advertised(seen: Survey, pattern: str) -> Step:
+    advertisers = {one.id for one in seen.nodes[0].advertisers}
+    if cut_off := [one for one in seen.silent if one.id in advertisers]:
+        what = "events that may match" if has_wildcard(pattern) else "it"
+        found = f"the node that advertises {what} is unreachable: {_some(map(_silence, cut_off))}"
+        return Step("advertised", found, "unreachable", _REVIVE)
+    if rows := _rows(seen):
+        events = counted(len({row.event for row in rows}), "event")
+        sources = counted(len({row.source for row in rows}), "source")
+        at_least = "at least " if any(node.cut_short for node in seen.nodes) else ""
+        return Step("advertised", f"{at_least}{events}, by {sources}")
+    found = f"nobody advertises {quoted(pattern)}"
+    remedy = "start the source, and see that it is in this cluster and its event is not local"
+    if near := nearest(pattern, {event for node in seen.nodes for event in node.similar}):
+        found += f"; the nearest ids are {', '.join(map(quoted, near))}"
+        remedy = "check the spelling ('*' is one segment, a final '**' any number), or " + remedy
+    elif len(seen.nodes) == 1 and not seen.silent:
+        remedy += "; this node knows no other, so if the source is at one, --join it"
+    if seen.silent:  # advertisements lapse soon after their node goes
+        remedy += f"; it may have been at {_some(map(_silence, seen.silent))}"
+    return Step("advertised", found, "not-advertised", remedy)
+
+
+def _source(seen: Survey, idle_s: float) -> Step:
+    rows = _rows(seen)
+    live = [row for row in rows if row.state == "live"]
+    if not live:
+        fates = {"ended": "has closed", "vanished": "has lost its link", "lost": "is gone"}
+        found = _some(f"{_name(row)} {fates.get(row.state, 'is gone')}" for row in rows)
+        remedy = "start it again; `nexusnotify sub --start retained` reads what it left"
+        return Step("source", found, "source-gone", remedy)
+    ages = [(row.idle_s, row) for row in live if row.idle_s is not None]
+    remedy = "look at the source's program: it is connected, and its node has had nothing from it"
+    if not ages:
+        found = f"advertised by {_some(map(_name, live))}, but nothing has been published to it"
+        return Step("source", found, "idle", remedy)
+    age_s, newest = min(ages, key=lambda one: one[0])
+    found = f"{_name(newest)} last published {quoted(newest.event)} {_span(age_s)} ago"
+    if age_s > idle_s:
+        remedy += " since; `nexusnotify sub --start last` gives the latest values"
+        return Step("source", f"idle: {found}", "idle", remedy)
+    return Step("source", f"{found}; {sum(row.rate for row in rows):,.1f} a second in all")
+
+
+async def _filter(look: Look, seen: Survey, asked: Shard | None) -> Step:
+    in_use = [one.shard for node in seen.nodes for one in node.subscriptions]
+    shards = [asked] if asked else sorted({one for one in in_use if one})
+    if not shards:
+        return Step("filter", "no subscription has a shard")
+    tried = shards[:MAX_SURVEY_SHARDS]
+    nodes = (await look(shards=tried)).nodes
+    sampled = sum(node.sampled for node in nodes)
+    if not sampled:
+        return Step("filter", "not checked: the logs have no notification to try the shards on")
+    taken = [sum(counts) for counts in zip(*(node.in_shards for node in nodes), strict=True)]
+    empty = [f"{i}/{n}" for (i, n), count in zip(tried, taken, strict=True) if not count]
+    sample = f"the last {counted(sampled, 'notification')}"
+    if not empty:
+        return Step("filter", f"each shard takes some of {sample}")
+    found = f"shard {_some(empty)} takes none of {sample}"
+    # An empty share is as it should be while other subscriptions take the rest.
+    if any(taken) or tried != shards or (not asked and None in in_use):
+        return Step("filter", f"{found}, which other subscriptions may take")
+    remedy = (
+        "run a receiver for every share, or publish with more different keys "
+        "(a share is chosen by the key, or by the event id if there is none)"
+    )
+    return Step("filter", found, "filtered", remedy)
+
+
+async def _receiver(look: Look, seen: Survey) -> Step:
+    rows = [one for node in seen.nodes for one in node.subscriptions]
+    if not rows:
+        return Step("receiver", "nobody subscribes to it now; a subscription would get it")
+    due = {one.key: one.taken_bytes + one.queued_bytes for one in rows if one.queued_bytes}
+    if due:
+        await asyncio.sleep(_CATCH_UP_S)
+        seen = await look()
+    late = [
+        (one, node)
+        for node in seen.nodes
+        for one in node.subscriptions
+        if one.behind or one.taken_bytes < due.get(one.key, 0)
+    ]
+    if not late:
+        return Step("receiver", f"{counted(len(rows), 'subscription')}, none behind")
+    worst, node = max(late, key=lambda row: (row[0].behind, row[0].queued_bytes))
+    origin = f" from {worst.remote}" if worst.remote else ""
+    found = (
+        f"the subscription to {_some(map(quoted, worst.patterns))}{origin} at {_address(node)} is "
+        f"behind: {size_text(worst.queued_bytes)} wait in its queue"
+    )
+    if worst.behind:
+        found += f", and up to {counted(worst.behind, 'notification')} at its sources"
+    if worst.overrun:
+        found += "; they no longer wait for it, so it may get gaps"
+    remedy = (
+        "see that its program reads and does not block; if it is only slow, use `receive_many`, "
+        "share the work with `shard`, or raise `buffer_bytes` for bursts"
+    )
+    return Step("receiver", found, "behind", remedy)
+
+
+def nearest(pattern: str, events: Iterable[str]) -> list[str]:
+    """The ids that are most like the pattern, the best first. A wildcard is like anything."""
+
+    def likeness(event: str) -> float:
+        theirs, filled = event.split("/"), []
+        for at, (ours, other) in enumerate(zip_longest(pattern.split("/"), theirs)):
+            if ours is None or ours == "**":
+                filled += theirs[at:] if ours else []
+                break
+            filled.append(other if ours == "*" and other is not None else ours)
+        texts = (one.casefold()[:_COMPARED_CHARACTERS] for one in ("/".join(filled), event))
+        return SequenceMatcher(None, next(texts), next(texts), autojunk=False).ratio()
+
+    ranked = sorted((-likeness(event), event) for event in events)
+    return [event for score, event in ranked[:_SHOWN] if -score >= _LEAST_LIKENESS]
+
+
+def _rows(seen: Survey) -> list[Advertised]:
+    return [row for node in seen.nodes for row in node.events]
+
+
+def _some(texts: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(texts))
+    more = f" and {len(distinct) - _SHOWN:,} more" if len(distinct) > _SHOWN else ""
+    return ", ".join(distinct[:_SHOWN]) + more
+
+
+def _name(row: Advertised) -> str:
+    return f"source {quoted(row.name) if row.name else short_id(row.source)}"
+
+
+def _address(node: Place) -> str:
+    return node.urls[0] if node.urls else f"node {short_id(node.id)}"
+
+
+def _silence(node: Silent) -> str:
+    since = "" if node.lost_s is None else f" {_span(node.lost_s)} ago"
+    return f"{_address(node)} ({node.reason}{since})"
+
+
+def _span(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"

@@ -1,0 +1,63 @@
+"""`nexusnotify why`"""
+
+from functools import partial
+
+import click
+import msgspec
+
+from nexusnotify.client.receiver import _checked_shard
+from nexusnotify.client.survey import survey
+from nexusnotify.events import normal_pattern
+from nexusnotify_tools.cli.diagnosis import diagnose
+from nexusnotify_tools.cli.options import Access, access_options, node_option, positive_number
+from nexusnotify_tools.cli.output import print_json, printable, without_secrets
+from nexusnotify_tools.cli.running import run
+from nexusnotify_tools.cli.sub import _shard
+
+
+@click.command(
+    "why",
+    epilog="""\b
+Examples:
+  nexusnotify why 'building/*/enter'
+  nexusnotify why 'bus/*' --shard 0/4 --idle 300 --json | jq -r .problem""",
+)
+@click.argument("pattern")
+@node_option
+@access_options
+@click.option("--shard", callback=_shard, metavar="I/N", help="The share that the receiver takes.")
+@click.option(
+    "--idle",
+    "idle_s",
+    type=float,
+    default=60,
+    callback=positive_number,
+    metavar="SECONDS",
+    help="Call the sources idle after this long without a notification. [default: 60]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def command(
+    pattern: str,
+    nodes: list[str] | None,
+    access: Access,
+    shard: tuple[int, int] | None,
+    idle_s: float,
+    as_json: bool,
+) -> None:
+    """Find out why notifications of PATTERN do not arrive.
+
+    It follows their path and stops at the first thing that is wrong, with exit code 1. Give it the
+    receiver's node and credentials. It subscribes to nothing, and holds no source up.
+    """
+    pattern, shard = normal_pattern(pattern), _checked_shard(shard)
+    look = partial(survey, nodes, pattern, thorough=True, **access)
+    steps = run(diagnose(look, pattern, shard, idle_s))
+    problem = steps[-1].problem
+    if as_json:
+        print_json({"problem": problem, "steps": msgspec.to_builtins(steps)})
+    else:
+        lines = [f"{'WRONG' if s.problem else 'ok':<7}{s.step:<11}{s.found}" for s in steps]
+        lines += ["", f"Remedy: {steps[-1].remedy}" if problem else "Nothing is wrong."]
+        print("\n".join(printable(without_secrets(line)) for line in lines), flush=True)
+    if problem:
+        click.get_current_context().exit(1)

@@ -1,0 +1,69 @@
+"""A node's status as Prometheus metrics. Every label has a fixed set of values."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+
+Status = Callable[[], dict[str, Any]]
+
+# The name, the place in the status, and the help. A name that ends in `_total` is a counter's.
+_METRICS = (
+    ("accepted_total", "totals.accepted", "Notifications taken from this node's sources."),
+    ("accepted_bytes_total", "totals.accepted_bytes", "The size of their batches."),
+    ("delivered_total", "totals.delivered", "Notifications sent to this node's subscriptions."),
+    ("delivered_bytes_total", "totals.delivered_bytes", "The size of their batches."),
+    ("gaps_total{reason}", "totals.gaps", "Gaps that this node reported to its subscriptions."),
+    ("unsettled", "totals.unsettled", "Notifications that sources must keep for some receiver."),
+    ("lagging_subscriptions", "totals.lagging", "Subscriptions with no room for what awaits them."),
+    ("overrun_subscriptions", "totals.overrun", "Those of them that a source does not wait for."),
+    ("max_lag", "totals.max_lag", "The most notifications by which a subscription is behind."),
+    ("buffer_bytes", "memory.used_bytes", "The size of all logs at this node."),
+    ("buffer_limit_bytes", "memory.limit_bytes", "The limit on that size."),
+    ("sources{state}", "totals.sources", "Sources whose logs this node keeps."),
+    ("subscriptions", "subscriptions", "Subscriptions at this node."),
+    ("events", "totals.events", "Events that this node advertises."),
+    ("links{role}", "totals.links", "Open links, by who is at the other end."),
+    ("peers", "register.peers", "Nodes in the routing table."),
+    ("lost_peers", "register.lost_peers", "Former peers that are being dialled again."),
+    ("register_records", "register.records", "Records that this node stores as a replica."),
+    ("register_watches", "register.watches", "Watches that this node stores as a replica."),
+    ("register_lookups_total", "register.lookups", "Lookups that this node began."),
+    ("register_requests_total", "register.requests", "Overlay requests that this node sent."),
+    ("uptime_seconds", "uptime_s", "The time since this node started."),
+)
+
+
+class NodeCollector(Collector):
+    def __init__(self, status: Status) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._status()
+        about = {name: status[name] for name in ("id", "cluster", "version")}
+        yield InfoMetricFamily("nexusnotify_node", "Which node this is.", about)
+        for spelling, path, text in _METRICS:
+            name, _, label = spelling.removesuffix("}").partition("{")
+            value: Any = reduce(getitem, path.split("."), status)
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(f"nexusnotify_{name}", text, labels=[label] if label else [])
+            for key, number in value.items() if label else [(None, value)]:
+                family.add_metric([key] if key else [], number)
+            yield family
+
+
+def exposition(status: Status, accept: str) -> tuple[bytes, str]:
+    """The body and its content type. The registry is private, as a process may have many nodes."""
+    registry = CollectorRegistry()
+    registry.register(NodeCollector(status))
+    ProcessCollector(registry=registry)
+    try:
+        encode, content_type = choose_encoder(accept)
+    except (TypeError, ValueError):  # it compares the versions in the header without checking them
+        encode, content_type = choose_encoder("")
+    return encode(registry), content_type

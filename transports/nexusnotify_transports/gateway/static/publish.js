@@ -1,0 +1,25 @@
+// The form that publishes. It waits for a flush, so it can say who has the notification.
+
+import { Refusal, call, eventPath } from "./api.js";
+import { byId, counted, note } from "./dom.js";
+
+const form = byId("publish");
+
+form.addEventListener("submit", async (submitted) => {
+  submitted.preventDefault();
+  const { event, key, data, type, send } = form.elements;
+  const query = new URLSearchParams({ flush: true, ...(key.value && { key: key.value }) });
+  const request = { method: "POST", headers: { "Content-Type": type.value }, body: data.value };
+  send.disabled = true;
+  note("publish-note", "Publishing…");
+  try {
+    const { delivered, overrun } = await (await call(`${eventPath(event.value)}?${query}`, request)).json();
+    const slow = overrun ? `, and ${overrun} too slow to wait for` : "";
+    note("publish-note", `Published. It reached ${counted(delivered, "subscription")}${slow}.`, "good");
+  } catch (error) {
+    const unsure = "The node did not answer, so it may or may not have been published.";
+    note("publish-note", error instanceof Refusal ? error.message : unsure, "bad");
+  } finally {
+    send.disabled = false;
+  }
+});
