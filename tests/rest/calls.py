@@ -1,6 +1,7 @@
 """Calls a node's HTTP port as a foreign program would."""
 
 import asyncio
+import io
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -87,10 +88,11 @@ class Caller:
         self, method: str, path: str, headers: Any, body: bytes | None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         url = URL(self.base + path, encoded=True)
+        data = body and io.BytesIO(body)  # aiohttp warns of large bytes
         async with (
             aiohttp.ClientSession(
                 headers=self._headers, skip_auto_headers=["Content-Type"]
             ) as session,
-            session.request(method, url, headers=headers, data=body) as response,
+            session.request(method, url, headers=headers, data=data) as response,
         ):
             yield response

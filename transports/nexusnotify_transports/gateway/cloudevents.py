@@ -46,7 +46,7 @@ _NAME = re.compile("[a-z0-9]+")
 _NONCHARACTERS = "".join(chr(plane << 16 | low) for plane in range(17) for low in (0xFFFE, 0xFFFF))
 _FORBIDDEN = re.compile(f"[\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NONCHARACTERS}]")
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+( *;[ -~]*)?", re.ASCII)
-_CHARSET_PARAMETER = re.compile(r"; ?charset=[^;]*", re.IGNORECASE)
+_CHARSET_PARAMETER = re.compile(r"; *charset=[^;]*", re.IGNORECASE)
 _QUOTED_STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _SAFE_IN_URI = "%:/?#[]@!$&'()*+,;="
 _SAFE_IN_HEADER = "".join(chr(code) for code in range(0x21, 0x7F) if chr(code) not in '"%')
