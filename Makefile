@@ -17,6 +17,9 @@ test-docker: $(VENV)/.installed-dev
 test-fuzz: $(VENV)/.installed-dev $(VENV)/.installed-fuzz
 	$(BIN)/python -m pytest -m fuzz -s tests/rest
 
+test-interop: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -m interop tests/soap
+
 test-network: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m network -s tests/chaos tests/discovery
 

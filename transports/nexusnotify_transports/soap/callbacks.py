@@ -1,6 +1,7 @@
 """Posting to a URL that a subscriber chose, without letting it steer the node anywhere else."""
 
 import asyncio
+import io
 import ipaddress
 import socket
 from collections.abc import Mapping, Sequence
@@ -98,7 +99,7 @@ class Callback:
         # By address, since a second look-up of the name might give another than was checked.
         async with self._session.post(
             self._url.with_host(str(address)),
-            data=body,
+            data=io.BytesIO(body),  # aiohttp warns of large plain bytes
             headers={**headers, "Host": self._url.with_user(None).raw_authority},
             server_hostname=self._host if self._url.scheme == "https" else None,
             allow_redirects=False,

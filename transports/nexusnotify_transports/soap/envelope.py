@@ -80,7 +80,7 @@ def _as_utf8(body: bytes, charset: str | None) -> bytes:
         named.append(declared[1].decode())
     names = [_codec(name) for name in named] or ["utf-8"]
     try:
-        texts = [body.decode(name).removeprefix("\ufeff") for name in dict.fromkeys(names)]
+        texts = [body.decode(name).lstrip("\ufeff") for name in dict.fromkeys(names)]
     except UnicodeDecodeError as error:
         raise Fault(
             "WrongCharset",
