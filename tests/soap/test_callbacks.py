@@ -1,12 +1,18 @@
 """Push. Every callback is a server of the test's own on loopback, and names resolve by a table."""
 
 import asyncio
+import contextlib
 import ipaddress
 import socket
+import ssl
+from datetime import UTC, datetime, timedelta
 from xml.etree import ElementTree
 
 import pytest
 from aiohttp import web
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from lxml import etree
 
 from nexusnotify_transports.soap import callbacks
@@ -41,17 +47,25 @@ class Hook:
         return web.Response(status=status, headers={"Location": "/elsewhere"})
 
 
-@pytest.fixture
-async def hook():
+@contextlib.asynccontextmanager
+async def serving(context: ssl.SSLContext | None = None):
     made, app = Hook(), web.Application(client_max_size=2**24)
     app.router.add_route("*", "/{path:.*}", made.handle)
     runner = web.AppRunner(app, handler_cancellation=True)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
     made.port = runner.addresses[0][1]
-    yield made
-    made.answering.set()
-    await runner.cleanup()
+    try:
+        yield made
+    finally:
+        made.answering.set()
+        await runner.cleanup()
+
+
+@pytest.fixture
+async def hook():
+    async with serving() as made:
+        yield made
 
 
 @pytest.fixture
@@ -159,6 +173,42 @@ async def test_the_address_that_was_checked_is_the_one_dialled(hook, names, monk
     callback = Callback(f"http://hook.test:{hook.port}/", ["127.0.0.1"])
     assert await callback.post(b"", {}) is None
     await callback.close()
+
+
+async def test_tls_is_verified_against_the_name(names, tmp_path, monkeypatch) -> None:
+    key, today = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    subject, day = x509.Name.from_rfc4514_string("CN=hook.test"), timedelta(days=1)
+    certificate = (
+        x509.CertificateBuilder(subject, subject, key.public_key(), 1, today - day, today + day)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName("hook.test")]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, path = serialization.Encoding.PEM, tmp_path / "hook.pem"
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path.write_bytes(certificate.public_bytes(pem) + secret)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(path)
+    trusting = ssl.create_default_context(cafile=path)
+    monkeypatch.setattr("aiohttp.connector._SSL_CONTEXT_VERIFIED", trusting)
+    names["hook.test"] = names["other.test"] = ["127.0.0.1"]
+    async with serving(context) as hook:
+        right, wrong = (Callback(f"https://{name}:{hook.port}/", ["127.0.0.1"]) for name in names)
+        assert await right.post(b"", {}) is None
+        assert "certificate" in await wrong.post(b"", {})
+        await asyncio.gather(right.close(), wrong.close())
+    assert len(hook.requests) == 1
+
+
+async def test_unsubscribing_stops_the_retries(cluster, node, call, hook) -> None:
+    hook.answering.clear()
+    subscribed = await call("subscribe", pattern="a", callbackUrl=hook.url)
+    await cluster.source(node).publish("a", "1")
+    (request,) = await until(lambda: hook.requests)
+    before = asyncio.all_tasks()
+    await call("unsubscribe", subscriptionId=subscribed["subscriptionId"])
+    pushes = [task for task in before if task.get_coro().__qualname__ == "Push.run"]
+    assert [task.done() for task in pushes] == [True]
+    await until(lambda: request.transport is None)
 
 
 @pytest.mark.parametrize(

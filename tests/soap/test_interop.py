@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -10,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.soap.calls import soap_url
-from tests.support import acquainted
+from tests.soap.calls import caller, soap_url
+from tests.support import PATIENCE_S, acquainted
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "soap"
 JARS = "jaxws-rt jaxws-api jaxb-api jaxb-runtime jws-api"
@@ -84,11 +85,35 @@ async def converse(toolkit: str, cluster, node, folder: Path) -> None:
     assert heard == [f"grüße from {toolkit}"]
 
 
-@pytest.mark.parametrize("toolkit", ["zeep", "php"])
+needs_php = pytest.mark.skipif(
+    "not has_php()", reason="PHP's SOAP is missing (apt-get install php-cli php-soap php-xml)"
+)
+
+
+@pytest.mark.parametrize("toolkit", ["zeep", pytest.param("php", marks=needs_php)])
 async def test_a_client_that_needs_no_build(toolkit, cluster, node, tmp_path) -> None:
-    if toolkit == "php" and not has_php():
-        pytest.skip("PHP with SOAP is not installed (apt-get install php-cli php-soap php-xml)")
     await converse(toolkit, cluster, node, tmp_path)
+
+
+@needs_php
+@pytest.mark.parametrize("version", ["1.1", "1.2"])
+async def test_a_receiver_made_from_the_wsdl_is_pushed_to(cluster, node, version) -> None:
+    server = await asyncio.create_subprocess_exec(
+        *("php", "-S", "127.0.0.1:0", EXAMPLES / "receiver.php"),
+        env={**os.environ, "WSDL_URL": f"{soap_url(node)}?wsdl=receiver"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
+    try:
+        async with asyncio.timeout(PATIENCE_S), caller(node, version) as call:
+            url = re.search(r"http://[\d.:]+", (await server.stderr.readline()).decode())[0]
+            await call("subscribe", pattern="a", callbackUrl=url)
+            for text in ("grüße", "again"):
+                await cluster.source(node).publish("a", text)
+                assert (await server.stdout.readline()).decode() == f"a {text}\n"
+    finally:
+        server.kill()
+        await server.communicate()
 
 
 @pytest.mark.interop

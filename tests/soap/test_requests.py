@@ -109,12 +109,12 @@ async def test_a_request_that_http_refuses_gets_a_fault_too(call, monkeypatch) -
         if stall:
             await asyncio.Event().wait()
 
-    with pytest.raises(Faulted, match="UnsupportedMediaType: .*text/plain") as wrong_type:
+    with pytest.raises(Faulted, match=r"UnsupportedMediaType: .*text/plain") as wrong_type:
         await call.send(delivery().encode(), "text/plain")
-    with pytest.raises(Faulted, match="TooLarge: .*8 MiB") as large:
+    with pytest.raises(Faulted, match=r"TooLarge: .*8 MiB") as large:
         await call.send(chunks(129))
     monkeypatch.setattr(site, "BODY_SILENCE_S", 0.05)
-    with pytest.raises(Faulted, match="RequestTimeout: .*slowly") as slow:
+    with pytest.raises(Faulted, match=r"RequestTimeout: .*slowly") as slow:
         await call.send(chunks(1, stall=True))
     assert [one.value.status for one in (wrong_type, large, slow)] == [415, 413, 408]
 
@@ -125,9 +125,9 @@ async def test_charsets_are_honoured_and_must_agree(cluster, node, call) -> None
     def declared(charset: str) -> bytes:
         return f'<?xml version="1.0" encoding="{charset}"?>{delivery(text="é")}'.encode(charset)
 
-    with pytest.raises(Faulted, match="WrongCharset: .*agree"):
+    with pytest.raises(Faulted, match=r"WrongCharset: .*agree"):
         await call.send(declared("utf-8"), "text/xml; charset=iso-8859-1")
-    with pytest.raises(Faulted, match="WrongCharset: .*zlib"):
+    with pytest.raises(Faulted, match=r"WrongCharset: .*zlib"):
         await call.send(declared("utf-8"), "text/xml; charset=zlib")
     await call.send(declared("iso-8859-1"))
     await call.send(declared("utf-16"), "text/xml; charset=UTF-16")

@@ -70,15 +70,35 @@ class Contract:
             raise Fault("InvalidRequest", f"a value cannot be read: {cause}") from None
 
     def request(self, name: str, fields: Mapping[str, Any]) -> bytes:
-        return self._write(self._methods[name].in_message, fields)
+        return _message(self._methods[name].in_message, fields)
 
     def response(self, name: str, fields: Mapping[str, Any]) -> bytes:
-        return self._write(self._methods[name].out_message, fields)
+        return _message(self._methods[name].out_message, fields)
 
-    def _write(self, message: Any, fields: Mapping[str, Any]) -> bytes:
-        parent = etree.Element("parent", nsmap={"nn": NAMESPACE})
-        self._protocol.to_parent(None, message, dict(fields), parent, NAMESPACE)
-        return bytes(etree.tostring(parent[0], encoding="utf-8"))
+
+def _message(kind: Any, fields: Mapping[str, Any]) -> bytes:
+    """Written from spyne's description, since its own writer would hold up the node for long."""
+    name = kind.get_type_name()
+    return f'<{name} xmlns="{NAMESPACE}">{_content(kind, fields)}</{name}>'.encode()
+
+
+def _content(kind: Any, value: Any) -> str:
+    """A mapping is a record. In it, a list repeats its element and None leaves it out."""
+    if isinstance(value, str):
+        text = value.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+        return text.replace("\r", "&#13;")
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, int | float):
+        return str(value).lower()
+    parts = []
+    for name, member in kind._type_info.items():
+        if (given := value.get(name)) is not None:
+            for one in given if isinstance(given, list) else [given]:
+                parts.append(f"<{name}>{_content(member, one)}</{name}>")
+    return "".join(parts)
 
 
 def _method(name: str, takes: schema.Fields, gives: schema.Fields) -> Any:

@@ -50,7 +50,7 @@ def _data_fields(data: Any) -> dict[str, Any]:
     if data is None:
         return {}
     if isinstance(data, bytes):
-        return {"base64": [data]}  # spyne takes bytes in chunks
+        return {"base64": data}
     if isinstance(data, str) and not NOT_XML.search(data):
         return {"text": data}
     # JSON escapes the control characters, but not these two, which XML lacks as well.
