@@ -9,9 +9,11 @@ import pytest
 
 from nexusnotify.client.inspection import node_status
 from nexusnotify.security.authority import new_secret
-from nexusnotify_tools.bench.systems import OURS_WITH_TLS
+from nexusnotify_tools.bench.systems import OURS_WITH_TLS, OVER_SOAP
 from nexusnotify_tools.bench.systems.nats_core import NatsCore
+from nexusnotify_tools.bench.workload import Workload
 from tests.cli.commands import finished, running_node, started, with_variables
+from tests.support import take_data
 
 TINY = ("bench", "--count", "50", "--runs", "1")
 
@@ -39,8 +41,17 @@ def test_every_system_delivers_everything_through_one_and_two_nodes() -> None:
     assert ("Skipping NATS core" in done.stderr) == (not peers)
 
 
+@pytest.mark.parametrize("system", OVER_SOAP[1:], ids=lambda system: system.name)
+async def test_the_service_takes_the_calls_that_the_benchmark_writes(cluster, system) -> None:
+    node = await cluster.node(listen="http://127.0.0.1:0")
+    subscription = await cluster.receiver(node).subscribe("e")
+    await system.send(node.urls[0], "e", Workload(3, 1243))
+    assert list(map(len, await take_data(subscription, 4))) == [0, 1243, 1243, 1243]
+
+
+@pytest.mark.bench
 def test_each_soap_case_delivers_everything_and_has_its_echo() -> None:
-    done = finished("bench", "--soap", "--count", "3000", "--runs", "1", "--json")
+    done = finished("bench", "--soap", "--count", "4800", "--runs", "1", "--json")
     assert done.returncode == 0, done.stderr
     results = json.loads(done.stdout)["results"]
     assert [

@@ -13,7 +13,7 @@ from nexusnotify.transport import Tls, Trust
 from nexusnotify.transport.handshake import preference
 from nexusnotify.transport.registry import installed_transport
 from nexusnotify_transports.soap.link_envelope import envelope
-from tests.support import TCP, acquainted, take_data, until
+from tests.support import TCP, acquainted, has_ipv6, take_data, until
 from tests.transports.links import Recorder
 
 SOAP = "http://127.0.0.1:0"
@@ -85,6 +85,11 @@ async def test_a_client_that_moves_keeps_to_its_transport(cluster, monkeypatch, 
     await cluster.receiver(first.urls[given]).subscribe("e")
     await first.close()
     assert await until(lambda: schemes(second, "receiver")) == {used}
+
+
+@pytest.mark.skipif(not has_ipv6(), reason="this machine has no ::1")
+async def test_a_cluster_runs_on_ipv6(cluster) -> None:
+    await passes_on(cluster, *await cluster.nodes(2, listen="http://[::1]:0"))
 
 
 async def test_a_cluster_with_a_secret_runs_on_mutual_tls(cluster) -> None:

@@ -164,6 +164,7 @@ async def test_an_idle_link_outlasts_its_polls(caller, monkeypatch) -> None:
     ("answer", "cause"),
     [
         ({"text": "hello", "status": 404}, "HTTP status 404"),
+        ({"text": '{"error": {"message": "try this"}}', "status": 403}, "403: try this"),
         ({"status": 307, "headers": {"Location": "/elsewhere"}}, "HTTP status 307"),
         ({"text": "<!DOCTYPE e><e/>", "content_type": "text/xml"}, "DOCTYPE"),
         ({"text": wrapped("<n:openResponse/>"), "content_type": "text/xml"}, "no link id"),

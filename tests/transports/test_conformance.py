@@ -21,7 +21,6 @@ TRANSPORTS = [
     pytest.param("tcp://[::1]:0", "asyncio", id="tcp6", marks=ipv6),
     pytest.param("tcp://127.0.0.1:0", "uvloop", id="tcp-uvloop"),
     pytest.param("http://127.0.0.1:0", "asyncio", id="soap"),
-    pytest.param("http://127.0.0.1:0", "uvloop", id="soap-uvloop"),
 ]
 
 

@@ -6,6 +6,7 @@ import re
 import ssl
 
 import aiohttp
+import msgspec
 from yarl import URL
 
 from nexusnotify.errors import ProtocolError, Refused
@@ -137,7 +138,7 @@ class _Dialler(Pipe):
             server_hostname=self._tls.server_name if self._tls else None,
         ) as response:
             if response.content_type != "text/xml":
-                raise ProtocolError(f"it answered with HTTP status {response.status}, not in SOAP")
+                raise ProtocolError(await _complaint(response))
             async for chunk in response.content.iter_any():
                 answer.feed(chunk)
         data = answer.finish()
@@ -166,6 +167,16 @@ def _connection() -> aiohttp.ClientSession:
         skip_auto_headers=("Accept-Encoding",),
         auto_decompress=False,
     )
+
+
+async def _complaint(response: aiohttp.ClientResponse) -> str:
+    """A node's guard answers in JSON, and says what to do."""
+    try:
+        said = msgspec.json.decode(await response.content.read(1024))["error"]["message"]
+    except (msgspec.DecodeError, ValueError, LookupError, TypeError, RecursionError):
+        said = None
+    cause = said if isinstance(said, str) and said.isprintable() else "not in SOAP"
+    return f"it answered with HTTP status {response.status}: {cause}"
 
 
 def _cause(error: Exception) -> str:

@@ -1,9 +1,10 @@
 """The SOAP 1.1 envelopes of a link. Each holds one element, with attributes and base64 text."""
 
-import binascii
 from collections.abc import Callable
 from html import escape
 from xml.parsers import expat
+
+import pybase64
 
 from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import KIB, quoted
@@ -25,7 +26,7 @@ def envelope(name: str, data: bytes = b"", **attributes: object) -> bytes:
     """The attributes are ours, and so need no escaping. Those that are None are left out."""
     given = "".join(f' {key}="{one}"' for key, one in attributes.items() if one is not None)
     start, end = f'<{name} xmlns="{NAMESPACE}"{given}>', f"</{name}>"
-    text = binascii.b2a_base64(data, newline=False)
+    text = pybase64.b64encode(data)
     return b"".join((_HEAD, start.encode(), text, end.encode(), _TAIL))
 
 
@@ -81,9 +82,9 @@ class Reader:
             raise ProtocolError(f"it answered with a fault: {' '.join(text.split())[:300]}")
         try:
             try:
-                return binascii.a2b_base64(text, strict_mode=True)
-            except binascii.Error:
-                return binascii.a2b_base64("".join(text.split()), strict_mode=True)
+                return pybase64.b64decode(text, validate=True)
+            except ValueError:  # XML allows white space in it
+                return pybase64.b64decode("".join(text.split()), validate=True)
         except ValueError:
             raise ProtocolError("the data is not base64") from None
 

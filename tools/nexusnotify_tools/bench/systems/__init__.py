@@ -11,7 +11,7 @@ OURS_WITH_TLS: System = Nexus("NexusNotify with TLS", new_secret())
 PEERS: tuple[System, ...] = (NatsCore(),)
 OVER_SOAP: tuple[OverSoap, ...] = (
     SoapTransport("SOAP transport"),
-    ForeignCalls("Batched foreign calls", batch=100, share=1 / 25),
-    ForeignCalls("Single foreign calls", batch=1, share=1 / 125),
+    ForeignCalls("Batched foreign calls", batch=100, share=1 / 40),
+    ForeignCalls("Single foreign calls", batch=1, share=1 / 200),
 )
 BY_NAME = {system.name: system for system in (OURS, OURS_WITH_TLS, *OVER_SOAP, *PEERS)}

@@ -52,7 +52,7 @@ class OverSoap(Nexus):
 
 
 class SoapTransport(OverSoap):
-    share = 1 / 5
+    share = 1 / 8
 
     def cluster(self, count: int) -> AbstractAsyncContextManager[list[NodeProcess]]:
         return local_cluster(count, listen=_HTTP)
