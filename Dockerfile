@@ -13,6 +13,6 @@ RUN install -d -o 10001 -g 10001 -m 700 /var/lib/nexusnotify
 ENV PATH=/opt/nexusnotify/bin:$PATH PYTHONPATH=/opt/nexusnotify PYTHONUNBUFFERED=1
 # A number, so that an orchestrator can tell that it is not root.
 USER 10001:10001
-EXPOSE 8100
+EXPOSE 8100 8180
 ENTRYPOINT ["nexusnotify"]
 CMD ["node"]

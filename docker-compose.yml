@@ -3,6 +3,7 @@
 #   docker compose up --wait
 #   docker compose logs --follow receiver
 #   eval "$(docker compose run --rm -T token)"     # for clients on this host
+#   compose/dashboard                              # prints a link
 
 name: nexusnotify
 
@@ -44,7 +45,10 @@ services:
     labels: {nexusnotify.role: node}  # `nexusnotify chaos` touches only what has this label
     deploy: {replicas: 5}
     # Each node gets a free port of the range. `token`, below, lists the same range.
-    ports: ["127.0.0.1:8100-8109:8100"]
+    ports: ["127.0.0.1:8100-8109:8100", "127.0.0.1:8180-8189:8180"]
+    # Docker forwards the host's loopback to a node, which cannot tell that from the network and
+    # would ask for TLS. Take this out if you publish the HTTP port on another address.
+    command: [node, --behind-proxy]
     restart: unless-stopped
     depends_on:
       secret: {condition: service_completed_successfully}

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from tests.cli.commands import ENVIRONMENT, finished
 
 ROOT = Path(__file__).parents[2]
+DASHBOARD = ROOT / "compose" / "dashboard"
 TOKEN_COMMAND = 'eval "$(docker compose run --rm -T token)"'
 
 _PATIENCE_S = 90.0
@@ -79,6 +80,10 @@ class Stack:
         command = command.replace("token)", f"token {flags})")
         lines = output_of("sh", "-c", f"{command}; env", env=ENVIRONMENT).splitlines()
         return dict(line.split("=", 1) for line in lines if line.startswith("NEXUSNOTIFY_"))
+
+    def dashboard_link(self) -> str:
+        script = DASHBOARD.read_text().replace("docker compose", " ".join(self._compose))
+        return output_of("sh", "-c", script, str(DASHBOARD), env=ENVIRONMENT).strip()
 
     @functools.cached_property
     def host(self) -> dict[str, str]:

@@ -1,15 +1,18 @@
 """docker-compose.yml on a real engine. Each test leaves five healthy nodes for the next."""
 
+import asyncio
 import json
 import os
 import subprocess
 from collections.abc import Iterator
 
+import aiohttp
 import pytest
 
 from nexusnotify import Timeout
 from nexusnotify.sync import NotificationReceiver, NotificationSource
 from nexusnotify_tools.chaos import Cluster
+from nexusnotify_transports.http import HttpTransport
 from nexusnotify_transports.tcp import TcpTransport
 from tests.cli.commands import ENVIRONMENT, finished, json_lines, started
 from tests.docker.stack import Stack, eventually, output_of
@@ -17,6 +20,10 @@ from tests.docker.stack import Stack, eventually, output_of
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(600)]
 
 FIVE = "n1 n2 n3 n4 n5"
+ENVELOPE = """<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/"><s:Body>
+<deliverNotification xmlns="urn:nexusnotify:soap:1">
+<notification><event>gate</event><text>open</text></notification>
+</deliverNotification></s:Body></s:Envelope>"""
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +53,8 @@ def on_the_host(stack: Stack, monkeypatch: pytest.MonkeyPatch) -> None:
             raise ConnectionError("no route to host")
         return await dial(self, url, **options)
 
-    monkeypatch.setattr(TcpTransport, "dial", dial_published)
+    for transport in TcpTransport, HttpTransport:
+        monkeypatch.setattr(transport, "dial", dial_published)
 
 
 def test_five_healthy_nodes_find_each_other_and_publish_on_loopback(stack: Stack) -> None:
@@ -54,7 +62,7 @@ def test_five_healthy_nodes_find_each_other_and_publish_on_loopback(stack: Stack
     for node in stack.containers("node"):
         assert node["State"]["Health"]["Status"] == "healthy"
         ports = [port for its in node["NetworkSettings"]["Ports"].values() for port in its or ()]
-        assert [port["HostIp"] for port in ports] == ["127.0.0.1"]
+        assert [port["HostIp"] for port in ports] == ["127.0.0.1"] * 2
     assert stack.compose("exec", "-T", "node", "id", "-u") == "10001\n"
 
 
@@ -79,6 +87,28 @@ def test_the_documented_command_lets_in_a_client_on_the_host(stack: Stack) -> No
     assert finished("pub", "door", "open", env=narrow).returncode == 1
     stranger = finished("pub", "door", "open", "--node", stack.urls()["n1"])
     assert stranger.returncode == 1 and "token" in stranger.stderr
+
+
+def fetch(url: str, data: str | None = None, token: str = "") -> tuple[int, str]:
+    headers = {"Content-Type": "text/xml"} | ({"Authorization": f"Bearer {token}"} if token else {})
+
+    async def ask() -> tuple[int, str]:
+        async with aiohttp.request("POST" if data else "GET", url, data=data, headers=headers) as r:
+            return r.status, await r.text()
+
+    return asyncio.run(ask())
+
+
+def test_the_dashboard_link_opens_and_the_host_can_call_soap(stack: Stack) -> None:
+    base, token = stack.dashboard_link().split("/#token=")
+    assert base.startswith("http://127.0.0.1:")
+    assert fetch(f"{base}/")[0] == fetch(f"{base}/v1/status", token=token)[0] == 200
+    assert f'location="{base}/soap"' in fetch(f"{base}/soap?wsdl")[1]
+    with started("sub", "gate", "--json", "--count", "1", env=stack.host) as sub:
+        assert sub.stderr.readline() == "subscribed\n"
+        assert fetch(f"{base}/soap", ENVELOPE.replace("open", "forced"))[0] == 401
+        assert fetch(f"{base}/soap", ENVELOPE, token)[0] == 200
+        assert [line["data"] for line in json_lines(sub)] == ["open"]
 
 
 def test_clients_on_the_host_fail_over_through_the_published_ports(stack, on_the_host) -> None:

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from tests.cli.commands import ENVIRONMENT
-from tests.docker.stack import ROOT, TOKEN_COMMAND, compose_program, output_of
+from tests.docker.stack import DASHBOARD, ROOT, TOKEN_COMMAND, compose_program, output_of
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 FOLDER = "/var/lib/nexusnotify"
@@ -73,6 +73,23 @@ def test_the_token_comes_with_every_port_that_a_node_may_get(tmp_path: Path) -> 
     first, last = map(int, SERVICES["node"]["ports"][0].split(":")[1].split("-"))
     assert urls.split(",") == [f"tcp://127.0.0.1:{port}" for port in range(first, last + 1)]
     assert TOKEN_COMMAND in (ROOT / "docs" / "deployment.md").read_text()
+
+
+@pytest.mark.parametrize("running", ["first second", ""])
+def test_the_dashboard_link_has_a_running_nodes_port_and_a_token(tmp_path: Path, running) -> None:
+    docker = tmp_path / "docker"
+    docker.write_text(f"""#!/bin/sh
+        case "$*" in
+            "compose ps "*) for id in {running}; do echo $id; done ;;
+            "port first 8180/tcp") echo 127.0.0.1:8183 ;;
+            "compose run --rm -T token --ttl 1h") echo "export NEXUSNOTIFY_TOKEN='nnt1.a.b'" ;;
+            *) exit 9 ;;
+        esac""")
+    docker.chmod(0o755)
+    environment = ENVIRONMENT | {"PATH": f"{tmp_path}:{ENVIRONMENT['PATH']}"}
+    done = subprocess.run([DASHBOARD, "--ttl", "1h"], env=environment, capture_output=True)
+    link = b"http://127.0.0.1:8183/#token=nnt1.a.b\n"
+    assert (done.returncode, done.stdout) == ((0, link) if running else (1, b""))
 
 
 def test_the_image_is_not_root_and_is_sent_all_that_the_wheel_needs() -> None:
