@@ -1,5 +1,7 @@
 """A node's settings. The command's flags, variables and TOML keys derive from these fields."""
 
+import ipaddress
+import re
 from dataclasses import dataclass, field
 
 from nexusnotify.errors import InvalidArgument
@@ -26,6 +28,18 @@ def parse_bool(text: str) -> bool:
     if word not in _TRUE + _FALSE:
         raise InvalidArgument(f"{quoted(text)} is neither true nor false; write one of those")
     return word in _TRUE
+
+
+def _check_host(name: str, host: str, *, networks: bool) -> None:
+    check_text(name, host, MAX_NAME_BYTES)
+    try:
+        ipaddress.ip_network(host, strict=False) if networks else ipaddress.ip_address(host)
+    except ValueError:
+        if not re.fullmatch(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", host):
+            kinds = "a name, an address or a network" if networks else "a name or an address"
+            raise InvalidArgument(
+                f"{name} has {quoted(host)}; give {kinds}, with no scheme, port or wildcard"
+            ) from None
 
 
 def _help(text: str) -> dict[str, str]:
@@ -106,7 +120,10 @@ class NodeSettings:
             raise InvalidArgument(f"secret is of type {type(self.secret).__name__}; give text")
         for name in ("callback_hosts", "http_names"):
             for host in getattr(self, name):
-                check_text(name, host, MAX_NAME_BYTES)
+                _check_host(name, host, networks=name == "callback_hosts")
+        for name in ("tls_certificate", "tls_key"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise InvalidArgument(f"{name} is {quoted(value)}; give a file's path as text")
         check_bytes("memory_bytes", self.memory_bytes, MIB)
         check_seconds("retention", self.retention, 0.1, 7 * 86400)
         check_seconds("lease", self.lease, 0.1, 3600)

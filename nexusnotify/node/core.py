@@ -1,6 +1,7 @@
 """The parts of a running node, wired together."""
 
 import asyncio
+from itertools import zip_longest
 from functools import partial
 
 from nexusnotify.environment import Environment
@@ -29,7 +30,8 @@ from nexusnotify.wire.messages import Neighbours
 from nexusnotify_overlay.ports import Contact
 from nexusnotify_overlay.register import AdvertisementRegister
 
-_NEIGHBOUR_URLS = 16
+_NEIGHBOURS = 16
+_MAX_NEIGHBOUR_URLS = 256
 _LOOK_AT_INTERFACES_S = 0.9
 
 
@@ -153,9 +155,10 @@ class Core:
         return [channel for channel, (hello, _) in roles if hello.role in ("source", "receiver")]
 
     def _tell_neighbours(self) -> None:
-        peers = sorted(self.register.peers(), key=self._distance)[:_NEIGHBOUR_URLS]
+        peers = sorted(self.register.peers(), key=self._distance)[:_NEIGHBOURS]
         # Each node's best address first, so that those a client cannot reach delay it least.
-        urls = [peer.urls[rank] for rank in range(4) for peer in peers if rank < len(peer.urls)]
+        ranks = zip_longest(*(_best_urls(peer) for peer in peers))
+        urls = [url for rank in ranks for url in rank if url][:_MAX_NEIGHBOUR_URLS]
         if urls and urls != self._neighbours:
             self._neighbours = urls
             for channel in self._clients():
@@ -178,6 +181,12 @@ class Core:
             if self.door.urls != self.me.urls:
                 self.peers.move_to(self.door.urls)
         self._tell_neighbours()
+
+
+def _best_urls(peer: Contact) -> list[str]:
+    """The first four, and the first of each scheme, for a client that can use only that one."""
+    firsts = {url.partition(":")[0]: url for url in reversed(peer.urls)}.values()
+    return [url for rank, url in enumerate(peer.urls) if rank < 4 or url in firsts]
 
 
 async def _close_all(channels: list[Channel]) -> None:

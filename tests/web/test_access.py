@@ -3,6 +3,7 @@
 import aiohttp
 import pytest
 
+from nexusnotify import InvalidArgument, NotificationNode
 from nexusnotify.security.authority import new_secret
 from tests.support import take_data
 from tests.web.calls import HTTP, SECRET, bearer, call, exchange, port_of, token
@@ -107,3 +108,16 @@ async def test_a_proxy_is_believed_only_if_the_operator_says_so(cluster, behind_
     answer = await call(node, "/probe/who", headers=bearer(token()) | said)
     direct = f"http://127.0.0.1:{port_of(node)}"
     assert answer.body["base"] == ("https://front.example" if behind_proxy else direct)
+
+
+async def test_a_node_may_link_by_any_name_and_a_page_may_not(plain) -> None:
+    request = b"POST /soap/link HTTP/1.0\r\nHost: nodes.example\r\n"
+    assert b" 415 " in await exchange(plain, request + b"\r\n")  # the link's own answer
+    assert b" 403 " in await exchange(plain, request + b"Origin: http://nodes.example\r\n\r\n")
+
+
+@pytest.mark.parametrize("setting", ["http_names", "callback_hosts"])
+@pytest.mark.parametrize("host", ["http://a.example", "a.example:80", "*.example", "", 7])
+def test_a_host_that_could_never_match_is_a_mistake(setting, host) -> None:
+    with pytest.raises(InvalidArgument, match=setting):
+        NotificationNode(**{setting: host})

@@ -118,3 +118,10 @@ async def test_a_closing_node_is_alive_and_not_ready(plain, monkeypatch) -> None
 async def test_a_start_that_fails_leaves_no_port_open(cluster, plain) -> None:
     with pytest.raises(ListenError, match="in use"):
         await cluster.node(listen=[HTTP, f"http://127.0.0.1:{port_of(plain)}"])
+
+
+async def test_a_client_learns_the_soap_url_of_a_neighbour_with_many_addresses(cluster) -> None:
+    first, second = await cluster.node(), await cluster.node(listen=[*[TCP] * 5, HTTP])
+    receiver = cluster.receiver(first)
+    await receiver.subscribe("a")
+    await until(lambda: second.urls[-1] in receiver._connection.seeker.neighbours)

@@ -54,7 +54,8 @@ async def test_a_bad_request_is_told_why(plain, name) -> None:
     [(POST + b"A: ", "headers did not"), (POST + b"Content-Length: 999\r\n\r\n", "too slowly")],
 )
 async def test_a_drip_is_cut_off_though_it_never_falls_silent(plain, monkeypatch, start, words):
-    monkeypatch.setattr(connections, "HEAD_WITHIN_S", 0.3)
+    if "headers" in words:
+        monkeypatch.setattr(connections, "HEAD_WITHIN_S", 0.3)
     monkeypatch.setattr(site, "BODY_WITHIN_S", 0.1)
     loop = asyncio.get_running_loop()
     with socket.create_connection(("127.0.0.1", port_of(plain))) as caller:

@@ -76,7 +76,7 @@ class _Ours:
         from nexusnotify.security.authority import authorities
 
         self._own_names = self._own_names or await _names_of_host()
-        names = sorted(_in_ascii([*self._names(), *self._own_names]))
+        names = in_ascii([*self._names(), *self._own_names])
         terms = names, time.time() // 86400
         if self._issued is None or self._issued[0] != terms:
             self._issued = terms, authorities(self._secret)[0].web_context(names)
@@ -92,9 +92,10 @@ async def _names_of_host() -> list[str]:
     return names
 
 
-def _in_ascii(names: Iterable[str]) -> set[str]:
+def in_ascii(names: Iterable[str]) -> list[str]:
+    """As they stand in certificates and Host headers."""
     spelled = set()
     for name in names:
         with contextlib.suppress(UnicodeError):
             spelled.add(name.encode("idna").decode().lower().rstrip("."))
-    return spelled - {"", "0.0.0.0", "::"}
+    return sorted(spelled - {"", "0.0.0.0", "::"})

@@ -1,7 +1,9 @@
 """`http://HOST:PORT/soap` and `https://`: SOAP links, and the port that foreign callers use."""
 
+import asyncio
 import importlib
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,11 +16,17 @@ from nexusnotify.transport.base import Hosting
 class HttpTransport(Transport):
     """aiohttp is loaded on first use, so that checking a URL costs nothing."""
 
+    _dialler: ModuleType | None = None
+
     def check(self, url: str) -> None:
         address(url)
 
     async def dial(self, url: str, *, tls: Tls | None = None) -> Link:
-        link: Link = await importlib.import_module(f"{__package__}.soap.link").dial(url, tls)
+        if self._dialler is None:
+            # On a thread: loading takes long enough for other links to miss their heartbeats.
+            name = f"{__package__}.soap.link_dialler"
+            self._dialler = await asyncio.to_thread(importlib.import_module, name)
+        link: Link = await self._dialler.dial(url, tls)
         return link
 
     async def listen(

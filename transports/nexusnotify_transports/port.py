@@ -15,7 +15,7 @@ from nexusnotify.settings import NodeSettings
 from nexusnotify.transport import Link, Listener, Tls
 from nexusnotify.transport.base import Hosting
 from nexusnotify_transports.acceptor import Acceptor
-from nexusnotify_transports.certificates import public_context
+from nexusnotify_transports.certificates import in_ascii, public_context
 from nexusnotify_transports.connections import Connections
 from nexusnotify_transports.gateway.access import Guard
 from nexusnotify_transports.gateway.clients import Clients
@@ -36,8 +36,8 @@ class HttpListener(Listener):
         self._scheme, self._host, self._port = address(url)
         settings = site.settings
         advertised = [urlsplit(one).hostname or "" for one in settings.advertise]
-        given = [name.strip("[]") for name in settings.http_names]
-        self._names = ["localhost", socket.gethostname(), self._host, *advertised, *given]
+        own = "localhost", socket.gethostname(), self._host
+        self._names = in_ascii([*own, *advertised, *settings.http_names])
         self._bound: list[str] = []
         self._reachable: list[str] = []
         self._public = public_context(settings, lambda: self._names + self._reachable)

@@ -54,8 +54,8 @@ def application(site: Site, guard: Guard, *, links_only: bool = False) -> web.Ap
         except NexusNotifyError as error:
             (status, code), text = problem(error), str(error)
         except web.HTTPError as error:
-            status, code, text = error.status, _CODES.get(error.status), error.text or error.reason
-            code = code or "".join(filter(str.isalpha, error.reason))
+            status, text = error.status, error.text or error.reason
+            code = _CODES.get(status) or "".join(filter(str.isalpha, error.reason))
             if error is request.match_info.http_exception:
                 text = f"this node has no route for {request.method} at that path"
             headers = {k: v for k, v in error.headers.items() if not k.startswith("Content-")}

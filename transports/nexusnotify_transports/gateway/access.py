@@ -25,7 +25,7 @@ class Denied(Exception):
 class Guard:
     def __init__(self, settings: NodeSettings, own_names: list[str]) -> None:
         self._settings = settings
-        self._names = {name.lower().rstrip(".") for name in own_names}
+        self._names = set(own_names)
         self._verified = lru_cache(_REMEMBERED_TOKENS)(self._verify)
 
     def admit(self, request: web.Request, *, needs_token: bool) -> Grant | None:
@@ -33,8 +33,7 @@ class Guard:
         scheme, host = self._address(request)
         base_url = f"{scheme}://{host}"
         if not self._settings.secret:
-            # A probe learns nothing from health, and may well call it by a name of its own.
-            if request.path not in ("/healthz", "/readyz"):
+            if not _by_any_name(request):
                 self._check_host(host)
                 _check_origin(request, host, needs_token)
             request[CALLER] = Caller("", base_url)
@@ -101,6 +100,16 @@ class Guard:
         from nexusnotify.security.tokens import verify_token
 
         return verify_token(token, authorities(self._settings.secret))
+
+
+def _by_any_name(request: web.Request) -> bool:
+    """Probes and other nodes may use a name that this node has never heard of.
+
+    Health tells nothing. A link takes a POST, which no browser sends without an Origin.
+    """
+    if request.path == "/soap/link":
+        return request.method == "POST" and "Origin" not in request.headers
+    return request.path in ("/healthz", "/readyz")
 
 
 def _check_origin(request: web.Request, host: str, guarded: bool) -> None:
