@@ -1,8 +1,8 @@
 """The parts of a running node, wired together."""
 
 import asyncio
-from itertools import zip_longest
 from functools import partial
+from itertools import zip_longest
 
 from nexusnotify.environment import Environment
 from nexusnotify.matching.index import PatternIndex
