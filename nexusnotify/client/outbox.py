@@ -3,12 +3,13 @@
 import threading
 from typing import Any
 
-from nexusnotify.limits import KIB
+from nexusnotify.limits import KIB, MIN_PACE_BYTES
 from nexusnotify.stream.history import History
 from nexusnotify.stream.latest import LatestValues
 from nexusnotify.wire.batch import OVERHEAD_BYTES, Batch, Columns, Extras, join
 
 _FRAME_BYTES = 64 * KIB
+_LARGE_FRAME_BYTES = 256 * KIB
 _JOIN_COUNT = 64
 _JOIN_SPAN_S = 1.0  # a starting point falls between batches, so none may span much time
 ROW_BYTES = 16  # a row's time and length, and the msgpack around its event id
@@ -20,7 +21,7 @@ class Outbox:
     Only the loop's thread opens and seals. Other threads may `add`, holding `lock`.
     """
 
-    def __init__(self, limit_bytes: int) -> None:
+    def __init__(self, limit_bytes: int, hold_s: float) -> None:
         self.log = History()
         self.latest = LatestValues()
         self.begun_at = 0.0  # when the open batch got its first row
@@ -36,7 +37,9 @@ class Outbox:
         self._headers: list[dict[str, str] | None] = []
         self._lifetimes_s: list[float | None] = []
         # Several frames fit the buffer, so that some can be refilled while others are read.
-        self._frame_bytes = min(_FRAME_BYTES, limit_bytes // 8)
+        # Large ones cost a third less CPU, but a reader's pace must still show within `hold`.
+        large_bytes = min(_LARGE_FRAME_BYTES, limit_bytes // 64, int(hold_s * MIN_PACE_BYTES / 16))
+        self._frame_bytes = min(max(_FRAME_BYTES, large_bytes), limit_bytes // 8)
 
     @property
     def published(self) -> int:

@@ -42,7 +42,7 @@ class Publisher:
         connect_timeout_s: float | None,
     ) -> None:
         self.identity = Identity(seeker.environment.rng.randbytes(32), name, hold_s)
-        self.outbox = Outbox(buffer_bytes)
+        self.outbox = Outbox(buffer_bytes, hold_s)
         self.events: dict[str, bool] = {}  # whether each was advertised explicitly
         self.offers: dict[str, m.Offer] = {}
         self.closing = False
