@@ -54,7 +54,11 @@ def value_encoder() -> Callable[[Any], bytes]:
 
 
 def _plain_datetime(value: object) -> datetime:
-    """msgpack takes no subclass of datetime, such as pandas' Timestamp."""
+    """For what msgpack cannot take: a subclass of datetime, such as pandas', or a huge integer."""
+    if isinstance(value, int):
+        raise OverflowError
+    if not isinstance(value, datetime):
+        raise TypeError(f"{type(value).__name__} is not supported")
     return EPOCH + timedelta(microseconds=microseconds(value))
 
 

@@ -107,3 +107,9 @@ def test_a_damaged_value_raises_only_the_stated_errors(value, draws) -> None:
     damaged[draws.draw(st.integers(0, len(damaged) - 1))] = draws.draw(st.integers(0x80, 0xDF))
     with contextlib.suppress(*MALFORMED):
         decode(bytes(damaged))
+
+
+@pytest.mark.parametrize("data", [2**64, -(2**63) - 1, {"n": [2**70]}])
+def test_a_huge_integer_is_refused_as_one(data) -> None:
+    with pytest.raises(InvalidData, match="integer that needs more than 64 bits"):
+        value_encoder()(data)
