@@ -1,12 +1,14 @@
 """Options and value types that several commands share."""
 
 import math
+import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypedDict
 
 import click
 
+from nexusnotify.limits import MAX_SHARDS
 from nexusnotify.security.credentials import read_secret_file
 from nexusnotify.settings import DEFAULT_URL
 
@@ -23,6 +25,17 @@ def positive_number(ctx: click.Context, parameter: click.Parameter, value: Any) 
     if value is not None and not 0 < value < math.inf:
         raise click.BadParameter(f"{value:g} is not a finite number above 0")
     return value
+
+
+def shard_value(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    parts = re.fullmatch(r"\s*([0-9]{1,9})\s*[/,:]\s*([0-9]{1,9})\s*", text)
+    if not parts:
+        raise click.BadParameter(f"{text!r} is not I/N, such as 0/4 for the first of four shares")
+    if not int(parts[1]) < int(parts[2]) <= MAX_SHARDS:
+        raise click.BadParameter(f"in {text!r}, I must be below N, and N at most {MAX_SHARDS:,}")
+    return int(parts[1]), int(parts[2])
 
 
 node_option = click.option(

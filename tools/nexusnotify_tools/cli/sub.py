@@ -1,7 +1,6 @@
 """`nexusnotify sub`"""
 
 import asyncio
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,7 +13,13 @@ from nexusnotify.errors import NodeUnreachable, Timeout
 from nexusnotify.events import normal_pattern
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.wire.jsonform import gap_to_json, notification_to_json, value_to_json
-from nexusnotify_tools.cli.options import Access, access_options, node_option, positive_number
+from nexusnotify_tools.cli.options import (
+    Access,
+    access_options,
+    node_option,
+    positive_number,
+    shard_value,
+)
 from nexusnotify_tools.cli.output import (
     counted,
     printable,
@@ -26,15 +31,6 @@ from nexusnotify_tools.cli.output import (
 from nexusnotify_tools.cli.running import in_thread, run
 
 _BATCH = 1024
-
-
-def _shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    parts = re.fullmatch(r"\s*([0-9]{1,9})\s*[/,:]\s*([0-9]{1,9})\s*", text)
-    if not parts:
-        raise click.BadParameter(f"{text!r} is not I/N, such as 0/4 for the first of four shares")
-    return int(parts[1]), int(parts[2])
 
 
 @click.command(
@@ -71,7 +67,7 @@ Examples:
     help="Keep the position in FILE, and carry on from there if it exists.",
 )
 @click.option(
-    "--shard", callback=_shard, metavar="I/N", help="Take share I of N, from 0, split by key."
+    "--shard", callback=shard_value, metavar="I/N", help="Take share I of N, from 0, split by key."
 )
 def command(
     patterns: tuple[str, ...],

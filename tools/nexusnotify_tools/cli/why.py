@@ -5,14 +5,18 @@ from functools import partial
 import click
 import msgspec
 
-from nexusnotify.client.receiver import _checked_shard
 from nexusnotify.client.survey import survey
 from nexusnotify.events import normal_pattern
 from nexusnotify_tools.cli.diagnosis import diagnose
-from nexusnotify_tools.cli.options import Access, access_options, node_option, positive_number
+from nexusnotify_tools.cli.options import (
+    Access,
+    access_options,
+    node_option,
+    positive_number,
+    shard_value,
+)
 from nexusnotify_tools.cli.output import print_json, printable, without_secrets
 from nexusnotify_tools.cli.running import run
-from nexusnotify_tools.cli.sub import _shard
 
 
 @click.command(
@@ -25,7 +29,9 @@ Examples:
 @click.argument("pattern")
 @node_option
 @access_options
-@click.option("--shard", callback=_shard, metavar="I/N", help="The share that the receiver takes.")
+@click.option(
+    "--shard", callback=shard_value, metavar="I/N", help="The share that the receiver takes."
+)
 @click.option(
     "--idle",
     "idle_s",
@@ -49,7 +55,7 @@ def command(
     It follows their path and stops at the first thing that is wrong, with exit code 1. Give it the
     receiver's node and credentials. It subscribes to nothing, and holds no source up.
     """
-    pattern, shard = normal_pattern(pattern), _checked_shard(shard)
+    pattern = normal_pattern(pattern)
     look = partial(survey, nodes, pattern, thorough=True, **access)
     steps = run(diagnose(look, pattern, shard, idle_s))
     problem = steps[-1].problem

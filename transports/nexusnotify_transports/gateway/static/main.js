@@ -1,7 +1,7 @@
 // Asks the node about the cluster every two seconds, for as long as the page is in view.
 
 import { Refusal, call, hasToken, useToken } from "./api.js";
-import { address, byId, counted, note, span, sum } from "./dom.js";
+import { address, byId, counted, span, sum } from "./dom.js";
 import { drawOverlay } from "./overlay.js";
 import "./publish.js";
 import { drawEvents, drawFigures, drawLagging, drawNodes } from "./tables.js";
@@ -12,6 +12,7 @@ const PATIENCE_MS = 15000;
 const HISTORY_POINTS = 60;
 
 const main = document.querySelector("main");
+const patternField = byId("narrow").elements.pattern;
 const rates = [];
 let earlier = new Map();
 let pattern = "**";
@@ -28,8 +29,8 @@ async function refresh() {
   } catch (error) {
     if (mine !== turn) return;
     if (error.status === 401) return askForToken(hasToken() ? error.message : "");
-    if (error.status === 400 && pattern !== "**") note("events-note", error.message, "bad");
-    else showTrouble(error instanceof Refusal ? error.message : "The node that serves this page does not answer.");
+    if (error.status === 400 && pattern !== "**") return refusePattern(error.message);
+    showTrouble(error instanceof Refusal ? error.message : "The node that serves this page does not answer.");
   }
   if (mine === turn && !document.hidden) timer = setTimeout(refresh, PERIOD_MS);
 }
@@ -94,6 +95,13 @@ function showTrouble(text) {
   setHealth("bad", "no answer");
 }
 
+function refusePattern(reason) {
+  patternField.setCustomValidity(reason);
+  patternField.reportValidity();
+  pattern = "**";
+  refresh();
+}
+
 function askForToken(reason) {
   showTrouble(reason);
   setHealth("dim", "no access");
@@ -125,9 +133,10 @@ byId("sign-in").addEventListener("submit", (event) => {
 byId("forget").addEventListener("click", () => changeToken(""));
 byId("narrow").addEventListener("submit", (event) => {
   event.preventDefault();
-  pattern = event.target.elements.pattern.value;
+  pattern = patternField.value;
   refresh();
 });
+patternField.addEventListener("input", () => patternField.setCustomValidity(""));
 byId("events").addEventListener("click", ({ target }) => target.matches("button") && follow(target.textContent));
 addEventListener("hashchange", takeTokenFromAddress);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());

@@ -64,9 +64,8 @@ async function read(mine) {
   const response = await call(eventPath(mine.pattern), { headers, signal: mine.controller.signal });
   note("tail-note", `Following ${mine.pattern}`, "good");
   let second = { ends: 0 };
-  for await (const { id, event, data } of serverEvents(response)) {
+  for await (const { id, data } of serverEvents(response)) {
     if (following !== mine) return;
-    if (event === "error") throw new Refusal(400, JSON.parse(data).error.message);
     mine.cursor = id ?? mine.cursor;
     if (!data) continue;
     if (undrawn.push(data) === 1) setTimeout(draw, DRAW_AFTER_MS);

@@ -1,0 +1,142 @@
+"""The page, in the Chromium that is on PATH."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator
+
+import pytest
+from playwright.async_api import Page, async_playwright, expect
+
+from nexusnotify.security.authority import new_secret
+from nexusnotify.security.tokens import issue_token
+from tests.cli.commands import running_node
+from tests.dashboard.serving import web_node
+from tests.support import PATIENCE_S, Cluster, acquainted, take, until
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+]
+MARKUP = "<img src=x onerror=alert(1)>/<u>é ?#%</u>"
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
+expect.set_options(timeout=PATIENCE_S * 1000)
+
+
+@pytest.fixture
+async def page() -> AsyncIterator[Page]:
+    """Fails a test in which a script throws, or the page breaks its own policy."""
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+        page = await browser.new_page(reduced_motion="reduce")
+        faults: list[object] = []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
+        yield page
+        await browser.close()
+    assert faults == []
+
+
+async def follow(page: Page, pattern: str) -> None:
+    await page.get_by_label("Pattern to follow").fill(pattern)
+    await page.get_by_role("button", name="Follow", exact=True).click()
+
+
+async def publish(page: Page, event: str, data: str, kind: str = "text") -> None:
+    await page.fill("#publish [name=event]", event)
+    await page.fill("#publish [name=data]", data)
+    await page.select_option("#publish select", label=kind)
+    await page.get_by_role("button", name="Publish").click()
+
+
+async def test_an_operator_watches_a_cluster(cluster: Cluster, page: Page) -> None:
+    node, root = await web_node(cluster)
+    other = await cluster.node()
+    await acquainted([node, other])
+    requests: list[str] = []
+    page.on("request", lambda request: requests.append(request.url))
+    with running_node("--join", node.urls[0]) as (process, url):
+        await until(lambda: len(node.status()["peers"]) == 2)
+        await page.goto(root)
+        doomed = page.locator("#nodes tr", has_text=url.removeprefix("tcp://")).locator(".badge")
+        await expect(doomed).to_have_text("up")
+        await expect(page.locator("#overlay .good")).to_have_count(3)
+        process.kill()
+    await expect(doomed).to_have_text("unreachable")
+    await expect(page.locator("#overlay .bad")).to_have_count(1)
+
+    # A notification arrives from another node, and its markup stays text everywhere.
+    unread = await cluster.receiver(node).subscribe(MARKUP)
+    await follow(page, "**")
+    await expect(page.locator("#tail-note")).to_have_text("Following **")
+    source = cluster.source(other, name="<u>sensor</u>")
+    await source.publish(MARKUP, ["<u>data</u>", 2**63 - 1])
+    await expect(page.locator("#tail .event")).to_have_text(MARKUP)
+    await expect(page.locator("#tail .data")).to_have_text('["<u>data</u>",9223372036854775807]')
+    await expect(page.locator("#events button")).to_have_text(MARKUP)
+    await expect(page.locator("#events")).to_contain_text("<u>sensor</u>")
+    await expect(page.locator("#lagging")).to_contain_text(MARKUP)
+    await expect(page.locator("#overlay .flow")).to_have_count(1)
+    await expect(page.locator("main img, main u")).to_have_count(0)
+
+    await publish(page, MARKUP, "{", "JSON")
+    await expect(page.locator("#publish-note.bad")).to_contain_text("JSON")
+    await publish(page, MARKUP, '{"open": true}', "JSON")
+    await expect(page.locator("#publish-note")).to_contain_text("It reached 2 subscriptions")
+    assert (await take(unread, 2))[1].data == {"open": True}
+
+    # The longest id does not push a phone's page sideways.
+    await source.publish("w" * 1024, "w" * 5000)
+    await expect(page.locator("#events button")).to_have_count(2)
+    await page.set_viewport_size({"width": 360, "height": 700})
+    assert await page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    for pattern, field, rows in (("**/x", ":invalid", 2), ("*/*/*", ":valid", 1)):
+        await page.fill("#narrow input", pattern)
+        await page.get_by_role("button", name="Show").click()
+        await expect(page.locator(f"#narrow input{field}")).to_be_visible()
+        await expect(page.locator("#events button")).to_have_count(rows)
+
+    assert all(url.startswith(f"{root}/") for url in requests)
+    await node.close()
+    await expect(page.locator("#trouble")).to_be_visible()
+    await expect(page.locator("#tail-note")).to_contain_text("The stream broke")
+
+
+async def test_a_token_opens_its_part_of_the_page(cluster: Cluster, page: Page) -> None:
+    secret = new_secret()
+    node, root = await web_node(cluster, secret=secret)
+    source = cluster.source(node, secret=secret)
+    await asyncio.gather(source.advertise("bus/7"), source.advertise("payroll/7"))
+    token = issue_token(secret, subscribe=["bus/*"], ttl_s=600)
+
+    await page.goto(f"{root}/#token={token}")
+    await expect(page.locator("#events button")).to_have_text(["bus/7"])
+    assert page.url == f"{root}/"
+    await follow(page, "**")
+    await expect(page.locator("#tail-note")).to_contain_text("the token does not allow")
+    await publish(page, "bus/7", "hello")
+    await expect(page.locator("#publish-note")).to_contain_text("the token does not allow")
+    await page.locator("#events button").click()
+    await expect(page.locator("#tail-note")).to_have_text("Following bus/7")
+    await source.publish("bus/7", "late")
+    await expect(page.locator("#tail .data")).to_have_text('"late"')
+
+    await page.get_by_role("button", name="Forget token").click()
+    await expect(page.locator("main")).to_be_hidden()
+    for given, opens in ((token[:-2], False), (token, True)):
+        await page.get_by_label("Token").fill(given)
+        await page.get_by_role("button", name="Open").click()
+        await expect(page.locator("main" if opens else "#trouble")).to_be_visible()
+    await expect(page.locator("#tail li")).to_have_count(0)
+
+    # With the page's clock stopped, all of a burst falls into one second on any machine.
+    await page.evaluate("() => { performance.now = () => 1 }")
+    await follow(page, "bus/*")
+    await expect(page.locator("#tail-note")).to_have_text("Following bus/*")
+    for number in range(1100):
+        await source.publish("bus/7", number)
+    await expect(page.locator("#tail-note")).to_contain_text("could slow its sources")
+    await expect(page.locator("#tail li")).to_have_count(200)
+    await until(lambda: node.status()["subscriptions"] == 0)
