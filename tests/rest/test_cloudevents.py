@@ -162,7 +162,7 @@ async def test_bad_events_name_their_cause_and_a_bad_batch_publishes_nothing(
         ([LEAST], STRUCTURED, 400, "JSON object"),
         (LEAST, BATCH, 400, "JSON array"),
         ([LEAST, LEAST | {"type": "*"}], BATCH, 400, "event 2 of the batch"),
-        ([LEAST, LEAST | {"data": 2**70}], BATCH, 400, "64"),
+        ([LEAST, LEAST | {"data": 2**70}], BATCH, 400, "64 bits"),
         ([LEAST] * 1001, BATCH, 400, "limit is 1,000"),
         (LEAST, {"Content-Type": "application/cloudevents+avro"}, 415, "not supported"),
         (1, {"ce-id": "1"}, 400, "lacks"),
