@@ -99,7 +99,7 @@ async def test_a_wrong_secret_is_refused_at_once_and_disturbs_nobody(
     assert await take_data(subscription, 1) == [1]
 
 
-@pytest.mark.parametrize("secret", [OTHER, None])
+@pytest.mark.parametrize("secret", [OTHER, None], ids=["another", "none"])
 async def test_a_node_with_another_secret_does_not_join_and_says_why(
     cluster, secret, caplog
 ) -> None:
@@ -108,7 +108,7 @@ async def test_a_node_with_another_secret_does_not_join_and_says_why(
     assert first.status()["peers"] == second.status()["peers"] == []
 
 
-@pytest.mark.parametrize("secret", ["", "password", SECRET[:-1], f"{SECRET} x", 7])
+@pytest.mark.parametrize("secret", ["", "password", SECRET[:-1], f"{SECRET} x", 7], ids=range(5))
 def test_a_node_takes_only_a_generated_secret(secret) -> None:
     with pytest.raises(InvalidArgument, match="secret") as error:
         NotificationNode(secret=secret)
