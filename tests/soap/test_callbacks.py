@@ -250,3 +250,10 @@ async def test_subscribe_refuses_what_it_may_not_call(cluster, call, hook, names
     async with caller(await cluster.node(listen=LISTEN)) as default:
         with pytest.raises(Faulted, match="CallbackForbidden: this node makes no callbacks"):
             await default("subscribe", pattern="a", callbackUrl=hook.url)
+
+
+async def test_a_password_may_have_any_characters(cluster, node, call, hook) -> None:
+    await call("subscribe", pattern="a", callbackUrl=hook.url.replace("//", "//me:€%40@"))
+    await cluster.source(node).publish("a", "x")
+    await until(lambda: hook.requests)
+    assert hook.requests[0].headers["Authorization"] == "Basic bWU64oKsQA=="

@@ -155,3 +155,32 @@ def test_spyne_is_loaded_only_on_demand_and_without_warnings() -> None:
     )
     done = subprocess.run([sys.executable, "-W", "error", "-c", program], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+async def test_a_damaged_parameter_of_the_content_type_is_passed_over(call) -> None:
+    damaged = "text/xml; a*"
+    assert await call.send(delivery(text="a").encode(), damaged) == {"accepted": "1"}
+    headers = {"Content-Type": damaged}
+    async with call.session.post(f"{call.url}/link", data=b"<", headers=headers) as response:
+        assert "faultstring" in await response.text()
+
+
+async def test_what_is_not_base64_is_refused_and_not_dropped(cluster, node, call) -> None:
+    subscription = await cluster.receiver(node).subscribe("a")
+    for text in ("!", "QUJD-_-_"):
+        with pytest.raises(Faulted, match=r"InvalidRequest: .*base64"):
+            await call.send(delivery(base64=text).encode())
+    await call.send(delivery(base64=" QU\nJD\tRA== ").encode())
+    assert await take_data(subscription, 1) == [b"ABCD"]
+
+
+async def test_a_header_that_is_given_twice_is_refused(call) -> None:
+    headers = [{"name": "h", "value": value} for value in "12"]
+    with pytest.raises(Faulted, match=r"InvalidArgument: .*'h' is given twice"):
+        await call.send(delivery(header=headers).encode())
+
+
+async def test_a_poll_with_a_starting_point_is_told_to_give_a_cursor(call) -> None:
+    subscribed = await call("subscribe", pattern="a")
+    with pytest.raises(Faulted, match=r"InvalidCursor: .*give the cursor of"):
+        await call.poll(subscribed, "now")

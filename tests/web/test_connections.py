@@ -27,6 +27,8 @@ REQUESTS = {
     "a long body": (POST + b"Content-Length: 99999999999\r\n\r\n", 413, "1000 bytes"),
     "long chunks": (CHUNKED + (b"200\r\n" + b"a" * 512 + b"\r\n") * 2, 413, "1000 bytes"),
     "gzip": (POST + b"Content-Encoding: gzip\r\nContent-Length: 1\r\n\r\na", 415, "Encoding"),
+    "an unknown wish": (POST + b"Expect: more\r\n\r\n", 417, "100-continue"),
+    "a wish that is not UTF-8": (POST + b"Expect: \xff\r\n\r\n", 417, "100-continue"),
     "an unknown path": (b"GET /%ff%00 HTTP/1.1\r\nHost: localhost\r\n\r\n", 404, "no route"),
     "a wrong method": (b"PUT /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n", 405, "PUT"),
 }

@@ -34,6 +34,13 @@ def raw_error(status: int, code: str, message: str) -> bytes:
     ).encode() + body
 
 
+async def _refuse_expectation() -> web.StreamResponse:
+    body = error_body("ExpectationFailed", "Expect can only be 100-continue (leave it out)")
+    response = web.Response(status=417, body=body, content_type="application/json")
+    response.force_close()
+    return response
+
+
 class Connections:
     """One timer watches them all, so that a request sets none."""
 
@@ -54,6 +61,9 @@ class Connections:
     def _begin(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         connection = cast(_Connection, request.protocol)
         connection.busy, connection.head_began_at = True, None
+        # aiohttp's own refusal is not JSON, and raises if the header is not UTF-8.
+        if request.headers.get("Expect", "").lower() not in ("", "100-continue"):
+            return _refuse_expectation()
         return self._handle(request)
 
     def _sweep(self) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from aiohttp import web
+from aiohttp.helpers import parse_mimetype
 from aiohttp.http import HttpProcessingError
 
 from nexusnotify import errors
@@ -88,6 +89,15 @@ def base_url(request: web.Request) -> str:
     """`scheme://host[:port]` as the caller used it."""
     caller: Caller = request[CALLER]
     return caller.base_url
+
+
+def media_type(request: web.BaseRequest) -> str:
+    """Not `request.content_type`, whose parser raises on some malformed parameters."""
+    return request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+
+
+def charset(request: web.BaseRequest) -> str | None:
+    return parse_mimetype(request.headers.get("Content-Type", "")).parameters.get("charset")
 
 
 async def read_body(request: web.Request, limit_bytes: int) -> bytes:

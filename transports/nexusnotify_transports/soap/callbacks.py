@@ -1,10 +1,12 @@
 """Posting to a URL that a subscriber chose, without letting it steer the node anywhere else."""
 
 import asyncio
+import base64
 import io
 import ipaddress
 import socket
 from collections.abc import Mapping, Sequence
+from urllib.parse import unquote_to_bytes
 
 import aiohttp
 from yarl import URL
@@ -24,8 +26,13 @@ class Callback:
     """`allowed` holds addresses, networks and host names."""
 
     def __init__(self, url: str, allowed: Sequence[str]) -> None:
-        self._url = _checked_url(url)
+        given = _checked_url(url)
+        self._url = given.with_user(None)
         self._host = self._url.raw_host or ""
+        self._headers = {"Host": self._url.raw_authority}
+        if given.raw_user or given.raw_password:  # aiohttp would take only Latin-1
+            pair = unquote_to_bytes(f"{given.raw_user or ''}:{given.raw_password or ''}")
+            self._headers["Authorization"] = f"Basic {base64.b64encode(pair).decode()}"
         if not allowed:
             raise Fault(
                 "CallbackForbidden",
@@ -100,7 +107,7 @@ class Callback:
         async with self._session.post(
             self._url.with_host(str(address)),
             data=io.BytesIO(body),  # aiohttp warns of large plain bytes
-            headers={**headers, "Host": self._url.with_user(None).raw_authority},
+            headers={**headers, **self._headers},
             server_hostname=self._host if self._url.scheme == "https" else None,
             allow_redirects=False,
         ) as response:

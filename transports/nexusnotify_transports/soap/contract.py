@@ -116,12 +116,20 @@ def _mend(protocol: Any) -> None:
         spyne.Unicode: str,
         spyne.Boolean: lambda text: text.strip() in ("true", "1"),
         spyne.DateTime: lambda text: datetime.fromisoformat(text.strip()),
-        spyne.ByteArray: base64.b64decode,
+        spyne.ByteArray: _read_base64,
     }
     for kind, read in readers.items():
         protocol.deserialization_handlers[kind] = lambda _context, _kind, element, read=read: read(
             element.text or ""
         )
+
+
+def _read_base64(text: str) -> bytes:
+    """The schema's validator passes over foreign characters, and so would a lax decoder."""
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        raise ValueError(f"{quoted(text)} is not base64 (use the alphabet with + and /)") from None
 
 
 def _with_both_versions(document: bytes, name: str) -> Any:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+from nexusnotify_transports.gateway.site import media_type
+
 NAMESPACE = "urn:nexusnotify:soap:1"
 # What XML 1.0 cannot carry, even as a character reference.
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -66,4 +68,4 @@ SOAP_12 = Version("http://www.w3.org/2003/05/soap-envelope", "application/soap+x
 
 def version_of(request: web.BaseRequest) -> Version:
     """The version to answer in until the envelope has been read."""
-    return SOAP_12 if request.content_type == SOAP_12.content_type else SOAP_11
+    return SOAP_12 if media_type(request) == SOAP_12.content_type else SOAP_11

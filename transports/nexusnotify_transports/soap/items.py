@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from nexusnotify import Gap, InvalidData, Notification
+from nexusnotify import Gap, InvalidArgument, InvalidData, Notification
 from nexusnotify.limits import quoted
 from nexusnotify.wire.jsonform import value_to_json
 from nexusnotify_transports.gateway.clients import Outgoing
@@ -15,7 +15,11 @@ from nexusnotify_transports.soap.reader import Page
 
 def outgoing(publication: Any) -> Outgoing:
     name = _unescape if publication.escaped else str
-    headers = {name(header.name): name(header.value) for header in publication.header or ()}
+    headers: dict[str, str] = {}
+    for header in publication.header or ():
+        if (key := name(header.name)) in headers:
+            raise InvalidArgument(f"the header {quoted(key)} is given twice; give it once")
+        headers[key] = name(header.value)
     return Outgoing(
         name(publication.event),
         _data(publication),

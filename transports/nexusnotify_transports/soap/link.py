@@ -15,7 +15,7 @@ from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import MAX_NODE_LINKS, quoted
 from nexusnotify.tasks import now
 from nexusnotify.transport import Link, Trust
-from nexusnotify_transports.gateway.site import open_route
+from nexusnotify_transports.gateway.site import media_type, open_route
 from nexusnotify_transports.soap.link_dialler import PATH, dial
 from nexusnotify_transports.soap.link_envelope import CONTENT_TYPE, Reader, envelope, fault
 from nexusnotify_transports.soap.link_pipe import CLOSED_THERE, EXCHANGE_WITHIN_S, POLL_S, Pipe
@@ -131,7 +131,7 @@ def mount(app: web.Application, site: "Site") -> None:
     @open_route
     async def handle(request: web.Request) -> web.StreamResponse:
         # No web page can send this type to another origin without asking first.
-        if request.content_type != "text/xml":
+        if media_type(request) != "text/xml":
             return _fault(415, f"the content type must be {CONTENT_TYPE}")
         try:
             body = await links.answer(request)

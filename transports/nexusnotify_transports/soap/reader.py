@@ -5,7 +5,8 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nexusnotify import Closed, Gap, Notification, NotificationReceiver, Subscription
+from nexusnotify import Closed, Gap, InvalidCursor, Notification, NotificationReceiver, Subscription
+from nexusnotify.limits import quoted
 from nexusnotify.stream.cursor import from_text
 from nexusnotify.tasks import now
 
@@ -73,7 +74,11 @@ class Reader:
             self._turn.release()
 
     async def _seek(self, cursor: str) -> None:
-        from_text(cursor, now())  # "now" would pass for a start, and skip in silence
+        if cursor in ("now", "last", "retained"):  # as a start, it would skip or repeat in silence
+            raise InvalidCursor(
+                f"{quoted(cursor)} is for subscribe; give the cursor of the last answer"
+            )
+        from_text(cursor, now())
         former = self._subscription
         await self.open(cursor)
         await former.unsubscribe()

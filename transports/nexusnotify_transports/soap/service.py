@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from nexusnotify.limits import MIB, quoted
-from nexusnotify_transports.gateway.site import Site, base_url, open_route, read_body, token_of
+from nexusnotify_transports.gateway.site import (
+    Site,
+    base_url,
+    charset,
+    media_type,
+    open_route,
+    read_body,
+    token_of,
+)
 from nexusnotify_transports.soap.faults import SOAP_11, SOAP_12, Fault, version_of
 
 if TYPE_CHECKING:
@@ -38,15 +46,15 @@ def mount(app: web.Application, site: Site) -> None:
         return web.Response(body=document, content_type="text/xml", charset="utf-8")
 
     async def call(request: web.Request) -> web.Response:
-        if request.content_type not in _CONTENT_TYPES:
+        if media_type(request) not in _CONTENT_TYPES:
             text = (
-                f"Content-Type is {quoted(request.content_type)}; send text/xml for SOAP 1.1, "
+                f"Content-Type is {quoted(media_type(request))}; send text/xml for SOAP 1.1, "
                 "or application/soap+xml for SOAP 1.2"
             )
             return fault_response(request, 415, "UnsupportedMediaType", text)
         body = await read_body(request, MAX_BODY_BYTES)
         service = await operations()
-        return await service.answer(token_of(request), version_of(request), body, request.charset)
+        return await service.answer(token_of(request), version_of(request), body, charset(request))
 
     async def close(_: web.Application) -> None:
         for service in loaded:
