@@ -83,7 +83,7 @@ async def test_an_operator_watches_a_cluster(cluster: Cluster, page: Page) -> No
     await publish(page, MARKUP, "{", "JSON")
     await expect(page.locator("#publish-note.bad")).to_contain_text("JSON")
     await publish(page, MARKUP, '{"open": true}', "JSON")
-    await expect(page.locator("#publish-note")).to_contain_text("It reached 2 subscriptions")
+    await expect(page.locator("#publish-note")).to_contain_text("Published and flushed.")
     assert (await take(unread, 2))[1].data == {"open": True}
 
     # The longest id does not push a phone's page sideways.

@@ -1,4 +1,4 @@
-// The form that publishes. It waits for a flush, so it can say who has the notification.
+// The form that publishes. It waits for a flush, whose counts are of the whole shared source.
 
 import { Refusal, call, eventPath } from "./api.js";
 import { byId, counted, note } from "./dom.js";
@@ -13,9 +13,9 @@ form.addEventListener("submit", async (submitted) => {
   send.disabled = true;
   note("publish-note", "Publishing…");
   try {
-    const { delivered, overrun } = await (await call(`${eventPath(event.value)}?${query}`, request)).json();
-    const slow = overrun ? `, and ${overrun} too slow to wait for` : "";
-    note("publish-note", `Published. It reached ${counted(delivered, "subscription")}${slow}.`, "good");
+    const { overrun } = await (await call(`${eventPath(event.value)}?${query}`, request)).json();
+    const slow = overrun ? ` Too slow to wait for: ${counted(overrun, "subscription")}.` : "";
+    note("publish-note", `Published and flushed.${slow}`, "good");
   } catch (error) {
     const unsure = "The node did not answer, so it may or may not have been published.";
     note("publish-note", error instanceof Refusal ? error.message : unsure, "bad");
