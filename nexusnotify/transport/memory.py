@@ -122,7 +122,7 @@ class MemoryTransport(Transport):
         if listener is None or listener.loop.is_closed():
             raise ConnectionRefusedError("no running node of this process has that name")
         near = MemoryLink(asyncio.get_running_loop(), url)
-        far = MemoryLink(listener.loop, "this process")
+        far = MemoryLink(listener.loop, "the node's own process")
         near.peer, far.peer = far, near
         _post(listener.loop, listener.offer, far)
         return near
