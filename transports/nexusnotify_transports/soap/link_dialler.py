@@ -137,7 +137,8 @@ class _Dialler(Pipe):
             ssl=self._tls.context if self._tls else True,
             server_hostname=self._tls.server_name if self._tls else None,
         ) as response:
-            if response.content_type != "text/xml":
+            # Not `content_type`, whose parser raises on some malformed parameters.
+            if not response.headers.get("Content-Type", "").lower().startswith("text/xml"):
                 raise ProtocolError(await _complaint(response))
             async for chunk in response.content.iter_any():
                 answer.feed(chunk)
