@@ -224,7 +224,8 @@ def join(parts: Sequence[Batch]) -> Batch:
         )
         if columns.extras.lifetimes_s:
             lifetimes_s = [s if s is None else s + part.born - born for s in lifetimes_s]
-        for column, items in zip(whole, (*columns[:4], keys, headers, lifetimes_s), strict=True):
+        rows: list[Sequence[Any]] = [*columns[:4], keys, headers, lifetimes_s]
+        for column, items in zip(whole, rows, strict=True):
             column += items
     seqs, events, times_us, encoded, *optional = whole
     extras = Extras(*(None if one.count(None) == len(one) else one for one in optional))
