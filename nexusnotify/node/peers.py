@@ -26,7 +26,6 @@ _ANSWER_WITHIN_S = 30.0
 _DIAL_BACK_TRIES = 3
 _CHECK_AGAIN_S = 30.0
 _MAX_REMEMBERED = 4096
-_FEED_MESSAGES = (m.Clock, m.Opened, m.Matched, m.Terms, m.Missed, m.Finished, m.Retired, m.Dropped)
 
 
 class Consumer(Protocol):
@@ -64,17 +63,23 @@ class PeerSession(Session):
         self.peer = peer
         self.service = service
         self.upstream: Consumer | None = None
+        self.detours: dict[int, Consumer] = {}  # the feeds that the peer relays to us
         self.used_at = now()
         self._gone = gone
 
     def handlers(self) -> Handlers:
         served = {kind: partial(self._serve, one) for kind, one in self.service.handlers().items()}
-        return served | dict.fromkeys(_FEED_MESSAGES, self._feed_message)
+        fed = dict.fromkeys(m.FEED_MESSAGES, self._feed_message)
+        return {**served, **fed, m.Bypassed: self._detour_message}
 
     def batch_received(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
-        if self.upstream is None:
+        if subscription:
+            if subscription in self.detours:
+                self.detours[subscription].batch_received(source, number, batch)
+        elif self.upstream:
+            self.upstream.batch_received(source, number, batch)
+        else:
             raise ProtocolError("notifications came that nobody asked for")
-        self.upstream.batch_received(source, number, batch)
 
     def drained(self) -> None:
         self.service.drained()
@@ -83,6 +88,8 @@ class PeerSession(Session):
         self.service.closed()
         if self.upstream:
             self.upstream.link_closed()
+        for detour in list(self.detours.values()):
+            detour.link_closed()
         self._gone(self)
 
     def _serve(self, handler: Callable[[Any], Any], message: m.Message) -> Any:
@@ -93,6 +100,10 @@ class PeerSession(Session):
         if self.upstream is None:
             raise ProtocolError("a feed came that nobody asked for")
         self.upstream.message_received(message)
+
+    def _detour_message(self, message: m.Bypassed) -> None:
+        if message.detour in self.detours:
+            self.detours[message.detour].message_received(message)
 
 
 class Peers:
@@ -204,7 +215,7 @@ class Peers:
     def tend(self) -> None:
         self._lost_at = {peer: at for peer, at in self._lost_at.items() if now() - at < _IDLE_S}
         for session in self.sessions:
-            if session.upstream or session.service.in_use:
+            if session.upstream or session.detours or session.service.in_use:
                 session.used_at = now()
             elif now() - session.used_at > _IDLE_S:
                 session.channel.close("idle", idle=True)

@@ -407,6 +407,16 @@ class DialBack(Message, tag=41):
     """Try my addresses. The answer is why that failed, or empty."""
 
 
+class Bypassed(Message, tag=45):
+    """From a relay: it lacks the feed up to `last`. With None it no longer has it at all."""
+
+    detour: Handle
+    last: Count | None
+
+
+FEED_MESSAGES = (Clock, Opened, Matched, Terms, Missed, Finished, Retired, Dropped)
+
+
 # From anyone who asks a node about the cluster
 
 
@@ -472,5 +482,5 @@ AnyMessage = (
     (Ping | Bye | Question | Answer | Failure | Neighbours)
     | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip | Local)
     | (Report | Unsubscribe | Forget | Status | Missed | Terms | Slow)
-    | (Opened | Matched | Finished | Retired | Dropped | Ack | Absent | Clock)
+    | (Opened | Matched | Finished | Retired | Dropped | Ack | Absent | Clock | Bypassed)
 )
