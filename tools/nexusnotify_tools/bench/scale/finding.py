@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+MB = 1_000_000
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -13,3 +15,7 @@ class Finding:
     unit: str
     target: str = ""
     met: bool | None = None
+
+
+def under(case: str, figure: str, value: float, unit: str, limit: float) -> Finding:
+    return Finding(case, figure, value, unit, f"under {limit:g}", value < limit)

@@ -1,0 +1,35 @@
+"""The process behind a `Worker`."""
+
+import asyncio
+import pickle
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from nexusnotify.errors import NexusNotifyError
+from nexusnotify_tools.cli.running import run
+from nexusnotify_tools.processes import follow_parent
+
+
+async def _serve(mailbox: Path) -> None:
+    loop = asyncio.get_running_loop()
+    calls: asyncio.Queue[bytes] = asyncio.Queue()
+
+    def note_call(line: bytes) -> None:
+        loop.call_soon_threadsafe(calls.put_nowait, line)
+
+    follow_parent(note_call)
+    held = pickle.loads(mailbox.read_bytes())()
+    print("done", flush=True)
+    while await calls.get():
+        method, args, kwargs = pickle.loads(mailbox.read_bytes())
+        try:
+            mailbox.write_bytes(pickle.dumps(await method(held, *args, **kwargs)))
+            print("done", flush=True)
+        except NexusNotifyError as error:
+            print(repr(error), flush=True)
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        run(_serve(Path(sys.argv[1])))

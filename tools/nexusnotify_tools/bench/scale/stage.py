@@ -1,0 +1,115 @@
+"""The processes that play a script: nodes, one worker of sources, and workers of receivers."""
+
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from time import perf_counter
+from typing import Any
+
+import psutil
+
+from nexusnotify.client.inspection import node_status
+from nexusnotify.errors import NexusNotifyError
+from nexusnotify.limits import MAX_NODE_LINKS
+from nexusnotify_tools.bench.idle import processor_s
+from nexusnotify_tools.bench.scale.listeners import Listeners
+from nexusnotify_tools.bench.scale.outcome import Outcome, judge
+from nexusnotify_tools.bench.scale.script import Script
+from nexusnotify_tools.bench.scale.speakers import Speakers
+from nexusnotify_tools.bench.scale.workers import Worker, together, worker
+from nexusnotify_tools.processes import NodeProcess, local_cluster
+
+# For the order to start to reach every worker.
+_LEAD_S = 0.02
+_START_WITHIN_S = 120
+
+
+class Stage:
+    def __init__(
+        self,
+        script: Script,
+        nodes: Sequence[NodeProcess],
+        speakers: Worker[Speakers],
+        listeners: Sequence[tuple[Worker[Listeners], range]],
+    ) -> None:
+        self._script = script
+        self._urls = [node.url for node in nodes]
+        self._processes = [psutil.Process(node.pid) for node in nodes]
+        self._speakers = speakers
+        self._listeners = listeners
+
+    async def advertise(self) -> None:
+        await self._speakers.call(Speakers.advertise, self._urls, self._script.sources)
+
+    async def subscribe(self) -> None:
+        receivers = self._script.receivers
+        await together(
+            *(
+                one.call(Listeners.subscribe, self._urls, {n: receivers[n] for n in share})
+                for one, share in self._listeners
+            )
+        )
+
+    async def play(self) -> Outcome:
+        script = self._script
+        await self._speakers.call(Speakers.prepare, script.notifications)
+        shares = [
+            (one, [change for change in script.changes if change.receiver in share])
+            for one, share in self._listeners
+        ]
+        start = perf_counter() + _LEAD_S
+        sent: list[float] = []
+
+        async def publish() -> None:
+            sent.extend(await self._speakers.call(Speakers.play, start, script.interval_s))
+
+        await together(publish(), *(one.call(Listeners.play, start, own) for one, own in shares))
+        heard = await together(*(one.call(Listeners.heard) for one, _ in self._listeners))
+        return judge(script, start, sent, heard)
+
+    async def close_receivers(self) -> None:
+        await together(*(one.call(Listeners.close) for one, _ in self._listeners))
+
+    async def statuses(self) -> list[dict[str, Any]]:
+        return await together(*(node_status(url, secret="", cluster="") for url in self._urls))
+
+    def processor_s(self) -> list[float]:
+        return [processor_s(process) for process in self._processes]
+
+    def resident_bytes(self) -> list[int]:
+        return [process.memory_info().rss for process in self._processes]
+
+
+@asynccontextmanager
+async def staged(script: Script, nodes: int, shares: Sequence[range] = ()) -> AsyncIterator[Stage]:
+    """Each of `shares` is the receivers of one worker. By default one has them all."""
+    _allow_open_files()
+    async with AsyncExitStack() as stack:
+        cluster = await stack.enter_async_context(local_cluster(nodes, timeout=_START_WITHIN_S))
+        speakers = await stack.enter_async_context(worker(Speakers))
+        listeners = [
+            (await stack.enter_async_context(worker(Listeners)), share)
+            for share in shares or [range(len(script.receivers))]
+        ]
+        # First on leaving: nodes would log, and tidy up after, every client that is killed.
+        stack.push_async_callback(_kill, cluster)
+        try:
+            yield Stage(script, cluster, speakers, listeners)
+        except psutil.NoSuchProcess:
+            raise NexusNotifyError("a node ended while it was measured") from None
+
+
+async def _kill(nodes: Sequence[NodeProcess]) -> None:
+    await together(*(node.kill() for node in nodes))
+
+
+def _allow_open_files() -> None:
+    """The usual soft limit is 1,024, or less. Our children inherit the new one."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = MAX_NODE_LINKS if hard == resource.RLIM_INFINITY else min(hard, MAX_NODE_LINKS)
+        if 0 <= soft < wanted:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
