@@ -69,7 +69,7 @@ class PeerSession(Session):
 
     def handlers(self) -> Handlers:
         served = {kind: partial(self._serve, one) for kind, one in self.service.handlers().items()}
-        fed = dict.fromkeys(m.FEED_MESSAGES, self._feed_message)
+        fed: Handlers = dict.fromkeys(m.FEED_MESSAGES, self._feed_message)
         return {**served, **fed, m.Bypassed: self._detour_message}
 
     def batch_received(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
