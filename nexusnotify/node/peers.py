@@ -21,9 +21,14 @@ from nexusnotify_overlay.ports import Contact, UnreachableError
 
 T = TypeVar("T")
 
-_IDLE_S = 60.0
+# Above the 15 s within which the overlay uses each link to a neighbour.
+_IDLE_S = 20.0
+# Long enough for a lookup to end, and for its result to be used.
+_PASSING_IDLE_S = 2.0
+_LOSS_REMEMBERED_S = 60.0
 _ANSWER_WITHIN_S = 30.0
 _DIAL_BACK_TRIES = 3
+_DIAL_BACK_PAUSES = 2
 _CHECK_AGAIN_S = 30.0
 _MAX_REMEMBERED = 4096
 
@@ -65,7 +70,14 @@ class PeerSession(Session):
         self.upstream: Consumer | None = None
         self.detours: dict[int, Consumer] = {}  # the feeds that the peer relays to us
         self.used_at = now()
+        self.served_at = -math.inf
+        self.passing = False  # we opened it for a lookup, and it has carried nothing else
+        self.open_questions = 0
         self._gone = gone
+
+    @property
+    def has_feeds(self) -> bool:
+        return bool(self.upstream or self.detours or self.service.in_use)
 
     def handlers(self) -> Handlers:
         served = {kind: partial(self._serve, one) for kind, one in self.service.handlers().items()}
@@ -93,7 +105,8 @@ class PeerSession(Session):
         self._gone(self)
 
     def _serve(self, handler: Callable[[Any], Any], message: m.Message) -> Any:
-        self.used_at = now()
+        self.used_at = self.served_at = now()
+        self.passing = False
         return handler(message)
 
     def _feed_message(self, message: m.Message) -> None:
@@ -107,7 +120,7 @@ class PeerSession(Session):
 
 
 class Peers:
-    """The overlay's `Network`. Two nodes that dial each other at once use the older link."""
+    """The overlay's `Network`."""
 
     def __init__(
         self,
@@ -174,10 +187,11 @@ class Peers:
         self._on_seen(peer)
         channel.serve(session)
 
-    async def connect(self, peer: Contact) -> PeerSession:
-        session = self._open_session(peer.id)
+    async def connect(self, peer: Contact, *, passing: bool = False) -> PeerSession:
+        """A link that is opened in `passing` closes soon, unless it finds another use."""
+        session, dialled = self._open_session(peer.id), False
         if session is None and not self._stopped:
-            if peer.id not in self._dialling:
+            if dialled := peer.id not in self._dialling:
                 known = self._urls.get(peer.id, ())
                 urls = (*known[:1], *peer.urls, *known)
                 task = self._dialling[peer.id] = self._tasks.spawn(self._dial(urls, peer.id))
@@ -188,21 +202,32 @@ class Peers:
                 raise UnreachableError(*outcome.args)
         if session is None:
             raise UnreachableError("the link closed")
+        if not passing:
+            session.passing = False
+        elif dialled and session.served_at == -math.inf:
+            session.passing = True
         session.used_at = now()
         return session
 
-    async def ask(self, peer: Contact, question: m.Message, answer_type: type[T]) -> T:
+    async def ask(
+        self, peer: Contact, question: m.Message, answer_type: type[T], *, passing: bool = False
+    ) -> T:
+        session = await self.connect(peer, passing=passing)
+        deadline = now() + _ANSWER_WITHIN_S
         while True:
-            channel = (await self.connect(peer)).channel
+            session.open_questions += 1
             try:
-                async with asyncio.timeout(_ANSWER_WITHIN_S):
-                    return await channel.ask(question, answer_type)
+                async with asyncio.timeout_at(deadline):
+                    return await session.channel.ask(question, answer_type)
             except (NexusNotifyError, TimeoutError) as error:
-                if not channel.was_idle:
+                if not session.channel.was_idle:
                     raise UnreachableError(str(error) or "no answer") from None
+            finally:
+                session.open_questions -= 1
+            session = await self.connect(peer, passing=passing)
 
-    async def request(self, peer: Contact, payload: bytes) -> bytes:
-        return await self.ask(peer, m.Overlay(payload), bytes)
+    async def request(self, peer: Contact, payload: bytes, *, passing: bool = False) -> bytes:
+        return await self.ask(peer, m.Overlay(payload), bytes, passing=passing)
 
     async def greet(self, url: str) -> Contact:
         known = self._open_session(self._seeds.get(url, b""))
@@ -213,11 +238,13 @@ class Peers:
         return outcome
 
     def tend(self) -> None:
-        self._lost_at = {peer: at for peer, at in self._lost_at.items() if now() - at < _IDLE_S}
+        time = now()
+        horizon = time - _LOSS_REMEMBERED_S
+        self._lost_at = {peer: at for peer, at in self._lost_at.items() if at > horizon}
         for session in self.sessions:
-            if session.upstream or session.detours or session.service.in_use:
-                session.used_at = now()
-            elif now() - session.used_at > _IDLE_S:
+            if session.has_feeds or session.open_questions:
+                session.used_at = time
+            elif time - session.used_at > (_PASSING_IDLE_S if session.passing else _IDLE_S):
                 session.channel.close("idle", idle=True)
 
     def stop(self) -> Tasks:
@@ -226,7 +253,16 @@ class Peers:
         return self._tasks
 
     def _open_session(self, peer_id: bytes) -> PeerSession | None:
-        return next((one for one in self._sessions.get(peer_id, ()) if one.channel.open), None)
+        """Nodes that dialled each other at once settle on one link, and the spare falls idle.
+
+        It is one that has feeds, which cannot move. Failing that, the node with the lower id
+        keeps to its oldest, and the other follows it.
+        """
+        sessions = [one for one in self._sessions.get(peer_id, ()) if one.channel.open]
+        if len(sessions) < 2:
+            return sessions[0] if sessions else None
+        follows = self.me.id > peer_id
+        return max(sessions, key=lambda one: (one.has_feeds, one.served_at if follows else 0))
 
     async def _dial(self, urls: Sequence[str], peer_id: bytes | None) -> Contact | UnreachableError:
         try:
@@ -249,22 +285,22 @@ class Peers:
         self.adopt(channel, welcome.node, url)
         rank = preference(self.me.urls)
         if better := [one for one in welcome.node.urls if rank(one) < rank(url)]:
-            self._tasks.spawn(self._improve(channel, url, Contact(welcome.node.id, tuple(better))))
+            self._tasks.spawn(self._improve(channel, url, welcome.node, better))
         else:
-            self._check_soon(channel, url)
+            self._check_soon(welcome.node, url)
         return welcome.node
 
-    async def _improve(self, channel: Channel, url: str, better: Contact) -> None:
+    async def _improve(self, channel: Channel, url: str, peer: Contact, better: list[str]) -> None:
         """Only its welcome tells what else a seed offers. The first link serves meanwhile."""
-        if isinstance(await self._dial(better.urls, better.id), Contact):
+        if isinstance(await self._dial(better, peer.id), Contact):
             channel.close("a better transport has taken over", idle=True)
         else:
-            self._check_soon(channel, url)
+            self._check_soon(peer, url)
 
-    def _check_soon(self, channel: Channel, url: str) -> None:
+    def _check_soon(self, peer: Contact, url: str) -> None:
         if not self.reachable and now() - self._checked_at > _CHECK_AGAIN_S:
             self._checked_at = now()
-            self._tasks.spawn(self._check_reachable(channel, url))
+            self._tasks.spawn(self._check_reachable(peer, url))
 
     async def _dial_first(
         self, urls: Sequence[str], hello: Hello, peer_id: bytes | None
@@ -277,12 +313,17 @@ class Peers:
             self._transport_for, urls, hello, self._credentials, timeout_s, peer_id
         )
 
-    async def _check_reachable(self, channel: Channel, url: str) -> None:
-        with contextlib.suppress(NexusNotifyError):
-            for _ in range(_DIAL_BACK_TRIES):  # on a busy machine, one time-out proves nothing
-                trouble = await channel.ask(m.DialBack(), str)
+    async def _check_reachable(self, peer: Contact, url: str) -> None:
+        with contextlib.suppress(UnreachableError):
+            pause_s = 0.0
+            for _ in range(_DIAL_BACK_TRIES):
+                await asyncio.sleep(pause_s)
+                asked_at = now()
+                trouble = await self.ask(peer, m.DialBack(), str)
                 if not trouble:
                     break
+                # A refusal is quick. A time-out may be a busy machine's: let the rush pass.
+                pause_s = _DIAL_BACK_PAUSES * (now() - asked_at)
             if trouble and self.reachable is None:
                 log.warning(
                     "this node cannot be dialled back: the node at %s tried (%s). Others will miss "

@@ -36,13 +36,16 @@ class Calls:
         self.patience_s = MIN_PATIENCE_S
         self.requests = 0
 
-    async def ask(self, peer: Contact, request: Request, expected: type[A]) -> A | None:
+    async def ask(
+        self, peer: Contact, request: Request, expected: type[A], *, passing: bool = False
+    ) -> A | None:
         """The peer's answer, or None if it is unreachable, closing or talking nonsense."""
         self.requests += 1
         asked_at = now()
         answer = None
         with suppress(UnreachableError, MalformedError):
-            answer = decode_answer(await self._network.request(peer, encode(request)))
+            payload = await self._network.request(peer, encode(request), passing=passing)
+            answer = decode_answer(payload)
         if not isinstance(answer, expected):
             self._on_failure(peer, asked_at)
             return None
@@ -55,7 +58,7 @@ class Calls:
         """Like `ask`, but None for a straggler, whose request runs on to settle if it lives."""
         if peer.id in self._stragglers:
             return None
-        call = self._tasks.spawn(self.ask(peer, request, expected))
+        call = self._tasks.spawn(self.ask(peer, request, expected, passing=True))
         answer = await result_within(call, self.patience_s)
         if not call.done():
             self._stragglers[peer.id] = None

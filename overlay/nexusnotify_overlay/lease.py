@@ -6,6 +6,7 @@ import random
 from enum import IntEnum
 from typing import Protocol
 
+from nexusnotify_overlay.backlog import release_if_empty
 from nexusnotify_overlay.ids import fingerprint, key_of
 from nexusnotify_overlay.limits import BATCH_BYTES, BATCH_ITEMS, weight
 from nexusnotify_overlay.messages import News, Sync, Synced
@@ -74,12 +75,12 @@ class Lease:
         self, peer: Contact, session: int, lease_s: float, rng: random.Random, holder: Holder
     ) -> None:
         self.peer = peer
+        self.session = session  # no other lease of this node's has the same
         self.claims: dict[Claim, int] = {}
         self.lateness = Lateness.PROMPT
         self.neighbours: list[Contact] = []  # the replica's, as it last reported them
         self.has_leftovers = False
         self.wake = Signal()
-        self._session = session
         self._lease_s = lease_s
         self._rng = rng
         self._holder = holder
@@ -111,9 +112,11 @@ class Lease:
         sequences = itertools.count()
         while True:
             self.wake.is_set = False
-            sync = Sync(self._session, next(sequences), self._lease_s)
+            sync = Sync(self.session, next(sequences), self._lease_s)
             if not more:  # collect what we are owed before asking for more
                 self._fill(sync)
+                release_if_empty(self._unsent)
+                release_if_empty(self._withdrawn)
             sync.records_digest = self._records_digest
             sync.watches_digest = self._watches_digest
             sync.complete = not self._unsent and self._holder.all_assigned

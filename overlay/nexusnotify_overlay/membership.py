@@ -52,6 +52,7 @@ class Membership:
         self.neighbours_version = 0
         self.lookups = 0
         self._meeting: dict[bytes, None] = {}
+        self._joining = asyncio.Lock()
         self._gossip_due = Signal()
         self._refill_due = Signal()
 
@@ -140,9 +141,15 @@ class Membership:
 
     async def _join(self, entry: Contact) -> bool:
         found = await self.calls.ask(entry, Find(self._me.id), Found)
-        if found:
-            await self._explore(found.contacts)
-        return found is not None
+        if found is None:
+            return False
+        # Discovery offers every node as an entry at once, and one exploration serves for most.
+        async with self._joining:
+            if all(self.table.get(peer.id) for peer in found.contacts):
+                self._gossip_due.set()
+            else:
+                await self._explore(found.contacts)
+        return True
 
     async def _explore(self, entries: Sequence[Contact]) -> None:
         # From their side only: our own table would lead back to the nodes that we know.
@@ -202,11 +209,14 @@ class Membership:
 
         Nodes that join at the same time, or sit across a healed cut, meet in this way.
         """
+        told_version = 0
         while await self._gossip_due.wait():
             await asyncio.sleep(GOSSIP_DELAY_S * self._rng.uniform(0.7, 1.0))
             self._gossip_due.is_set = False
-            for peer in self.neighbours:
-                self._tasks.spawn(self._compare_neighbours(peer, self.neighbours))
+            if told_version != self.neighbours_version:
+                told_version = self.neighbours_version
+                for peer in self.neighbours:
+                    self._tasks.spawn(self._compare_neighbours(peer, self.neighbours))
 
     async def _refill(self) -> None:
         while await self._refill_due.wait():

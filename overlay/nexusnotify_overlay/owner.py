@@ -14,6 +14,7 @@ from nexusnotify_overlay.watcher import Watch, Watcher
 class Owner:
     def __init__(self, placement: Placement, watcher: Watcher) -> None:
         self._placement = placement
+        self._watcher = watcher
         self._watches = watcher.watches
         self.records: dict[str, OwnRecord] = {}
         # One counter for all names, so a record that is removed and put again is still newer.
@@ -65,7 +66,7 @@ class Owner:
             self._placement.place(watch)
 
     def unwatch(self, name: str) -> None:
-        if watch := self._watches.pop(name, None):
+        if watch := self._watcher.drop(name):
             self._claimed_bytes -= weight(name)
             self._placement.withdraw(watch)
 

@@ -5,6 +5,7 @@ import itertools
 import random
 from typing import Protocol
 
+from nexusnotify_overlay.backlog import release_if_empty, take_batch
 from nexusnotify_overlay.lease import RENEWALS_PER_LEASE, Claim, Lease
 from nexusnotify_overlay.limits import BATCH_ITEMS
 from nexusnotify_overlay.membership import Membership
@@ -56,6 +57,9 @@ class Placement:
         self._new: dict[Claim, None] = {}
         self._to_check: list[Claim] = []
         self._check_due = False
+        self._to_review: list[Claim] = []
+        # Claims with the same replicas share one tuple of them.
+        self._teams: dict[tuple[Lease, ...], tuple[Lease, ...]] = {}
         self._unsurveyed: dict[Claim, None] = {}
         self._surveyors = 0
         self._wake = Signal()
@@ -114,8 +118,8 @@ class Placement:
             self._review(claim)
 
     def fell_behind(self) -> None:
-        for claim in self.settlement.awaited():
-            self._review(claim)
+        self._to_review = self.settlement.awaited()
+        self._wake.set()
 
     # Leases.
 
@@ -134,15 +138,19 @@ class Placement:
         if self.leases.get(peer.id) is not lease:
             return
         if finished:
-            del self.leases[peer.id], self._lease_tasks[peer.id]
+            self._drop_lease(peer.id)
         elif now() - broken_at < self._lease_s / RENEWALS_PER_LEASE and peer.id != self._me.id:
             self._membership.lose(peer)  # out of step again so soon: back off
         else:
             self._break(peer.id)
             self._lease_with(peer)
 
-    def _break(self, node_id: bytes) -> None:
+    def _drop_lease(self, node_id: bytes) -> None:
         del self.leases[node_id], self._lease_tasks[node_id]
+        self._teams.clear()
+
+    def _break(self, node_id: bytes) -> None:
+        self._drop_lease(node_id)
         lapsed = now() - 2 * self._lease_s
         self._broken_at = {other: at for other, at in self._broken_at.items() if at > lapsed}
         self._broken_at[node_id] = now()
@@ -156,11 +164,14 @@ class Placement:
 
     async def _assign_claims(self) -> None:
         while await self._wake.wait():
-            while self._new or self._to_check or self._check_due:
+            while self._new or self._to_check or self._check_due or self._to_review:
+                for claim in self._to_review[-BATCH_ITEMS:]:
+                    self._review(claim)
+                del self._to_review[-BATCH_ITEMS:]
                 if self._check_due and not self._to_check:
                     self._check_due = False
                     self._to_check = list(self._claims)
-                batch = _take(self._new) + self._to_check[-BATCH_ITEMS:]
+                batch = take_batch(self._new) + self._to_check[-BATCH_ITEMS:]
                 del self._to_check[-BATCH_ITEMS:]
                 trusted_since = now() - SURVEY_TRUSTED_S
                 for claim in batch:
@@ -183,6 +194,7 @@ class Placement:
                     self._assign(claim, replicas)
             elif count % BATCH_ITEMS == 0:
                 await asyncio.sleep(0)
+        release_if_empty(self._unsurveyed)
         self._surveyors -= 1
         self._clear_leftovers()
 
@@ -209,7 +221,7 @@ class Placement:
         leases = tuple([self._lease_with(peer) for peer in replicas])
         if leases == claim.replicas:
             return
-        before, claim.replicas = claim.replicas, leases
+        before, claim.replicas = claim.replicas, self._teams.setdefault(leases, leases)
         for lease in leases:
             if lease not in before:
                 lease.place(claim)
@@ -226,10 +238,3 @@ class Placement:
             lease.withdraw(claim, moved=True)
             self._client.released(claim, lease)
         self.settlement.settle(claim, revision)
-
-
-def _take(claims: dict[Claim, None]) -> list[Claim]:
-    batch = list(itertools.islice(claims, BATCH_ITEMS))
-    for claim in batch:
-        del claims[claim]
-    return batch

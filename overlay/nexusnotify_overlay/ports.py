@@ -12,7 +12,7 @@ NodeId = Annotated[bytes, msgspec.Meta(min_length=ID_BYTES, max_length=ID_BYTES)
 Url = Annotated[str, msgspec.Meta(max_length=512)]
 
 
-class Contact(msgspec.Struct, frozen=True, array_like=True):
+class Contact(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """A node and where to dial it. A restarted node has a new id."""
 
     id: NodeId
@@ -30,8 +30,11 @@ class MalformedError(Exception):
 class Network(Protocol):
     """Requests to other nodes. Both calls end in bounded time and may be cancelled."""
 
-    async def request(self, peer: Contact, payload: bytes) -> bytes:
-        """Return the peer's answer, dialling it if need be, or raise `UnreachableError`."""
+    async def request(self, peer: Contact, payload: bytes, *, passing: bool = False) -> bytes:
+        """Return the peer's answer, dialling it if need be, or raise `UnreachableError`.
+
+        A link that is opened for a `passing` request is not worth keeping.
+        """
 
     async def greet(self, url: str) -> Contact:
         """Return whichever node listens at `url`, or raise `UnreachableError`."""

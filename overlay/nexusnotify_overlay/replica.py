@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Callable, Iterator
 
+from nexusnotify_overlay.backlog import release_if_empty
 from nexusnotify_overlay.limits import (
     BATCH_BYTES,
     BATCH_ITEMS,
@@ -13,6 +14,7 @@ from nexusnotify_overlay.limits import (
 )
 from nexusnotify_overlay.messages import News, Page, Read, Record, Sync, Synced
 from nexusnotify_overlay.ports import Contact, MalformedError
+from nexusnotify_overlay.roster import Roster
 from nexusnotify_overlay.tasks import Tasks, now
 from nexusnotify_overlay.tenant import Tenant
 
@@ -29,9 +31,8 @@ class Replica:
         self._tasks = tasks
         self._send_nudge = nudge
         self._tenants: dict[bytes, Tenant] = {}
-        # Both by name, then by the id of the tenant.
-        self.records: dict[str, dict[bytes, Record]] = {}
-        self._watchers: dict[str, dict[bytes, None]] = {}
+        self.records: Roster[Record] = Roster(lambda record: record.owner.id)
+        self._watchers: Roster[bytes] = Roster(lambda node_id: node_id)
 
     def tenants(self) -> list[Contact]:
         return [tenant.contact for tenant in self._tenants.values() if tenant.weight]
@@ -64,11 +65,12 @@ class Replica:
         if sync.complete and tenant.has_leftovers:
             tenant.sweep()
         news = self._collect(tenant)
+        release_if_empty(tenant.changes)
         tenant.nudged = more = bool(tenant.owed or tenant.changes)
         return Synced(True, news, more, tenant.has_leftovers and not tenant.sweeping)
 
     def read(self, read: Read) -> Page:
-        records = self.records.get(read.name, {})
+        records = {record.owner.id: record for record in self.records.under(read.name)}
         page: list[Record] = []
         size = 0
         for owner_id in sorted(owner_id for owner_id in records if owner_id > read.after):
@@ -107,33 +109,28 @@ class Replica:
             )
         owner = tenant.contact
         for name, value, version in sync.records:
-            tenant.records.add(name, weight(name, value))
-            records = self.records.setdefault(name, {})
+            tenant.records.add(name, len(value))
             record = Record(owner, value, version)
-            if records.get(owner.id) != record:
-                records[owner.id] = record
+            if self.records.get(name, owner.id) != record:
+                self.records.put(name, record)
                 self._announce(name, tenant, moved=False)
         for name in sync.watches:
-            tenant.watches.add(name, weight(name))
-            self._watchers.setdefault(name, {})[owner.id] = None
+            tenant.watches.add(name)
+            self._watchers.put(name, owner.id)
         if sync.records or sync.watches:
             tenant.owed.append(self._answers(sync))
 
     def _drop_record(self, tenant: Tenant, name: str, *, moved: bool) -> None:
         if tenant.records.discard(name):
-            del self.records[name][tenant.contact.id]
-            if not self.records[name]:
-                del self.records[name]
+            self.records.remove(name, tenant.contact.id)
             self._announce(name, tenant, moved=moved)
 
     def _drop_watch(self, tenant: Tenant, name: str) -> None:
         if tenant.watches.discard(name):
-            del self._watchers[name][tenant.contact.id]
-            if not self._watchers[name]:
-                del self._watchers[name]
+            self._watchers.remove(name, tenant.contact.id)
 
     def _announce(self, name: str, owner: Tenant, *, moved: bool) -> None:
-        for watcher_id in self._watchers.get(name, ()):
+        for watcher_id in self._watchers.under(name):
             watcher = self._tenants[watcher_id]
             if name in watcher.watches.current:
                 watcher.changes[name, owner] = moved
@@ -147,10 +144,10 @@ class Replica:
     def _answers(self, sync: Sync) -> Iterator[tuple[str, Tenant, bool]]:
         """The watchers of the names put, and the owners of the names watched."""
         for name, _, _ in sync.records:
-            for watcher in [self._tenants[node_id] for node_id in self._watchers.get(name, ())]:
+            for watcher in [self._tenants[node_id] for node_id in self._watchers.under(name)]:
                 yield name, watcher, True
         for name in sync.watches:
-            for owner in [self._tenants[node_id] for node_id in self.records.get(name, ())]:
+            for owner in [self._tenants[record.owner.id] for record in self.records.under(name)]:
                 yield name, owner, False
 
     def _pending(self, tenant: Tenant) -> Iterator[tuple[str, Tenant, bool]]:
@@ -175,7 +172,7 @@ class Replica:
                 news.watches.append(name)
             else:
                 moved = tenant.changes.pop((name, node), False)
-                if record := self.records.get(name, {}).get(node.contact.id):
+                if record := self.records.get(name, node.contact.id):
                     news.records.append((name, record.value, record.version))
                     size += len(record.value)
                 else:

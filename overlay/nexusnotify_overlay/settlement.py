@@ -2,6 +2,7 @@
 
 import asyncio
 
+from nexusnotify_overlay.backlog import release_if_empty
 from nexusnotify_overlay.lease import UNSENT, Claim, Lateness
 
 
@@ -37,7 +38,7 @@ class Settlement:
 
     async def wait(self, claim: Claim, revision: int) -> None:
         """Wait until the claim has settled at `revision`, suspending only if it has not."""
-        if claim.settled < revision:
+        if claim.settled < revision and claim.replicas:
             self.settle(claim, confirmed_revision(claim))  # a replica may have gone late
         while claim.settled < revision and not self.stopped:
             waiter = asyncio.get_running_loop().create_future()
@@ -54,3 +55,4 @@ class Settlement:
         for waiter in self._waiters.pop(claim, ()):
             if not waiter.done():
                 waiter.set_result(None)
+        release_if_empty(self._waiters)

@@ -5,12 +5,13 @@ from collections import deque
 from collections.abc import Iterator
 
 from nexusnotify_overlay.ids import fingerprint, key_of
+from nexusnotify_overlay.limits import weight
 from nexusnotify_overlay.ports import Contact
 from nexusnotify_overlay.tasks import Signal
 
 
 class Holdings:
-    """One tenant's names of one kind, each with its weight."""
+    """One tenant's names of one kind, each with the length of its value."""
 
     __slots__ = ("current", "digest", "leftovers", "weight")
 
@@ -21,26 +22,29 @@ class Holdings:
         self.digest = 0
         self.weight = 0
 
-    def add(self, name: str, weight: int) -> None:
+    def add(self, name: str, value_bytes: int = 0) -> None:
         previous = self.current.get(name)
         if previous is None:
-            previous = self.leftovers.pop(name, 0)
+            previous = self.leftovers.pop(name, None)
             self.digest ^= fingerprint(key_of(name))
-        self.current[name] = weight
-        self.weight += weight - previous
+        self.current[name] = value_bytes
+        self.weight += value_bytes + (weight(name) if previous is None else -previous)
 
     def discard(self, name: str) -> bool:
         """Return whether the name was held."""
-        weight = self.current.pop(name, 0)
-        if weight:
+        value_bytes = self.current.pop(name, None)
+        if value_bytes is not None:
             self.digest ^= fingerprint(key_of(name))
-        else:
-            weight = self.leftovers.pop(name, 0)
-        self.weight -= weight
-        return weight > 0
+        elif (value_bytes := self.leftovers.pop(name, None)) is None:
+            return False
+        self.weight -= weight(name) + value_bytes
+        return True
 
     def retire(self) -> None:
-        self.leftovers.update(self.current)
+        if self.leftovers:
+            self.leftovers.update(self.current)
+        else:
+            self.leftovers = self.current
         self.current = {}
         self.digest = 0
 

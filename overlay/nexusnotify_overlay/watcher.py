@@ -1,33 +1,37 @@
 """The owners of the names that this node watches: the union of what their replicas report."""
 
 import asyncio
+import functools
 from collections import deque
 from collections.abc import Callable
 
+from msgspec import Struct
+
 from nexusnotify_overlay.lease import Claim, Lease
 from nexusnotify_overlay.messages import News, Record
+from nexusnotify_overlay.roster import Roster
 from nexusnotify_overlay.tasks import Tasks, now, report
 
 
-class Sighting:
+class Sighting(Struct, gc=False):
     """One owner's record, and the replicas that say they hold it."""
 
-    __slots__ = ("denied", "holders", "kept_until", "record")
-
-    def __init__(self, record: Record) -> None:
-        self.record = record
-        self.holders: tuple[Lease, ...] = ()
-        # A replica has said, since the last report, that the record was removed or has lapsed.
-        self.denied = False
-        self.kept_until = 0.0
+    record: Record
+    # The leases' sessions: the collector cannot see a cycle through this object.
+    holders: tuple[int, ...] = ()
+    # A replica has said, since the last report, that the record was removed or has lapsed.
+    denied: bool = False
+    kept_until: float = 0.0
 
 
 class Watch(Claim):
-    __slots__ = ("sightings",)
+    __slots__ = ()
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.sightings: dict[bytes, Sighting] = {}
+
+@functools.lru_cache(maxsize=1024)
+def _shared(holders: tuple[int, ...]) -> tuple[int, ...]:
+    """One tuple for the many sightings that have the same holders."""
+    return holders
 
 
 class Watcher:
@@ -42,11 +46,15 @@ class Watcher:
         self._lease_s = lease_s
         self._on_owners = on_owners
         self.watches: dict[str, Watch] = {}
+        self._sightings: Roster[Sighting] = Roster(lambda sighting: sighting.record.owner.id)
         self._out_of_sight: deque[tuple[float, Watch, Sighting]] = deque()
 
     def owners(self, name: str) -> list[Record]:
-        watch = self.watches.get(name)
-        return [sighting.record for sighting in watch.sightings.values()] if watch else []
+        return [sighting.record for sighting in self._sightings.under(name)]
+
+    def drop(self, name: str) -> Watch | None:
+        self._sightings.forget(name)
+        return self.watches.pop(name, None)
 
     def take_news(self, lease: Lease, all_news: list[News]) -> None:
         changed: dict[Watch, None] = {}
@@ -58,7 +66,7 @@ class Watcher:
             for names, denied in ((news.moved, False), (news.removed, True)):
                 for name in names:
                     watch = self._watch_at(lease, name)
-                    if watch and (sighting := watch.sightings.get(news.node.id)):
+                    if watch and (sighting := self._sightings.get(name, news.node.id)):
                         sighting.denied |= denied
                         if self._lose_sight(watch, lease, sighting):
                             changed[watch] = None
@@ -66,7 +74,9 @@ class Watcher:
             self._notify(watch)
 
     def released(self, watch: Watch, lease: Lease) -> None:
-        held = [sighting for sighting in watch.sightings.values() if lease in sighting.holders]
+        if self.watches.get(watch.name) is not watch:  # `on_owners` has just dropped it
+            return
+        held = [one for one in self._sightings.under(watch.name) if lease.session in one.holders]
         gone = [sighting for sighting in held if self._lose_sight(watch, lease, sighting)]
         if gone:
             self._notify(watch)
@@ -78,26 +88,27 @@ class Watcher:
 
     def _see(self, watch: Watch, lease: Lease, record: Record) -> bool:
         """Return whether the owners changed."""
-        sighting = watch.sightings.get(record.owner.id)
+        sighting = self._sightings.get(watch.name, record.owner.id)
         changed = sighting is None
         if sighting is None:
-            sighting = watch.sightings[record.owner.id] = Sighting(record)
+            sighting = Sighting(record)
+            self._sightings.put(watch.name, sighting)
         elif record.version > sighting.record.version:
             changed = record.value != sighting.record.value
             sighting.record = record
-        if lease not in sighting.holders:
-            sighting.holders += (lease,)
+        if lease.session not in sighting.holders:
+            sighting.holders = _shared((*sighting.holders, lease.session))
             sighting.denied = False
         return changed
 
     def _lose_sight(self, watch: Watch, lease: Lease, sighting: Sighting) -> bool:
         """Return whether the owners changed."""
         was_in_sight = bool(sighting.holders)
-        sighting.holders = tuple([other for other in sighting.holders if other is not lease])
+        sighting.holders = _shared(tuple([one for one in sighting.holders if one != lease.session]))
         if sighting.holders:
             return False
         if sighting.denied:
-            del watch.sightings[sighting.record.owner.id]
+            self._sightings.remove(watch.name, sighting.record.owner.id)
             return True
         if was_in_sight:
             if not self._out_of_sight:
@@ -112,8 +123,8 @@ class Watcher:
             await asyncio.sleep(kept_until - now())
             owner_id = sighting.record.owner.id
             unseen = not sighting.holders and sighting.kept_until == kept_until
-            if unseen and watch.sightings.get(owner_id) is sighting:
-                del watch.sightings[owner_id]
+            if unseen and self._sightings.get(watch.name, owner_id) is sighting:
+                self._sightings.remove(watch.name, owner_id)
                 self._notify(watch)
             self._out_of_sight.popleft()
 

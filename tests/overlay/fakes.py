@@ -92,7 +92,7 @@ class Host:
     def owners(self, name: str) -> dict[bytes, bytes]:
         return {record.owner.id: record.value for record in self.register.owners(name)}
 
-    async def request(self, peer: Contact, payload: bytes) -> bytes:
+    async def request(self, peer: Contact, payload: bytes, *, passing: bool = False) -> bytes:
         assert peer.id != self.contact.id, "a node must call itself directly"
         target = await self._reach(peer.urls[0] if peer.urls else "")
         if target.contact.id != peer.id:

@@ -26,8 +26,8 @@ LOGARITHMIC = (
 
 _LOOKUPS = 200
 # Long enough for the links that only joining needed to close.
-_SETTLE_S = 70.0
-_IDLE_S = 20.0
+_SETTLE_S = 22.0
+_IDLE_S = 10.0
 _TOLERANCE = 1.25
 
 
