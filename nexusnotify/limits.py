@@ -26,6 +26,8 @@ MAX_NODE_EVENTS = 200_000
 MAX_NODE_SOURCES = 50_000
 MAX_NODE_SUBSCRIPTIONS = 2_000_000
 MAX_NODE_LINKS = 20_000
+MAX_FANOUT = 10_000
+MAX_RELAYED_PATTERNS = 1000
 
 MAX_TOKEN_BYTES = 8 * KIB
 MAX_HELLO_BYTES = 32 * KIB
@@ -35,6 +37,9 @@ MAX_FRAME_BYTES = 4 * MIB
 # A receiver that takes less than both of these in a second does not get to hold a source up.
 MIN_PACE_COUNT = 1000
 MIN_PACE_BYTES = MIB
+
+# How long each hop may put off acknowledging a trickle for which no source is waiting.
+ACK_DELAY_S = 0.1
 
 
 def size_text(size_bytes: float) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import (
+    MAX_FANOUT,
     MAX_NAME_BYTES,
     MIB,
     check_bytes,
@@ -89,6 +90,9 @@ class NodeSettings:
     heartbeat: float = field(
         default=3.0, metadata=_help("Seconds of silence after which a link counts as dead.")
     )
+    max_fanout: int = field(
+        default=8, metadata=_help("The most nodes that get one feed from this one. They relay it.")
+    )
     callback_hosts: tuple[str, ...] = field(
         default=(), metadata=_help("A host that SOAP subscribers may be called back at.")
     )
@@ -112,10 +116,11 @@ class NodeSettings:
         for name in ("discovery", "multicast", "mdns", "insecure", "behind_proxy"):
             if not isinstance(value := getattr(self, name), bool):
                 raise InvalidArgument(f"{name} is {quoted(value)}; give True or False")
-        if type(self.max_ttl) is not int or not 0 <= self.max_ttl <= 255:
-            raise InvalidArgument(
-                f"max_ttl is {quoted(self.max_ttl)}; give a whole number from 0 to 255"
-            )
+        for name, low, high in (("max_ttl", 0, 255), ("max_fanout", 1, MAX_FANOUT)):
+            if type(value := getattr(self, name)) is not int or not low <= value <= high:
+                raise InvalidArgument(
+                    f"{name} is {quoted(value)}; give a whole number from {low} to {high:,}"
+                )
         if not isinstance(self.secret, str | None):
             raise InvalidArgument(f"secret is of type {type(self.secret).__name__}; give text")
         for name in ("callback_hosts", "http_names"):

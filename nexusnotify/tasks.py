@@ -62,6 +62,20 @@ class Soon:
         self._action()
 
 
+class Later(Soon):
+    """The same, a fixed time after it was first asked for."""
+
+    __slots__ = ("_delay_s",)
+
+    def __init__(self, action: Callable[[], None], delay_s: float) -> None:
+        super().__init__(action)
+        self._delay_s = delay_s
+
+    def __call__(self) -> None:
+        if self._handle is None:
+            self._handle = asyncio.get_running_loop().call_later(self._delay_s, self._run)
+
+
 class Signal:
     """Wakes whoever waits for some state to change. They must look again when they wake."""
 

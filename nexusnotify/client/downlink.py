@@ -1,13 +1,16 @@
-"""A receiver's side of its link: feeds come in, and reports go out once a turn."""
+"""A receiver's side of its link: feeds come in, and reports go out when they are due."""
 
 from collections.abc import Callable, Mapping
 
 from nexusnotify.client.inbox import Inbox
-from nexusnotify.tasks import Soon
+from nexusnotify.limits import ACK_DELAY_S, KIB
+from nexusnotify.tasks import Later, Soon
 from nexusnotify.transport.channel import Channel, Handlers, Session
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.hello import Welcome
+
+_REPORT_AT_BYTES = 64 * KIB
 
 
 class Downlink(Session):
@@ -17,6 +20,7 @@ class Downlink(Session):
         welcome: Welcome,
         inboxes: Mapping[int, Inbox],
         on_neighbours: Callable[[m.Neighbours], None],
+        credit_bytes: int,
     ) -> None:
         self.channel = channel
         self.retention_s = welcome.retention_s
@@ -24,6 +28,8 @@ class Downlink(Session):
         self._on_neighbours = on_neighbours
         self._unreported: dict[Inbox, None] = {}
         self._report_soon = Soon(self._report)
+        self._report_later = Later(self._report, ACK_DELAY_S)
+        self._report_at_bytes = min(_REPORT_AT_BYTES, credit_bytes // 8)
 
     def handlers(self) -> Handlers:
         return {
@@ -31,6 +37,7 @@ class Downlink(Session):
             m.Missed: self._missed,
             m.Terms: self._terms,
             m.Slow: self._slow,
+            m.Hurry: lambda _: self._report_soon(),
             m.Neighbours: self._on_neighbours,
         }
 
@@ -41,7 +48,14 @@ class Downlink(Session):
 
     def progressed(self, inbox: Inbox) -> None:
         self._unreported[inbox] = None
-        self._report_soon()
+        # Reporting a trickle at once would cost more than delivering it does.
+        if inbox.saved is None and inbox.unreturned_bytes < self._report_at_bytes:
+            self._report_later()
+        else:
+            self._report_soon()
+
+    def closed(self) -> None:
+        self._report_later.cancel()
 
     def _report(self) -> None:
         inboxes, self._unreported = self._unreported, {}

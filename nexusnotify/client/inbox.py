@@ -45,6 +45,7 @@ class Inbox:
         self._queue: deque[Item] = deque()
         self._backlogs: dict[bytes, _Backlog] = {}
         self._received_bytes = self._taken_bytes = self._taken_count = self._before_ready_bytes = 0
+        self.unreturned_bytes = 0  # the credit that the node takes to be in use
         self._pruned_at = now()
         self._dropped_stale_gap = False
         self.slow_s = 0.0  # the node's word, passed on to the next node
@@ -70,6 +71,7 @@ class Inbox:
         return cursor
 
     def report(self) -> m.Report:
+        self.unreturned_bytes = self._received_bytes - self._taken_bytes
         kept = self.saved[1] if self.saved else self._received_bytes
         return m.Report(
             self.number, self._received_bytes, kept, self._taken_bytes, self._taken_count
@@ -131,6 +133,7 @@ class Inbox:
         elif item.source in self.arrived:
             self._backlogs[item.source] = _Backlog(1, self.arrived[item.source].position)
         self._received_bytes += item.size_bytes
+        self.unreturned_bytes += item.size_bytes
         self._queue.append(item)
         self.changed.notify()
         self.on_progress(self)

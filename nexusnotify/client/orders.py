@@ -108,7 +108,9 @@ class Orders:
         order.answer = self._downlink.channel.ask(request, type(None))
 
     def _attach(self, channel: Channel, welcome: Welcome) -> Downlink:
-        self._downlink = Downlink(channel, welcome, self._inboxes, self.connection.learn)
+        self._downlink = Downlink(
+            channel, welcome, self._inboxes, self.connection.learn, self._credit_bytes
+        )
         for number, order in self._orders.items():
             self._send(self._inboxes[number], m.earliest(order.since, now(), welcome.clock))
         renewals = [

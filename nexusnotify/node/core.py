@@ -22,6 +22,7 @@ from nexusnotify.node.sources import Sources
 from nexusnotify.node.status import describe
 from nexusnotify.node.subscriptions import SubscriptionRegister
 from nexusnotify.node.surveyor import Surveyor
+from nexusnotify.node.traffic import Traffic
 from nexusnotify.security.credentials import Credentials
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Soon, now
@@ -45,6 +46,7 @@ class Core:
         self.started_at = self._looked_at = now()
         index: PatternIndex[Interest] = PatternIndex()
         self.budget = Budget(settings.memory_bytes)
+        self.forwarded = Traffic()
         self._accounts = Accounts(self.budget)
         self._credentials = Credentials.of_secret(settings.secret)
         self.peers = Peers(
@@ -65,7 +67,7 @@ class Core:
             self.register,
             self.peers,
             self.budget,
-            settings.lease,
+            settings,
             environment.rng,
             self.advertisements.match_local,
         )
@@ -140,7 +142,7 @@ class Core:
             channel.send(Neighbours(self._neighbours))
 
     def _service(self, channel: Channel, peer: Contact) -> PeerService:
-        parts = self.register, self.sources, self.subscriptions
+        parts = self.register, self.sources, self.subscriptions, self.forwarded
         return PeerService(channel, peer, *parts, self.peers.dial_back, partial(scene_of, self))
 
     def _seen(self, peer: Contact) -> None:

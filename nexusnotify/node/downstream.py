@@ -1,53 +1,49 @@
 """Another node as a reader: one feed per source serves all of its subscriptions."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from nexusnotify.errors import LimitExceeded, ProtocolError
 from nexusnotify.limits import MAX_NODE_SUBSCRIPTIONS
-from nexusnotify.matching.index import PatternIndex
-from nexusnotify.matching.patterns import check_choice, without
+from nexusnotify.matching.patterns import check_choice
+from nexusnotify.matching.selection import Selection
+from nexusnotify.node.node_feed import NodeFeed
+from nexusnotify.node.traffic import Traffic
 from nexusnotify.stream.feed import Feed, Reader
 from nexusnotify.stream.stream import Stream
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
+from nexusnotify_overlay.ports import Contact
 
 if TYPE_CHECKING:
     from nexusnotify.node.home import HomeStream
 
-
-class NodeFeed(Feed):
-    """After each `Matched` it holds the whole log, until an `Ack` of that epoch says otherwise."""
-
-    __slots__ = ("audience", "epoch", "first_epoch", "interests", "overrun_count")
-    stream: "HomeStream"
-
-    def __init__(self, reader: Reader, source: bytes, position: int, epoch: int) -> None:
-        super().__init__(reader, source, position)
-        self.epoch = self.first_epoch = epoch
-        self.interests: dict[int, None] = {}
-        self.audience: m.Audience = {}
-        self.overrun_count = 0
-
-    def select(self, batch: Batch) -> Batch | None:
-        shared = without(self.stream.local, batch)
-        return shared and self.reader.select(shared)
+_Sent = tuple[NodeFeed, int]
 
 
 class Downstream(Reader):
-    def __init__(self, channel: Channel) -> None:
+    def __init__(
+        self, channel: Channel, peer: Contact, forwarded: Traffic, cluster_size: Callable[[], int]
+    ) -> None:
         super().__init__()
+        self.peer = peer
+        self.fanout = 0  # how many nodes it would relay a feed to
         self.choices: dict[int, m.Choice] = {}
-        self.index: PatternIndex[int] = PatternIndex()
-        self._onlookers: PatternIndex[int] = PatternIndex()  # they want no notifications
+        self.index = Selection()
+        self._onlookers = Selection()  # they want no notifications
         self._channel = channel
+        self._forwarded = forwarded
+        self._cluster_size = cluster_size
         self._feeds: dict[bytes, NodeFeed] = {}
         self._fed_at_last: dict[bytes, dict[int, None]] = {}
         self._epochs = itertools.count(1)
         self._eased = 0
+        # A link may be slow although it is never congested, if a source's buffer fits into it.
+        self._awaited: _Sent | None = None
+        self._last_sent: _Sent | None = None
 
     @property
     def patterns(self) -> tuple[str, ...]:
@@ -58,31 +54,56 @@ class Downstream(Reader):
 
     def times_eased(self) -> int:
         # Only the link is judged here. The other node judges its own subscriptions.
-        self._eased += not self.waiting
+        if not self.waiting and self._has_arrived(self._awaited):
+            self._eased += 1
+            self._awaited = self._last_sent
         return self._eased
 
     def note_slowness(self, slow_s: float) -> None:
         """A link that is made again starts a new trial: it may well be a better one."""
 
     def select(self, batch: Batch) -> Batch | None:
-        if batch.only_event is not None:
-            return batch if self.index.match(batch.only_event) else None
-        matches = self.index.match_each(batch.events())
-        if all(matches):
-            return batch
-        return batch.take(list(itertools.compress(range(batch.count), matches)))
+        return self.index.select(batch)
 
     def send_batch(self, feed: Feed, previous: int, batch: Batch) -> None:
         self.taken_bytes += batch.size
         self.taken_count += batch.count
-        self._channel.send_batch(0, feed.source, previous, batch)
+        assert isinstance(feed, NodeFeed)
+        if feed.direct:
+            self._channel.send_batch(0, feed.source, previous, batch)
+            self._last_sent = feed, batch.last
+            self._forwarded.add(batch)
 
     def send_gap(self, feed: Feed, first: int, last: int, reason: str) -> None:
-        self._channel.send(m.Missed(0, feed.source, first, last, reason))
+        if self._feeds[feed.source].direct:  # else its relay has the gap too, and sends it back
+            self._channel.send(m.Missed(0, feed.source, first, last, reason))
+
+    def hurry(self, feed: Feed, position: int) -> None:
+        assert isinstance(feed, NodeFeed)
+        if feed.hurried < min(position, feed.told):
+            feed.hurried = feed.told
+            self._channel.send(m.Press(feed.source, feed.told))
 
     def conclude(self, feed: Feed, stream: Stream) -> None:
-        age_s = m.age_of(stream.gone_at, now())
-        self._channel.send(m.Finished(feed.source, stream.state, stream.log.head, age_s))
+        assert isinstance(feed, NodeFeed)
+        # The end must not overtake what is still on its way through relays.
+        feed.owes_end = not feed.direct and feed.arrived < feed.told
+        if not feed.owes_end:
+            age_s = m.age_of(stream.gone_at, now())
+            self._channel.send(m.Finished(feed.source, stream.state, stream.log.head, age_s))
+
+    def route(self, feed: NodeFeed, relay: Contact | None) -> None:
+        feed.direct, feed.route = False, next(self._epochs)
+        self._channel.send(m.Route(feed.source, feed.route, relay, feed.told, feed.passed))
+
+    def rejoin(self, rejoin: m.Rejoin) -> None:
+        feed = self._feeds.get(rejoin.source)
+        if feed and feed.route == rejoin.route and not feed.direct:
+            if rejoin.head > feed.stream.log.head:
+                raise ProtocolError("a node claims to have what was never published")
+            feed.rewind(rejoin.head)
+            feed.stream.tree.relay_failed(feed)
+            self.pump()
 
     def add_interest(self, number: int, choice: m.Choice) -> None:
         check_choice(choice)
@@ -91,18 +112,21 @@ class Downstream(Reader):
         if len(self.choices) >= MAX_NODE_SUBSCRIPTIONS:
             raise LimitExceeded(f"a node may have {MAX_NODE_SUBSCRIPTIONS:,} interests at another")
         self.choices[number] = choice
-        self._index_of(choice).add(choice.patterns, number)
+        self._index_of(choice).add(number, choice)
 
     def drop_interests(self, numbers: Iterable[int]) -> None:
         dropped = [number for number in numbers if number in self.choices]
         for number in dropped:
             choice = self.choices.pop(number)
-            self._index_of(choice).remove(choice.patterns, number)
+            self._index_of(choice).remove(number, choice)
         for feed in list(self._feeds.values()) if dropped else ():
+            count = len(feed.interests)
             for number in dropped:
                 feed.interests.pop(number, None)
             if not feed.interests:
                 self.drop(feed.stream)
+            elif len(feed.interests) < count:
+                feed.stream.tree.wishes_changed(feed, widened=False)
 
     def interests_in(self, events: Collection[str]) -> dict[int, None]:
         indexes = self.index, self._onlookers
@@ -119,9 +143,9 @@ class Downstream(Reader):
             feed = NodeFeed(self, source, stream.shared_start(), next(self._epochs))
             self._feeds[source] = feed
             stream.add_feed(feed)
-            self._channel.send(m.Opened(stream.info, feed.position, stream.state))
-        passed = max(feed.position, stream.log.head) if feed.live else feed.position
-        passed_mark, time = stream.log.mark_at(passed), now()
+            crowded = self._cluster_size() - 1 > stream.tree.max_fanout
+            self._channel.send(m.Opened(stream.info, feed.position, stream.state, crowded))
+        passed_mark, time = stream.log.mark_at(feed.passed), now()
         self._channel.send(m.Clock(time))
         for part in m.chunks(new, 100_000):
             marks = (
@@ -131,10 +155,11 @@ class Downstream(Reader):
                 (n, seq, m.age_of(at, time)) for n, (seq, at) in zip(part, marks, strict=True)
             ]
             feed.epoch = next(self._epochs)
-            self._channel.send(m.Matched(source, feed.epoch, entries))
+            self._channel.send(m.Matched(source, feed.epoch, entries, feed.passed))
         feed.interests.update(dict.fromkeys(new))
         feed.received = feed.kept = -1
         stream.stir(feed)
+        stream.tree.wishes_changed(feed, widened=True)
 
     def restate(self, stream: "HomeStream", numbers: Iterable[int]) -> None:
         for number in numbers:
@@ -157,10 +182,14 @@ class Downstream(Reader):
         if feed is None or ack.epoch < feed.first_epoch:
             return
         self._set_audience(feed, ack.audience)
+        is_routine = feed.kept >= 0 and not ack.audience and ack.overrun == feed.overrun_count
         feed.overrun_count = ack.overrun
+        feed.arrived, feed.arrived_count, feed.arrived_bytes = ack.head, ack.count, ack.size_bytes
         if ack.epoch == feed.epoch:
             feed.received, feed.kept = ack.received, ack.kept
-        feed.stream.stir(feed)
+        if feed.owes_end and feed.live and feed.stream.complete:
+            self.conclude(feed, feed.stream)
+        feed.stream.stir(feed, routine=is_routine)
 
     def absent(self, absent: m.Absent) -> None:
         feed = self._feeds.get(absent.source)
@@ -192,7 +221,13 @@ class Downstream(Reader):
         fed = self._fed_at_last.get(stream.info.id, {})
         return any(number not in fed for event in events for number in self.index.match(event))
 
-    def _index_of(self, choice: m.Choice) -> PatternIndex[int]:
+    def _has_arrived(self, sent: _Sent | None) -> bool:
+        if sent is None:
+            return True
+        feed, last = sent
+        return feed.arrived >= last or self._feeds.get(feed.source) is not feed
+
+    def _index_of(self, choice: m.Choice) -> Selection:
         return self.index if choice.notifications else self._onlookers
 
     def _set_audience(self, feed: NodeFeed, counts: Mapping[int, int]) -> None:

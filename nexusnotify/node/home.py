@@ -10,10 +10,12 @@ from nexusnotify.matching.index import PatternIndex
 from nexusnotify.matching.patterns import matching
 from nexusnotify.node import pages
 from nexusnotify.node.accounts import Account
-from nexusnotify.node.downstream import Downstream, NodeFeed
+from nexusnotify.node.downstream import Downstream
 from nexusnotify.node.fetcher import must_ask
 from nexusnotify.node.interest import Interest, LocalStream
+from nexusnotify.node.node_feed import NodeFeed
 from nexusnotify.node.offers import Offers
+from nexusnotify.node.tree import Tree
 from nexusnotify.stream.feed import Feed
 from nexusnotify.stream.history import History
 from nexusnotify.stream.log import Mark
@@ -31,7 +33,9 @@ _ENTRY_BYTES = 512
 class HomeStream(LocalStream):
     log: History
 
-    def __init__(self, info: m.SourceInfo, index: PatternIndex[Interest], account: Account) -> None:
+    def __init__(
+        self, info: m.SourceInfo, index: PatternIndex[Interest], account: Account, max_fanout: int
+    ) -> None:
         super().__init__(info, index)
         self.account = account
         remembered = account.limit("advertisements") if account.grant else MAX_SOURCE_EVENTS
@@ -52,6 +56,8 @@ class HomeStream(LocalStream):
         self.buffer_bytes = self.charged_bytes = 0
         self.vanished_at = math.inf
         self.downstreams: dict[Downstream, NodeFeed] = {}
+        self.tree = Tree(max_fanout)
+        self._unpressed_bytes = 0
         self._expiry: asyncio.TimerHandle | None = None
 
     def charge_for_tables(self, more_entries: int = 0) -> None:
@@ -87,7 +93,14 @@ class HomeStream(LocalStream):
         self.fan_out(batch, old_head)
         self.log.evict(source_floor)
         self.log.evict(self.settled, keep_bytes=self.buffer_bytes)
-        self.touch()
+        self.grew(batch.size)
+        # Acknowledgements are called in well before the source's buffer or ours could fill.
+        self._unpressed_bytes += batch.size
+        if 4 * self._unpressed_bytes >= min(
+            self.buffer_bytes, self.account.budget.limit_bytes // 8
+        ):
+            self._unpressed_bytes = 0
+            self.press(batch.last)
 
     def skip_to(self, mark: Mark) -> None:
         """The source evicted what it had not sent here."""
@@ -100,13 +113,14 @@ class HomeStream(LocalStream):
 
     def add_feed(self, feed: Feed) -> None:
         super().add_feed(feed)
-        if isinstance(feed, NodeFeed) and isinstance(feed.reader, Downstream):
+        if isinstance(feed, NodeFeed):
             self.downstreams[feed.reader] = feed
 
     def remove_feed(self, feed: Feed) -> None:
         super().remove_feed(feed)
-        if isinstance(feed.reader, Downstream):
+        if isinstance(feed, NodeFeed):
             del self.downstreams[feed.reader]
+            self.tree.remove(feed)
 
     def shared_start(self) -> int:
         """Where a new node's feed starts: with what is being held for those yet to attach."""
@@ -152,7 +166,7 @@ class HomeStream(LocalStream):
 
     def finish(self, state: m.State, gone_at: float) -> None:
         super().finish(state, gone_at)
-        self.touch()
+        self.press(self.log.head)
 
     def has_match(self, choice: m.Choice) -> bool:
         return any(matching(choice.patterns, self.events))
@@ -190,6 +204,7 @@ class HomeStream(LocalStream):
         self.settled = max(0, self.settlement.held(standing.kept))
         self.delivered = self.settlement.awaited(standing.received)
         self.knows_audience = self.announced and not self.settlement.holds and standing.kept >= 0
+        self.tree.watch()
         self.progress.notify()
         if self.on_settle:
             self.on_settle()
@@ -206,6 +221,7 @@ class HomeStream(LocalStream):
         return m.Tally(max(0, self.settlement.subscriptions - short), short)
 
     def stop(self) -> None:
+        self.tree.stop()
         for downstream in list(self.downstreams):
             downstream.drop(self)
         self.release_subscribers(now())

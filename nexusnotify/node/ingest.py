@@ -174,7 +174,7 @@ class SourceSession(Session):
 
     async def _flush(self, flush: m.Flush) -> m.Tally:
         stream = self._stream
-        stream.touch()
+        stream.press(flush.position)
         await stream.progress.wait()
         while stream.delivered < flush.position:
             await stream.progress.wait()

@@ -8,17 +8,23 @@ has the whole log, declares gaps.
 import math
 
 from nexusnotify.errors import ProtocolError
+from nexusnotify.limits import MIB
 from nexusnotify.matching.index import PatternIndex
 from nexusnotify.node.fetcher import must_ask
 from nexusnotify.node.interest import Interest, LocalStream
+from nexusnotify.node.relay import Follower
 from nexusnotify.node.subscriber import Subscriber
 from nexusnotify.stream.feed import Feed
 from nexusnotify.stream.log import Log, Mark, Meter
 from nexusnotify.stream.stream import Standing
-from nexusnotify.tasks import now
+from nexusnotify.tasks import Later, now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
+
+# A relay keeps a little more than it needs, for a node that is sent to it in mid-stream.
+_TAIL_BYTES = 4 * MIB
+_TAIL_S = 2.0
 
 
 class Mirror(LocalStream):
@@ -32,6 +38,10 @@ class Mirror(LocalStream):
         self.epoch = 0
         self.muted = False  # a closing node must not acknowledge for receivers that it sent away
         self.clocks = (0.0, 0.0)  # ours when the other node's arrived, and that
+        self.followers: dict[Follower, None] = {}
+        self.keeps_tail = False
+        self._trim_later = Later(self.touch, _TAIL_S)
+        self._arrived_count = self._arrived_bytes = 0
         self._channel = channel
         self._audience: m.Audience = {}
         self._changed: m.Audience = {}
@@ -47,8 +57,11 @@ class Mirror(LocalStream):
         if previous != old_head or batch.first <= old_head:
             raise ProtocolError(f"a feed at {old_head} went on from {previous} with {batch.first}")
         self.log.append(batch)
+        self._arrived_count += batch.count
+        self._arrived_bytes += batch.size
+        self._pump_followers()
         self.fan_out(batch, old_head)
-        self.touch()
+        self.grew(batch.size)
 
     def skip_to(self, last: int) -> None:
         """The shared feed was overrun. Each subscription asks what that means for it."""
@@ -56,11 +69,27 @@ class Mirror(LocalStream):
         if last <= old_head:
             raise ProtocolError(f"a feed at {old_head} reported a gap up to {last}")
         self.log.skip_to(Mark(last, now()))
+        self._pump_followers()
         for feed in list(self.feeds.values()):
             if feed.live:
                 feed.fall_behind(old_head)
                 feed.reader.pump()
         self.touch()
+
+    def uncover(self, interest: Interest) -> None:
+        super().uncover(interest)
+        for follower in list(self.followers):
+            if not follower.is_covered():
+                follower.dismiss()
+
+    def release_subscribers(self, lost_at: float) -> None:
+        for follower in list(self.followers):
+            follower.dismiss()
+        super().release_subscribers(lost_at)
+
+    def stop(self) -> None:
+        super().stop()
+        self._trim_later.cancel()
 
     def count(self, receiver: int, change: int) -> None:
         if not change:
@@ -91,11 +120,23 @@ class Mirror(LocalStream):
 
     def settle(self, standing: Standing) -> None:
         behind = [feed.position for feed in standing.unfinished if not feed.live]
-        self.log.evict(min(behind, default=self.log.head))
-        ack = (self.epoch, standing.received, standing.kept, len(standing.overrun))
+        behind += [follower.position for follower in self.followers]
+        self._trim(min(behind, default=self.log.head))
+        ack = (self.epoch, standing.received, standing.kept, len(standing.overrun), self.log.head)
         if (ack != self._last_ack or self._changed) and not self.muted:
             changed, self._changed, self._last_ack = self._changed, {}, ack
-            self._channel.send(m.Ack(self.info.id, *ack, changed))
+            arrived = self.log.head, self._arrived_count, self._arrived_bytes
+            self._channel.send(m.Ack(self.info.id, *ack[:4], changed, *arrived))
+
+    def _trim(self, up_to: int) -> None:
+        self.log.evict(up_to, keep_bytes=_TAIL_BYTES * self.keeps_tail)
+        self.log.evict(up_to, before=now() - _TAIL_S)
+        if self.log.size_bytes:
+            self._trim_later()
+
+    def _pump_followers(self) -> None:
+        for follower in list(self.followers):
+            follower.pump()
 
     def _cached_after(self, feed: Feed) -> int:
         assert isinstance(feed.reader, Subscriber)

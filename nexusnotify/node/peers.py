@@ -82,7 +82,7 @@ class PeerSession(Session):
     def handlers(self) -> Handlers:
         served = {kind: partial(self._serve, one) for kind, one in self.service.handlers().items()}
         fed: Handlers = dict.fromkeys(m.FEED_MESSAGES, self._feed_message)
-        return {**served, **fed, m.Bypassed: self._detour_message}
+        return {**served, **fed, m.Dismissed: self._detour_message}
 
     def batch_received(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
         if subscription:
@@ -114,7 +114,7 @@ class PeerSession(Session):
             raise ProtocolError("a feed came that nobody asked for")
         self.upstream.message_received(message)
 
-    def _detour_message(self, message: m.Bypassed) -> None:
+    def _detour_message(self, message: m.Dismissed) -> None:
         if message.detour in self.detours:
             self.detours[message.detour].message_received(message)
 

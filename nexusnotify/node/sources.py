@@ -42,7 +42,7 @@ class Sources:
                     "(keep one source open rather than making many)"
                 )
             account.take("sources")
-            stream = HomeStream(info, self._index, account)
+            stream = HomeStream(info, self._index, account, self._settings.max_fanout)
             self.streams[info.id] = account.budget.homes[info.id] = stream
         elif stream.account is not account:
             raise ProtocolError(f"source {info.name} was attached with other credentials")

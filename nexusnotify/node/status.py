@@ -56,6 +56,8 @@ def _source(stream: HomeStream) -> dict[str, Any]:
         "published": stream.log.head,
         "buffered_bytes": stream.log.size_bytes,
         "subscriptions": stream.settlement.subscriptions,
+        "nodes": len(stream.downstreams),
+        "relayed_nodes": stream.tree.relayed,
     }
 
 

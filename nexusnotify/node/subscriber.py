@@ -28,6 +28,7 @@ class Subscriber(Reader):
     __slots__ = (
         *("_channel", "_credit", "_ease_at", "_eased", "_on_congested", "_sent", "_since"),
         *(
+            "_hurried_at",
             "_sent_count",
             "_slow_s",
             "_starved",
@@ -67,7 +68,7 @@ class Subscriber(Reader):
         self._sent = self._ease_at = request.totals.received
         # What is queued from an earlier node takes more than a byte a row.
         self._sent_count = self.taken_count + max(0, self._sent - self.taken_bytes)
-        self._eased = 0
+        self._eased = self._hurried_at = 0
         self._starved = request.slow_s > 0
         self._slow_s = request.slow_s
         # What was sent, as (total bytes after it, feed, last number), until it is acknowledged.
@@ -133,6 +134,11 @@ class Subscriber(Reader):
         self._traffic.add_gap(reason)
         self._await_report(feed, OVERHEAD_BYTES)
 
+    def hurry(self, feed: Feed, position: int) -> None:
+        if feed.received < min(position, feed.told) and self._hurried_at < self._sent:
+            self._hurried_at = self._sent
+            self._channel.send(m.Hurry())
+
     def report(self, report: m.Report) -> None:
         # Only what was sent can have been taken, or a receiver could claim any pace.
         self.taken_bytes = max(self.taken_bytes, min(report.taken, self._sent))
@@ -147,7 +153,7 @@ class Subscriber(Reader):
         _thin(self._unkept, len(self.feeds))
         for _, feed, _ in received + kept:
             if feed.stream:
-                feed.stream.touch()
+                feed.stream.stir(feed, routine=not self._starved)
         self.pump()
         if self._starved and self._has_caught_up():
             self.note_slowness(0.0)

@@ -16,11 +16,12 @@ from nexusnotify.matching.index import PatternIndex
 from nexusnotify.matching.patterns import check_choice
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.interest import Interest
+from nexusnotify.node.mirror import Mirror
 from nexusnotify.node.peers import Peers
 from nexusnotify.node.subscriber import Subscriber
 from nexusnotify.node.traffic import Traffic
 from nexusnotify.node.upstream import Upstream
-from nexusnotify.settings import DEFAULT_HOLD_S
+from nexusnotify.settings import DEFAULT_HOLD_S, NodeSettings
 from nexusnotify.tasks import Tasks, now
 from nexusnotify.wire.messages import Choice
 from nexusnotify_overlay.ports import Contact
@@ -39,7 +40,7 @@ class SubscriptionRegister:
         register: AdvertisementRegister,
         peers: Peers,
         budget: Budget,
-        lease_s: float,
+        settings: NodeSettings,
         rng: random.Random,
         match_local: Callable[[Interest], None],
     ) -> None:
@@ -50,7 +51,9 @@ class SubscriptionRegister:
         self._register = register
         self._peers = peers
         self._budget = budget
-        self._lease_s = lease_s
+        self._lease_s = settings.lease
+        # A node that only joins is part of a program, which may stall or end at any time.
+        self._fanout = settings.max_fanout if settings.listen else 0
         self._rng = rng
         self._match_local = match_local
         self._interests: dict[Choice, Interest] = {}
@@ -62,6 +65,9 @@ class SubscriptionRegister:
     @property
     def interests(self) -> Iterable[Interest]:
         return self._interests.values()
+
+    def mirror_of(self, home: bytes, source: bytes) -> Mirror | None:
+        return self._upstreams[home].mirror_of(source) if home in self._upstreams else None
 
     def add(self, choice: Choice, subscriber_for: Callable[[Interest], Subscriber]) -> Subscriber:
         if self.count >= MAX_NODE_SUBSCRIPTIONS:
@@ -185,7 +191,13 @@ class SubscriptionRegister:
             if owner.id not in self._upstreams:
                 advertised = partial(self._advertises, owner.id)
                 upstream = self._upstreams[owner.id] = Upstream(
-                    owner, self._peers, self._index, self._budget, self._lease_s, advertised
+                    owner,
+                    self._peers,
+                    self._index,
+                    self._budget,
+                    self._lease_s,
+                    self._fanout,
+                    advertised,
                 )
                 self._tasks.spawn(self._run(upstream))
             self._upstreams[owner.id].add(interest)

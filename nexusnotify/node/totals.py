@@ -26,6 +26,8 @@ def totals(core: "Core") -> dict[str, Any]:
         "accepted_bytes": accepted.size_bytes,
         "delivered": delivered.count,
         "delivered_bytes": delivered.size_bytes,
+        "forwarded": core.forwarded.count,
+        "forwarded_bytes": core.forwarded.size_bytes,
         "gaps": dict(delivered.gaps),
         "sources": sources,
         "links": links,

@@ -10,11 +10,12 @@ from collections.abc import Awaitable, Callable
 from nexusnotify.errors import NexusNotifyError, ProtocolError
 from nexusnotify.matching.index import PatternIndex
 from nexusnotify.node.budget import Budget
+from nexusnotify.node.detour import Detour
 from nexusnotify.node.interest import Interest
 from nexusnotify.node.mirror import Mirror
 from nexusnotify.node.peers import Peers, PeerSession
 from nexusnotify.stream.log import Mark
-from nexusnotify.tasks import Signal, Soon, backoff_s, now
+from nexusnotify.tasks import Signal, Soon, Tasks, backoff_s, now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
@@ -34,6 +35,7 @@ class Upstream:
         index: PatternIndex[Interest],
         budget: Budget,
         lease_s: float,
+        fanout: int,
         advertised: Callable[[Interest], bool],
     ) -> None:
         self.peer = peer
@@ -45,6 +47,9 @@ class Upstream:
         self._index = index
         self._budget = budget
         self._lease_s = lease_s
+        self._fanout = fanout
+        self._detours: dict[Mirror, Detour] = {}
+        self._tasks = Tasks()
         self._advertised = advertised
         self._channel: Channel | None = None
         self._mirrors: dict[bytes, Mirror] = {}
@@ -78,6 +83,9 @@ class Upstream:
         if not fed and not self._advertised(interest):
             self.remove(interest)
 
+    def mirror_of(self, source: bytes) -> Mirror | None:
+        return self._mirrors.get(source)
+
     def mute(self) -> None:
         self._muted = True
         for mirror in self._mirrors.values():
@@ -107,6 +115,7 @@ class Upstream:
                     self._unreachable = failures > 1
         finally:
             self._send_soon.cancel()
+            self._tasks.cancel()
             self._settled.notify()
 
     async def _converse(self, session: PeerSession) -> None:
@@ -134,12 +143,12 @@ class Upstream:
         adding, self._adding = self._adding, {}
         dropping, self._dropping = self._dropping, []
         if self._channel:
-            wants = [m.Want([], part) for part in m.chunks(dropping, 100_000)]
+            wants = [m.Want([], part, self._fanout) for part in m.chunks(dropping, 100_000)]
             patterns = math.inf
             for number, interest in adding.items():
                 if patterns >= _PATTERNS_PER_WANT:
                     batch: list[tuple[int, m.Choice]] = []
-                    wants.append(m.Want(batch, []))
+                    wants.append(m.Want(batch, [], self._fanout))
                     patterns = 0
                 batch.append((number, interest.choice))
                 patterns += len(interest.choice.patterns)
@@ -164,6 +173,7 @@ class Upstream:
             case m.Opened():
                 assert self._channel
                 mirror = Mirror(message, self._channel, self._index, self._budget)
+                mirror.keeps_tail = message.crowded and self._fanout > 0
                 mirror.muted = self._muted
                 self._mirrors[message.info.id] = mirror
                 self._budget.mirrors[mirror] = None
@@ -175,6 +185,10 @@ class Upstream:
             case m.Retired():
                 for number in filter(self._numbered.__contains__, message.interests):
                     self._mirror(message.source).retire(self._numbered[number])
+            case m.Press():
+                self._mirror(message.source).press(message.position)
+            case m.Route():
+                self._route(self._mirror(message.source), message)
             case m.Missed():
                 self._mirror(message.source).skip_to(message.last)
             case m.Finished():
@@ -187,10 +201,28 @@ class Upstream:
 
     def _matched(self, mirror: Mirror, matched: m.Matched) -> None:
         mirror.epoch, mirror.clocks = matched.epoch, self._clocks
+        self._leave_detour(mirror)  # its filter is out of date, and a new route follows
+        overtaken = Mark(mirror.log.head, now()) if mirror.log.head > matched.passed else None
         for number, seq, age_s in matched.interests:
             if number in self._numbered:
-                mirror.cover(self._numbered[number], Mark(seq, now() - age_s))
+                mirror.cover(self._numbered[number], overtaken or Mark(seq, now() - age_s))
         mirror.touch()
+
+    def _route(self, mirror: Mirror, route: m.Route) -> None:
+        def rejoin() -> None:
+            if self._channel:
+                self._channel.send(m.Rejoin(route.source, route.number, mirror.log.head))
+
+        self._leave_detour(mirror)
+        if route.relay is None:
+            rejoin()
+        else:
+            detour = self._detours[mirror] = Detour(mirror, self._budget, rejoin)
+            self._tasks.spawn(detour.follow(self._peers, route.relay, self.peer.id, route))
+
+    def _leave_detour(self, mirror: Mirror) -> None:
+        if mirror in self._detours:
+            self._detours.pop(mirror).close()
 
     def _mirror(self, source: bytes) -> Mirror:
         if source not in self._mirrors:
@@ -200,5 +232,6 @@ class Upstream:
     def _drop(self, source: bytes, lost_at: float) -> None:
         mirror = self._mirrors.pop(source)
         del self._budget.mirrors[mirror]
+        self._leave_detour(mirror)
         mirror.release_subscribers(lost_at)
         mirror.stop()

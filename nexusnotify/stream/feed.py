@@ -48,6 +48,10 @@ class Reader(ABC):
     def send_gap(self, feed: "Feed", first: int, last: int, reason: str) -> None: ...
 
     @abstractmethod
+    def hurry(self, feed: "Feed", position: int) -> None:
+        """Ask for what the feed has sent, up to `position`, to be acknowledged now."""
+
+    @abstractmethod
     def conclude(self, feed: "Feed", stream: "Stream") -> None:
         """The feed has delivered all of a log whose source has ended or is lost."""
 
@@ -169,7 +173,7 @@ class Feed:
             if self.kept >= previous:
                 self.kept = first - 1
         if self.stream:
-            self.stream.stir(self)
+            self.stream.stir(self, routine=True)
         self.position = self.told = last
         self.since = -math.inf
         return previous

@@ -6,14 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from nexusnotify.limits import ACK_DELAY_S, MIB
 from nexusnotify.stream.feed import Feed, Reader
 from nexusnotify.stream.log import Log
 from nexusnotify.stream.pace import REVIEWS_PER_WINDOW, Pace
-from nexusnotify.tasks import Soon
+from nexusnotify.tasks import Later, Soon
 from nexusnotify.wire.messages import SourceInfo, State
 
 # With hold=0 a source never waits, but its `flush` still needs to know whom to give up on.
 _WINDOW_WITHOUT_HOLD_S = 1.0
+_SETTLE_AFTER_BYTES = MIB
 
 
 class Standing(NamedTuple):
@@ -35,6 +37,9 @@ class Stream(ABC):
         self.gone_at = math.inf
         self.feeds: dict[Reader, Feed] = {}
         self.touch = Soon(self._take_stock)
+        self.touch_later = Later(self.touch, ACK_DELAY_S)
+        self._pressed = False
+        self._pressed_until = self._grown_bytes = 0
         self._busy: dict[Feed, None] = {}
         self._review_timer: asyncio.TimerHandle | None = None
 
@@ -75,8 +80,24 @@ class Stream(ABC):
         self._busy.pop(feed, None)
         self.touch()
 
-    def stir(self, feed: Feed) -> None:
+    def stir(self, feed: Feed, *, routine: bool = False) -> None:
+        """News of routine progress may wait for more, unless the source waits for it."""
         self._busy[feed] = None
+        if routine and not self._pressed:
+            self.touch_later()
+        else:
+            self.touch()
+
+    def grew(self, size_bytes: int) -> None:
+        self._grown_bytes += size_bytes
+        if self._pressed or self._grown_bytes >= _SETTLE_AFTER_BYTES:
+            self.touch()
+        else:
+            self.touch_later()
+
+    def press(self, position: int) -> None:
+        """Have everything up to `position` acknowledged as soon as it can be."""
+        self._pressed_until = max(self._pressed_until, position)
         self.touch()
 
     def finish(self, state: State, gone_at: float) -> None:
@@ -103,12 +124,17 @@ class Stream(ABC):
     def stop(self) -> None:
         """Free the log and the timers. The feeds must have been taken off."""
         self.touch.cancel()
+        self.touch_later.cancel()
         if self._review_timer:
             self._review_timer.cancel()
         self.log.evict(self.log.head)
 
     def _take_stock(self) -> None:
         standing = self.standing()
+        self._grown_bytes, self._pressed = 0, standing.kept < self._pressed_until
+        if self._pressed:
+            for feed in standing.unfinished:
+                feed.reader.hurry(feed, self._pressed_until)
         self.settle(standing)
         if standing.unfinished and self._review_timer is None:
             period_s = self.window_s / REVIEWS_PER_WINDOW
@@ -125,4 +151,5 @@ class Stream(ABC):
                     feed.reader, self.window_s, excused_by_ease=self.covers(feed) or feed.live
                 )
                 feed.reader.note_slowness(feed.pace.slow_s(self.window_s))
-        self.touch()
+        # A short trial must not be lost merely because acknowledgements were put off.
+        self.press(self.log.head if self.window_s < 10 * ACK_DELAY_S else 0)

@@ -71,7 +71,7 @@ class Channel:
         self._session: Session | None = None
         self._handlers: Handlers = {}
         self._early: list[bytes] = []
-        self._ids = itertools.count()
+        self.numbers = itertools.count(1)  # for whatever must be named uniquely on this link
         self._asked: dict[int, asyncio.Future[m.Answer | m.Failure | None]] = {}
         self._answering = Tasks()
         self._gone = Signal()
@@ -108,7 +108,7 @@ class Channel:
         """Send at once. The result raises `LinkClosed`, or the other side's error."""
         future: asyncio.Future[m.Answer | m.Failure | None] = self._loop.create_future()
         if self.open:
-            number = next(self._ids)
+            number = next(self.numbers)
             self._asked[number] = future
             self.send(m.Question(number, question))
         else:

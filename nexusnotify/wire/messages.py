@@ -302,26 +302,38 @@ class Slow(Message, tag=27):
     slow_s: Age
 
 
+class Hurry(Message, tag=28):
+    """Send now every `Report` that was put off."""
+
+
 # Between a node with subscriptions and a node with sources
 
 
 class Want(Message, tag=30):
+    """`fanout` is how many other nodes the sender would relay a feed to."""
+
     add: Sequence[tuple[Count, Choice]]
     drop: Sequence[Count]
+    fanout: Count = 0
 
 
 class Opened(Message, tag=31):
     info: SourceInfo
     position: Count
     state: State
+    crowded: bool = False  # the cluster is so large that the feed may need relays
 
 
 class Matched(Message, tag=32):
-    """The feed holds all that these interests want after their numbers, which have these ages."""
+    """The feed holds all that these interests want after their numbers, which have these ages.
+
+    Up to `passed` it was filtered without them. A relay may already have gone further.
+    """
 
     source: SourceId
     epoch: Count
     interests: Sequence[tuple[Count, Count, Age]]
+    passed: Count = 0
 
 
 class Finished(Message, tag=33):
@@ -343,12 +355,17 @@ class Dropped(Message, tag=34):
 
 
 class Ack(Message, tag=35):
+    """The last three say what has reached the node, by which its relay is judged."""
+
     source: SourceId
     epoch: Count
     received: Position
     kept: Position
     overrun: Count
     audience: Audience
+    head: Count = 0
+    count: Count = 0
+    size_bytes: Count = 0
 
 
 class Absent(Message, tag=36):
@@ -407,14 +424,59 @@ class DialBack(Message, tag=41):
     """Try my addresses. The answer is why that failed, or empty."""
 
 
-class Bypassed(Message, tag=45):
-    """From a relay: it lacks the feed up to `last`. With None it no longer has it at all."""
+class Route(Message, tag=43):
+    """Take the feed from this relay, or with None, from here again: answer that with `Rejoin`.
+
+    A node that has all up to `told` lacks nothing up to `passed`.
+    """
+
+    source: SourceId
+    number: Count
+    relay: Contact | None
+    told: Count
+    passed: Count
+
+
+class Rejoin(Message, tag=44):
+    """Feed me directly after `head`. In answer to a route through a relay, it says that failed."""
+
+    source: SourceId
+    route: Count
+    head: Count
+
+
+class Press(Message, tag=48):
+    """Acknowledge all up to `position` without the usual delay, since a source waits for that."""
+
+    source: SourceId
+    position: Count
+
+
+FEED_MESSAGES = (Clock, Opened, Matched, Terms, Missed, Finished, Retired, Dropped, Route, Press)
+
+
+# Between a node and its relay
+
+
+class Follow(Message, tag=45):
+    """Send me this part of your feed from the node `home`, in data frames that name `detour`."""
 
     detour: Handle
-    last: Count | None
+    home: NodeId
+    source: SourceId
+    choices: Sequence[Choice]
+    previous: Count
+    after: Count
 
 
-FEED_MESSAGES = (Clock, Opened, Matched, Terms, Missed, Finished, Retired, Dropped)
+class Unfollow(Message, tag=46):
+    detour: Handle
+
+
+class Dismissed(Message, tag=47):
+    """The relay no longer has all that was asked for."""
+
+    detour: Handle
 
 
 # From anyone who asks a node about the cluster
@@ -468,6 +530,7 @@ class Question(Message, tag=3):
         | Unsubscribe
         | Want
         | Fetch
+        | Follow
         | Announce
         | Overlay
         | DialBack
@@ -481,6 +544,7 @@ class Question(Message, tag=3):
 AnyMessage = (
     (Ping | Bye | Question | Answer | Failure | Neighbours)
     | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip | Local)
-    | (Report | Unsubscribe | Forget | Status | Missed | Terms | Slow)
-    | (Opened | Matched | Finished | Retired | Dropped | Ack | Absent | Clock | Bypassed)
+    | (Report | Unsubscribe | Forget | Status | Missed | Terms | Slow | Hurry)
+    | (Opened | Matched | Finished | Retired | Dropped | Ack | Absent | Clock)
+    | (Route | Rejoin | Press | Unfollow | Dismissed)
 )

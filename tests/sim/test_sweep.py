@@ -9,7 +9,10 @@ from click.testing import CliRunner
 
 from nexusnotify.client.inbox import Inbox
 from nexusnotify.client.outbox import Outbox
+from nexusnotify.node.detour import Detour
+from nexusnotify.node.relay import Follower
 from nexusnotify.node.subscriber import Subscriber
+from nexusnotify.node.tree import Tree
 from nexusnotify.node.upstream import Upstream
 from nexusnotify.stream.pace import Pace
 from nexusnotify.stream.settlement import Settlement
@@ -79,7 +82,24 @@ def no_filter(patch):
     patch(Subscriber, "select", lambda subscriber, batch: batch)
 
 
+def relay_passes_over_what_it_has_evicted(patch):
+    pump = Follower.pump
+
+    def regardless(follower):
+        follower.position = max(follower.position, follower._mirror.log.floor.seq)
+        pump(follower)
+
+    patch(Follower, "pump", regardless)
+
+
+def a_failed_relay_goes_unnoticed(patch):
+    patch(Detour, "link_closed", Detour.close)
+    patch(Tree, "watch", lambda _: None)
+
+
 BUGS = {
+    relay_passes_over_what_it_has_evicted: "silent-loss",
+    a_failed_relay_goes_unnoticed: "no-recovery",
     no_duplicate_filter: "duplicate",
     eviction_before_settlement: "needless-gap",
     no_repair_of_a_broken_feed: "no-recovery",
@@ -97,7 +117,6 @@ def test_the_sweep_catches_a_planted_bug(plant):
     with pytest.MonkeyPatch.context() as monkeypatch:
         plant(monkeypatch.setattr)
         caught = next((s for s in SEEDS if BUGS[plant] in run_seed(s).verdict.rules), None)
-    print("CAUGHT", caught)
     assert caught is not None
     assert run_seed(caught).ok
 

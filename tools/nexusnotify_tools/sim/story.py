@@ -15,6 +15,7 @@ _EVENTS = ("a/x", "a/y", "b/x", "b/y/z", "c")
 _PATTERNS = ("**", "**", "a/*", "a/**", "b/**", "*/x", "a/x", "c", "b/*/z")
 _NODE_COUNTS = (1, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 4, 5, 6, 7, 9)
 _GENTLE_SHARE = 0.5
+_CROWDED_SHARE = 0.3
 
 
 class Story:
@@ -32,6 +33,7 @@ class Story:
         self._heartbeat_s = rng.choice((1.5, 3.0))
         self._hold_s = self._heartbeat_s + 2
         self._lease_s = self._heartbeat_s * (5 if self._gentle else rng.choice((2, 3, 5)))
+        self._crowded = rng.random() < _CROWDED_SHARE  # so that feeds pass through relays
         self._slowed: dict[Tap, None] = {}
 
     async def tell(self) -> None:
@@ -54,14 +56,17 @@ class Story:
         world.network.latency_s = rng.choice((0.0003, 0.001, 0.002))
         world.network.window_bytes = rng.choice((4 * KIB, 64 * KIB, 256 * KIB))
         await world.start_nodes(
-            rng.choice(_NODE_COUNTS),
+            rng.randint(4, 7) if self._crowded else rng.choice(_NODE_COUNTS),
+            max_fanout=rng.choice((1, 1, 2)) if self._crowded else 8,
             heartbeat=self._heartbeat_s,
             lease=self._lease_s,
             retention=300 if self._gentle else rng.choice((2 * self._lease_s, 300)),
             memory_bytes=rng.choice((MIB, 512 * MIB)),
         )
         cast = [self._add_writer] * rng.choice((1, 1, 2))
-        cast += [self._add_reader] * rng.choice((1, 1, 2, 3))
+        cast += [self._add_reader] * (
+            rng.randint(4, 6) if self._crowded else rng.choice((1, 1, 2, 3))
+        )
         rng.shuffle(cast)
         for add in cast:
             add()
@@ -189,6 +194,8 @@ class Story:
 
     def _subscribe(self, reader: Reader) -> None:
         patterns = self._rng.sample(_PATTERNS, self._rng.choice((1, 1, 2, 3)))
+        if self._crowded and self._rng.random() < 0.4:
+            patterns = ["**"]
         reader.subscribe(*patterns, retained=self._rng.random() < 0.2)
 
     def _slow(self, per_s: int) -> Trouble | None:
