@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 
 from nexusnotify.errors import LimitExceeded
@@ -25,6 +25,8 @@ from nexusnotify_overlay.register import AdvertisementRegister
 
 # Placing some new names and telling their watchers.
 Round = asyncio.Task[None]
+# The source that the names are for, if any, and the node that it left.
+_Cause = tuple[HomeStream | None, bytes]
 
 
 class Advertisements:
@@ -43,6 +45,8 @@ class Advertisements:
         self._peers = peers
         self._uses: dict[str, int] = {}
         self._rounds: dict[str, Round] = {}
+        self._unstarted: dict[_Cause, tuple[Round, list[str]]] = {}
+        self._holding: dict[tuple[Round, HomeStream], tuple[Hold, list[Callable[[], None]]]] = {}
         self._tasks = Tasks()
 
     def has_room(self, events: Collection[str]) -> bool:
@@ -72,16 +76,8 @@ class Advertisements:
         await_strangers = partial(
             self.strangers.hold, stream, shared, stream.log.head, listed=known
         )
-
-        def release(hold: Hold, placing: Round) -> None:
-            if not placing.cancelled() and hold in stream.settlement.holds:
-                hold.deadline = -math.inf
-                await_strangers()
-                stream.touch()
-
-        for placing in self._acquire(shared, left_node):
-            hold = stream.settlement.hold(stream.log.head, now() + stream.window_s)
-            placing.add_done_callback(partial(release, hold))
+        for placing in self._acquire(shared, (stream, left_node)):
+            self._hold_during(placing, stream).append(await_strangers)
         await_strangers()
         stream.touch()
         for event in events:
@@ -146,7 +142,7 @@ class Advertisements:
         """Advertise the event just long enough for every watcher to say so."""
         self.check_room([event])
         try:
-            for placing in self._acquire([event], b""):
+            for placing in self._acquire([event], (None, b"")):
                 await asyncio.shield(placing)
             elsewhere = any(downstream.index.match(event) for downstream in self.downstreams)
             return elsewhere or self.is_wanted_here(event)
@@ -156,6 +152,30 @@ class Advertisements:
     def stop(self) -> Tasks:
         self._tasks.cancel()
         return self._tasks
+
+    def _hold_during(self, placing: Round, stream: HomeStream) -> list[Callable[[], None]]:
+        """Hold the log until the round is over, and return the list of what to do then.
+
+        A burst of events shares one hold, since a stream looks at all of its holds in every turn.
+        """
+        deadline = now() + stream.window_s
+        hold, afterwards = self._holding.get((placing, stream), (None, []))
+        if hold and hold.position == stream.log.head and hold in stream.settlement.holds:
+            hold.deadline = deadline
+            return afterwards
+        new, afterwards = stream.settlement.hold(stream.log.head, deadline), []
+        self._holding[placing, stream] = new, afterwards
+
+        def release(_: Round) -> None:
+            self._holding.pop((placing, stream), None)
+            if not placing.cancelled() and new in stream.settlement.holds:
+                new.deadline = -math.inf
+                for action in afterwards:
+                    action()
+                stream.touch()
+
+        placing.add_done_callback(release)
+        return afterwards
 
     def _streams_matching(
         self, choice: m.Choice, *, remote: bool = False
@@ -167,7 +187,7 @@ class Advertisements:
                     found[stream] = None
         return found
 
-    def _acquire(self, events: Iterable[str], left_node: bytes) -> list[Round]:
+    def _acquire(self, events: Iterable[str], cause: _Cause) -> list[Round]:
         """Keep the records of these events, and return the rounds that they are waiting for."""
         names = record_names(events)
         new = []
@@ -177,7 +197,11 @@ class Advertisements:
                 self._register.put(name)
                 new.append(name)
         if new:
-            placing = self._tasks.spawn(self._place(new, left_node))
+            # What a source advertises in one turn of the loop shares a round.
+            if cause not in self._unstarted:
+                self._unstarted[cause] = self._tasks.spawn(self._place(cause)), []
+            placing, gathered = self._unstarted[cause]
+            gathered += new
             self._rounds.update(dict.fromkeys(new, placing))
         return list({self._rounds[name]: None for name in names if name in self._rounds})
 
@@ -188,7 +212,9 @@ class Advertisements:
                 del self._uses[name]
                 self._register.remove(name)
 
-    async def _place(self, names: list[str], left_node: bytes) -> None:
+    async def _place(self, cause: _Cause) -> None:
+        _, names = self._unstarted.pop(cause)
+        _, left_node = cause
         try:
             # Each watcher is told only the names that it watches: the rest are not its business.
             watched: dict[Contact, list[str]] = {}

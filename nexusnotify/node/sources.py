@@ -82,7 +82,7 @@ class Sources:
                     self._unlist(other, list(other.events))
                 self._sweep(other, other.log.floor.time)
             new = [event for event in given if event not in stream.events]
-        self.advertisements.check_room(new)
+            self.advertisements.check_room(new)
         if len(stream.events) + len(new) > MAX_NODE_EVENTS:
             raise ProtocolError(f"a source has more than {MAX_NODE_EVENTS:,} events")
         stream.account.take("advertisements", len(new))

@@ -112,3 +112,21 @@ async def test_publishing_again_after_the_record_has_gone_reaches_the_subscriber
     await source.publish("e", 2)
     assert await take_data(subscription, 2) == [1, 2]
     assert not gaps
+
+
+@virtual
+async def test_a_burst_of_advertisements_shares_its_holds_and_reaches_a_watcher(cluster) -> None:
+    nodes = await cluster.nodes(2)
+    subscription = await cluster.receiver(nodes[1]).subscribe("room/499")
+    source = cluster.source(nodes[0])
+    await source.advertise("room/first")
+    [stream] = nodes[0]._core.sources.streams.values()
+    events = [f"room/{number}" for number in range(500)]
+
+    for event in events:
+        nodes[0]._core.sources.advertise(stream, [event], None)
+
+    assert len(stream.settlement.holds) <= 2
+    await source.publish(events[-1], 1)
+    assert await take_data(subscription, 1) == [1]
+    await until(lambda: not stream.settlement.holds)
