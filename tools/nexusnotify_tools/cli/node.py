@@ -22,6 +22,7 @@ from nexusnotify_tools.cli.running import run
 from nexusnotify_tools.cli.settings import values
 from nexusnotify_tools.cli.settings.loading import Loaded, load, variable_warnings
 from nexusnotify_tools.cli.settings.table import SETTINGS, CommandSettings, Setting
+from nexusnotify_tools.tuning import allow_open_files, collect_garbage_rarely
 
 log = logging.getLogger("nexusnotify")
 
@@ -71,6 +72,8 @@ def command(config: str | None, check: bool, **flags: Any) -> None:
     if check:
         _print_settings(loaded)
         return
+    collect_garbage_rarely()
+    allow_open_files()
     try:
         with suppress(KeyboardInterrupt):  # a signal is how a node is meant to end
             run(_serve(settings))
