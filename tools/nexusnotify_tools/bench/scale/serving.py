@@ -9,6 +9,7 @@ from pathlib import Path
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify_tools.cli.running import run
 from nexusnotify_tools.processes import follow_parent
+from nexusnotify_tools.tuning import allow_open_files, collect_garbage_rarely
 
 
 async def _serve(mailbox: Path) -> None:
@@ -31,5 +32,7 @@ async def _serve(mailbox: Path) -> None:
 
 
 if __name__ == "__main__":
+    collect_garbage_rarely()
+    allow_open_files()
     with suppress(KeyboardInterrupt):
         run(_serve(Path(sys.argv[1])))

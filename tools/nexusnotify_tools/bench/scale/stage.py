@@ -1,8 +1,7 @@
 """The processes that play a script: nodes, one worker of sources, and workers of receivers."""
 
-import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from time import perf_counter
 from typing import Any
 
@@ -10,7 +9,6 @@ import psutil
 
 from nexusnotify.client.inspection import node_status
 from nexusnotify.errors import NexusNotifyError
-from nexusnotify.limits import MAX_NODE_LINKS
 from nexusnotify_tools.bench.idle import processor_s
 from nexusnotify_tools.bench.scale.listeners import Listeners
 from nexusnotify_tools.bench.scale.outcome import Outcome, judge
@@ -83,7 +81,6 @@ class Stage:
 @asynccontextmanager
 async def staged(script: Script, nodes: int, shares: Sequence[range] = ()) -> AsyncIterator[Stage]:
     """Each of `shares` is the receivers of one worker. By default one has them all."""
-    _allow_open_files()
     async with AsyncExitStack() as stack:
         cluster = await stack.enter_async_context(local_cluster(nodes, timeout=_START_WITHIN_S))
         speakers = await stack.enter_async_context(worker(Speakers))
@@ -101,15 +98,3 @@ async def staged(script: Script, nodes: int, shares: Sequence[range] = ()) -> As
 
 async def _kill(nodes: Sequence[NodeProcess]) -> None:
     await together(*(node.kill() for node in nodes))
-
-
-def _allow_open_files() -> None:
-    """The usual soft limit is 1,024, or less. Our children inherit the new one."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = MAX_NODE_LINKS if hard == resource.RLIM_INFINITY else min(hard, MAX_NODE_LINKS)
-        if 0 <= soft < wanted:
-            with suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
