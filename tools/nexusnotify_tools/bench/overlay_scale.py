@@ -45,6 +45,8 @@ def measure(nodes: int) -> list[Figure]:
             raise RuntimeError(f"only {advertised} of {nodes} nodes advertise their event")
         idle = await _idle_figures(world)  # first, because lookups open links
         figures.extend(await _lookup_figures(world) + idle)
+        for process in world.processes.values():
+            process.kill()  # all at once, or the survivors would mend the overlay after each
 
     outcome = simulate(script)
     if not outcome.ok:
