@@ -25,6 +25,8 @@ LOGARITHMIC = (
 )
 
 _LOOKUPS = 200
+# All simulated processes share one virtual processor, which a single rush would swamp.
+_STAGGER_S = 0.004
 # Long enough for the links that only joining needed to close.
 _SETTLE_S = 22.0
 _IDLE_S = 10.0
@@ -39,6 +41,7 @@ def measure(nodes: int) -> list[Figure]:
         await world.start_nodes(nodes)
         for name in world.nodes:
             world.writer(name, f"{name}/event").publish()
+            await asyncio.sleep(_STAGGER_S)
         await asyncio.sleep(_SETTLE_S)
         advertised = sum(_register(world, name).stats()["owned"] > 0 for name in world.nodes)
         if advertised < nodes:
