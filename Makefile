@@ -3,7 +3,7 @@ VENV ?= .venv
 SOAK_MINUTES ?= 20
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-docker test-fuzz test-network test-soak lint bench clean
+.PHONY: demo test test-docker test-fuzz test-network test-soak lint bench bench-soap bench-scale clean
 
 demo: $(VENV)/.installed
 	$(BIN)/nexusnotify demo
@@ -32,9 +32,15 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The servers come from the system's packages. The command says how to get any that it misses.
 bench: $(VENV)/.installed-bench
-	$(BIN)/nexusnotify bench
-	$(BIN)/nexusnotify bench --soap
+	$(BIN)/nexusnotify bench $(BENCH_FLAGS)
+
+bench-soap: $(VENV)/.installed
+	$(BIN)/nexusnotify bench --soap $(BENCH_FLAGS)
+
+bench-scale: $(VENV)/.installed
+	$(BIN)/nexusnotify bench --scale $(BENCH_FLAGS)
 
 clean:
 	rm -rf $(VENV) dist .mypy_cache .pytest_cache .ruff_cache .hypothesis .import_linter_cache

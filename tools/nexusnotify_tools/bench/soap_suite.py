@@ -3,23 +3,23 @@
 import math
 import os
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
-
-import psutil
 
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.version import VERSION
 from nexusnotify_tools.bench.children import python_module
-from nexusnotify_tools.bench.idle import processor_s
 from nexusnotify_tools.bench.suite import machine
 from nexusnotify_tools.bench.systems import OURS, OVER_SOAP
+from nexusnotify_tools.bench.systems.base import Servers
 from nexusnotify_tools.bench.systems.soap import OverSoap, new_session, post
 from nexusnotify_tools.bench.trial import run_trial
+from nexusnotify_tools.bench.usage import Meter
 from nexusnotify_tools.bench.workload import Workload
 
 NODES = 2
+USUAL_COUNT = 200_000
 
 
 @dataclass(frozen=True)
@@ -60,25 +60,26 @@ async def run_soap_suite(
         pid, url = line.split()
         for system in OVER_SOAP:
             say(f"{system.name}, {NODES}-node path")
-            workload = Workload(math.ceil(count * system.share), size_bytes)
-            results.append(await _measure(system, workload, runs, url, int(pid)))
+            share = math.ceil(count * system.share)
+            results.append(await _measure(system, share, size_bytes, runs, url, int(pid)))
     versions = {OURS.name: VERSION, "aiohttp": aiohttp.__version__}
     return SoapReport(size_bytes, runs, machine(), versions, results)
 
 
 async def _measure(
-    system: OverSoap, workload: Workload, runs: int, echo_url: str, echo_pid: int
+    system: OverSoap, count: int, size_bytes: int, runs: int, echo_url: str, echo_pid: int
 ) -> SoapResult:
-    per_request = min(system.per_request(workload.size_bytes), workload.count)
-    requests = math.ceil(workload.count / per_request)
-    body = system.body("bench/01234567", [os.urandom(workload.size_bytes)] * per_request)
+    per_request = min(system.per_request(size_bytes), count)
+    requests = math.ceil(count / per_request)
+    body = system.body("bench/01234567", [os.urandom(size_bytes)] * per_request)
     trials, echo_rates = [], []
     async with system.cluster(NODES) as nodes:
-        ours_s, echo_s = _meter(node.pid for node in nodes), _meter([echo_pid])
+        ours, echo = Meter(node.pid for node in nodes), Meter([echo_pid])
+        servers, workload = Servers(system.urls(nodes)), Workload(size_bytes, count=count)
         for _ in range(runs):
-            trials.append(await run_trial(system, system.urls(nodes), workload, {}))
+            trials.append(await run_trial(system, servers, workload))
             echo_rates.append(requests * per_request / await _echoing_s(echo_url, body, requests))
-        sent, rates = runs * workload.count, [trial.rate for trial in trials]
+        sent, rates = runs * count, [trial.rate for trial in trials]
         return SoapResult(
             system=system.name,
             per_request=per_request,
@@ -87,10 +88,10 @@ async def _measure(
             faulty=sum(trial.faulty for trial in trials),
             rates=rates,
             median_rate=statistics.median(rates),
-            processor_us=ours_s() / sent * 1e6,
+            processor_us=max(node.processor_s for node in ours.each()) / sent * 1e6,
             echo_rates=echo_rates,
             echo_median_rate=statistics.median(echo_rates),
-            echo_processor_us=echo_s() / (runs * requests * per_request) * 1e6,
+            echo_processor_us=echo.total().processor_s / (runs * requests * per_request) * 1e6,
         )
 
 
@@ -101,9 +102,3 @@ async def _echoing_s(url: str, body: bytes, requests: int) -> float:
         for _ in range(requests):
             await post(session, url, body)
         return perf_counter() - began
-
-
-def _meter(pids: Iterable[int]) -> Callable[[], float]:
-    """A function for the most processor time that any of these has used from now on."""
-    at_start = {process: processor_s(process) for process in map(psutil.Process, pids)}
-    return lambda: max(processor_s(process) - before for process, before in at_start.items())

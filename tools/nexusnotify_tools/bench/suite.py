@@ -1,81 +1,80 @@
-"""Which cases are measured, and in what order."""
+"""Runs the cases, with the systems taking turns."""
 
 import os
 import platform
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import replace
 from importlib.util import find_spec
 
 from nexusnotify.client.inspection import node_status
+from nexusnotify.errors import NexusNotifyError
+from nexusnotify_tools.bench.cases import Case, Entry
 from nexusnotify_tools.bench.idle import idle_nodes
-from nexusnotify_tools.bench.results import Report, Result
-from nexusnotify_tools.bench.systems import OURS, OURS_WITH_TLS, PEERS
-from nexusnotify_tools.bench.systems.base import System
-from nexusnotify_tools.bench.tally import Delivery
-from nexusnotify_tools.bench.trial import run_trial
-from nexusnotify_tools.bench.workload import Workload
+from nexusnotify_tools.bench.plan import Choice, local_cases, own_cluster_cases
+from nexusnotify_tools.bench.results import CaseReport, Report, Result
+from nexusnotify_tools.bench.systems import OURS
+from nexusnotify_tools.bench.systems.base import Servers
+from nexusnotify_tools.bench.targets import judge
+from nexusnotify_tools.bench.trial import Delivery, run_trial
 
-NODE_COUNTS = (1, 2)
-PACED_RATE = 1000  # a second; a paced trial lasts one second
-_RATIOS = {(OURS_WITH_TLS.name, OURS.name), *((OURS.name, peer.name) for peer in PEERS)}
+Say = Callable[[str], None]
 
 
-@dataclass
-class _Case:
-    system: System
-    nodes: int
-    urls: Sequence[str] = ()  # none: it starts its own servers, afresh for each run
-    paced: list[Delivery] = field(default_factory=list)
-    flat_out: list[Delivery] = field(default_factory=list)
+async def run_suite(choice: Choice, runs: int, say: Say) -> Report:
+    """Measure local clusters of every chosen system that is installed."""
+    cases = local_cases(choice)
+    systems = dict.fromkeys(entry.system for case in cases for entry in case.entries)
+    skipped = {system.family: why for system in systems if (why := system.missing())}
+    for family, remedies in skipped.items():
+        say(f"Skipping {family}: {'; '.join(remedies)}")
+    cases = [
+        replace(case, entries=entries)
+        for case in cases
+        if (entries := tuple(e for e in case.entries if e.system.family not in skipped))
+    ]
+    if not cases:
+        raise NexusNotifyError("none of the chosen systems is installed")
+    versions: dict[str, str] = {}
+    for system in {s.family: s for s in systems if s.family not in skipped}.values():
+        versions |= await system.versions()
+    # An idle node's cost shows only over minutes.
+    async with nullcontext() if choice.cases or choice.families else idle_nodes() as idle_cost:
+        report = await _measure(cases, runs, None, versions, say)
+        return replace(report, idle_node=idle_cost() if idle_cost else None, skipped=skipped)
 
-    async def run(self, count: int, size_bytes: int) -> None:
-        servers = nullcontext(self.urls) if self.urls else self.system.servers(self.nodes)
-        variables = {} if self.urls else self.system.variables()
-        async with servers as urls:
-            # Latency first, while the servers have no burst to clear up after.
-            paced = Workload(min(count, PACED_RATE), size_bytes, 1 / PACED_RATE)
-            self.paced.append(await run_trial(self.system, urls, paced, variables))
-            flat_out = Workload(count, size_bytes)
-            self.flat_out.append(await run_trial(self.system, urls, flat_out, variables))
+
+async def run_on_cluster(choice: Choice, runs: int, urls: Sequence[str], say: Say) -> Report:
+    """Measure the path from the first of these nodes to the last."""
+    statuses = [await node_status(url) for url in urls]
+    nodes = len({status["id"] for status in statuses})
+    versions = {OURS.name: ", ".join(sorted({status["version"] for status in statuses}))}
+    cases = own_cluster_cases(choice, nodes, statuses[0]["secure"])
+    return await _measure(cases, runs, Servers(urls), versions, say)
 
 
-async def run_suite(
-    *, size_bytes: int, count: int, runs: int, urls: Sequence[str], say: Callable[[str], None]
+async def _measure(
+    cases: Sequence[Case], runs: int, given: Servers | None, versions: dict[str, str], say: Say
 ) -> Report:
-    """Measure the cluster at `urls`, or with none, local clusters of every installed system."""
-    skipped = {} if urls else {peer.name: why for peer in PEERS if (why := peer.missing())}
-    for name, remedies in skipped.items():
-        say(f"Skipping {name}: {'; '.join(remedies)}")
-    if urls:
-        statuses = [await node_status(url) for url in urls]
-        versions = {OURS.name: ", ".join(sorted({status["version"] for status in statuses}))}
-        ours = OURS_WITH_TLS if statuses[0]["secure"] else OURS
-        cases = [_Case(ours, len({status["id"] for status in statuses}), urls)]
-    else:
-        peers = [peer for peer in PEERS if peer.name not in skipped]
-        versions = {system.name: await system.version() for system in (OURS, *peers)}
-        systems = (OURS, OURS_WITH_TLS, *peers)
-        cases = [_Case(system, nodes) for nodes in NODE_COUNTS for system in systems]
-
-    async with nullcontext() if urls else idle_nodes() as idle_cost:
-        for run in range(1, runs + 1):
-            # Taking turns, in alternating order, spreads the machine's drift over all systems.
-            for case in cases if run % 2 else reversed(cases):
-                say(f"run {run} of {runs}: {case.system.name}, {case.nodes}-node path")
-                await case.run(count, size_bytes)
-        idle = idle_cost() if idle_cost else None
-    return Report(size_bytes, count, runs, machine(), versions, _results(cases), idle, skipped)
-
-
-def _results(cases: Sequence[_Case]) -> list[Result]:
-    results = [Result.of(c.system.name, c.nodes, c.paced, c.flat_out) for c in cases]
-    for result in results:
-        for other in results:
-            compared = (result.system, other.system) in _RATIOS and result.nodes == other.nodes
-            if compared and other.median_rate:
-                result.ratio_to[other.system] = result.median_rate / other.median_rate
-    return results
+    trials: dict[tuple[Case, Entry], list[Delivery]] = {
+        (case, entry): [] for case in cases for entry in case.entries
+    }
+    for run in range(1, runs + 1):
+        # Taking turns, in alternating order, spreads the machine's drift over all systems.
+        for case, entry in trials if run % 2 else reversed(trials):
+            say(f"run {run} of {runs}: {case.name}, {entry.system.name}")
+            async with (
+                nullcontext(given) if given else entry.system.servers(entry.nodes) as servers
+            ):
+                trials[case, entry].append(await run_trial(entry.system, servers, case.workload))
+    reports, targets = [], []
+    for case in cases:
+        results = [Result.of(entry, trials[case, entry]) for entry in case.entries]
+        size_bytes = None if case.name == "dicts" else case.workload.size_bytes
+        paced = bool(case.workload.interval_s)
+        reports.append(CaseReport(case.name, case.title, size_bytes, paced, results))
+        targets += list(judge(case, results))
+    return Report(runs, machine(), versions, reports, targets, None, {})
 
 
 def machine() -> str:

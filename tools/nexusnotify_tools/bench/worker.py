@@ -6,14 +6,16 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from time import perf_counter
 from typing import Literal
 
 import msgspec
 
+from nexusnotify.errors import NexusNotifyError
 from nexusnotify_tools.bench.children import when_released
 from nexusnotify_tools.bench.systems import BY_NAME
-from nexusnotify_tools.bench.tally import Tally
-from nexusnotify_tools.bench.workload import Workload
+from nexusnotify_tools.bench.tally import tally_for
+from nexusnotify_tools.bench.workload import Supply, Workload
 
 # After this long without an arrival the rest count as lost. It is well above the default `hold`.
 QUIET_S = 15
@@ -48,25 +50,26 @@ async def _work(job: Job) -> None:
 
 
 async def _send(job: Job) -> None:
-    await BY_NAME[job.system].send(job.url, job.event, job.workload)
-    _answer(sent=True)
+    supply = Supply(job.workload, lambda: _answer(started=True))
+    await BY_NAME[job.system].send(job.url, job.event, supply)
+    _answer(sent=supply.sent, began=supply.began)
 
 
 async def _receive(job: Job) -> None:
-    tally = Tally(job.workload)
+    tally = tally_for(job.workload)
     receiving = asyncio.create_task(
         BY_NAME[job.system].receive(job.url, job.event, tally, lambda: _answer(subscribed=True))
     )
     # Polled, so that no system pays for a timer or a test on every message.
-    quiet_s = 0.0
-    while not (tally.complete or receiving.done() or quiet_s > QUIET_S):
-        before = tally.received
+    received, last_seen = 0, perf_counter()
+    while not (tally.ended or receiving.done() or perf_counter() - last_seen > QUIET_S):
         await asyncio.sleep(_CHECK_EVERY_S)
-        quiet_s = quiet_s + _CHECK_EVERY_S if tally.received == before else 0
-    receiving.cancel()
-    with suppress(asyncio.CancelledError):
-        await receiving
-    _answer(**asdict(tally.delivery()))
+        if tally.received != received:
+            received, last_seen = tally.received, perf_counter()
+    if not receiving.done():
+        _answer(**asdict(tally.arrivals(last_seen)))
+    await receiving  # it stays, since the source may still be waiting for its acknowledgement
+    raise NexusNotifyError("its subscription ended")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ from html import escape
 from itertools import pairwise
 from typing import NamedTuple
 
+from nexusnotify_tools.axes import Axis, linear_axis, logarithmic_axis
+
 Points = Sequence[tuple[float, float]]
 
 COLOURS = 8
@@ -19,19 +21,6 @@ class Band(NamedTuple):
     label: str
 
 
-class _Axis(NamedTuple):
-    ticks: list[float]
-    low: float
-    high: float
-    logarithmic: bool = False
-
-    def share(self, value: float) -> float:
-        value = min(max(value, self.low), self.high)
-        if self.logarithmic:
-            return math.log(value / self.low) / math.log(self.high / self.low)
-        return (value - self.low) / (self.high - self.low)
-
-
 def line_chart(
     title: str,
     lines: Mapping[str, Points],
@@ -43,8 +32,8 @@ def line_chart(
 ) -> str:
     """A line is broken where points that should be `step_s` apart are missing."""
     values = [value for points in lines.values() for _, value in points]
-    vertical = _logarithmic(values) if logarithmic else _linear(max(values, default=0), 4)
-    horizontal = _linear(length_s, 12)._replace(high=length_s)
+    vertical = logarithmic_axis(values) if logarithmic else linear_axis(max(values, default=0), 4)
+    horizontal = linear_axis(length_s, 12)._replace(high=length_s)
     parts = list(_bands(bands, horizontal))
     for tick in vertical.ticks:
         y = _y(vertical, tick)
@@ -65,7 +54,7 @@ def line_chart(
 
 def band_chart(title: str, bands: Sequence[Band], length_s: float) -> str:
     """A labelled bar for each band, on the same time axis as the line charts."""
-    horizontal, parts, row = _linear(length_s, 12)._replace(high=length_s), [], 22
+    horizontal, parts, row = linear_axis(length_s, 12)._replace(high=length_s), [], 22
     for index, band in enumerate(bands):
         left, right, top = _x(horizontal, band.start_s), _x(horizontal, band.end_s), index * row
         # The label runs towards the middle, where there is room for it.
@@ -86,7 +75,7 @@ def _svg(title: str, height: int, parts: Sequence[str]) -> str:
     return "\n".join([opening, *parts, "</svg>"])
 
 
-def _bands(bands: Sequence[Band], horizontal: _Axis) -> Iterator[str]:
+def _bands(bands: Sequence[Band], horizontal: Axis) -> Iterator[str]:
     for band in bands:
         left, right = _x(horizontal, band.start_s), _x(horizontal, band.end_s)
         yield (
@@ -95,31 +84,16 @@ def _bands(bands: Sequence[Band], horizontal: _Axis) -> Iterator[str]:
         )
 
 
-def _time_labels(axis: _Axis, top: int) -> Iterator[str]:
+def _time_labels(axis: Axis, top: int) -> Iterator[str]:
     for tick in axis.ticks:
         if tick <= axis.high:
             x = _x(axis, tick)
             yield f'<text x="{x}" y="{top + 18}" text-anchor="middle">{tick:g} s</text>'
 
 
-def _x(axis: _Axis, value: float) -> float:
+def _x(axis: Axis, value: float) -> float:
     return round(_LEFT + axis.share(value) * (_RIGHT - _LEFT), 1)
 
 
-def _y(axis: _Axis, value: float) -> float:
+def _y(axis: Axis, value: float) -> float:
     return round(_BOTTOM - axis.share(value) * (_BOTTOM - _TOP), 1)
-
-
-def _linear(highest: float, most_steps: int) -> _Axis:
-    rough = (highest or 1) / most_steps
-    power = 10.0 ** math.floor(math.log10(rough))
-    step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)
-    ticks = [step * count for count in range(math.ceil((highest or 1) / step) + 1)]
-    return _Axis(ticks, 0, ticks[-1])
-
-
-def _logarithmic(values: Sequence[float]) -> _Axis:
-    positive = [value for value in values if value > 0] or [1]
-    low, high = math.floor(math.log10(min(positive))), math.ceil(math.log10(max(positive)))
-    ticks = [10.0**power for power in range(low, max(high, low + 1) + 1)]
-    return _Axis(ticks, ticks[0], ticks[-1], logarithmic=True)

@@ -1,51 +1,98 @@
 """`nexusnotify bench`"""
 
 import os
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 import click
 
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import MAX_DATA_BYTES
-from nexusnotify_tools.bench.results import PERCENTILES, Report, Result
-from nexusnotify_tools.bench.soap_suite import NODES, SoapReport, run_soap_suite
-from nexusnotify_tools.bench.suite import PACED_RATE, run_suite
-from nexusnotify_tools.bench.systems import PEERS
+from nexusnotify_tools.bench import scale
+from nexusnotify_tools.bench.cases import CASES, USUAL_BYTES
+from nexusnotify_tools.bench.plan import Choice
+from nexusnotify_tools.bench.plot import plot
+from nexusnotify_tools.bench.results import Result
+from nexusnotify_tools.bench.soap_suite import USUAL_COUNT, SoapResult, run_soap_suite
+from nexusnotify_tools.bench.suite import machine, run_on_cluster, run_suite
+from nexusnotify_tools.bench.systems import FAMILIES, PEERS
+from nexusnotify_tools.bench.tables import Block, findings_table, report_blocks, soap_blocks
 from nexusnotify_tools.bench.workload import HEADER
-from nexusnotify_tools.cli.options import Access, access_options
-from nexusnotify_tools.cli.output import counted, print_json, print_table, say
+from nexusnotify_tools.cli.options import Access, access_options, positive_number
+from nexusnotify_tools.cli.output import print_json, print_table, say
 from nexusnotify_tools.cli.running import run
 from nexusnotify_tools.processes import forget_user_settings
+
+# The flags that each flag leaves without a meaning.
+_EXCLUDES = {
+    "--scale": (
+        "--soap",
+        "--node",
+        "--system",
+        "--size",
+        "--seconds",
+        "--count",
+        "--runs",
+        "--plot",
+    ),
+    "--soap": ("--case", "--system", "--seconds", "--plot"),
+    "--node": ("--system",),
+    "--count": ("--seconds",),
+    "--json": ("--markdown",),
+}
 
 
 @click.command(
     "bench",
-    context_settings={"show_default": True},
     epilog="""\b
 Examples:
-  nexusnotify bench
+  nexusnotify bench --plot bench.svg
+  nexusnotify bench --case one-node --system nexusnotify --system zenoh
+  nexusnotify bench --case small --runs 5 --json
+  nexusnotify bench --node tcp://127.0.0.1:8100 --node tcp://127.0.0.1:8101
   nexusnotify bench --soap
-  nexusnotify bench --size 64 --runs 5 --json
-  nexusnotify bench --node tcp://127.0.0.1:8100 --node tcp://127.0.0.1:8101""",
+  nexusnotify bench --scale""",
+)
+@click.option(
+    "--case",
+    "cases",
+    metavar="NAME",
+    multiple=True,
+    help=f"Measure only this case; repeat it for more. One of {', '.join(CASES)}.",
+)
+@click.option(
+    "--system",
+    "families",
+    type=click.Choice(FAMILIES),
+    metavar="NAME",
+    multiple=True,
+    help=f"Measure only this system; repeat it for more. One of {', '.join(FAMILIES)}.",
 )
 @click.option(
     "--size",
     type=click.IntRange(HEADER.size, MAX_DATA_BYTES),
-    default=1243,
     metavar="BYTES",
-    help="The size of each notification's data.",
+    help=f"The size of the data, in cases that are not about its size. [default: {USUAL_BYTES}]",
+)
+@click.option(
+    "--seconds",
+    type=float,
+    callback=positive_number,
+    metavar="S",
+    help="How long a source sends in each run. [default: 1, and 5 for latency]",
 )
 @click.option(
     "--count",
     type=click.IntRange(min=1),
-    default=200_000,
     metavar="N",
-    help="How many to send at full speed in each run.",
+    help="Send this many in each run, however long it takes.",
 )
 @click.option(
     "--runs",
     type=click.IntRange(min=1),
     default=3,
+    show_default=True,
     metavar="N",
     help="How often to measure each case.",
 )
@@ -61,48 +108,97 @@ Examples:
     is_flag=True,
     help="Measure SOAP instead: the transport and foreign calls, which send parts of the count.",
 )
+@click.option(
+    "--scale",
+    "at_scale",
+    is_flag=True,
+    help="Measure many nodes, events and receivers instead. It has cases of its own.",
+)
 @access_options
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as one JSON object.")
+@click.option("--markdown", is_flag=True, help="Print the tables as Markdown.")
+@click.option(
+    "--plot",
+    "plot_path",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    metavar="FILE",
+    help="Also draw the results, as SVG.",
+)
 def command(
-    size: int,
-    count: int,
+    cases: tuple[str, ...],
+    families: tuple[str, ...],
+    size: int | None,
+    seconds: float | None,
+    count: int | None,
     runs: int,
     nodes: tuple[str, ...],
     soap: bool,
+    at_scale: bool,
     access: Access,
     as_json: bool,
+    markdown: bool,
+    plot_path: Path | None,
 ) -> None:
-    """Measure rate and latency through one and two nodes, with and without TLS.
+    """Measure rate, latency, CPU and memory, beside Zenoh, NATS and Mosquitto.
 
-    NATS is measured too, if it is installed. It takes a minute or two, on free ports of loopback,
-    and fails if a notification is lost.
+    A peer that is not installed is skipped. All cases take about ten minutes, on free ports of
+    loopback. It fails if a notification is lost.
     """
+    _refuse_clashes(click.get_current_context())
+    known = scale.CASES if at_scale else CASES
+    if unknown := [name for name in cases if name not in known]:
+        raise click.UsageError(f"{unknown[0]!r} is not a case; choose from {', '.join(known)}")
     if len(nodes) > 2:
         raise click.UsageError(
             f"--node is given {len(nodes)} times; the limit is 2 (the source's, the receiver's)"
         )
     if nodes and soap:
         raise click.UsageError("--soap starts its own nodes; for yours, give --node their SOAP URL")
+    if plot_path and not plot_path.parent.is_dir():
+        raise click.UsageError(f"--plot is in {plot_path.parent}, which is not a folder")
     if nodes:
         _export(access)
     elif access:
         raise click.UsageError("--cluster and --secret-file are for your own cluster; give --node")
     else:
         forget_user_settings()
-    report: Report | SoapReport
-    if soap:
-        report = run(run_soap_suite(size_bytes=size, count=count, runs=runs, say=say))
+
+    def show(everything: object, blocks: Iterable[Block]) -> None:
+        if as_json:
+            print_json(everything)
+        else:
+            _print_blocks(blocks, markdown)
+
+    if at_scale:
+        findings = run(scale.run_scale(cases or scale.CASES, say))
+        everything = {"machine": machine(), "findings": [asdict(each) for each in findings]}
+        show(everything, [f"{machine()}.", findings_table(findings)])
+    elif soap:
+        size, count = size or USUAL_BYTES, count or USUAL_COUNT
+        soap_report = run(run_soap_suite(size_bytes=size, count=count, runs=runs, say=say))
+        show(asdict(soap_report), soap_blocks(soap_report))
+        _fail_on_loss(soap_report.results)
     else:
-        report = run(run_suite(size_bytes=size, count=count, runs=runs, urls=nodes, say=say))
-    if as_json:
-        print_json(asdict(report))
-    elif isinstance(report, SoapReport):
-        _print_soap_report(report)
-    else:
-        _print_report(report)
-    others = [peer.name for peer in PEERS]
-    if any(r.lost or r.faulty for r in report.results if r.system not in others):
-        raise NexusNotifyError("notifications were lost, repeated, damaged or out of order")
+        choice = Choice(cases, families, size, seconds, count)
+        report = run(
+            run_on_cluster(choice, runs, nodes, say) if nodes else run_suite(choice, runs, say)
+        )
+        show(asdict(report), report_blocks(report))
+        if plot_path:
+            plot_path.write_text(plot(report), encoding="utf-8")
+        _fail_on_loss(report.results)
+
+
+def _refuse_clashes(context: click.Context) -> None:
+    given = [
+        option.opts[0]
+        for option in context.command.params
+        if context.get_parameter_source(str(option.name)) is click.core.ParameterSource.COMMANDLINE
+    ]
+    for flag in given:
+        for other in given:
+            if other in _EXCLUDES.get(flag, ()):
+                raise click.UsageError(f"{flag} cannot be used with {other}")
 
 
 def _export(access: Access) -> None:
@@ -115,64 +211,19 @@ def _export(access: Access) -> None:
             os.environ.pop(other_way, None)
 
 
-def _print_setting(report: Report | SoapReport) -> None:
-    print("; ".join(f"{name} {version}" for name, version in report.versions.items()))
-    print(report.machine)
+def _print_blocks(blocks: Iterable[Block], markdown: bool) -> None:
+    for index, block in enumerate(blocks):
+        if index:
+            print()
+        if isinstance(block, str):
+            print(block)
+        elif markdown:
+            print(block.markdown())
+        else:
+            print_table([heading.upper() for heading in block.headings], block.rows)
 
 
-def _print_soap_report(report: SoapReport) -> None:
-    _print_setting(report)
-    print(f"{counted(report.runs, 'run')} at {report.size_bytes:,} bytes, through {NODES} nodes\n")
-    print_table(
-        ("CASE", "MEDIAN/S", "SPREAD", "CPU", "ECHO/S", "ECHO CPU", "LOST"),
-        [
-            (
-                result.system,
-                f"{result.median_rate:,.0f}",
-                f"{min(result.rates):,.0f} to {max(result.rates):,.0f}",
-                f"{result.processor_us:,.1f}",
-                f"{result.echo_median_rate:,.0f}",
-                f"{result.echo_processor_us:,.1f}",
-                _losses(result.lost, result.faulty),
-            )
-            for result in report.results
-        ],
-    )
-    print("\nCPU is in microseconds a notification, at the busier node or at the bare echo server.")
-
-
-def _print_report(report: Report) -> None:
-    _print_setting(report)
-    print(f"{counted(report.runs, 'run')} of {report.count:,} x {report.size_bytes:,} bytes\n")
-    print_table(
-        ("NODES", "SYSTEM", "MEDIAN/S", "SPREAD", "RATIO", "LOST"),
-        [_rate_row(result) for result in report.results],
-    )
-    print(f"\nOne-way latency at {PACED_RATE:,} a second, in microseconds\n")
-    print_table(
-        ("NODES", "SYSTEM", *(f"P{percent}" for percent in PERCENTILES)),
-        [
-            (str(result.nodes), result.system, *(f"{us:,.0f}" for us in result.latency_us.values()))
-            for result in report.results
-        ],
-    )
-    if idle := report.idle_node:
-        print(
-            f"\nAn idle node: {idle.resident_bytes / 1e6:.0f} MB resident, "
-            f"{idle.core_share:.2%} of a core over {idle.seconds:.0f} s"
-        )
-
-
-def _rate_row(result: Result) -> list[str | list[str]]:
-    return [
-        str(result.nodes),
-        result.system,
-        f"{result.median_rate:,.0f}",
-        f"{min(result.rates):,.0f} to {max(result.rates):,.0f}",
-        [f"{ratio:.2f}x {peer}" for peer, ratio in result.ratio_to.items()],
-        _losses(result.lost, result.faulty),
-    ]
-
-
-def _losses(lost: int, faulty: int) -> str:
-    return f"{lost:,}" + (f" (and {faulty:,} faulty)" if faulty else "")
+def _fail_on_loss(results: Sequence[Result | SoapResult]) -> None:
+    peers = [peer.name for peer in PEERS]
+    if any(result.lost or result.faulty for result in results if result.system not in peers):
+        raise NexusNotifyError("notifications were lost, repeated, damaged or out of order")

@@ -9,8 +9,9 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from nexusnotify import NexusNotifyError
+from nexusnotify_tools.bench.systems.base import Servers
 from nexusnotify_tools.bench.systems.nexus import Nexus
-from nexusnotify_tools.bench.workload import Workload
+from nexusnotify_tools.bench.workload import Supply
 from nexusnotify_tools.processes import NodeProcess, local_cluster
 from nexusnotify_transports.soap import link_envelope
 
@@ -41,9 +42,9 @@ class OverSoap(Nexus):
         """The request that carries them."""
 
     @asynccontextmanager
-    async def servers(self, count: int) -> AsyncIterator[list[str]]:
+    async def servers(self, count: int) -> AsyncIterator[Servers]:
         async with self.cluster(count) as nodes:
-            yield self.urls(nodes)
+            yield Servers(self.urls(nodes), [node.pid for node in nodes])
 
     def urls(self, nodes: Sequence[NodeProcess]) -> list[str]:
         """The source's is SOAP, and the others are each node's best."""
@@ -90,8 +91,8 @@ class ForeignCalls(OverSoap):
         notifications = b"".join(one % base64.b64encode(payload) for payload in payloads)
         return _CALL % (NAMESPACE.encode(), notifications, b"<flush>true</flush>" if flush else b"")
 
-    async def send(self, url: str, event: str, workload: Workload) -> None:
-        payloads, most = workload.payloads(), self.per_request(workload.size_bytes)
+    async def send(self, url: str, event: str, supply: Supply) -> None:
+        payloads, most = supply.payloads(), self.per_request(supply.size_bytes)
         async with new_session() as session:
             await post(session, url, self.body(event, [b""], flush=True))  # opens the path
             while batch := list(islice(payloads, most)):

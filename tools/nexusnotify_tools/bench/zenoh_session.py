@@ -1,0 +1,45 @@
+"""Opens Zenoh sessions. As a program it is a router, which takes a tuning and endpoints."""
+
+import json
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from nexusnotify_tools.bench.children import when_released
+
+if TYPE_CHECKING:
+    import zenoh
+
+_OFF = {"enabled": False}
+# Every session on a path must have the same.
+_TUNINGS: dict[str, dict[str, Any]] = {
+    # The larger buffers double the rate of large messages.
+    "rate": {"link": {"rx": {"buffer_size": 2**24}, "tx": {"queue": {"size": {"data": 16}}}}},
+    "latency": {"unicast": {"lowlatency": True, "qos": _OFF}},
+}
+
+
+def open_session(
+    mode: str, tuning: str, *, listen: Sequence[str] = (), connect: Sequence[str] = ()
+) -> "zenoh.Session":
+    """It uses the given TCP endpoints and nothing else, as the other systems do."""
+    import zenoh
+
+    config = {
+        "mode": mode,
+        "listen": {"endpoints": listen},
+        "connect": {"endpoints": connect},
+        "scouting": {"multicast": _OFF, "gossip": _OFF},
+        "transport": {"shared_memory": _OFF, **_TUNINGS[tuning]},
+    }
+    return zenoh.open(zenoh.Config.from_json5(json.dumps(config)))
+
+
+if __name__ == "__main__":
+    when_released(lambda: os._exit(0))
+    tuning, own, *others = sys.argv[1:]
+    with open_session("router", tuning, listen=[own], connect=others):
+        print("ready", flush=True)
+        threading.Event().wait()
