@@ -12,7 +12,7 @@ _MOST_COPIES = 8
 
 
 async def crowd(
-    nodes: int = 20, receivers: int = 5000, count: int = 200, rate: float = 4, workers: int = 4
+    nodes: int = 20, receivers: int = 5000, count: int = 200, rate: float = 2, workers: int = 4
 ) -> list[Finding]:
     """The source has a further node to itself."""
     script = Script(

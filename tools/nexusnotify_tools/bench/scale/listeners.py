@@ -10,8 +10,8 @@ from nexusnotify_tools.bench.scale.outcome import Heard, Span
 from nexusnotify_tools.bench.scale.pacing import (
     CALLS_AT_ONCE,
     LINKS_AT_ONCE,
-    freeze_heap,
     overlapped,
+    stop_collecting,
     until,
 )
 from nexusnotify_tools.bench.scale.script import NUMBER, Change, Client
@@ -32,7 +32,7 @@ class Listeners:
         await overlapped(firsts, LINKS_AT_ONCE)
         rest = (self._add(n, name) for n, one in clients.items() for name in one.names[1:])
         await overlapped(rest, CALLS_AT_ONCE)
-        freeze_heap()
+        stop_collecting()
 
     async def play(self, start: float, changes: Sequence[Change]) -> None:
         # A slow change must not put off the next, unless that is the same receiver's.

@@ -30,6 +30,6 @@ async def overlapped(calls: Iterable[Awaitable[object]], at_once: int) -> None:
     await together(*(lane() for _ in range(at_once)))
 
 
-def freeze_heap() -> None:
+def stop_collecting() -> None:
     """A worker stands for many programs. None of them would pause to scan the others' objects."""
-    gc.freeze()
+    gc.disable()

@@ -9,8 +9,8 @@ from nexusnotify import NotificationSource, Timeout
 from nexusnotify_tools.bench.scale.pacing import (
     CALLS_AT_ONCE,
     LINKS_AT_ONCE,
-    freeze_heap,
     overlapped,
+    stop_collecting,
     until,
 )
 from nexusnotify_tools.bench.scale.script import NUMBER, SIZE_BYTES, Client
@@ -35,7 +35,7 @@ class Speakers:
 
     async def prepare(self, notifications: list[tuple[int, str]]) -> None:
         self._notifications = notifications
-        freeze_heap()
+        stop_collecting()
 
     async def play(self, start: float, interval_s: float) -> Sequence[float]:
         """Publish and flush. It returns the time just before each `publish`."""
