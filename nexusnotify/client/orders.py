@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,6 +18,7 @@ from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Welcome
 
 _UNSUBSCRIBE_WITHIN_S = 1.0
+_RENEWALS_AT_ONCE = 2000
 
 
 @dataclass(slots=True)
@@ -111,23 +112,35 @@ class Orders:
         self._downlink = Downlink(
             channel, welcome, self._inboxes, self.connection.learn, self._credit_bytes
         )
-        for number, order in self._orders.items():
-            self._send(self._inboxes[number], m.earliest(order.since, now(), welcome.clock))
-        renewals = [
-            (one.subscription, one.answer) for one in self._orders.values() if one.established
-        ]
-        if renewals:
-            self._tasks.spawn(_check_renewals(renewals))
+        began = now(), welcome.clock
+        established = [number for number, order in self._orders.items() if order.established]
+        self._send_again([n for n, order in self._orders.items() if not order.established], began)
+        if established:
+            first = self._send_again(established[:_RENEWALS_AT_ONCE], began)
+            rest = established[_RENEWALS_AT_ONCE:]
+            self._tasks.spawn(self._renew(self._downlink, first, rest, began))
         return self._downlink
 
+    def _send_again(self, numbers: Sequence[int], clocks: tuple[float, float]) -> list[_Order]:
+        orders = {number: self._orders[number] for number in numbers if number in self._orders}
+        for number, order in orders.items():
+            self._send(self._inboxes[number], m.earliest(order.since, *clocks))
+        return list(orders.values())
 
-async def _check_renewals(renewals: list[tuple[Subscription, Awaitable[None] | None]]) -> None:
-    """A subscription that the new node refuses ends with that error, and not in silence."""
-    for subscription, answer in renewals:
-        try:
-            assert answer
-            await answer
-        except LinkClosed:
-            return
-        except NexusNotifyError as error:
-            subscription._fail(error)
+    async def _renew(
+        self, downlink: Downlink, sent: list[_Order], rest: list[int], clocks: tuple[float, float]
+    ) -> None:
+        """In parts, since 100,000 at once would stall the node until its links were given up."""
+        for part in [*m.chunks(rest, _RENEWALS_AT_ONCE), []]:
+            for order in sent:
+                if not downlink.channel.open:
+                    return
+                answer, order.answer = order.answer, None
+                try:
+                    assert answer
+                    await answer
+                except LinkClosed:
+                    return
+                except NexusNotifyError as error:
+                    order.subscription._fail(error)  # it ends with that, and not in silence
+            sent = self._send_again(part, clocks) if downlink.channel.open else []

@@ -15,6 +15,7 @@ from nexusnotify.node.fetcher import must_ask
 from nexusnotify.node.interest import Interest, LocalStream
 from nexusnotify.node.node_feed import NodeFeed
 from nexusnotify.node.offers import Offers
+from nexusnotify.node.source_feed import SourceFeed
 from nexusnotify.node.tree import Tree
 from nexusnotify.stream.feed import Feed
 from nexusnotify.stream.history import History
@@ -106,15 +107,16 @@ class HomeStream(LocalStream):
         """The source evicted what it had not sent here."""
         old_head = self.log.head
         self.log.skip_to(mark)
-        for feed in list(self.feeds.values()):
-            feed.fall_behind(old_head)
-            feed.reader.pump()
+        self.rewind_feeds(old_head)
         self.touch()
 
     def add_feed(self, feed: Feed) -> None:
         super().add_feed(feed)
         if isinstance(feed, NodeFeed):
             self.downstreams[feed.reader] = feed
+        elif isinstance(feed, SourceFeed) and feed.latest_until <= feed.position < self.log.head:
+            is_current = self.log.last_match(feed.reader.patterns).seq <= feed.position
+            feed.due = [] if is_current else None
 
     def remove_feed(self, feed: Feed) -> None:
         super().remove_feed(feed)

@@ -1,12 +1,14 @@
 """An interest is what some of this node's subscriptions want alike. Streams feed interests."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nexusnotify.events import watch_name
 from nexusnotify.matching.index import PatternIndex
 from nexusnotify.matching.patterns import refine
 from nexusnotify.node.fetcher import Fetcher
+from nexusnotify.node.source_feed import SourceFeed
 from nexusnotify.stream.feed import Feed
 from nexusnotify.stream.log import Mark
 from nexusnotify.stream.stream import Stream
@@ -32,9 +34,12 @@ class Interest:
         return bool(self.subscribers) and self.choice.notifications
 
     @property
-    def names(self) -> list[str]:
+    def names(self) -> Sequence[str]:
         """What must be watched in the register."""
-        return list(dict.fromkeys(map(watch_name, self.choice.patterns)))
+        patterns = self.choice.patterns
+        if len(patterns) == 1 and "*" not in patterns[0]:
+            return patterns
+        return list(dict.fromkeys(map(watch_name, patterns)))
 
 
 class LocalStream(Stream):
@@ -67,6 +72,19 @@ class LocalStream(Stream):
     def remove_feed(self, feed: Feed) -> None:
         super().remove_feed(feed)
         self.fetcher.cancel(feed)
+        if isinstance(feed, SourceFeed):
+            feed.due = None
+
+    def rewind_feeds(self, old_head: int) -> None:
+        """The log has skipped ahead, so each feed must find out what that means for it."""
+        feeds = list(self.feeds.values())
+        for feed in feeds:
+            if isinstance(feed, SourceFeed):
+                feed.due = None
+        for feed in feeds:
+            if feed.live:
+                feed.fall_behind(old_head)
+                feed.reader.pump()
 
     def cover(self, interest: Interest, mark: Mark) -> None:
         self.covered[interest] = mark
@@ -119,7 +137,7 @@ class LocalStream(Stream):
             part = refine(interest.choice, part)
             for subscriber in interest.subscribers:
                 feed = self.feeds.get(subscriber)
-                if feed is not None and feed.live:
+                if feed is not None:
                     feed.offer(part, old_head)
 
     def _route(self, batch: Batch) -> dict[Interest, list[int] | None]:

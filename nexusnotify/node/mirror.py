@@ -70,10 +70,7 @@ class Mirror(LocalStream):
             raise ProtocolError(f"a feed at {old_head} reported a gap up to {last}")
         self.log.skip_to(Mark(last, now()))
         self._pump_followers()
-        for feed in list(self.feeds.values()):
-            if feed.live:
-                feed.fall_behind(old_head)
-                feed.reader.pump()
+        self.rewind_feeds(old_head)
         self.touch()
 
     def uncover(self, interest: Interest) -> None:

@@ -5,17 +5,20 @@ import math
 from typing import TYPE_CHECKING
 
 from nexusnotify.stream.feed import Feed
+from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.messages import State
 
 if TYPE_CHECKING:
     from nexusnotify.node.interest import LocalStream
     from nexusnotify.node.subscriber import Subscriber
 
+_MAX_DUE = 64
+
 
 class SourceFeed(Feed):
     """It outlives its streams, because a source may return, here or at another node."""
 
-    __slots__ = ("fresh", "joined_at", "latest_until", "name", "reported", "timer")
+    __slots__ = ("due", "fresh", "joined_at", "latest_until", "name", "reported", "timer")
     reader: "Subscriber"
     stream: "LocalStream | None"
 
@@ -29,3 +32,26 @@ class SourceFeed(Feed):
         self.joined_at = 0.0
         self.reported: State | None = None
         self.timer: asyncio.TimerHandle | None = None
+        # While it is behind: the ranges of the only batches that match, if those are known. Else
+        # each of a receiver's many subscriptions would read all that came for the others.
+        self.due: list[tuple[int, int]] | None = None
+
+    def offer(self, batch: Batch, old_head: int) -> None:
+        """Unlike another feed, it is told of matches while it is behind too."""
+        if self.live and self.reader.has_room():
+            self.deliver(batch)
+        elif self.live:
+            self.due = [(old_head, batch.last)]
+            self.fall_behind(old_head)
+            self.reader.pump()
+        elif self.due is not None:
+            self.due = [*self.due, (old_head, batch.last)] if len(self.due) < _MAX_DUE else None
+
+    def step(self) -> None:
+        assert self.stream
+        if self.due is not None:
+            self.due = [(after, last) for after, last in self.due if last > self.position]
+            self.position = max(self.position, self.due[0][0] if self.due else self.stream.log.head)
+        super().step()
+        if self.live:
+            self.due = None
