@@ -16,6 +16,9 @@ _LAST_US = (datetime.max.replace(tzinfo=UTC) - EPOCH) // _MICROSECOND
 
 def microseconds(time: object, what: str = "time") -> int:
     """Microseconds since the epoch, or `InvalidData` for anything but an aware datetime."""
+    if type(time) is datetime and time.tzinfo is UTC:
+        since = time - EPOCH
+        return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
     if not isinstance(time, datetime):
         raise InvalidData(f"{what} is {quoted(time)}; it must be an aware datetime")
     if time.utcoffset() is None:

@@ -1,15 +1,18 @@
 """A source's buffer: the log of what it published, and the batch that it is filling."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from nexusnotify.limits import KIB, MIN_PACE_BYTES
 from nexusnotify.stream.history import History
 from nexusnotify.stream.latest import LatestValues
-from nexusnotify.wire.batch import OVERHEAD_BYTES, Batch, Columns, Extras, join
+from nexusnotify.wire.batch import NO_EXTRAS, OVERHEAD_BYTES, Batch, Columns, Extras, join
+from nexusnotify.wire.values import LARGE_BYTES
 
 _FRAME_BYTES = 64 * KIB
 _LARGE_FRAME_BYTES = 256 * KIB
+_MAX_LOOSE = _LARGE_FRAME_BYTES // LARGE_BYTES
 _JOIN_COUNT = 64
 _JOIN_SPAN_S = 1.0  # a starting point falls between batches, so none may span much time
 ROW_BYTES = 16  # a row's time and length, and the msgpack around its event id
@@ -33,7 +36,7 @@ class Outbox:
         self.events: list[str] = []
         self.values: list[bytes] = []
         self.times_us: list[int] = []
-        self._keys: list[str | None] = []
+        self.keys: list[str | None] = []
         self._headers: list[dict[str, str] | None] = []
         self._lifetimes_s: list[float | None] = []
         # Several frames fit the buffer, so that some can be refilled while others are read.
@@ -69,7 +72,7 @@ class Outbox:
     ) -> None:
         self.room -= size_bytes
         if key is not None:
-            _pad(self._keys, len(self.values)).append(key)
+            _pad(self.keys, len(self.values)).append(key)
         if headers:
             _pad(self._headers, len(self.values)).append(headers)
         if expires_at is not None:
@@ -101,22 +104,26 @@ class Outbox:
         self.log.evict(self.log.head)
         self.latest = LatestValues()
 
-    def seal(self, now: float) -> bool:
-        """Move the open batch to the log. False if there was none."""
+    def seal(self, now: float, send: Callable[[], None]) -> bool:
+        """Move the open batch to the log, and have it sent. False if there was none."""
         with self.lock:
             self.room, count = 0, len(self.values)
             if not count:
                 return False
-            optional: list[list[Any]] = [self._keys, self._headers, self._lifetimes_s]
-            extras = Extras(*(_pad(one, count) if one else None for one in optional))
-            seqs = range(self.log.head + 1, self.log.head + 1 + count)
+            extras, head = NO_EXTRAS, self.log.head
+            if self.keys or self._headers or self._lifetimes_s:
+                optional: list[list[Any]] = [self.keys, self._headers, self._lifetimes_s]
+                extras = Extras(*(_pad(one, count) if one else None for one in optional))
+                self.keys, self._headers, self._lifetimes_s = [], [], []
+            seqs = range(head + 1, head + 1 + count)
             columns = Columns(seqs, self.events, self.times_us, self.values, extras)
-            batch = columns.pack(now, self.begun_at)
+            loose = count <= _MAX_LOOSE and len(self.values[-1]) >= LARGE_BYTES
+            batch = columns.pack(now, self.begun_at, loose=loose)
             self.log.append(batch)
-            self._sealed += 1
-            self.latest.update(columns, batch)
             self.events, self.times_us, self.values = [], [], []
-            self._keys, self._headers, self._lifetimes_s = [], [], []
+        send()
+        self._sealed += 1
+        self.latest.update(columns, batch)
         return True
 
 

@@ -46,7 +46,6 @@ class Publisher:
         self.events: dict[str, bool] = {}  # whether each was advertised explicitly
         self.offers: dict[str, m.Offer] = {}
         self.closing = False
-        self.keeps_batch_open = False
         self.connection = Connection(seeker, connect_timeout_s, self._attach)
         self.connection.on_abandoned = self._warn_of_unsent
         self._never_waits = never_waits
@@ -73,8 +72,7 @@ class Publisher:
             if size_bytes <= outbox.room:
                 self.note_event(event)
                 if not outbox.values:
-                    outbox.begun_at = now()
-                    self._seal_soon()
+                    self.begin_batch()
                 outbox.add(*row)
                 return
         sealed = self.seal()
@@ -104,20 +102,20 @@ class Publisher:
             self.identity.confirmed.discard(event)
             self._unannounced[event] = None
 
+    def begin_batch(self) -> None:
+        """The open batch is about to get its first row."""
+        self.check_open()
+        self.outbox.begun_at = now()
+        self._seal_soon()
+
     def seal(self) -> bool:
-        sealed = self.outbox.seal(now())
-        if self._uplink:
-            if self._unannounced:
-                self._uplink.advertise(self._unannounced)
-                self._unannounced = {}
-            self._uplink.pump()
-        return sealed
+        return self.outbox.seal(now(), self._send)
 
     def send_open_batch(self) -> None:
-        """For other threads the next is opened at once, so that they need not wait for the loop."""
+        """The next is opened at once, so that its first row need wait for no loop or eviction."""
         self.seal()
         outbox = self.outbox
-        if self.keeps_batch_open and not self._waiting and not self.closing:
+        if not self._waiting and not self.closing:
             with outbox.lock:
                 if outbox.make_room(1, by_force=False):
                     outbox.open(1)
@@ -220,6 +218,13 @@ class Publisher:
                     tally = await connection.ask(m.End(head), m.Tally, _END_PATIENCE_S)
                     result = result or FlushResult(tally.delivered, tally.overrun)
         return result or FlushResult(0, 0)
+
+    def _send(self) -> None:
+        if self._uplink:
+            if self._unannounced:
+                self._uplink.advertise(self._unannounced)
+                self._unannounced = {}
+            self._uplink.pump()
 
     def _unsafe(self) -> int:
         """How many notifications receivers may still need from this process."""

@@ -28,11 +28,12 @@ from nexusnotify.model import FlushResult, QoS, check_qos, microseconds
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, DEFAULT_HOLD_S
 from nexusnotify.tasks import log, now
 from nexusnotify.wire.messages import MAX_AGE_S, Offer, Probe, source_id
-from nexusnotify.wire.values import checked_headers, value_encoder
+from nexusnotify.wire.values import LARGE_BYTES, checked_headers, encode_plain, value_encoder
 
 DEFAULT_BUFFER_BYTES = 64 * MIB
 # How long closing may take when the `with` block is already ending in an exception.
 HURRIED_CLOSE_S = 1.0
+_KEY_BYTES = 3  # the msgpack around a key
 
 WhenFull = Literal["wait", "drop_oldest"]
 
@@ -114,22 +115,37 @@ class NotificationSource:
         If this raises, nothing was published. If it is cancelled, the notification may have been.
         """
         outbox = self._outbox
-        plain = key is None and time is None and headers is None and lifetime is None
-        if plain and timeout is None and type(event) is str and event in self._events:
-            # `_row` and `Outbox.add`, spelled out: the two calls would cost a third of the time.
-            value = self._encode(data)
+        plain = headers is None and lifetime is None and timeout is None
+        if plain and type(event) is str and event in self._events:
+            # `_row` and `Outbox.add`, spelled out: the calls would cost half of the time.
+            small = type(data) is bytes and len(data) < LARGE_BYTES
+            value = encode_plain(data) if small else self._encode(data)
             size_bytes = len(value) + len(event) + ROW_BYTES
+            time_us = time_ns() // 1000 if time is None else microseconds(time)
+            if key is not None:
+                if type(key) is str and key.isascii() and len(key) <= MAX_KEY_BYTES:
+                    size_bytes += len(key) + _KEY_BYTES
+                else:
+                    size_bytes += check_text("key", key, MAX_KEY_BYTES, InvalidData) + _KEY_BYTES
+                    key = str.__str__(key)
             if size_bytes <= outbox.room:
+                values = outbox.values
+                if not values:
+                    self._publisher.begin_batch()
+                if key is not None:
+                    if len(outbox.keys) < len(values):
+                        outbox.keys += [None] * (len(values) - len(outbox.keys))
+                    outbox.keys.append(key)
                 outbox.room -= size_bytes
                 outbox.events.append(event)
-                outbox.times_us.append(time_ns() // 1000)
-                outbox.values.append(value)
+                outbox.times_us.append(time_us)
+                values.append(value)
                 return
-            row: Row = (event, value, time_ns() // 1000, None, None, None, size_bytes)
+            row: Row = (event, value, time_us, key, None, None, size_bytes)
         else:
             timeout = check_timeout(timeout)
             row = self._row(event, data, key, time, headers, lifetime, now)
-            if self._add(row):
+            if outbox.values and self._add(row):
                 return
         await self._publisher.put(row, timeout)
 
@@ -179,7 +195,7 @@ class NotificationSource:
         value = self._encode(data)
         size_bytes = len(value) + len(event) + ROW_BYTES
         if key is not None:
-            size_bytes += check_text("key", key, MAX_KEY_BYTES, InvalidData) + 3
+            size_bytes += check_text("key", key, MAX_KEY_BYTES, InvalidData) + _KEY_BYTES
             key = str.__str__(key)
         copied = None
         if headers is not None:

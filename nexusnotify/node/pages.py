@@ -31,7 +31,7 @@ def read(log: History, fetch: m.Fetch, hidden: Collection[str]) -> m.Page:
         wanted = shared and select(fetch.choice, shared)
         if wanted is not None:
             ages = m.age_of(wanted.time, time), m.age_of(wanted.born, time)
-            page.batches.append((wanted.body, *ages))
+            page.batches.append((bytes(wanted.body), *ages))
             size_bytes += wanted.size
         page.end = batch.last
     return page

@@ -10,7 +10,7 @@ from nexusnotify.limits import MIB, size_text
 from nexusnotify.matching.patterns import in_shard, matcher
 from nexusnotify.tasks import log
 from nexusnotify.wire import messages as m
-from nexusnotify.wire.batch import Batch, Columns, Extras
+from nexusnotify.wire.batch import NO_EXTRAS, Batch, Columns, Extras
 
 LIMIT_BYTES = 32 * MIB
 _ENTRY_BYTES = 300  # the tuples, numbers and short strings around a value
@@ -32,9 +32,9 @@ class LatestValues:
         self._warned = False
 
     def update(self, columns: Columns, batch: Batch) -> None:
-        if batch.only_event is not None and not any(columns.extras.columns()):
+        if batch.only_event is not None and columns.extras is NO_EXTRAS:
             entry = batch.last, columns.times_us[-1], columns.values[-1], None, None, batch.born
-            self._add([((batch.only_event, None), entry)], len(entry[2]))
+            self._add([((batch.only_event, None), entry)], len(columns.values[-1]))
             return
         keys, headers, lifetimes = (column or repeat(None) for column in columns.extras.columns())
         fields = columns.seqs, columns.times_us, columns.values, headers, lifetimes
@@ -80,7 +80,7 @@ class LatestValues:
         batch = Columns(seqs, [event for event, _ in names], times, values, extras).pack(
             now, born, end
         )
-        return m.Page(0, 0, [(batch.body, 0.0, m.age_of(born, now))], end, request.until)
+        return m.Page(0, 0, [(bytes(batch.body), 0.0, m.age_of(born, now))], end, request.until)
 
     def _sorted(self, request: m.Latest, hidden: Container[str]) -> list[tuple[_Entry, _Name]]:
         self._sweep()

@@ -39,6 +39,7 @@ class NotificationSource:
             token=token,
             connect_timeout=connect_timeout,
         )
+        self._closes_at_exit: object = None
 
     @property
     def id(self) -> str:
@@ -100,7 +101,7 @@ class NotificationSource:
 
     def _used(self) -> source.NotificationSource:
         publisher = self._source._publisher
-        if not publisher.keeps_batch_open and not publisher.closing:
-            publisher.keeps_batch_open = True
+        if publisher is not self._closes_at_exit and not publisher.closing:
+            self._closes_at_exit = publisher  # after a fork there is a new one
             runner.close_at_exit(self.close, rank=0)
         return self._source

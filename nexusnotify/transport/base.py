@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from nexusnotify.limits import MAX_FRAME_BYTES
 from nexusnotify.settings import NodeSettings
+from nexusnotify.wire.batch import Bytes
 
 if TYPE_CHECKING:
     import ssl
@@ -31,7 +32,8 @@ class Trust(enum.Enum):
 class LinkHandler(Protocol):
     """Called on the link's event loop, and never from inside `send`, `close` or `abort`."""
 
-    def frame_received(self, frame: bytes) -> None: ...
+    def frame_received(self, frame: Bytes) -> None:
+        """The handler may keep the frame, so its memory must never be used again."""
 
     def link_drained(self) -> None:
         """The link was congested, and no longer is."""
@@ -62,7 +64,7 @@ class Link(ABC):
         """Begin to deliver. What arrived earlier, the end included, is kept until then."""
 
     @abstractmethod
-    def send(self, *parts: bytes) -> None:
+    def send(self, *parts: Bytes) -> None:
         """Send the parts as one frame. It never blocks or raises; a closed link drops it."""
 
     @abstractmethod

@@ -16,7 +16,8 @@ from nexusnotify.tasks import Signal, Tasks
 from nexusnotify.transport.base import Link
 from nexusnotify.transport.clocks import Clocks
 from nexusnotify.wire import messages as m
-from nexusnotify.wire.batch import Batch
+from nexusnotify.wire.batch import Batch, Bytes
+from nexusnotify.wire.values import LARGE_BYTES
 
 T = TypeVar("T")
 log = logging.getLogger("nexusnotify")
@@ -70,7 +71,7 @@ class Channel:
         self.heard_at = self._loop.time()
         self._session: Session | None = None
         self._handlers: Handlers = {}
-        self._early: list[bytes] = []
+        self._early: list[Bytes] = []
         self.numbers = itertools.count(1)  # for whatever must be named uniquely on this link
         self._asked: dict[int, asyncio.Future[m.Answer | m.Failure | None]] = {}
         self._answering = Tasks()
@@ -102,7 +103,7 @@ class Channel:
     def send_batch(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
         age_s = self._loop.time() - batch.time
         header = m.DATA_HEADER.pack(0, subscription, source, number, age_s, batch.born)
-        self.link.send(header, batch.body)
+        self.link.send(header, batch.body, *batch.loose)
 
     def ask(self, question: Any, answer_type: type[T]) -> Awaitable[T]:
         """Send at once. The result raises `LinkClosed`, or the other side's error."""
@@ -131,7 +132,7 @@ class Channel:
         while self._link_open:
             await self._gone.wait()
 
-    def frame_received(self, frame: bytes) -> None:
+    def frame_received(self, frame: Bytes) -> None:
         if not self.open:
             return
         if self._session is None:
@@ -159,16 +160,17 @@ class Channel:
             self.on_closed()
         self._gone.notify()
 
-    def _receive_batch(self, session: Session, frame: bytes) -> None:
+    def _receive_batch(self, session: Session, frame: Bytes) -> None:
         if len(frame) < m.DATA_HEADER.size:
             raise ProtocolError("a data frame is shorter than its header")
         _, subscription, source, number, age_s, born = m.DATA_HEADER.unpack_from(frame)
         time = self._loop.time() - (min(age_s, m.MAX_AGE_S) if age_s > 0 else 0)
         born = min(time, born + self._clocks.offset_s)
-        batch = Batch.parse(frame[m.DATA_HEADER.size :], time, born)
+        whole = frame if len(frame) < LARGE_BYTES else memoryview(frame)
+        batch = Batch.parse(whole[m.DATA_HEADER.size :], time, born)
         session.batch_received(subscription, source, number, batch)
 
-    def _receive_message(self, frame: bytes) -> None:
+    def _receive_message(self, frame: Bytes) -> None:
         try:
             message: Any = _decode(frame)
         except _UNDECODABLE as error:

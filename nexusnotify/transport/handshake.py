@@ -12,6 +12,7 @@ from nexusnotify.limits import MAX_FRAME_BYTES, MAX_HELLO_BYTES
 from nexusnotify.tasks import Signal, Tasks, now
 from nexusnotify.transport.base import Link, LinkHandler, Tls, Transport, Trust
 from nexusnotify.transport.channel import Channel
+from nexusnotify.wire.batch import Bytes
 from nexusnotify.wire.hello import NEWEST_VERSION, OLDEST_VERSION, Hello, Rejection, Welcome
 
 log = logging.getLogger("nexusnotify")
@@ -55,7 +56,7 @@ class Greeter:
         self.link.abort()
         self._finish(None)
 
-    def frame_received(self, frame: bytes) -> None:
+    def frame_received(self, frame: Bytes) -> None:
         if self._channel:
             self._channel.frame_received(frame)
             return

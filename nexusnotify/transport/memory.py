@@ -9,6 +9,7 @@ from typing import Any
 from nexusnotify.errors import InvalidURL, ListenError
 from nexusnotify.limits import MIB, quoted
 from nexusnotify.transport.base import Link, LinkHandler, Listener, Tls, Transport, Trust
+from nexusnotify.wire.batch import Bytes
 
 _HIGH_WATER_BYTES = MIB
 _listeners: dict[str, "_MemoryListener"] = {}
@@ -38,7 +39,7 @@ class MemoryLink(Link):
         self._handler = handler
         self._loop.call_soon(self._release_early)
 
-    def send(self, *parts: bytes) -> None:
+    def send(self, *parts: Bytes) -> None:
         if not self._open:
             return
         frame = b"".join(parts)

@@ -6,7 +6,7 @@ the values with one call.
 
 import struct
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise, repeat
 from typing import Any, NamedTuple
 
@@ -19,8 +19,11 @@ from nexusnotify.wire import values
 # What Python spends on keeping a batch, so that byte limits also hold for tiny ones.
 OVERHEAD_BYTES = 256
 
+Bytes = bytes | bytearray | memoryview
+
 _HEAD = struct.Struct("<QQIII")  # first, last, count, bytes of events, bytes of extras
 _ARRAY = struct.Struct(">BI")  # msgpack's array 32, which makes the joined values one list
+_ONE_ROW = struct.Struct("<qI")  # its time and length
 
 
 class Extras(msgspec.Struct, omit_defaults=True):
@@ -34,10 +37,13 @@ class Extras(msgspec.Struct, omit_defaults=True):
         return msgspec.structs.astuple(self)
 
 
-_NO_EXTRAS = Extras()
+NO_EXTRAS = Extras()
 _encode = msgspec.msgpack.Encoder().encode
 _decode_events = msgspec.msgpack.Decoder(str | list[str]).decode
 _decode_extras = msgspec.msgpack.Decoder(Extras).decode
+
+# Each hop looks at the newest batch's events several times. Older batches keep only their bytes.
+_recent: list[tuple["Batch | None", list[str]]] = [(None, [])]
 
 
 class Columns(NamedTuple):
@@ -46,37 +52,51 @@ class Columns(NamedTuple):
     seqs: Sequence[int]
     events: list[str]
     times_us: Sequence[int]
-    values: list[bytes]
+    values: Sequence[Bytes]
     extras: Extras
 
     def take(self, rows: Sequence[int]) -> "Columns":
         def pick(column: Sequence[Any]) -> list[Any]:
             return [column[row] for row in rows]
 
-        extras = Extras(*(column and pick(column) for column in self.extras.columns()))
+        extras = self.extras
+        if extras is not NO_EXTRAS:
+            extras = Extras(*(column and pick(column) for column in extras.columns()))
         return Columns(
             pick(self.seqs), pick(self.events), pick(self.times_us), pick(self.values), extras
         )
 
-    def pack(self, time: float, born: float | None = None, last: int = 0) -> "Batch":
+    def pack(
+        self, time: float, born: float | None = None, last: int = 0, *, loose: bool = False
+    ) -> "Batch":
         """`last` extends the range that the batch covers past its rows. It may have none."""
-        seqs, events, count = self.seqs, self.events, len(self.values)
+        seqs, events, times_us, encoded, extras = self
+        count = len(encoded)
         first, last = (seqs[0], max(last, seqs[-1])) if count else (last, last)
         only = events[0] if count and events.count(events[0]) == count else None
         names = _encode(events if only is None else only)
-        extras = b"" if self.extras == _NO_EXTRAS else _encode(self.extras)
-        body = b"".join(
-            [
-                _HEAD.pack(first, last, count, len(names), len(extras)),
-                names,
-                extras,
-                struct.pack(f"<{count}q{count}I", *self.times_us, *map(len, self.values)),
-                b"" if last - first + 1 == count else struct.pack(f"<{count}Q", *seqs),
-                _ARRAY.pack(0xDD, count),
-                *self.values,
-            ]
-        )
-        return Batch(body, first, last, count, only, time, born)
+        optional = b"" if extras is NO_EXTRAS or extras == NO_EXTRAS else _encode(extras)
+        if count == 1:
+            rows = _ONE_ROW.pack(times_us[0], len(encoded[0]))
+        else:
+            rows = struct.pack(f"<{count}q{count}I", *times_us, *map(len, encoded))
+        parts: list[Bytes] = [
+            _HEAD.pack(first, last, count, len(names), len(optional)),
+            names,
+            optional,
+            rows,
+            b"" if last - first + 1 == count else struct.pack(f"<{count}Q", *seqs),
+            _ARRAY.pack(0xDD, count),
+        ]
+        if not loose:
+            parts += encoded
+        batch = Batch(b"".join(parts), first, last, count, only, time, born)
+        if loose:
+            batch.loose = encoded
+            batch.size += sum(map(len, encoded))
+        if only is None:
+            _recent[0] = batch, events
+        return batch
 
     def part_of(self, whole: "Batch", rows: Sequence[int]) -> "Batch":
         """It ends where the whole does, so that a cursor also moves past what was filtered out."""
@@ -87,14 +107,15 @@ class Batch:
     """Both times are in the holder's clock.
 
     `time` is never before its last row was published, so starting points can rest on it. `born`
-    is an estimate of when its first was, for latencies and lifetimes.
+    is an estimate of when its first was, for latencies and lifetimes. In a source's own log, large
+    values are `loose`: they follow the body when it is sent, and are never copied into it.
     """
 
-    __slots__ = ("body", "born", "count", "first", "last", "only_event", "size", "time")
+    __slots__ = ("body", "born", "count", "first", "last", "loose", "only_event", "size", "time")
 
     def __init__(
         self,
-        body: bytes,
+        body: Bytes,
         first: int,
         last: int,
         count: int,
@@ -103,6 +124,7 @@ class Batch:
         born: float | None = None,
     ) -> None:
         self.body = body
+        self.loose: Sequence[Bytes] = ()
         self.first = first
         self.last = last
         self.count = count
@@ -112,34 +134,44 @@ class Batch:
         self.size = len(body) + OVERHEAD_BYTES
 
     @classmethod
-    def parse(cls, body: bytes, time: float = 0.0, born: float | None = None) -> "Batch":
+    def parse(cls, body: Bytes, time: float = 0.0, born: float | None = None) -> "Batch":
         """Check everything but the values, which only a receiver decodes."""
         try:
             first, last, count, names_bytes, extras_bytes = _HEAD.unpack_from(body)
             events = _decode_events(body[_HEAD.size : _HEAD.size + names_bytes])
-            only = events if isinstance(events, str) else None
+            only = events if type(events) is str else None
             batch = cls(body, first, last, count, only, time, born)
-            _, lengths_at, _, values_at = batch._offsets()
+            times_at = _HEAD.size + names_bytes + extras_bytes
+            is_whole = count == last - first + 1
+            values_at = times_at + (12 if is_whole else 20) * count
+            if count == 1:
+                values_bytes = _ONE_ROW.unpack_from(body, times_at)[1]
+            else:
+                values_bytes = sum(struct.unpack_from(f"<{count}I", body, times_at + 8 * count))
             if (
                 0 < first <= last < 2**63
-                and count <= last - first + 1
                 and (only is not None or len(events) == count)
                 and _ARRAY.unpack_from(body, values_at) == (0xDD, count)
-                and sum(struct.unpack_from(f"<{count}I", body, lengths_at))
-                == len(body) - values_at - _ARRAY.size
-                and (count == last - first + 1 or batch._seqs_ascend())
+                and values_bytes == len(body) - values_at - _ARRAY.size
+                and (is_whole or (count <= last - first and batch._seqs_ascend()))
                 and (not extras_bytes or batch._extras_fit())
             ):
+                if isinstance(events, list):
+                    _recent[0] = batch, events
                 return batch
         except (struct.error, ValueError, RecursionError, msgspec.MsgspecError) as error:
             raise ProtocolError(f"a batch is malformed: {error}") from None
         raise ProtocolError("a batch is malformed: its columns do not agree")
 
     def events(self) -> list[str]:
+        """The list may be shared, and must not be changed."""
         if self.only_event is not None:
             return [self.only_event] * self.count
-        events = _decode_events(self.body[_HEAD.size : _HEAD.size + self._head()[3]])
-        assert isinstance(events, list)
+        batch, events = _recent[0]
+        if batch is not self:
+            decoded = _decode_events(self.body[_HEAD.size : _HEAD.size + self._head()[3]])
+            assert isinstance(decoded, list)
+            _recent[0] = _, events = self, decoded
         return events
 
     def distinct_events(self) -> Sequence[str]:
@@ -152,9 +184,9 @@ class Batch:
         return struct.unpack_from(f"<{self.count}Q", self.body, self._offsets()[2])
 
     def extras(self) -> Extras:
-        *_, names_bytes, extras_bytes = self._head()
+        _, _, _, names_bytes, extras_bytes = _HEAD.unpack_from(self.body)
         at = _HEAD.size + names_bytes
-        return _decode_extras(self.body[at : at + extras_bytes]) if extras_bytes else _NO_EXTRAS
+        return _decode_extras(self.body[at : at + extras_bytes]) if extras_bytes else NO_EXTRAS
 
     def columns(self) -> Columns:
         times_at, lengths_at, _, values_at = self._offsets()
@@ -162,7 +194,7 @@ class Batch:
         lengths = struct.unpack_from(f"<{count}I", body, lengths_at)
         bounds = pairwise(accumulate(lengths, initial=values_at + _ARRAY.size))
         times = struct.unpack_from(f"<{count}q", body, times_at)
-        encoded = [body[start:end] for start, end in bounds]
+        encoded = self.loose or [body[start:end] for start, end in bounds]
         return Columns(self.seqs(), self.events(), times, encoded, self.extras())
 
     def take(self, rows: Sequence[int]) -> "Batch | None":
@@ -181,17 +213,12 @@ class Batch:
         data = values.decode(memoryview(self.body)[values_at:])
         times = struct.unpack_from(f"<{self.count}q", self.body, times_at)
         extras = self.extras()
-        contexts = [context._replace(headers=one) for one in extras.headers or ()]
-        rows = zip(
-            self.events(),
-            data,
-            extras.keys or repeat(None),
-            self.seqs(),
-            times,
-            contexts or repeat(context),
-            strict=False,
-        )
-        return assemble(rows)
+        events = self.events() if self.only_event is None else repeat(self.only_event)
+        contexts: Iterable[Context] = repeat(context)
+        if extras.headers:
+            contexts = [context._replace(headers=one) for one in extras.headers]
+        keys = extras.keys or repeat(None)
+        return assemble(zip(events, data, keys, self.seqs(), times, contexts, strict=False))
 
     def _head(self) -> tuple[int, ...]:
         return _HEAD.unpack_from(self.body)

@@ -5,9 +5,11 @@ from datetime import datetime, timedelta
 from typing import Any
 
 import msgpack
+import msgspec
 
 from nexusnotify.errors import InvalidData
 from nexusnotify.limits import (
+    KIB,
     MAX_DATA_BYTES,
     MAX_DATA_DEPTH,
     MAX_HEADER_BYTES,
@@ -16,6 +18,10 @@ from nexusnotify.limits import (
     size_text,
 )
 from nexusnotify.model import EPOCH, microseconds
+
+LARGE_BYTES = 8 * KIB
+# Twice as fast as msgpack's, but it takes much that would not arrive equal.
+encode_plain = msgspec.msgpack.Encoder().encode
 
 _PLAIN = frozenset({bytes, str, int, float, bool, type(None)})
 _TEXT = frozenset({str})
@@ -32,10 +38,22 @@ def value_encoder() -> Callable[[Any], bytes]:
     pack = msgpack.Packer(datetime=True, default=_plain_datetime).pack
 
     def encode(data: Any) -> bytes:
-        if type(data) not in _PLAIN:
-            _check(data, 1, [MAX_DATA_BYTES])
+        kind = type(data)
+        value: bytes
         try:
-            value: bytes = pack(data)
+            if kind is bytes and len(data) >= LARGE_BYTES:
+                value = _bytes_prefix(len(data)) + data  # one copy, where a packer makes two
+            elif kind in _PLAIN or (
+                kind is dict
+                and _TEXT.issuperset(map(type, data))
+                and _PLAIN.issuperset(map(type, data.values()))
+            ):
+                value = encode_plain(data)
+            else:
+                _check(data, 1, [MAX_DATA_BYTES])
+                value = pack(data)
+        except InvalidData:
+            raise
         except OverflowError:
             raise InvalidData(
                 "data holds an integer that needs more than 64 bits (send it as text)"
@@ -51,6 +69,12 @@ def value_encoder() -> Callable[[Any], bytes]:
         return value
 
     return encode
+
+
+def _bytes_prefix(size: int) -> bytes:
+    return (
+        b"\xc5" + size.to_bytes(2) if size < 2**16 else b"\xc6" + min(size, 2**32 - 1).to_bytes(4)
+    )
 
 
 def _plain_datetime(value: object) -> datetime:

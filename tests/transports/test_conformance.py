@@ -66,7 +66,7 @@ async def test_frames_arrive_whole_and_in_order_both_ways(bench) -> None:
         near.send(frame)
     await until(lambda: len(at_near.frames) == len(frames))
     assert at_far.frames == at_near.frames == frames
-    assert {type(frame) for frame in at_far.frames} == {bytes}
+    assert {type(frame) for frame in at_far.frames} <= {bytes, bytearray}
 
 
 @for_every_transport

@@ -1,6 +1,8 @@
 """What is particular to TCP: its URLs, and finding frames in a stream of bytes."""
 
 import asyncio
+import io
+import random
 from itertools import pairwise
 from unittest.mock import Mock
 
@@ -9,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nexusnotify import InvalidArgument, InvalidURL
-from nexusnotify_transports.tcp import TcpLink, TcpTransport
+from nexusnotify_transports.plain import PlainLink
+from nexusnotify_transports.tcp import TcpTransport
 from tests.core.raw import framed
 from tests.transports.links import Bench, Recorder
 
@@ -59,7 +62,7 @@ def test_frames_are_found_wherever_the_stream_is_cut_and_whenever_the_link_start
     waits = data.draw(st.booleans())
 
     async def feed() -> list[bytes]:
-        link = TcpLink()
+        link = PlainLink()
         link.connection_made(Mock(get_extra_info=lambda _: None))
         for chunk in chunks[:early]:
             link.data_received(chunk)
@@ -69,6 +72,24 @@ def test_frames_are_found_wherever_the_stream_is_cut_and_whenever_the_link_start
         for chunk in chunks[early:]:
             link.data_received(chunk)
         await asyncio.sleep(0)
+        return heard.frames
+
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        assert runner.run(feed()) == frames
+
+
+@given(st.lists(st.sampled_from([0, 9, 1020, 16_380, 17_400, 300_000]), max_size=6), st.randoms())
+def test_large_frames_are_read_in_place_however_the_reads_fall(sizes, rng) -> None:
+    frames = [random.Random(number).randbytes(size) for number, size in enumerate(sizes)]
+    stream = io.BytesIO(b"".join(map(framed, frames)))
+
+    async def feed() -> list[bytes]:
+        link = PlainLink()
+        link.connection_made(Mock(get_extra_info=lambda _: None))
+        heard = Recorder(link)
+        while read := stream.readinto(link.get_buffer(-1)[: rng.choice((3, 20_000, 10**6))]):
+            link.buffer_updated(read)
+        assert link.received_bytes == stream.tell()
         return heard.frames
 
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:

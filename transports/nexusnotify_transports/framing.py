@@ -7,6 +7,7 @@ from typing import cast
 
 from nexusnotify.limits import KIB, MIB
 from nexusnotify.transport import Link, LinkHandler
+from nexusnotify.wire.batch import Bytes
 
 # No frame is so long that its length starts with this byte.
 TLS_HANDSHAKE = 0x16
@@ -22,7 +23,9 @@ def tcp_url(host: str, port: int) -> str:
     return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
 
 
-class TcpLink(Link, asyncio.Protocol):
+class FramedLink(Link, asyncio.BaseProtocol):
+    """Frames over any stream of bytes."""
+
     _transport: asyncio.Transport
 
     def __init__(self, accept: Callable[[Link], None] | None = None) -> None:
@@ -34,7 +37,7 @@ class TcpLink(Link, asyncio.Protocol):
         self._reason = ""
         self._partial: list[bytes] = []
         self._missing_bytes = 0
-        self._outgoing: list[bytes] = []
+        self._outgoing: list[Bytes] = []
         self._outgoing_bytes = 0
         self._corked = False
         self._timer: asyncio.TimerHandle | None = None
@@ -44,7 +47,7 @@ class TcpLink(Link, asyncio.Protocol):
         if self._partial or self._lost:
             self._loop.call_soon(self._release_early)
 
-    def send(self, *parts: bytes) -> None:
+    def send(self, *parts: Bytes) -> None:
         if not self._open:
             return
         size = sum(map(len, parts))
@@ -54,8 +57,8 @@ class TcpLink(Link, asyncio.Protocol):
         # The first frame of a turn leaves at once, for latency. The rest share a system call.
         if not self._corked:
             self._corked = True
-            self._loop.call_soon(self._uncork)
             self._write()
+            self._loop.call_soon(self._uncork)
         elif self._outgoing_bytes >= _WRITE_AT_BYTES:
             self._write()
 
@@ -174,10 +177,10 @@ class TcpLink(Link, asyncio.Protocol):
 
     def _write(self) -> None:
         if self._outgoing:
-            data = b"".join(self._outgoing)
+            parts, size_bytes = self._outgoing, self._outgoing_bytes
             self._outgoing, self._outgoing_bytes = [], 0
             if self._open and not self._transport.is_closing():
-                self._transmit(data)
+                self._transmit(parts, size_bytes)
 
-    def _transmit(self, data: bytes) -> None:
-        self._transport.write(data)
+    def _transmit(self, parts: list[Bytes], size_bytes: int) -> None:
+        self._transport.write(b"".join(parts))

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from nexusnotify.errors import InvalidArgument, InvalidURL, ListenError
 from nexusnotify.limits import quoted
 from nexusnotify.transport import Link, Listener, Tls, Transport
-from nexusnotify_transports.framing import TcpLink, tcp_url
+from nexusnotify_transports.framing import FramedLink, tcp_url
+from nexusnotify_transports.plain import PlainLink
 from nexusnotify_transports.tls import TlsLink
 
 _MAX_ADDRESSES = 16
@@ -94,8 +95,8 @@ class TcpTransport(Transport):
         return "tcp://0.0.0.0:0" if exposed else "tcp://127.0.0.1:0"
 
 
-def _new_link(tls: Tls | None, accept: Callable[[Link], None] | None) -> TcpLink:
-    return TlsLink(tls, accept) if tls else TcpLink(accept)
+def _new_link(tls: Tls | None, accept: Callable[[Link], None] | None) -> FramedLink:
+    return TlsLink(tls, accept) if tls else PlainLink(accept)
 
 
 def _is_literal(host: str) -> bool:

@@ -10,12 +10,13 @@ from collections.abc import Callable
 
 from nexusnotify.errors import Refused
 from nexusnotify.transport import Link, Tls, Trust
-from nexusnotify_transports.framing import NO_TLS_HERE, TLS_HANDSHAKE, TcpLink
+from nexusnotify.wire.batch import Bytes
+from nexusnotify_transports.framing import NO_TLS_HERE, TLS_HANDSHAKE, FramedLink
 
 _RECORD_BYTES = 16 * 1024
 
 
-class TlsLink(TcpLink):
+class TlsLink(FramedLink, asyncio.Protocol):
     def __init__(self, tls: Tls, accept: Callable[[Link], None] | None = None) -> None:
         super().__init__(accept)
         self._incoming, self._encrypted = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -88,12 +89,12 @@ class TlsLink(TcpLink):
             self._fail(ConnectionError(f"TLS failed: {error.reason}"))
         return b"".join(records)
 
-    def _transmit(self, data: bytes) -> None:
+    def _transmit(self, parts: list[Bytes], size_bytes: int) -> None:
         if self._ssl is None:
-            super()._transmit(data)
+            super()._transmit(parts, size_bytes)
             return
         try:
-            self._ssl.write(data)
+            self._ssl.write(b"".join(parts))
         except ssl.SSLError as error:
             self._fail(ConnectionError(f"TLS failed: {error.reason}"))
         else:

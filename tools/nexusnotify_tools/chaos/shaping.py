@@ -15,6 +15,7 @@ from nexusnotify.tasks import Signal
 from nexusnotify.transport import Link, LinkHandler, Listener, Transport
 from nexusnotify.transport.base import Hosting
 from nexusnotify.transport.registry import installed_transport
+from nexusnotify.wire.batch import Bytes
 from nexusnotify.wire.hello import Hello
 from nexusnotify.wire.messages import Ping
 from nexusnotify_tools.chaos.lane import CLEAR, Condition, Lane
@@ -113,7 +114,7 @@ class ShapedLink(Link):
         self.follow_rules()
         self._inner.start(self)
 
-    def send(self, *parts: bytes) -> None:
+    def send(self, *parts: Bytes) -> None:
         if not self._open:
             return
         size_bytes = sum(map(len, parts))
@@ -137,7 +138,7 @@ class ShapedLink(Link):
         self._outgoing.put(0, self._inner.abort)
         self._loop.call_soon(self._report_closed, "closed")
 
-    def frame_received(self, frame: bytes) -> None:
+    def frame_received(self, frame: Bytes) -> None:
         if self._peer is None:
             self._peer, self.trust = _introduced_by(frame), self._inner.trust
             self.follow_rules()
@@ -162,12 +163,12 @@ class ShapedLink(Link):
     def _is_backed_up(self) -> bool:
         return self._inner.congested or self._outgoing.waiting_bytes > _HIGH_WATER_BYTES
 
-    def _send_late(self, parts: tuple[bytes, ...]) -> None:
+    def _send_late(self, parts: tuple[Bytes, ...]) -> None:
         self._greeted = True
         self._inner.send(*parts)
         self.link_drained()
 
-    def _deliver(self, frame: bytes) -> None:
+    def _deliver(self, frame: Bytes) -> None:
         self.received_bytes += len(frame)
         if len(frame) > self.max_frame_bytes:
             self.abort()
@@ -195,7 +196,7 @@ class ShapedLink(Link):
             handler.link_closed(reason)
 
 
-def _introduced_by(frame: bytes) -> tuple[str, ...]:
+def _introduced_by(frame: Bytes) -> tuple[str, ...]:
     try:
         hello = msgspec.msgpack.decode(frame, type=Hello)
     except (msgspec.MsgspecError, ValueError, RecursionError):

@@ -5,6 +5,7 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from nexusnotify.transport.base import Link, LinkHandler
+from nexusnotify.wire.batch import Bytes
 from nexusnotify_tools.sim.clock import Call
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class SimLink(Link):
         self._handler = handler
         self.wake()
 
-    def send(self, *parts: bytes) -> None:
+    def send(self, *parts: Bytes) -> None:
         if not self.open:
             return
         frame = b"".join(parts)

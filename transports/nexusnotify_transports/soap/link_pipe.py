@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from nexusnotify.limits import MIB
 from nexusnotify.tasks import Signal, now
 from nexusnotify.transport import Trust
-from nexusnotify_transports.framing import TcpLink
+from nexusnotify_transports.framing import FramedLink
 from nexusnotify_transports.soap.link_envelope import MAX_DATA_BYTES
 
 # How long a poll is held, and the longest rest between sends. Proxies allow at least 30 s.
@@ -19,7 +19,7 @@ _HIGH_WATER_BYTES = MIB
 _MAX_UNREAD_BYTES = MIB
 
 
-class SoapLink(TcpLink):
+class SoapLink(FramedLink):
     def data_received(self, data: bytes) -> None:
         self._arrived(data)  # it was counted while its envelope came in
 
