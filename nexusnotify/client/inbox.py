@@ -55,6 +55,10 @@ class Inbox:
         return self._before_ready_bytes if self.ready else self._taken_bytes
 
     @property
+    def has_queue(self) -> bool:
+        return bool(self._queue)
+
+    @property
     def starts_with_stale_gap(self) -> bool:
         """Whether the gap that an old cursor yields, which names no source, is still to come."""
         return self._dropped_stale_gap or (bool(self._queue) and not self._queue[0].source)

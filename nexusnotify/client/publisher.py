@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 
 from nexusnotify.client.connection import Connection
 from nexusnotify.client.outbox import Outbox
@@ -19,7 +20,7 @@ from nexusnotify.limits import MAX_SOURCE_EVENTS, quoted, size_text
 from nexusnotify.model import FlushResult
 from nexusnotify.settings import NodeSettings
 from nexusnotify.stream.log import BEGINNING
-from nexusnotify.tasks import Soon, deadline_in, log, now
+from nexusnotify.tasks import Later, Soon, deadline_in, log, now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Welcome
@@ -29,6 +30,8 @@ Row = tuple[str, bytes, int, str | None, dict[str, str] | None, float | None, in
 # How long a source with nothing to lose waits for a node that will take its end marker.
 _END_PATIENCE_S = 1.0
 _WARN_AFTER_S = 10.0
+_BURST_S = 0.0003
+_BURST_DELAY_S = 0.001
 
 
 class Publisher:
@@ -46,12 +49,15 @@ class Publisher:
         self.events: dict[str, bool] = {}  # whether each was advertised explicitly
         self.offers: dict[str, m.Offer] = {}
         self.closing = False
+        self.is_threaded = False  # other threads add the rows
         self.connection = Connection(seeker, connect_timeout_s, self._attach)
         self.connection.on_abandoned = self._warn_of_unsent
         self._never_waits = never_waits
         self._uplink: Uplink | None = None
         self._unannounced: dict[str, None] = {}
-        self._seal_soon = Soon(self.send_open_batch)
+        self._seal_soon = Soon(self.send_unless_in_burst)
+        self._seal_later = Later(self._send_open_batch, _BURST_DELAY_S)
+        self._sealed_at = -math.inf
         self._line = asyncio.Lock()
         self._waiting = 0
         self._flushed = 0
@@ -111,14 +117,12 @@ class Publisher:
     def seal(self) -> bool:
         return self.outbox.seal(now(), self._send)
 
-    def send_open_batch(self) -> None:
-        """The next is opened at once, so that its first row need wait for no loop or eviction."""
-        self.seal()
-        outbox = self.outbox
-        if not self._waiting and not self.closing:
-            with outbox.lock:
-                if outbox.make_room(1, by_force=False):
-                    outbox.open(1)
+    def send_unless_in_burst(self) -> None:
+        """A thread's burst spans many turns of the loop, and would leave a row at a time."""
+        if self.is_threaded and self.outbox.begun_at - self._sealed_at < _BURST_S:
+            self._seal_later()
+        else:
+            self._send_open_batch()
 
     async def advertise(self, event: str, offer: m.Offer | None, local: bool) -> None:
         self.check_open()
@@ -194,6 +198,7 @@ class Publisher:
             return self._result
         finally:
             self._seal_soon.cancel()
+            self._seal_later.cancel()
             if self._timer:
                 self._timer.cancel()
             self.outbox.discard()
@@ -219,12 +224,23 @@ class Publisher:
                     result = result or FlushResult(tally.delivered, tally.overrun)
         return result or FlushResult(0, 0)
 
+    def _send_open_batch(self) -> None:
+        """The next is opened at once, so that its first row need wait for no loop or eviction."""
+        self.seal()
+        outbox = self.outbox
+        if not self._waiting and not self.closing:
+            with outbox.lock:
+                if outbox.make_room(1, by_force=False):
+                    outbox.open(1)
+
     def _send(self) -> None:
         if self._uplink:
             if self._unannounced:
                 self._uplink.advertise(self._unannounced)
                 self._unannounced = {}
             self._uplink.pump()
+        if self.is_threaded:
+            self._sealed_at = now()
 
     def _unsafe(self) -> int:
         """How many notifications receivers may still need from this process."""

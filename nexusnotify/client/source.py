@@ -114,38 +114,14 @@ class NotificationSource:
         One that has not been handed over within `lifetime` seconds becomes a `Gap`.
         If this raises, nothing was published. If it is cancelled, the notification may have been.
         """
-        outbox = self._outbox
-        plain = headers is None and lifetime is None and timeout is None
-        if plain and type(event) is str and event in self._events:
-            # `_row` and `Outbox.add`, spelled out: the calls would cost half of the time.
-            small = type(data) is bytes and len(data) < LARGE_BYTES
-            value = encode_plain(data) if small else self._encode(data)
-            size_bytes = len(value) + len(event) + ROW_BYTES
-            time_us = time_ns() // 1000 if time is None else microseconds(time)
-            if key is not None:
-                if type(key) is str and key.isascii() and len(key) <= MAX_KEY_BYTES:
-                    size_bytes += len(key) + _KEY_BYTES
-                else:
-                    size_bytes += check_text("key", key, MAX_KEY_BYTES, InvalidData) + _KEY_BYTES
-                    key = str.__str__(key)
-            if size_bytes <= outbox.room:
-                values = outbox.values
-                if not values:
-                    self._publisher.begin_batch()
-                if key is not None:
-                    if len(outbox.keys) < len(values):
-                        outbox.keys += [None] * (len(values) - len(outbox.keys))
-                    outbox.keys.append(key)
-                outbox.room -= size_bytes
-                outbox.events.append(event)
-                outbox.times_us.append(time_us)
-                values.append(value)
+        if headers is None and lifetime is None and timeout is None:
+            row = self._add_usual(event, data, key, time, self._begin_batch)
+            if row is None:
                 return
-            row: Row = (event, value, time_us, key, None, None, size_bytes)
         else:
             timeout = check_timeout(timeout)
             row = self._row(event, data, key, time, headers, lifetime, now)
-            if outbox.values and self._add(row):
+            if self._add(row, self._begin_batch):
                 return
         await self._publisher.put(row, timeout)
 
@@ -208,16 +184,56 @@ class NotificationSource:
             size_bytes += 9
         return event, value, time_us, key, copied, expires_at, size_bytes
 
-    def _add(self, row: Row) -> bool:
-        """Add a row to the open batch, if that needs nothing of the event loop."""
+    def _add(self, row: Row, begin_batch: Callable[[], None]) -> bool:
+        """Add a row to the open batch, if that needs no waiting."""
         if row[-1] > self._outbox.room or row[0] not in self._events:
             return False
+        if not self._outbox.values:
+            begin_batch()
         self._outbox.add(*row)
         return True
+
+    def _add_usual(
+        self,
+        event: str,
+        data: Any,
+        key: str | None,
+        time: datetime | None,
+        begin_batch: Callable[[], None],
+    ) -> Row | None:
+        """`_row` and `_add` spelled out, in half of the time. It returns a row that must wait."""
+        is_usual_key = key is None or (
+            type(key) is str and key.isascii() and len(key) <= MAX_KEY_BYTES
+        )
+        if not is_usual_key or type(event) is not str or event not in self._events:
+            row = self._row(event, data, key, time, None, None, now)
+            return None if self._add(row, begin_batch) else row
+        is_small = type(data) is bytes and len(data) < LARGE_BYTES
+        value = encode_plain(data) if is_small else self._encode(data)
+        time_us = time_ns() // 1000 if time is None else microseconds(time)
+        size_bytes = len(value) + len(event) + ROW_BYTES
+        if key is not None:
+            size_bytes += len(key) + _KEY_BYTES
+        outbox = self._outbox
+        if size_bytes > outbox.room:
+            return event, value, time_us, key, None, None, size_bytes
+        values = outbox.values
+        if not values:
+            begin_batch()
+        if key is not None:
+            if len(outbox.keys) < len(values):
+                outbox.keys += [None] * (len(values) - len(outbox.keys))
+            outbox.keys.append(key)
+        outbox.room -= size_bytes
+        outbox.events.append(event)
+        outbox.times_us.append(time_us)
+        values.append(value)
+        return None
 
     def _start_afresh(self) -> None:
         self._publisher = self._new_publisher()
         self._outbox = self._publisher.outbox
+        self._begin_batch = self._publisher.begin_batch
         self._events = self._publisher.events
         self._encode = value_encoder()
 

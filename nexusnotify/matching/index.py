@@ -1,6 +1,6 @@
 """From an event id to everything whose patterns match it."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 from nexusnotify.events import has_wildcard
@@ -54,6 +54,10 @@ class PatternIndex(Generic[T]):
                 self._cache.clear()
             found = self._cache[event] = self._search(event)
         return found
+
+    def naming(self, event: str) -> Sequence[T]:
+        """The items that have this very id among their patterns."""
+        return self._exact.get(event, ())
 
     def match_each(self, events: list[str]) -> list[tuple[T, ...]]:
         try:

@@ -76,8 +76,9 @@ class ReceiverSession(Session):
             self._account.check_subscribe(pattern)
         # What a subscription costs the node grows with its patterns and with its cursor.
         charge = len(request.choice.patterns) + len(request.places) // 100
-        self._account.take("subscriptions", charge)
-        self._charges[number] = self._charges.get(number, 0) + charge
+        if self._account.grant:
+            self._account.take("subscriptions", charge)
+            self._charges[number] = self._charges.get(number, 0) + charge
         delivered = self._subscriptions.delivered
         subscriber = self._subscribers[number] = self._subscriptions.add(
             request.choice,

@@ -7,10 +7,11 @@ again, from its cursor, wherever it connects next.
 import asyncio
 import contextlib
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from nexusnotify.errors import Closed, LimitExceeded
+from nexusnotify.events import has_wildcard
 from nexusnotify.limits import MAX_NODE_SUBSCRIPTIONS
 from nexusnotify.matching.index import PatternIndex
 from nexusnotify.matching.patterns import check_choice
@@ -58,7 +59,7 @@ class SubscriptionRegister:
         self._match_local = match_local
         self._interests: dict[Choice, Interest] = {}
         self._lingering: dict[Interest, None] = {}
-        self._watching: dict[str, dict[Interest, None]] = {}
+        self._by_summary: dict[str, dict[Interest, None]] = {}  # the index knows the other names
         self._upstreams: dict[bytes, Upstream] = {}
         self._tasks = Tasks()
 
@@ -121,7 +122,7 @@ class SubscriptionRegister:
                     return
 
     def owners_changed(self, name: str) -> None:
-        interests = self._watching.get(name, {})
+        interests = self._watching(name)
         owners = {record.owner.id: record.owner for record in self._register.owners(name)}
         for peer_id, upstream in self._upstreams.items():
             if peer_id not in owners:
@@ -135,7 +136,7 @@ class SubscriptionRegister:
         if self._leaving:
             raise Closed("the node is closing")
         for name in names:
-            self._order(owner, self._watching.get(name, ()))
+            self._order(owner, self._watching(name))
         if owner.id in self._upstreams:
             await self._upstreams[owner.id].in_step(now() + DEFAULT_HOLD_S)
 
@@ -152,19 +153,20 @@ class SubscriptionRegister:
     def _add_interest(self, choice: Choice) -> Interest:
         check_choice(choice)
         interest = Interest(choice)
-        if not self._register.has_room(n for n in interest.names if n not in self._watching):
+        new = [name for name in interest.names if not self._watching(name)]
+        if not self._register.has_room(new):
             raise LimitExceeded(
-                f"the node watches {len(self._watching):,} names, and has no room for more "
-                "(use patterns, or another node)"
+                f"the node watches the patterns of {self.count:,} subscriptions, and has no room "
+                "for more (use wildcards, or another node)"
             )
         self._interests[choice] = interest
         self._index.add(choice.patterns, interest)
         self._match_local(interest)
+        for name in new:
+            self._register.watch(name)
         for name in interest.names:
-            if name not in self._watching:
-                self._watching[name] = {}
-                self._register.watch(name)
-            self._watching[name][interest] = None
+            if has_wildcard(name):
+                self._by_summary.setdefault(name, {})[interest] = None
             for record in self._register.owners(name):
                 self._order(record.owner, [interest])
         return interest
@@ -179,10 +181,14 @@ class SubscriptionRegister:
         for upstream in self._upstreams.values():
             upstream.remove(interest)
         for name in interest.names:
-            del self._watching[name][interest]
-            if not self._watching[name]:
-                del self._watching[name]
+            if name in self._by_summary:
+                del self._by_summary[name][interest]
+            if not self._watching(name):
+                self._by_summary.pop(name, None)
                 self._register.unwatch(name)
+
+    def _watching(self, name: str) -> Collection[Interest]:
+        return self._by_summary.get(name) or self._index.naming(name)
 
     def _order(self, owner: Contact, interests: Iterable[Interest]) -> None:
         if owner.id == self._peers.me.id or self._leaving:

@@ -64,6 +64,8 @@ class Reader(ABC):
             feed = next(iter(self.waiting))
             del self.waiting[feed]
             feed.step()
+        if not self.waiting:
+            self.waiting.clear()  # an emptied dict keeps its table, and there may be a million
 
 
 class Feed:

@@ -3,14 +3,20 @@
 import asyncio
 import atexit
 import os
+import queue
 import threading
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.tasks import log
 
 T = TypeVar("T")
+
+_OWN_THREAD = (
+    "a blocking call was made on NexusNotify's own thread, as from a log handler; "
+    "it would never return (hand the work to another thread)"
+)
 
 
 class _Runner:
@@ -48,10 +54,7 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     """Block until the work is done. Ctrl-C cancels it."""
     if threading.current_thread() is _runner.thread:
         work.close()
-        raise NexusNotifyError(
-            "a blocking call was made on NexusNotify's own thread, as from a log handler; "
-            "it would never return (hand the work to another thread)"
-        )
+        raise NexusNotifyError(_OWN_THREAD)
     future = asyncio.run_coroutine_threadsafe(work, loop())
     try:
         return future.result()
@@ -60,10 +63,22 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
 
 def call(action: Callable[[], T]) -> T:
-    async def work() -> T:
-        return action()
+    """Run an action on the loop. With no task and no future, it costs a fraction of `run`."""
+    if threading.current_thread() is _runner.thread:
+        raise NexusNotifyError(_OWN_THREAD)
+    outcomes: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
 
-    return run(work())
+    def act() -> None:
+        try:
+            outcomes.put((action(), None))
+        except BaseException as error:
+            outcomes.put((None, error))
+
+    loop().call_soon_threadsafe(act)
+    result, error = outcomes.get()
+    if error:
+        raise error
+    return cast(T, result)
 
 
 def close_at_exit(close: Callable[[], object], rank: int) -> None:

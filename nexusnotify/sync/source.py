@@ -39,7 +39,6 @@ class NotificationSource:
             token=token,
             connect_timeout=connect_timeout,
         )
-        self._closes_at_exit: object = None
 
     @property
     def id(self) -> str:
@@ -67,19 +66,17 @@ class NotificationSource:
         timeout: float | None = None,
     ) -> None:
         inner = self._source
-        outbox = inner._outbox
-        if timeout is not None:
-            timeout = check_timeout(timeout)
-        with outbox.lock:
-            row = inner._row(event, data, key, time, headers, lifetime, runner.now)
-            is_first = not outbox.values
-            if is_first:
-                outbox.begun_at = runner.now()
-            added = inner._add(row)
-        if not added:
-            runner.run(self._used()._publisher.put(row, timeout))
-        elif is_first:
-            runner.loop().call_soon_threadsafe(inner._publisher.send_open_batch)
+        with inner._outbox.lock:
+            if headers is None and lifetime is None and timeout is None:
+                row = inner._add_usual(event, data, key, time, self._begin_batch)
+                if row is None:
+                    return
+            else:
+                timeout = check_timeout(timeout)
+                row = inner._row(event, data, key, time, headers, lifetime, runner.now)
+                if inner._add(row, self._begin_batch):
+                    return
+        runner.run(self._used()._publisher.put(row, timeout))
 
     def flush(self, timeout: float | None = None) -> FlushResult:
         return runner.run(self._used().flush(timeout))
@@ -99,9 +96,13 @@ class NotificationSource:
         runner.was_closed(self.close)
         runner.run(self._source.__aexit__(kind))
 
+    def _begin_batch(self) -> None:
+        self._source._outbox.begun_at = runner.now()
+        runner.loop().call_soon_threadsafe(self._source._publisher.send_unless_in_burst)
+
     def _used(self) -> source.NotificationSource:
         publisher = self._source._publisher
-        if publisher is not self._closes_at_exit and not publisher.closing:
-            self._closes_at_exit = publisher  # after a fork there is a new one
+        if not publisher.is_threaded and not publisher.closing:
+            publisher.is_threaded = True
             runner.close_at_exit(self.close, rank=0)
         return self._source

@@ -69,6 +69,10 @@ class Subscription:
 
     def __next__(self) -> Notification:
         try:
+            return self._ready.pop()
+        except IndexError:
+            pass
+        try:
             return self.receive()
         except Closed:
             raise StopIteration from None
@@ -94,6 +98,8 @@ class Subscription:
             taken = self._pop(count)
             if taken:
                 return taken
+            if inner._inbox.has_queue and runner.call(inner._inbox.top_up):
+                continue
             gap = runner.run(inner._wait(deadline, timeout))
             if gap:
                 self._call(inner._on_gap or inner._warn, gap)
@@ -109,9 +115,14 @@ class Subscription:
         return taken
 
     def _run_callbacks(self, callback: Callback) -> None:
+        ready = self._inner._ready
         with contextlib.suppress(NexusNotifyError):
             while True:
-                self._call(callback, self._take(1, None)[0])
+                try:
+                    one = ready.pop()
+                except IndexError:
+                    one = None
+                self._call(callback, one or self._take(1, None)[0])
         runner.call(self._inner._close_checkpoint)
 
     def _call(self, callback: Callable[[Any], object], item: Notification | Gap) -> None:

@@ -142,7 +142,7 @@ class Clients:
         before = source._outbox.published
         try:
             for row in rows[done:]:
-                if not source._add(row):
+                if not source._add(row, source._begin_batch):
                     await source._publisher.put(row, None)
         finally:
             done += source._outbox.published - before
