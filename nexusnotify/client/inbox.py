@@ -3,7 +3,6 @@
 Batches stay encoded until the application is ready for them, so the byte limit is a true one.
 """
 
-import contextlib
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -178,9 +177,11 @@ class Inbox:
     def take(self, limit: int) -> list[Notification]:
         """Up to `limit` of what is ready. Any thread may call it."""
         taken: list[Notification] = []
-        with contextlib.suppress(IndexError):
+        try:
             for _ in range(limit):
                 taken.append(self.ready.pop())
+        except IndexError:
+            pass
         return taken
 
     def top_up(self) -> bool:

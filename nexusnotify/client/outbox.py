@@ -83,7 +83,7 @@ class Outbox:
 
     def compact(self) -> None:
         """Join small settled batches, or a trickle's log would take seconds to upload again."""
-        if self._sealed < _JOIN_COUNT:
+        if self._sealed < _JOIN_COUNT or self.settled <= self._joined_to:
             return
         self._sealed = size_bytes = 0
         run: list[Batch] = []

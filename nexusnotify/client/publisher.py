@@ -232,6 +232,7 @@ class Publisher:
             with outbox.lock:
                 if outbox.make_room(1, by_force=False):
                     outbox.open(1)
+        outbox.compact()  # now, since the next notification is furthest off
 
     def _send(self) -> None:
         if self._uplink:

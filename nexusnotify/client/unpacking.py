@@ -26,10 +26,11 @@ class Item(NamedTuple):
 def unpack(whole: Item, batch: Batch, context: Context, *, one_by_one: bool) -> list[Item]:
     """A notification whose age matters is an item of its own, so that it is checked when taken."""
     source, born = whole.source, batch.born
-    lifetimes_s = batch.extras().lifetimes_s
+    extras = batch.extras()
+    lifetimes_s = extras.lifetimes_s
     singles: list[Notification | Gap]
     try:
-        made = batch.notifications(context)
+        made = batch.notifications(context, extras)
     except values.MALFORMED:
         singles = _decode_singly(batch, context)
     else:

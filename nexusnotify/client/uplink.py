@@ -148,4 +148,3 @@ class Uplink(Session):
         self._credit = progress.credit
         self.pump()
         self._on_progress()
-        self._outbox.compact()

@@ -207,12 +207,12 @@ class Batch:
             return self
         return self.take(range(bisect_right(self.seqs(), position), self.count))
 
-    def notifications(self, context: Context) -> list[Notification]:
+    def notifications(self, context: Context, extras: Extras | None = None) -> list[Notification]:
         """Decode the batch, or raise one of `values.MALFORMED`."""
         times_at, _, _, values_at = self._offsets()
         data = values.decode(memoryview(self.body)[values_at:])
         times = struct.unpack_from(f"<{self.count}q", self.body, times_at)
-        extras = self.extras()
+        extras = extras or self.extras()
         events = self.events() if self.only_event is None else repeat(self.only_event)
         contexts: Iterable[Context] = repeat(context)
         if extras.headers:
@@ -241,19 +241,33 @@ class Batch:
 
 
 def join(parts: Sequence[Batch]) -> Batch:
-    """One batch with the rows of several, which follow each other."""
-    born = parts[0].born
-    whole: list[list[Any]] = [[] for _ in range(7)]
+    """One batch with the rows of several, which follow each other and have no holes."""
+    first, last, born = parts[0].first, parts[-1].last, parts[0].born
+    count, only = last - first + 1, parts[0].only_event
+    assert count == sum(part.count for part in parts)
+    times, lengths, encoded, has_extras = [], [], [], False
     for part in parts:
-        columns = part.columns()
-        keys, headers, lifetimes_s = (
-            one or [None] * part.count for one in columns.extras.columns()
-        )
-        if columns.extras.lifetimes_s:
-            lifetimes_s = [s if s is None else s + part.born - born for s in lifetimes_s]
-        rows: list[Sequence[Any]] = [*columns[:4], keys, headers, lifetimes_s]
-        for column, items in zip(whole, rows, strict=True):
-            column += items
-    seqs, events, times_us, encoded, *optional = whole
-    extras = Extras(*(None if one.count(None) == len(one) else one for one in optional))
-    return Columns(seqs, events, times_us, encoded, extras).pack(parts[-1].time, born)
+        body = part.body
+        _, _, rows, names_bytes, extras_bytes = _HEAD.unpack_from(body)
+        at = _HEAD.size + names_bytes + extras_bytes
+        times.append(body[at : at + 8 * rows])
+        lengths.append(body[at + 8 * rows : at + 12 * rows])
+        encoded += [body[at + 12 * rows + _ARRAY.size :], *part.loose]
+        has_extras = has_extras or extras_bytes > 0
+        only = only if part.only_event == only else None
+    names = _encode(only or [event for part in parts for event in part.events()])
+    extras = _encode(_join_extras(parts)) if has_extras else b""
+    head = _HEAD.pack(first, last, count, len(names), len(extras))
+    whole = b"".join([head, names, extras, *times, *lengths, _ARRAY.pack(0xDD, count), *encoded])
+    return Batch(whole, first, last, count, only, parts[-1].time, born)
+
+
+def _join_extras(parts: Sequence[Batch]) -> Extras:
+    joined: list[list[Any]] = [[] for _ in NO_EXTRAS.columns()]
+    for part in parts:
+        extras, later_s = part.extras(), part.born - parts[0].born
+        if extras.lifetimes_s:
+            extras.lifetimes_s = [s if s is None else s + later_s for s in extras.lifetimes_s]
+        for column, items in zip(joined, extras.columns(), strict=True):
+            column += items or [None] * part.count
+    return Extras(*(None if one.count(None) == len(one) else one for one in joined))

@@ -26,7 +26,7 @@ COMMANDS = {
     "demo": "Watch notifications cross a small cluster on this machine.",
     "chaos": "Partition, slow, kill and freeze real nodes, and check the promise.",
     "sim": "Put the real code through random faults, in virtual time.",
-    "bench": "Measure rate and latency, beside NATS.",
+    "bench": "Measure rate and latency, beside its peers.",
 }
 
 

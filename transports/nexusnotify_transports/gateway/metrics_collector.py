@@ -18,6 +18,8 @@ _METRICS = (
     ("accepted_bytes_total", "totals.accepted_bytes", "The size of their batches."),
     ("delivered_total", "totals.delivered", "Notifications sent to this node's subscriptions."),
     ("delivered_bytes_total", "totals.delivered_bytes", "The size of their batches."),
+    ("forwarded_total", "totals.forwarded", "Notifications sent to other nodes."),
+    ("forwarded_bytes_total", "totals.forwarded_bytes", "The size of their batches."),
     ("gaps_total{reason}", "totals.gaps", "Gaps that this node reported to its subscriptions."),
     ("unsettled", "totals.unsettled", "Notifications that sources must keep for some receiver."),
     ("lagging_subscriptions", "totals.lagging", "Subscriptions with no room for what awaits them."),
