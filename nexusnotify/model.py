@@ -17,8 +17,7 @@ _LAST_US = (datetime.max.replace(tzinfo=UTC) - EPOCH) // _MICROSECOND
 def microseconds(time: object, what: str = "time") -> int:
     """Microseconds since the epoch, or `InvalidData` for anything but an aware datetime."""
     if type(time) is datetime and time.tzinfo is UTC:
-        since = time - EPOCH
-        return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
+        return (time - EPOCH) // _MICROSECOND
     if not isinstance(time, datetime):
         raise InvalidData(f"{what} is {quoted(time)}; it must be an aware datetime")
     if time.utcoffset() is None:
@@ -72,7 +71,10 @@ class Notification:
     @property
     def time(self) -> datetime:
         """When it happened, in UTC: as given to `publish`, or else the source's wall clock."""
-        return EPOCH + _MICROSECOND * min(max(self._time_us, _FIRST_US), _LAST_US)
+        try:
+            return EPOCH + _MICROSECOND * self._time_us
+        except OverflowError:  # from a source that is not this library
+            return EPOCH + _MICROSECOND * min(max(self._time_us, _FIRST_US), _LAST_US)
 
     @property
     def source(self) -> str:

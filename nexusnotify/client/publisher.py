@@ -91,9 +91,14 @@ class Publisher:
             outbox.add(*row)
             if self._waiting:
                 outbox.room = 0  # nobody may slip in ahead of those who wait
-        self._seal_soon()
-        if sealed:
-            await asyncio.sleep(0)  # a full frame: let acknowledgements and other tasks in
+        try:
+            if sealed:
+                # A full frame: let acknowledgements and other tasks in, but keep the next one open.
+                self._seal_soon.cancel()
+                await asyncio.sleep(0)
+        finally:
+            if not self.closing:
+                self._seal_soon()
 
     def note_event(self, event: str) -> None:
         if event not in self.events:

@@ -1,9 +1,10 @@
 """A node's state as plain data."""
 
 import asyncio
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
-from nexusnotify.events import has_wildcard
+from nexusnotify.events import ROOT_SUMMARY
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.home import HomeStream
 from nexusnotify.node.totals import state_of, totals
@@ -27,7 +28,7 @@ def describe(core: "Core", account: Account | None = None) -> dict[str, Any]:
         links = []
         streams = [one for one in streams if any(map(account.may_see, one.events))]
     stored = core.register.stored()
-    patterns = sum(map(has_wildcard, stored))
+    patterns = sum(map(methodcaller("endswith", "/**"), stored)) + (ROOT_SUMMARY in stored)
     return {
         "id": core.me.id.hex(),
         "cluster": core.settings.cluster,

@@ -15,6 +15,8 @@ from nexusnotify.wire.batch import NO_EXTRAS, Batch, Columns, Extras
 LIMIT_BYTES = 32 * MIB
 _ENTRY_BYTES = 300  # the tuples, numbers and short strings around a value
 _MAX_READINGS = 8
+_PENDING_SHARE = 16
+_BULK_ROWS = 64  # a trickle is entered at once, or it would pile up to a pause
 
 _Name = tuple[str, str | None]  # the event and the key
 # The number, time, value, headers, and lifetime from when its batch was begun, and that time.
@@ -24,6 +26,8 @@ _Entry = tuple[int, int, bytes, dict[str, str] | None, float | None, float]
 class LatestValues:
     def __init__(self, limit_bytes: int = LIMIT_BYTES) -> None:
         self._entries: dict[_Name, _Entry] = {}
+        self._pending: list[tuple[Columns, float, int]] = []
+        self._pending_bytes = 0
         self._dropped: dict[str, int] = {}
         # What is being read in pages, so that each page need not sort the table again.
         self._readings: dict[object, list[tuple[_Entry, _Name]]] = {}
@@ -34,12 +38,31 @@ class LatestValues:
     def update(self, columns: Columns, batch: Batch) -> None:
         if batch.only_event is not None and columns.extras is NO_EXTRAS:
             entry = batch.last, columns.times_us[-1], columns.values[-1], None, None, batch.born
+            self._catch_up()
             self._add([((batch.only_event, None), entry)], len(columns.values[-1]))
             return
-        keys, headers, lifetimes = (column or repeat(None) for column in columns.extras.columns())
-        fields = columns.seqs, columns.times_us, columns.values, headers, lifetimes
-        entries = zip(*fields, repeat(batch.born), strict=False)
-        self._add(zip(zip(columns.events, keys, strict=False), entries, strict=True), batch.size)
+        self._pending.append((columns, batch.born, batch.size))
+        self._pending_bytes += batch.size
+        if self._pending_bytes >= self._limit_bytes // _PENDING_SHARE or batch.count < _BULK_ROWS:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        """Of many batches at once, only the last row of each name need become an entry."""
+        if not self._pending:
+            return
+        pending, self._pending, self._pending_bytes = self._pending, [], 0
+        newest: dict[_Name, _Entry] = {}
+        size_bytes = 0
+        for columns, born, batch_bytes in reversed(pending):
+            keys, headers, lifetimes_s = columns.extras.columns()[:3]
+            names = list(zip(columns.events, keys or repeat(None), strict=False))
+            if all(map(newest.__contains__, names)):
+                continue
+            optional = headers or repeat(None), lifetimes_s or repeat(None), repeat(born)
+            entries = zip(columns.seqs, columns.times_us, columns.values, *optional, strict=False)
+            newest = dict(zip(names, entries, strict=True)) | newest
+            size_bytes += batch_bytes
+        self._add(newest.items(), size_bytes)
 
     def _add(self, entries: Iterable[Any], size_bytes: int) -> None:
         count = len(self._entries)
@@ -96,6 +119,7 @@ class LatestValues:
         return sorted(found, key=lambda one: one[0][0])
 
     def _sweep(self) -> None:
+        self._catch_up()
         if self._dropped:
             dropped, self._dropped = self._dropped, {}
             kept = self._entries.items()

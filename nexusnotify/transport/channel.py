@@ -142,9 +142,20 @@ class Channel:
             return
         try:
             if frame[:1] == b"\0":
-                self._receive_batch(self._session, frame)
+                whole = frame if len(frame) < LARGE_BYTES else memoryview(frame)
+                self._receive_batch(self._session, frame, whole[m.DATA_HEADER.size :])
             else:
                 self._receive_message(frame)
+        except Exception as error:
+            self._fail(error)
+
+    def pair_received(self, header: Bytes, body: Bytes) -> None:
+        """A frame in the two parts in which it was sent."""
+        if not self.open or not self._session or len(header) != m.DATA_HEADER.size or header[0]:
+            self.frame_received(b"".join([header, body]))
+            return
+        try:
+            self._receive_batch(self._session, header, body)
         except Exception as error:
             self._fail(error)
 
@@ -160,15 +171,13 @@ class Channel:
             self.on_closed()
         self._gone.notify()
 
-    def _receive_batch(self, session: Session, frame: Bytes) -> None:
-        if len(frame) < m.DATA_HEADER.size:
+    def _receive_batch(self, session: Session, header: Bytes, body: Bytes) -> None:
+        if len(header) < m.DATA_HEADER.size:
             raise ProtocolError("a data frame is shorter than its header")
-        _, subscription, source, number, age_s, born = m.DATA_HEADER.unpack_from(frame)
+        _, subscription, source, number, age_s, born = m.DATA_HEADER.unpack_from(header)
         time = self._loop.time() - (min(age_s, m.MAX_AGE_S) if age_s > 0 else 0)
         born = min(time, born + self._clocks.offset_s)
-        whole = frame if len(frame) < LARGE_BYTES else memoryview(frame)
-        batch = Batch.parse(whole[m.DATA_HEADER.size :], time, born)
-        session.batch_received(subscription, source, number, batch)
+        session.batch_received(subscription, source, number, Batch.parse(body, time, born))
 
     def _receive_message(self, frame: Bytes) -> None:
         try:

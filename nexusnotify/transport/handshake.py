@@ -67,6 +67,12 @@ class Greeter:
         else:
             self._finish(greeting)
 
+    def pair_received(self, header: Bytes, body: Bytes) -> None:
+        if isinstance(self._channel, Channel):
+            self._channel.pair_received(header, body)
+        else:
+            self.frame_received(b"".join([header, body]))
+
     def link_drained(self) -> None:
         if self._channel:
             self._channel.link_drained()

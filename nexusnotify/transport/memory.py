@@ -42,9 +42,9 @@ class MemoryLink(Link):
     def send(self, *parts: Bytes) -> None:
         if not self._open:
             return
-        frame = b"".join(parts)
-        self.sent_bytes += len(frame)
-        self._to_peer(self.peer._receive, frame)
+        size_bytes = sum(map(len, parts))
+        self.sent_bytes += size_bytes
+        self._to_peer(self.peer._receive, parts, size_bytes)
         if not self.congested and self.sent_bytes - self.peer.received_bytes > _HIGH_WATER_BYTES:
             self.congested = True
             # It comes back once the peer has been through everything before it.
@@ -70,12 +70,17 @@ class MemoryLink(Link):
         for action, args in early or ():
             action(*args)
 
-    def _receive(self, frame: bytes) -> None:
-        self.received_bytes += len(frame)
-        if len(frame) > self.max_frame_bytes:
-            self._shut(f"a frame is {len(frame):,} bytes; the limit is {self.max_frame_bytes:,}")
+    def _receive(self, parts: tuple[Bytes, ...], size_bytes: int) -> None:
+        self.received_bytes += size_bytes
+        if size_bytes > self.max_frame_bytes:
+            self._shut(f"a frame is {size_bytes:,} bytes; the limit is {self.max_frame_bytes:,}")
         elif self._open and self._handler:
-            self._handler.frame_received(frame)
+            # Unjoined, a source, its embedded node and a receiver all share one copy of a batch.
+            take_pair = getattr(self._handler, "pair_received", None)
+            if take_pair and len(parts) == 2:
+                take_pair(*parts)
+            else:
+                self._handler.frame_received(b"".join(parts))
 
     def _drained(self) -> None:
         self.congested = False

@@ -210,7 +210,7 @@ class Batch:
     def notifications(self, context: Context, extras: Extras | None = None) -> list[Notification]:
         """Decode the batch, or raise one of `values.MALFORMED`."""
         times_at, _, _, values_at = self._offsets()
-        data = values.decode(memoryview(self.body)[values_at:])
+        data = values.decode_list(memoryview(self.body)[values_at:])
         times = struct.unpack_from(f"<{self.count}q", self.body, times_at)
         extras = extras or self.extras()
         events = self.events() if self.only_event is None else repeat(self.only_event)

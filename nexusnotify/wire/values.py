@@ -23,6 +23,10 @@ LARGE_BYTES = 8 * KIB
 # Twice as fast as msgpack's, but it takes much that would not arrive equal.
 encode_plain = msgspec.msgpack.Encoder().encode
 
+_decode_flat_dicts = msgspec.msgpack.Decoder(
+    list[dict[str, str | int | float | bool | None]]
+).decode
+_MAP_MARKERS = frozenset({*range(0x80, 0x90), 0xDE})
 _PLAIN = frozenset({bytes, str, int, float, bool, type(None)})
 _TEXT = frozenset({str})
 _LENGTH_PREFIX_BYTES = 5
@@ -146,6 +150,17 @@ def checked_headers(headers: object) -> tuple[dict[str, str], int]:
             "(put the rest in the data)"
         )
     return {str.__str__(name): str.__str__(value) for name, value in headers.items()}, size
+
+
+def decode_list(encoded: memoryview) -> list[Any]:
+    """Decode an `array 32` whose count is known to be true."""
+    if len(encoded) > _LENGTH_PREFIX_BYTES and encoded[_LENGTH_PREFIX_BYTES] in _MAP_MARKERS:
+        try:
+            return _decode_flat_dicts(encoded)  # twice as fast, and it stops at anything else
+        except (ValueError, msgspec.MsgspecError):
+            pass
+    decoded: list[Any] = decode(encoded)
+    return decoded
 
 
 def decode(encoded: bytes | memoryview) -> Any:

@@ -56,6 +56,8 @@ class PlainLink(FramedLink, asyncio.BufferedProtocol):
     def _transmit(self, parts: list[Bytes], size_bytes: int) -> None:
         # Not with asyncio's own loop: its `writelines` joins them, or forgets to report congestion.
         is_large = size_bytes >= _LARGE_BYTES and size_bytes >= _MEAN_PART_BYTES * len(parts)
+        if is_large:
+            _keep_freed_memory()
         if is_large and type(self._transport).__module__.startswith("uvloop"):
             self._transport.writelines(parts)
         else:
