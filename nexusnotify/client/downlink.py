@@ -43,7 +43,7 @@ class Downlink(Session):
 
     def batch_received(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
         inbox = self._inboxes.get(subscription)
-        if inbox:
+        if inbox and inbox.open:
             inbox.add_batch(source, number, batch)
 
     def progressed(self, inbox: Inbox) -> None:
@@ -62,21 +62,25 @@ class Downlink(Session):
         for inbox in inboxes:
             self.channel.send(inbox.report())
 
+    def _inbox(self, subscription: int) -> Inbox | None:
+        """One that has ended stays at the node until its last callback has returned."""
+        inbox = self._inboxes.get(subscription)
+        return inbox if inbox and inbox.open else None
+
     def _missed(self, missed: m.Missed) -> None:
-        if missed.subscription in self._inboxes:
-            self._inboxes[missed.subscription].add_gap(missed)
+        if inbox := self._inbox(missed.subscription):
+            inbox.add_gap(missed)
 
     def _slow(self, slow: m.Slow) -> None:
-        if slow.subscription in self._inboxes:
-            self._inboxes[slow.subscription].slow_s = slow.slow_s
+        if inbox := self._inbox(slow.subscription):
+            inbox.slow_s = slow.slow_s
 
     def _terms(self, terms: m.Terms) -> None:
-        if terms.to in self._inboxes:
-            self._inboxes[terms.to].add_terms(terms)
+        if inbox := self._inbox(terms.to):
+            inbox.add_terms(terms)
 
     def _status(self, status: m.Status) -> None:
-        inbox = self._inboxes.get(status.subscription)
-        if inbox:
+        if inbox := self._inbox(status.subscription):
             inbox.add_status(status)
             if status.state is not m.State.LIVE:
                 for part in m.chunks(inbox.prune(self.retention_s)):

@@ -33,6 +33,7 @@ class _Backlog:
 class Inbox:
     def __init__(self, number: int, on_progress: Callable[["Inbox"], None]) -> None:
         self.number = number
+        self.open = True
         self.arrived: Cursor = {}
         self.changed = Signal()
         self.watchdog: Watchdog | None = None
@@ -191,7 +192,8 @@ class Inbox:
         return bool(self.ready)
 
     def clear(self) -> None:
-        """Drop what was not handed over. The cursor stays where it is."""
+        """Drop what was not handed over, and take no more. The cursor stays where it is."""
+        self.open = False
         rest = self.take(len(self.ready))
         self.arrived = self.cursor(rest)
         self._dropped_stale_gap = self.starts_with_stale_gap

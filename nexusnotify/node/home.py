@@ -29,6 +29,7 @@ from nexusnotify.wire.batch import Batch
 
 _LATEST_WITHIN_S = 30.0
 _ENTRY_BYTES = 512
+_EARLY_S = 0.001  # a timer may fire this much too soon, and would be set again in a busy loop
 
 
 class HomeStream(LocalStream):
@@ -197,7 +198,7 @@ class HomeStream(LocalStream):
         self.touch()
 
     def settle(self, standing: Standing) -> None:
-        deadline = self.settlement.expire(now())
+        deadline = self.settlement.expire(now() + _EARLY_S)
         if self._expiry and (deadline is None or self._expiry.when() != deadline):
             self._expiry.cancel()
             self._expiry = None

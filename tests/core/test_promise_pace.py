@@ -249,3 +249,19 @@ async def test_without_on_gap_a_gap_is_a_logged_warning(cluster, caplog) -> None
     (record,) = caplog.records
     assert record.levelno == logging.WARNING
     assert f"{missed[0]} to {missed[-1]} of source door" in record.getMessage()
+
+
+@virtual
+async def test_unsubscribing_during_a_callback_does_not_break_the_link(cluster, caplog) -> None:
+    (node,) = await cluster.nodes(1)
+    source = cluster.source(node)
+    subscription = await cluster.receiver(node).subscribe("e", lambda _: asyncio.sleep(2))
+    await publish(source, 5)
+    await asyncio.sleep(0.1)
+    leaving = asyncio.create_task(subscription.unsubscribe())
+    await asyncio.sleep(0.1)
+    cursor = subscription.cursor
+    await publish(source, 5)
+    await leaving
+    assert subscription.cursor == cursor
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]

@@ -6,13 +6,13 @@ import sys
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from nexusnotify.client.inbox import Inbox
 from nexusnotify.client.outbox import Outbox
 from nexusnotify.node.detour import Detour
 from nexusnotify.node.relay import Follower
 from nexusnotify.node.subscriber import Subscriber
-from nexusnotify.node.tree import Tree
 from nexusnotify.node.upstream import Upstream
 from nexusnotify.stream.pace import Pace
 from nexusnotify.stream.settlement import Settlement
@@ -92,14 +92,18 @@ def relay_passes_over_what_it_has_evicted(patch):
     patch(Follower, "pump", regardless)
 
 
-def a_failed_relay_goes_unnoticed(patch):
-    patch(Detour, "link_closed", Detour.close)
-    patch(Tree, "watch", lambda _: None)
+def an_orphan_goes_on_from_the_head(patch):
+    request = Detour._request
+
+    def from_the_head(detour, home, route):
+        return replace(request(detour, home, route), after=route.passed)
+
+    patch(Detour, "_request", from_the_head)
 
 
 BUGS = {
     relay_passes_over_what_it_has_evicted: "silent-loss",
-    a_failed_relay_goes_unnoticed: "no-recovery",
+    an_orphan_goes_on_from_the_head: "silent-loss",
     no_duplicate_filter: "duplicate",
     eviction_before_settlement: "needless-gap",
     no_repair_of_a_broken_feed: "no-recovery",

@@ -42,6 +42,10 @@ class Story:
             await (self._gentle_episode() if self._gentle else self._rough_episode())
         if not self._gentle:
             await asyncio.sleep(self._rng.choice((0, 1, self._hold_s, 2 * self._hold_s + 1)))
+        if not self._gentle and self._slowed:
+            # Only a reader that stays slow for long can be seen to stop a source.
+            await self._follow_up()
+            await asyncio.sleep(self._rng.choice((0, 3 * self._hold_s)))
         self._faults.heal_all()
         # What exists must work again, and so must what is new.
         if self._rng.random() < 0.3:
