@@ -17,6 +17,18 @@ class InvalidData(InvalidArgument):
     """Data, a key, a time or headers cannot be sent: too large, or of an unsupported type."""
 
 
+class InvalidGeometry(InvalidArgument):
+    """A location, an area or a frame is malformed, out of range or too large."""
+
+
+class InvalidCondition(InvalidArgument):
+    """A `where` condition cannot be parsed, or uses what conditions do not have."""
+
+
+class InvalidUnits(InvalidArgument):
+    """A unit is unknown, or cannot be converted to the one that was asked for."""
+
+
 class InvalidURL(InvalidArgument):
     """A URL is malformed, or no installed transport has its scheme."""
 

@@ -31,6 +31,20 @@ def microseconds(time: object, what: str = "time") -> int:
     return count
 
 
+def geometry_of(location: Any) -> Any:
+    """GeoJSON from the forms in which a location travels. Anything else is left as it is."""
+    if isinstance(location, tuple):
+        return {"type": "Point", "coordinates": list(location)}
+    if isinstance(location, bytes):
+        import msgpack
+
+        try:
+            return msgpack.unpackb(location)
+        except (ValueError, msgpack.UnpackException):
+            return None  # from a source that is not this library
+    return getattr(location, "__geo_interface__", location)
+
+
 class Context(NamedTuple):
     """The fields that most notifications of a batch share, so that they are stored once."""
 
@@ -90,7 +104,8 @@ class Notification:
 
     @property
     def location(self) -> Any:
-        return self._context.location
+        """A GeoJSON geometry, or None."""
+        return geometry_of(self._context.location)
 
     @property
     def crs(self) -> str | None:

@@ -1,8 +1,9 @@
 """A receiver's side of its link: feeds come in, and reports go out when they are due."""
 
 from collections.abc import Callable, Mapping
+from weakref import WeakValueDictionary
 
-from nexusnotify.client.inbox import Inbox
+from nexusnotify.client.inbox import Convoy, Inbox
 from nexusnotify.limits import ACK_DELAY_S, KIB
 from nexusnotify.tasks import Later, Soon
 from nexusnotify.transport.channel import Channel, Handlers, Session
@@ -20,12 +21,15 @@ class Downlink(Session):
         welcome: Welcome,
         inboxes: Mapping[int, Inbox],
         on_neighbours: Callable[[m.Neighbours], None],
+        on_moved: Callable[[m.Moved], None],
         credit_bytes: int,
     ) -> None:
         self.channel = channel
         self.retention_s = welcome.retention_s
         self._inboxes = inboxes
         self._on_neighbours = on_neighbours
+        self._on_moved = on_moved
+        self._convoys: WeakValueDictionary[int, Convoy] = WeakValueDictionary()
         self._unreported: dict[Inbox, None] = {}
         self._report_soon = Soon(self._report)
         self._report_later = Later(self._report, ACK_DELAY_S)
@@ -37,6 +41,9 @@ class Downlink(Session):
             m.Missed: self._missed,
             m.Terms: self._terms,
             m.Slow: self._slow,
+            m.Joined: self._joined,
+            m.Passed: self._passed,
+            m.Moved: self._on_moved,
             m.Hurry: lambda _: self._report_soon(),
             m.Neighbours: self._on_neighbours,
         }
@@ -70,6 +77,15 @@ class Downlink(Session):
     def _missed(self, missed: m.Missed) -> None:
         if inbox := self._inbox(missed.subscription):
             inbox.add_gap(missed)
+
+    def _joined(self, joined: m.Joined) -> None:
+        if inbox := self._inbox(joined.subscription):
+            convoy = self._convoys.setdefault(joined.convoy, Convoy()) if joined.convoy else None
+            inbox.join_convoy(joined.source, convoy)
+
+    def _passed(self, passed: m.Passed) -> None:
+        if convoy := self._convoys.get(passed.convoy):
+            convoy.position = passed.position
 
     def _slow(self, slow: m.Slow) -> None:
         if inbox := self._inbox(slow.subscription):

@@ -5,18 +5,19 @@ Batches stay encoded until the application is ready for them, so the byte limit 
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from nexusnotify.client.unpacking import Item, unpack
 from nexusnotify.client.watchdog import Watchdog
-from nexusnotify.errors import ProtocolError
+from nexusnotify.errors import InvalidUnits, ProtocolError
 from nexusnotify.model import Context, Gap, Notification
 from nexusnotify.stream.cursor import Cursor, Place, outdated
 from nexusnotify.tasks import Signal, now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import OVERHEAD_BYTES, Batch
 from nexusnotify.wire.messages import State
+from nexusnotify.wire.places import Units
 
 _LOST = "lost: the source vanished without closing"
 _EXPIRED = "expired: its lifetime was over before it could be handed over"
@@ -30,6 +31,12 @@ class _Backlog:
     handed: int
 
 
+class Convoy:
+    """How far one source has got, for the filtered subscriptions that have had all they want."""
+
+    position = 0
+
+
 class Inbox:
     def __init__(self, number: int, on_progress: Callable[["Inbox"], None]) -> None:
         self.number = number
@@ -37,12 +44,15 @@ class Inbox:
         self.arrived: Cursor = {}
         self.changed = Signal()
         self.watchdog: Watchdog | None = None
+        self.units: Units = ()
+        self.unit_error: InvalidUnits | None = None  # from a source's advertisement
         # The next notifications to hand over, last first. Popping one is the whole hot path.
         self.ready: list[Notification] = []
         self.on_progress = on_progress
         # With a checkpoint: what its file covers, and how many bytes of the stream that is.
         self.saved: tuple[Cursor, int] | None = None
         self._queue: deque[Item] = deque()
+        self._convoys: dict[bytes, Convoy] = {}
         self._backlogs: dict[bytes, _Backlog] = {}
         self._received_bytes = self._taken_bytes = self._taken_count = self._before_ready_bytes = 0
         self.unreturned_bytes = 0  # the credit that the node takes to be in use
@@ -65,6 +75,7 @@ class Inbox:
 
     def cursor(self, withheld: Sequence[Notification | Gap] = ()) -> Cursor:
         """What has been handed over, but for `withheld`, the last items that were."""
+        self._follow_convoys()
         cursor = {source: replace(place) for source, place in self.arrived.items()}
         for source, backlog in self._backlogs.items():
             _rewind(cursor, source, backlog.handed)
@@ -94,6 +105,16 @@ class Inbox:
             for source, p in self.arrived.items()
         ]
 
+    def join_convoy(self, source: bytes, convoy: Convoy | None) -> None:
+        self._follow_convoys([source])
+        self._convoys.pop(source, None)
+        if convoy:
+            self._convoys[source] = convoy
+
+    def leave_convoys(self) -> None:
+        self._follow_convoys()
+        self._convoys = {}
+
     def add_batch(self, source: bytes, previous: int, batch: Batch) -> None:
         place = self._place(source)
         if previous > place.position:
@@ -102,6 +123,8 @@ class Inbox:
         last = max(place.position, batch.last)
         self.enqueue(Item(source, new if new and new.count else [], last, batch.size))
         place.position, place.state = last, State.LIVE
+        if not batch.count and len(self._queue) == 1 and not self.ready and self.saved is None:
+            self._pop()  # or a subscription that is seldom read would fill up with nothing
         if self.watchdog and new and new.count:
             self.watchdog.arrived(batch.born, place.name)
 
@@ -113,6 +136,7 @@ class Inbox:
         place.position, place.state = last, State.LIVE
 
     def add_status(self, status: m.Status) -> None:
+        self._follow_convoys([status.source])
         new = Place(status.position, latest_until=status.latest_until)
         place = self.arrived.setdefault(status.source, new)
         place.name = status.name or place.name
@@ -125,6 +149,13 @@ class Inbox:
         self.changed.notify()
 
     def add_terms(self, terms: m.Terms) -> None:
+        if self.units and terms.offer.units:
+            from nexusnotify.matching.units import check_convertible
+
+            try:
+                check_convertible(terms.offer.units, self.units)
+            except InvalidUnits as error:
+                self.unit_error = error
         if self.watchdog:
             place = self.arrived.get(terms.source)
             name = place.name if place else terms.source.hex()
@@ -151,6 +182,7 @@ class Inbox:
         gone = [source for source in gone if source not in self._backlogs]
         for source in gone:
             del self.arrived[source]
+            self._convoys.pop(source, None)
         return gone
 
     def advance(self, *, past_gaps: bool = True) -> Gap | None:
@@ -195,13 +227,19 @@ class Inbox:
         """Drop what was not handed over, and take no more. The cursor stays where it is."""
         self.open = False
         rest = self.take(len(self.ready))
-        self.arrived = self.cursor(rest)
+        self.arrived, self._convoys = self.cursor(rest), {}
         self._dropped_stale_gap = self.starts_with_stale_gap
         self._queue.clear()
         self._backlogs.clear()
         if self.watchdog:
             self.watchdog.stop()
         self.changed.notify()
+
+    def _follow_convoys(self, sources: Iterable[bytes] | None = None) -> None:
+        for source in self._convoys if sources is None else sources:
+            if source in self._convoys and source in self.arrived:
+                place = self.arrived[source]
+                place.position = max(place.position, self._convoys[source].position)
 
     def _place(self, source: bytes) -> Place:
         if source not in self.arrived:
@@ -216,7 +254,9 @@ class Inbox:
         if isinstance(item.content, Batch):
             context = Context(item.source.hex(), self.arrived[item.source].name)
             timed = self.watchdog is not None and self.watchdog.times_each
-            parts = unpack(self._queue.popleft(), item.content, context, one_by_one=timed)
+            parts = unpack(
+                self._queue.popleft(), item.content, context, self.units, one_by_one=timed
+            )
             self._queue.extendleft(reversed(parts))
             self._backlogs[item.source].items += len(parts) - 1
         return self._queue[0]

@@ -2,16 +2,23 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from functools import partial
+
+from msgspec.structs import replace
 
 from nexusnotify.client.connection import Connection
 from nexusnotify.client.downlink import Downlink
 from nexusnotify.client.inbox import Inbox
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.subscription import Subscription
-from nexusnotify.errors import NexusNotifyError
+from nexusnotify.errors import Closed, LimitExceeded, NexusNotifyError
+from nexusnotify.limits import KIB, MAX_PENDING_MOVES
+from nexusnotify.matching.filters import moved
+from nexusnotify.matching.patterns import weight
+from nexusnotify.matching.reach import wanted_by
 from nexusnotify.tasks import Tasks, now
 from nexusnotify.transport.channel import Channel, LinkClosed
 from nexusnotify.wire import messages as m
@@ -19,6 +26,9 @@ from nexusnotify.wire.hello import Welcome
 
 _UNSUBSCRIBE_WITHIN_S = 1.0
 _RENEWALS_AT_ONCE = 2000
+# Time for what was published just before a move to reach its node, and count as before it.
+_MOVE_AFTER_S = 0.025
+_MAX_MOVING_WEIGHT = 2500  # so that the request fits a frame
 
 
 @dataclass(slots=True)
@@ -29,6 +39,7 @@ class _Order:
     since: float
     answer: Awaitable[None] | None = None
     established: bool = False
+    earlier: tuple[tuple[float, m.Choice], ...] = ()  # what it wanted until each move
 
 
 class Orders:
@@ -42,6 +53,8 @@ class Orders:
         self.connection.on_refused = self._fail_all
         self.new_id = partial(seeker.environment.rng.getrandbits, 63)
         self._id = self.new_id()
+        self.numbers = itertools.count(1)
+        self._clocks = (0.0, 0.0)  # ours when the node's arrived, and that
         self._credit_bytes = credit_bytes
         self._inboxes: dict[int, Inbox] = {}
         self._orders: dict[int, _Order] = {}
@@ -75,6 +88,36 @@ class Orders:
                 await self.connection.ready(self.connection.timeout_s)  # a new link asks again
         self.connection.check()
 
+    async def move(self, inbox: Inbox, area: object) -> None:
+        """It is placed again from its cursor, as at a new node, and only then withdrawn."""
+        order = self._orders[inbox.number]
+        new = moved(order.choice.filter, area)
+        await asyncio.sleep(_MOVE_AFTER_S)
+        await self.connection.ready(self.connection.timeout_s)
+        if not inbox.open:
+            raise Closed("the subscription has ended")
+        assert order.choice.filter
+        new = replace(new, been=wanted_by(order.choice.filter))
+        choices = [order.choice, *(choice for _, choice in order.earlier)]
+        if (
+            new.size_bytes // KIB + sum(map(weight, choices)) > _MAX_MOVING_WEIGHT
+            or len(choices) > MAX_PENDING_MOVES
+        ):
+            raise LimitExceeded(
+                f"the subscription has yet to be sent what it wanted before {len(choices):,} "
+                "moves, and can remember no more (read it, then move again)"
+            )
+        old_number, inbox.number = inbox.number, next(self.numbers)
+        self._orders[inbox.number] = self._orders.pop(old_number)
+        self._inboxes[inbox.number] = self._inboxes.pop(old_number)
+        order.earlier += ((now(), order.choice),)
+        order.choice = replace(order.choice, filter=new)
+        self._send(inbox, m.earliest(order.since, *self._clocks), moves_now=True)
+        assert self._downlink and order.answer
+        finishing = self._finish_move(order, order.answer, self._downlink.channel, old_number)
+        if error := await asyncio.shield(self._tasks.spawn(finishing)):
+            raise error
+
     def withdraw(self, inbox: Inbox) -> None:
         if self._orders.pop(inbox.number, None) and self._downlink:
             del self._inboxes[inbox.number]
@@ -94,42 +137,63 @@ class Orders:
         await self.connection.close()
         await self._tasks.stop()
 
+    async def _finish_move(
+        self, order: _Order, answer: Awaitable[None], channel: Channel, old_number: int
+    ) -> NexusNotifyError | None:
+        try:
+            await answer
+        except LinkClosed:
+            pass  # the next node is told of the move
+        except NexusNotifyError as error:
+            order.subscription._fail(error)
+            return error
+        finally:
+            channel.send(m.Unsubscribe(old_number))
+        return None
+
+    def _moved(self, moved: m.Moved) -> None:
+        order = self._orders.get(moved.subscription)
+        if order and order.earlier:
+            order.since, order.start, order.earlier = order.earlier[-1][0], m.Start.NOW, ()
+
     def _fail_all(self, error: NexusNotifyError) -> None:
         for subscription in self.subscriptions:
             subscription._fail(error)
 
-    def _send(self, inbox: Inbox, since: float | None) -> None:
+    def _send(self, inbox: Inbox, since: float | None, *, moves_now: bool = False) -> None:
         assert self._downlink
         order = self._orders[inbox.number]
         keeper = order.subscription._keeper
         terms = keeper.holder if keeper else self._id, order.choice, self._credit_bytes
+        inbox.leave_convoys()
         request = m.Subscribe(
-            *terms, inbox.report(), since, inbox.places(), order.start, inbox.slow_s
+            *terms, inbox.report(), since, inbox.places(), order.start, inbox.slow_s, bool(keeper)
         )
+        request.earlier = [(m.earliest(at, *self._clocks), one) for at, one in order.earlier]
+        if moves_now:
+            request.earlier[-1] = None, order.earlier[-1][1]
         order.answer = self._downlink.channel.ask(request, type(None))
 
     def _attach(self, channel: Channel, welcome: Welcome) -> Downlink:
         self._downlink = Downlink(
-            channel, welcome, self._inboxes, self.connection.learn, self._credit_bytes
+            channel, welcome, self._inboxes, self.connection.learn, self._moved, self._credit_bytes
         )
-        began = now(), welcome.clock
+        self._clocks = now(), welcome.clock
         established = [number for number, order in self._orders.items() if order.established]
-        self._send_again([n for n, order in self._orders.items() if not order.established], began)
+        self._send_again([n for n, order in self._orders.items() if not order.established])
         if established:
-            first = self._send_again(established[:_RENEWALS_AT_ONCE], began)
+            first = self._send_again(established[:_RENEWALS_AT_ONCE])
             rest = established[_RENEWALS_AT_ONCE:]
-            self._tasks.spawn(self._renew(self._downlink, first, rest, began))
+            self._tasks.spawn(self._renew(self._downlink, first, rest))
         return self._downlink
 
-    def _send_again(self, numbers: Sequence[int], clocks: tuple[float, float]) -> list[_Order]:
+    def _send_again(self, numbers: Sequence[int]) -> list[_Order]:
         orders = {number: self._orders[number] for number in numbers if number in self._orders}
         for number, order in orders.items():
-            self._send(self._inboxes[number], m.earliest(order.since, *clocks))
+            self._send(self._inboxes[number], m.earliest(order.since, *self._clocks))
         return list(orders.values())
 
-    async def _renew(
-        self, downlink: Downlink, sent: list[_Order], rest: list[int], clocks: tuple[float, float]
-    ) -> None:
+    async def _renew(self, downlink: Downlink, sent: list[_Order], rest: list[int]) -> None:
         """In parts, since 100,000 at once would stall the node until its links were given up."""
         for part in [*m.chunks(rest, _RENEWALS_AT_ONCE), []]:
             for order in sent:
@@ -137,10 +201,10 @@ class Orders:
                     return
                 answer, order.answer = order.answer, None
                 try:
-                    assert answer
-                    await answer
+                    if answer:
+                        await answer
                 except LinkClosed:
                     return
                 except NexusNotifyError as error:
                     order.subscription._fail(error)  # it ends with that, and not in silence
-            sent = self._send_again(part, clocks) if downlink.channel.open else []
+            sent = self._send_again(part) if downlink.channel.open else []

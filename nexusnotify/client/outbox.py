@@ -8,6 +8,7 @@ from nexusnotify.limits import KIB, MIN_PACE_BYTES
 from nexusnotify.stream.history import History
 from nexusnotify.stream.latest import LatestValues
 from nexusnotify.wire.batch import NO_EXTRAS, OVERHEAD_BYTES, Batch, Columns, Extras, join
+from nexusnotify.wire.places import Location
 from nexusnotify.wire.values import LARGE_BYTES
 
 _FRAME_BYTES = 64 * KIB
@@ -39,6 +40,8 @@ class Outbox:
         self.keys: list[str | None] = []
         self._headers: list[dict[str, str] | None] = []
         self._lifetimes_s: list[float | None] = []
+        self._locations: list[Location | None] = []
+        self.traits: dict[str, bytes] = {}  # of the events that have any
         # Several frames fit the buffer, so that some can be refilled while others are read.
         # Large ones cost a third less CPU, but a reader's pace must still show within `hold`.
         large_bytes = min(_LARGE_FRAME_BYTES, limit_bytes // 64, int(hold_s * MIN_PACE_BYTES / 16))
@@ -68,6 +71,7 @@ class Outbox:
         key: str | None,
         headers: dict[str, str] | None,
         expires_at: float | None,
+        location: Location | None,
         size_bytes: int,
     ) -> None:
         self.room -= size_bytes
@@ -77,6 +81,8 @@ class Outbox:
             _pad(self._headers, len(self.values)).append(headers)
         if expires_at is not None:
             _pad(self._lifetimes_s, len(self.values)).append(expires_at - self.begun_at)
+        if location is not None:
+            _pad(self._locations, len(self.values)).append(location)
         self.events.append(event)
         self.times_us.append(time_us)
         self.values.append(value)
@@ -111,10 +117,8 @@ class Outbox:
             if not count:
                 return False
             extras, head = NO_EXTRAS, self.log.head
-            if self.keys or self._headers or self._lifetimes_s:
-                optional: list[list[Any]] = [self.keys, self._headers, self._lifetimes_s]
-                extras = Extras(*(_pad(one, count) if one else None for one in optional))
-                self.keys, self._headers, self._lifetimes_s = [], [], []
+            if self.keys or self._headers or self._lifetimes_s or self._locations or self.traits:
+                extras = self._take_extras(count)
             seqs = range(head + 1, head + 1 + count)
             columns = Columns(seqs, self.events, self.times_us, self.values, extras)
             loose = count <= _MAX_LOOSE and len(self.values[-1]) >= LARGE_BYTES
@@ -125,6 +129,13 @@ class Outbox:
         self._sealed += 1
         self.latest.update(columns, batch)
         return True
+
+    def _take_extras(self, count: int) -> Extras:
+        traits = list(map(self.traits.get, self.events)) if self.traits else []
+        optional: list[list[Any]] = [self.keys, self._headers, self._lifetimes_s, self._locations]
+        self.keys, self._headers, self._lifetimes_s, self._locations = [], [], [], []
+        optional.append(traits if any(traits) else [])
+        return Extras(*(_pad(one, count) if one else None for one in optional))
 
 
 def _pad(column: list[Any], length: int) -> list[Any]:

@@ -5,6 +5,7 @@ import contextlib
 import math
 
 from nexusnotify.client.connection import Connection
+from nexusnotify.client.descriptions import NOT_DESCRIBED, Description
 from nexusnotify.client.outbox import Outbox
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.uplink import Identity, Uplink
@@ -17,6 +18,7 @@ from nexusnotify.errors import (
     Timeout,
 )
 from nexusnotify.limits import MAX_SOURCE_EVENTS, quoted, size_text
+from nexusnotify.matching.reach import merged
 from nexusnotify.model import FlushResult
 from nexusnotify.settings import NodeSettings
 from nexusnotify.stream.log import BEGINNING
@@ -24,8 +26,9 @@ from nexusnotify.tasks import Later, Soon, deadline_in, log, now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Welcome
+from nexusnotify.wire.places import Location
 
-Row = tuple[str, bytes, int, str | None, dict[str, str] | None, float | None, int]
+Row = tuple[str, bytes, int, str | None, dict[str, str] | None, float | None, Location | None, int]
 
 # How long a source with nothing to lose waits for a node that will take its end marker.
 _END_PATIENCE_S = 1.0
@@ -47,7 +50,7 @@ class Publisher:
         self.identity = Identity(seeker.environment.rng.randbytes(32), name, hold_s)
         self.outbox = Outbox(buffer_bytes, hold_s)
         self.events: dict[str, bool] = {}  # whether each was advertised explicitly
-        self.offers: dict[str, m.Offer] = {}
+        self.descriptions: dict[str, Description] = {}
         self.closing = False
         self.is_threaded = False  # other threads add the rows
         self.connection = Connection(seeker, connect_timeout_s, self._attach)
@@ -129,8 +132,9 @@ class Publisher:
         else:
             self._send_open_batch()
 
-    async def advertise(self, event: str, offer: m.Offer | None, local: bool) -> None:
+    async def advertise(self, event: str, description: Description, local: bool) -> None:
         self.check_open()
+        self.seal()  # what is published already keeps its frame and units
         was_known, locals_ = event in self.events, self.identity.local
         if local != (event in locals_) and (was_known or not local or self._has_published(event)):
             raise InvalidArgument(
@@ -146,12 +150,14 @@ class Publisher:
                 self._uplink.keep_local([event])
         self._unannounced.pop(event, None)
         self.events[event] = True
-        self.offers.pop(event, None)
-        if offer:
-            self.offers[event] = offer
+        if self.descriptions.get(event, NOT_DESCRIBED).reach or self._has_published(event):
+            earlier = self.descriptions.get(event, NOT_DESCRIBED).reach
+            description = description._replace(reach=merged(earlier, description.reach))
+        self.describe(event, description)
+        listing = m.Advertise([event], description.offer, reach=description.reach)
         try:
             await self.connection.ask(
-                lambda: self._uplink and self._uplink.counted(m.Advertise([event], offer)),
+                lambda: self._uplink and self._uplink.counted(listing),
                 type(None),
                 self.connection.timeout_s,
             )
@@ -159,6 +165,14 @@ class Publisher:
             if not was_known:
                 self._forget(event)
             raise
+
+    def describe(self, event: str, description: Description) -> None:
+        self.descriptions.pop(event, None)
+        self.outbox.traits.pop(event, None)
+        if description != NOT_DESCRIBED:
+            self.descriptions[event] = description
+        if description.traits:
+            self.outbox.traits[event] = description.traits
 
     async def unadvertise(self, event: str) -> None:
         self.check_open()
@@ -282,7 +296,7 @@ class Publisher:
     def _forget(self, event: str) -> None:
         self.events.pop(event, None)
         self.identity.confirmed.discard(event)
-        self.offers.pop(event, None)
+        self.describe(event, NOT_DESCRIBED)
         self._unannounced.pop(event, None)
         if event in self.outbox.log.latest:
             self.outbox.latest.drop([event], self.outbox.log.head)
@@ -325,7 +339,7 @@ class Publisher:
             connection.changed.notify,
             connection.learn,
         )
-        self._uplink.attach(welcome.node.id, self.events, self.offers, connection.has_waited)
+        self._uplink.attach(welcome.node.id, self.events, self.descriptions, connection.has_waited)
         return self._uplink
 
     def _tend(self) -> None:

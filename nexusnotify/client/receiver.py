@@ -1,11 +1,11 @@
 """Subscribing."""
 
-import itertools
 import os
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 from nexusnotify.client.bookmark import Bookmark, Keeper
+from nexusnotify.client.descriptions import checked_units
 from nexusnotify.client.inbox import Inbox
 from nexusnotify.client.orders import Orders
 from nexusnotify.client.presence import PresenceInbox
@@ -14,6 +14,7 @@ from nexusnotify.client.subscription import Callback, GapCallback, Subscription,
 from nexusnotify.client.watchdog import QoSCallback, Watchdog
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import MAX_SHARDS, MIB, check_bytes, quoted
+from nexusnotify.matching.filters import new_filter
 from nexusnotify.matching.patterns import normal_patterns
 from nexusnotify.model import QoS, check_qos
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
@@ -43,7 +44,6 @@ class NotificationReceiver:
         seeker = Seeker("receiver", node, cluster, secret, token)
         self._orders = Orders(seeker, buffer_bytes, connect_timeout)
         self._connection = self._orders.connection
-        self._numbers = itertools.count(1)
 
     @property
     def connected(self) -> bool:
@@ -57,6 +57,11 @@ class NotificationReceiver:
         start: str = "now",
         checkpoint: str | os.PathLike[str] | None = None,
         shard: tuple[int, int] | None = None,
+        where: str | None = None,
+        area: Any = None,
+        relation: str = "intersects",
+        crs: str | None = None,
+        units: Mapping[str, str] | None = None,
         qos: QoS | None = None,
         on_gap: GapCallback | None = None,
         on_qos_lost: QoSCallback | None = None,
@@ -65,7 +70,10 @@ class NotificationReceiver:
         """Whatever matches and is published after this returns is delivered, or lies in a `Gap`.
 
         `start` is "now", "last", "retained" or a cursor; a `checkpoint` file that exists overrides
-        it. Callbacks may be plain or async. If this raises or is cancelled, nothing is subscribed.
+        it. `relation` reads "the notification's location ... the area". `where` and the data are in
+        `units`. Callbacks may be plain or async.
+
+        If this raises or is cancelled, nothing is subscribed.
         """
         check_qos(qos)
         check_callbacks(
@@ -74,8 +82,15 @@ class NotificationReceiver:
             on_qos_lost=on_qos_lost,
             on_qos_restored=on_qos_restored,
         )
-        choice = Choice(normal_patterns(pattern), _checked_shard(shard), terms=qos is not None)
-        inbox = Inbox(next(self._numbers), self._orders.progressed)
+        patterns, wanted_units = normal_patterns(pattern), checked_units(units)
+        choice = Choice(
+            patterns,
+            _checked_shard(shard),
+            terms=qos is not None or bool(wanted_units),
+            filter=new_filter(area, relation, crs, where, wanted_units),
+        )
+        inbox = Inbox(next(self._orders.numbers), self._orders.progressed)
+        inbox.units = wanted_units
         if qos:
             inbox.watchdog = Watchdog(qos, on_qos_lost, on_qos_restored)
         return await self._open(inbox, choice, callback, start, checkpoint, on_gap)
@@ -89,7 +104,7 @@ class NotificationReceiver:
         """
         check_callbacks(callback=callback)
         choice = Choice(normal_patterns(pattern), notifications=False, terms=True)
-        inbox = PresenceInbox(next(self._numbers), self._orders.progressed, "presence")
+        inbox = PresenceInbox(next(self._orders.numbers), self._orders.progressed, "presence")
         return await self._open(inbox, choice, callback, "now", None, None)
 
     async def close(self) -> None:
@@ -136,6 +151,8 @@ class NotificationReceiver:
             await self._connection.ready(self._connection.timeout_s)
             bookmark.check_age(orders.retention_s() or 0)
             await orders.place(subscription, inbox, choice, bookmark.start)
+            if inbox.unit_error:
+                raise inbox.unit_error
             if keeper:
                 keeper.save()
         except BaseException:

@@ -8,6 +8,7 @@ from datetime import datetime
 from time import time_ns
 from typing import Any, Literal, Self
 
+from nexusnotify.client.descriptions import NOT_DESCRIBED, checked_location, describe
 from nexusnotify.client.outbox import ROW_BYTES
 from nexusnotify.client.publisher import Publisher, Row
 from nexusnotify.client.seeking import NodeArgument, Seeker
@@ -27,7 +28,7 @@ from nexusnotify.limits import (
 from nexusnotify.model import FlushResult, QoS, check_qos, microseconds
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, DEFAULT_HOLD_S
 from nexusnotify.tasks import log, now
-from nexusnotify.wire.messages import MAX_AGE_S, Offer, Probe, source_id
+from nexusnotify.wire.messages import MAX_AGE_S, Probe, source_id
 from nexusnotify.wire.values import LARGE_BYTES, checked_headers, encode_plain, value_encoder
 
 DEFAULT_BUFFER_BYTES = 64 * MIB
@@ -85,14 +86,24 @@ class NotificationSource:
     def connected(self) -> bool:
         return self._publisher.connection.connected
 
-    async def advertise(self, event: str, *, qos: QoS | None = None, local: bool = False) -> None:
-        """Make an event known, with what is offered for it. It returns once a node has it.
+    async def advertise(
+        self,
+        event: str,
+        *,
+        area: Any = None,
+        crs: str | None = None,
+        units: Mapping[str, str] | None = None,
+        qos: QoS | None = None,
+        local: bool = False,
+    ) -> None:
+        """Make an event known, and say how to read it. It returns once a node has it.
 
-        A `local` event reaches only the subscriptions at this source's node, and stays local.
+        Its locations are in the frame `crs`, and must lie within the bounds of `area`. A `local`
+        event reaches only the subscriptions at this source's node, and stays local.
         """
         check_qos(qos)
-        offer = Offer(qos.max_latency, qos.max_silence) if qos else None
-        await self._publisher.advertise(normal_event(event), offer, bool(local))
+        event, description = normal_event(event), describe(area, crs, units, qos)
+        await self._publisher.advertise(event, description, bool(local))
 
     async def unadvertise(self, event: str) -> None:
         """Take an event off the listings. What was published of it is still delivered."""
@@ -105,6 +116,7 @@ class NotificationSource:
         *,
         key: str | None = None,
         time: datetime | None = None,
+        location: Any = None,
         headers: Mapping[str, str] | None = None,
         lifetime: float | None = None,
         timeout: float | None = None,
@@ -114,13 +126,13 @@ class NotificationSource:
         One that has not been handed over within `lifetime` seconds becomes a `Gap`.
         If this raises, nothing was published. If it is cancelled, the notification may have been.
         """
-        if headers is None and lifetime is None and timeout is None:
+        if location is None and headers is None and lifetime is None and timeout is None:
             row = self._add_usual(event, data, key, time, self._begin_batch)
             if row is None:
                 return
         else:
             timeout = check_timeout(timeout)
-            row = self._row(event, data, key, time, headers, lifetime, now)
+            row = self._row(event, data, key, time, headers, lifetime, now, location)
             if self._add(row, self._begin_batch):
                 return
         await self._publisher.put(row, timeout)
@@ -165,6 +177,7 @@ class NotificationSource:
         headers: Mapping[str, str] | None,
         lifetime: float | None,
         clock: Callable[[], float],
+        location: Any = None,
     ) -> Row:
         if type(event) is not str or event not in self._events:
             event = normal_event(event)
@@ -182,7 +195,12 @@ class NotificationSource:
         if lifetime is not None:
             expires_at = clock() + check_seconds("lifetime", lifetime, 0.001, MAX_AGE_S)
             size_bytes += 9
-        return event, value, time_us, key, copied, expires_at, size_bytes
+        description = self._descriptions.get(event, NOT_DESCRIBED)
+        size_bytes += len(description.traits or ())
+        if location is not None:
+            location = checked_location(location, event, description)
+            size_bytes += 5 + len(location) * (1 if isinstance(location, bytes) else 9)
+        return event, value, time_us, key, copied, expires_at, location, size_bytes
 
     def _add(self, row: Row, begin_batch: Callable[[], None]) -> bool:
         """Add a row to the open batch, if that needs no waiting."""
@@ -205,7 +223,9 @@ class NotificationSource:
         is_usual_key = key is None or (
             type(key) is str and key.isascii() and len(key) <= MAX_KEY_BYTES
         )
-        if not is_usual_key or type(event) is not str or event not in self._events:
+        outbox = self._outbox
+        is_usual = is_usual_key and type(event) is str and event not in outbox.traits
+        if not is_usual or event not in self._events:
             row = self._row(event, data, key, time, None, None, now)
             return None if self._add(row, begin_batch) else row
         is_small = type(data) is bytes and len(data) < LARGE_BYTES
@@ -214,9 +234,8 @@ class NotificationSource:
         size_bytes = len(value) + len(event) + ROW_BYTES
         if key is not None:
             size_bytes += len(key) + _KEY_BYTES
-        outbox = self._outbox
         if size_bytes > outbox.room:
-            return event, value, time_us, key, None, None, size_bytes
+            return event, value, time_us, key, None, None, None, size_bytes
         values = outbox.values
         if not values:
             begin_batch()
@@ -234,6 +253,7 @@ class NotificationSource:
         self._publisher = self._new_publisher()
         self._outbox = self._publisher.outbox
         self._begin_batch = self._publisher.begin_batch
+        self._descriptions = self._publisher.descriptions
         self._events = self._publisher.events
         self._encode = value_encoder()
 
@@ -250,7 +270,8 @@ def _take_new_ids() -> None:
         if not parents.closing:
             source._start_afresh()
             source._events.update((e, True) for e, explicit in parents.events.items() if explicit)
-            source._publisher.offers.update(parents.offers)
+            for event, description in parents.descriptions.items():
+                source._publisher.describe(event, description)
             source._publisher.identity.local.update(parents.identity.local)
 
 

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from nexusnotify.client.bookmark import Bookmark, Keeper
 from nexusnotify.client.inbox import Inbox
+from nexusnotify.client.unpacking import UNITS
 from nexusnotify.errors import (
     CheckpointError,
     Closed,
     InvalidArgument,
+    InvalidUnits,
     NexusNotifyError,
     Refused,
     Timeout,
@@ -84,6 +86,16 @@ class Subscription:
         check_max(max)
         return await self._take(max, timeout)
 
+    async def move(self, area: Any) -> None:
+        """Change the area, with nothing lost or repeated.
+
+        What is published once this has returned is matched against the new area, and what had
+        reached its node before the call, against the old one.
+        """
+        if self._closed:
+            raise self._error or Closed("the subscription has ended")
+        await self._orders.move(self._inbox, area)
+
     async def unsubscribe(self) -> None:
         """Stop, and drop what is still queued. A callback that is running may finish."""
         if not self._closed:
@@ -124,6 +136,8 @@ class Subscription:
         if keeper and not self._error:
             keeper.asked()
         while gap := await self._wait(deadline, timeout):
+            if not self._caller:
+                self._raise_if_inconvertible(gap)
             report = self._call(self._on_gap or self._warn, gap)
             if self._caller or not inspect.iscoroutinefunction(self._on_gap):
                 await report
@@ -206,6 +220,11 @@ class Subscription:
         failure.__cause__ = error
         self._fail(failure)
         raise failure
+
+    def _raise_if_inconvertible(self, gap: Gap) -> None:
+        """A mistake in the program, unlike other gaps. The next read goes on after it."""
+        if not self._on_gap and gap.reason.startswith(UNITS):
+            raise InvalidUnits(f"source {gap.source_name}: {gap.reason.removeprefix(UNITS)}")
 
     def _warn(self, gap: Gap) -> None:
         last = "onwards" if gap.last is None else f"to {gap.last}"

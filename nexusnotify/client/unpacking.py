@@ -1,14 +1,19 @@
 """Cuts a batch into the items that a subscription hands over."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterable
+from itertools import repeat
+from typing import NamedTuple, cast
 
+from nexusnotify.errors import InvalidUnits
 from nexusnotify.model import Context, Gap, Notification
 from nexusnotify.wire import values
 from nexusnotify.wire.batch import Batch
+from nexusnotify.wire.places import Units
 
 # Progress is reported after each run, so this is the grain at which a receiver's pace is seen.
 _RUN_LENGTH = 128
+UNITS = "units: "
 _UNDECODABLE = "undecodable: the source sent a malformed value"
 
 
@@ -23,7 +28,9 @@ class Item(NamedTuple):
     expires_at: float = math.inf
 
 
-def unpack(whole: Item, batch: Batch, context: Context, *, one_by_one: bool) -> list[Item]:
+def unpack(
+    whole: Item, batch: Batch, context: Context, units: Units, *, one_by_one: bool
+) -> list[Item]:
     """A notification whose age matters is an item of its own, so that it is checked when taken."""
     source, born = whole.source, batch.born
     extras = batch.extras()
@@ -34,12 +41,13 @@ def unpack(whole: Item, batch: Batch, context: Context, *, one_by_one: bool) -> 
     except values.MALFORMED:
         singles = _decode_singly(batch, context)
     else:
-        if not lifetimes_s and not one_by_one:
-            if len(made) <= _RUN_LENGTH:
-                return [Item(source, made, whole.last, whole.size_bytes, born)]
-            runs = (made[at : at + _RUN_LENGTH] for at in range(0, len(made), _RUN_LENGTH))
-            return _ending_as(whole, [Item(source, run, run[-1].seq, 0, born) for run in runs])
+        if not lifetimes_s and not one_by_one and not units:
+            return _in_runs(whole, made, born)
         singles = list(made)
+    if units:
+        singles = _converted(singles, extras.traits or repeat(None), units)
+        if not lifetimes_s and not one_by_one and not any(type(one) is Gap for one in singles):
+            return _in_runs(whole, cast(list[Notification], singles), born)
     items = []
     for row, one in enumerate(singles):
         if isinstance(one, Gap):
@@ -49,6 +57,28 @@ def unpack(whole: Item, batch: Batch, context: Context, *, one_by_one: bool) -> 
             expires_at = math.inf if lifetime_s is None else born + lifetime_s
             items.append(Item(source, [one], one.seq, 0, born, expires_at))
     return _ending_as(whole, items)
+
+
+def _in_runs(whole: Item, made: list[Notification], born: float) -> list[Item]:
+    if len(made) <= _RUN_LENGTH:
+        return [Item(whole.source, made, whole.last, whole.size_bytes, born)]
+    runs = (made[at : at + _RUN_LENGTH] for at in range(0, len(made), _RUN_LENGTH))
+    return _ending_as(whole, [Item(whole.source, run, run[-1].seq, 0, born) for run in runs])
+
+
+def _converted(
+    singles: list[Notification | Gap], traits: Iterable[bytes | None], units: Units
+) -> list[Notification | Gap]:
+    """A value that cannot be put in the units asked for becomes a gap, and is never handed over."""
+    from nexusnotify.matching.units import converter
+
+    for row, (one, its_traits) in enumerate(zip(singles, traits, strict=False)):
+        if isinstance(one, Notification):
+            try:
+                one.data = converter(its_traits, units)(one.data)
+            except InvalidUnits as error:
+                singles[row] = Gap(one.source, one.source_name, one.seq, one.seq, f"{UNITS}{error}")
+    return singles
 
 
 def _ending_as(whole: Item, items: list[Item]) -> list[Item]:

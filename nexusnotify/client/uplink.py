@@ -4,11 +4,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from nexusnotify.client.descriptions import NOT_DESCRIBED, Description
 from nexusnotify.client.outbox import Outbox
 from nexusnotify.errors import ProtocolError
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel, Handlers, Session
 from nexusnotify.wire import messages as m
+from nexusnotify.wire.places import Reach
 
 
 @dataclass
@@ -48,12 +50,18 @@ class Uplink(Session):
         self._unconfirmed: deque[tuple[int, Sequence[str]]] = deque()
 
     def attach(
-        self, node_id: bytes, events: Iterable[str], offers: Mapping[str, m.Offer], waited: bool
+        self,
+        node_id: bytes,
+        events: Iterable[str],
+        descriptions: Mapping[str, Description],
+        waited: bool,
     ) -> None:
         identity, outbox = self._identity, self._outbox
-        groups: dict[tuple[m.Offer | None, bool], list[str]] = {}
+        groups: dict[tuple[m.Offer | None, bool, Reach | None], list[str]] = {}
         for event in events:
-            groups.setdefault((offers.get(event), event in identity.confirmed), []).append(event)
+            about = descriptions.get(event, NOT_DESCRIBED)
+            kind = about.offer, event in identity.confirmed, about.reach
+            groups.setdefault(kind, []).append(event)
         listing = [
             m.Advertise(part, *kind) for kind, one in groups.items() for part in m.chunks(one)
         ]

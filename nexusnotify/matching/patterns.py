@@ -8,7 +8,8 @@ from itertools import repeat, zip_longest
 
 from nexusnotify.errors import InvalidEvent, ProtocolError
 from nexusnotify.events import has_wildcard, normal_pattern
-from nexusnotify.limits import MAX_PATTERNS, quoted
+from nexusnotify.limits import KIB, MAX_PATTERNS, quoted
+from nexusnotify.matching.filters import Rows, check_filter
 from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.messages import Choice
 
@@ -31,6 +32,8 @@ def check_choice(choice: Choice) -> None:
         raise ProtocolError(f"the patterns {quoted(choice.patterns)} are not in normal form")
     if choice.shard and choice.shard[0] >= choice.shard[1]:
         raise ProtocolError(f"there is no shard {choice.shard}")
+    if choice.filter:
+        check_filter(choice.filter)
 
 
 def matching(patterns: tuple[str, ...], events: Collection[str]) -> Iterator[str]:
@@ -75,6 +78,8 @@ def select(choice: Choice, batch: Batch) -> Batch | None:
     """The part of a batch that a subscription wants."""
     matches = matcher(choice.patterns)
     part: Batch | None
+    if not batch.count:
+        return batch if choice.filter else None
     if batch.only_event is not None:
         part = batch if matches(batch.only_event) else None
     else:
@@ -91,12 +96,24 @@ def without(hidden: Collection[str], batch: Batch) -> Batch | None:
 def refine(choice: Choice, batch: Batch) -> Batch:
     """Filter a batch whose events all match by what else the subscription asks.
 
-    The result is sent even if it has no rows. A log remembers only the events of what it evicts,
-    so a cursor that stayed behind this batch would later be taken to have missed it.
+    The result may have no rows. Sent all the same, it moves the subscription's cursor on.
     """
-    if choice.shard is None:
+    if choice.filter:
+        batch = (
+            batch.take(Rows(batch).passing(choice.filter, range(batch.count))) or batch.emptied()
+        )
+    return share_of(choice.shard, batch)
+
+
+def share_of(shard: tuple[int, int] | None, batch: Batch) -> Batch:
+    if shard is None:
         return batch
     columns = batch.columns()
     named = zip(columns.events, columns.extras.keys or repeat(None), strict=False)
-    rows = [row for row, (event, key) in enumerate(named) if in_shard(choice.shard, event, key)]
+    rows = [row for row, (event, key) in enumerate(named) if in_shard(shard, event, key)]
     return batch if len(rows) == batch.count else columns.part_of(batch, rows)
+
+
+def weight(choice: Choice) -> int:
+    """What a choice costs to send and to keep, in patterns of the greatest length."""
+    return len(choice.patterns) + (choice.filter.size_bytes // KIB if choice.filter else 0)

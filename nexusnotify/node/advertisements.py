@@ -9,8 +9,9 @@ from functools import partial
 from nexusnotify.errors import LimitExceeded
 from nexusnotify.events import ROOT_SUMMARY, record_names, summary_name
 from nexusnotify.limits import MAX_NODE_EVENTS
-from nexusnotify.matching.index import PatternIndex
 from nexusnotify.matching.patterns import matching
+from nexusnotify.matching.reach import merged, to_record
+from nexusnotify.matching.router import Router
 from nexusnotify.node.downstream import Downstream
 from nexusnotify.node.home import HomeStream
 from nexusnotify.node.interest import Interest
@@ -20,8 +21,11 @@ from nexusnotify.stream.log import BEGINNING
 from nexusnotify.stream.settlement import Hold
 from nexusnotify.tasks import Tasks, now
 from nexusnotify.wire import messages as m
+from nexusnotify.wire.places import Reach
 from nexusnotify_overlay.ports import Contact, UnreachableError
 from nexusnotify_overlay.register import AdvertisementRegister
+
+_NAMES_PER_ANNOUNCE = 500  # they fit a frame with the longest values
 
 # Placing some new names and telling their watchers.
 Round = asyncio.Task[None]
@@ -32,7 +36,7 @@ _Cause = tuple[HomeStream | None, bytes]
 class Advertisements:
     def __init__(
         self,
-        index: PatternIndex[Interest],
+        index: Router[Interest],
         register: AdvertisementRegister,
         peers: Peers,
         heartbeat_s: float,
@@ -43,6 +47,7 @@ class Advertisements:
         self._index = index
         self._register = register
         self._peers = peers
+        self._reaches: dict[str, Reach] = {}  # of the records that have one
         self._uses: dict[str, int] = {}
         self._rounds: dict[str, Round] = {}
         self._unstarted: dict[_Cause, tuple[Round, list[str]]] = {}
@@ -80,18 +85,23 @@ class Advertisements:
             self._hold_during(placing, stream).append(await_strangers)
         await_strangers()
         stream.touch()
-        for event in events:
-            for interest in self._index.match(event):
-                if interest not in stream.covered:
-                    stream.cover(interest, BEGINNING)
+        for interest in self._index.matching(events):
+            if interest not in stream.covered and stream.is_in_reach(interest.choice):
+                stream.cover(interest, BEGINNING)
         for downstream in self.downstreams:
             downstream.match(stream, downstream.interests_in(shared))
             downstream.pump()
 
+    def widen(self, stream: HomeStream, events: Sequence[str]) -> None:
+        """These events can now be somewhere new, so they may have new subscribers."""
+        self.add(stream, events)
+        self._release(stream.shared(events))
+
     def restate(self, stream: HomeStream, events: Collection[str]) -> None:
         """These events were listed, unlisted or given an offer: tell whoever follows the terms."""
-        for interest in {i: None for e in events for i in self._index.match(e) if i.choice.terms}:
-            stream.set_terms(interest, stream.terms_for(interest.choice))
+        for interest in self._index.matching(events):
+            if interest.choice.terms:
+                stream.set_terms(interest, stream.terms_for(interest.choice))
         for downstream in stream.downstreams:
             downstream.restate(stream, downstream.interests_in(stream.shared(events)))
 
@@ -104,7 +114,7 @@ class Advertisements:
 
     def retire(self, stream: HomeStream, events: Collection[str]) -> None:
         """These events are gone. Whoever has no other match must not later miss the source."""
-        for interest in {one: None for event in events for one in self._index.match(event)}:
+        for interest in self._index.matching(events):
             if not stream.has_match(interest.choice):
                 stream.retire(interest)
         for downstream in stream.downstreams:
@@ -136,7 +146,7 @@ class Advertisements:
         return event in self._uses
 
     def is_wanted_here(self, event: str) -> bool:
-        return any(interest.is_wanted for interest in self._index.match(event))
+        return any(interest.is_wanted for interest in self._index.matching([event]))
 
     async def is_wanted(self, event: str) -> bool:
         """Advertise the event just long enough for every watcher to say so."""
@@ -144,7 +154,7 @@ class Advertisements:
         try:
             for placing in self._acquire([event], (None, b"")):
                 await asyncio.shield(placing)
-            elsewhere = any(downstream.index.match(event) for downstream in self.downstreams)
+            elsewhere = any(downstream.index.has_match(event) for downstream in self.downstreams)
             return elsewhere or self.is_wanted_here(event)
         finally:
             self._release([event])
@@ -185,17 +195,22 @@ class Advertisements:
             for stream in self.streams[event]:
                 if not remote or event not in stream.local:
                     found[stream] = None
-        return found
+        return {stream: None for stream in found if stream.is_in_reach(choice)}
 
     def _acquire(self, events: Iterable[str], cause: _Cause) -> list[Round]:
         """Keep the records of these events, and return the rounds that they are waiting for."""
-        names = record_names(events)
-        new = []
-        for name in names:
-            self._uses[name] = self._uses.get(name, 0) + 1
-            if self._uses[name] == 1:
-                self._register.put(name)
-                new.append(name)
+        names, new, stream = [], [], cause[0]
+        for event in events:
+            reach = stream.reaches.of(event) if stream else None
+            for name in record_names([event]):
+                names.append(name)
+                self._uses[name] = self._uses.get(name, 0) + 1
+                if self._uses[name] == 1:
+                    new.append(self._put(name, reach))
+                elif stream and name in self._reaches:
+                    wider = merged(self._reaches[name], reach)
+                    if wider != self._reaches[name]:
+                        new.append(self._put(name, wider))
         if new:
             # What a source advertises in one turn of the loop shares a round.
             if cause not in self._unstarted:
@@ -205,11 +220,19 @@ class Advertisements:
             self._rounds.update(dict.fromkeys(new, placing))
         return list({self._rounds[name]: None for name in names if name in self._rounds})
 
+    def _put(self, name: str, reach: Reach | None) -> str:
+        self._reaches.pop(name, None)
+        if reach is not None:
+            self._reaches[name] = reach
+        self._register.put(name, to_record(reach))
+        return name
+
     def _release(self, events: Iterable[str]) -> None:
         for name in record_names(events):
             self._uses[name] -= 1
             if not self._uses[name]:
                 del self._uses[name]
+                self._reaches.pop(name, None)
                 self._register.remove(name)
 
     async def _place(self, cause: _Cause) -> None:
@@ -232,8 +255,9 @@ class Advertisements:
     async def _announce(self, watcher: Contact, names: list[str], left_node: bytes) -> None:
         if watcher.id != left_node and self._peers.lost_at(watcher.id) is None:
             with contextlib.suppress(UnreachableError):
-                for part in m.chunks(names):
-                    await self._peers.ask(watcher, m.Announce(part), type(None))
+                for part in m.chunks(names, _NAMES_PER_ANNOUNCE):
+                    values = {n: to_record(self._reaches[n]) for n in part if n in self._reaches}
+                    await self._peers.ask(watcher, m.Announce(part, values), type(None))
                 return
         # Its receivers have `hold` to move from when it went, not from each new event.
         lost_at = self._peers.lost_at(watcher.id)

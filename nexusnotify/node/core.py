@@ -5,7 +5,7 @@ from functools import partial
 from itertools import zip_longest
 
 from nexusnotify.environment import Environment
-from nexusnotify.matching.index import PatternIndex
+from nexusnotify.matching.router import Router
 from nexusnotify.node.accounts import Accounts
 from nexusnotify.node.advertisements import Advertisements
 from nexusnotify.node.budget import Budget
@@ -44,7 +44,7 @@ class Core:
         self.settings = settings
         self.door = door
         self.started_at = self._looked_at = now()
-        index: PatternIndex[Interest] = PatternIndex()
+        index: Router[Interest] = Router()
         self.budget = Budget(settings.memory_bytes)
         self.forwarded = Traffic()
         self._accounts = Accounts(self.budget)

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 
 from nexusnotify.errors import ProtocolError
+from nexusnotify.matching.patterns import check_choice, weight
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.interest import LocalStream
 from nexusnotify.node.subscriber import Subscriber
@@ -74,8 +75,13 @@ class ReceiverSession(Session):
             raise ProtocolError(f"subscription {number} was made twice")
         for pattern in request.choice.patterns:
             self._account.check_subscribe(pattern)
-        # What a subscription costs the node grows with its patterns and with its cursor.
-        charge = len(request.choice.patterns) + len(request.places) // 100
+        # What a subscription costs the node grows with its patterns, its filters and its cursor.
+        charge = weight(request.choice) + len(request.places) // 100
+        for _, choice in request.earlier:
+            if choice.patterns != request.choice.patterns:
+                raise ProtocolError("a subscription's patterns changed when it moved")
+            check_choice(choice)
+            charge += weight(choice) - len(choice.patterns)
         if self._account.grant:
             self._account.take("subscriptions", charge)
             self._charges[number] = self._charges.get(number, 0) + charge

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from nexusnotify.errors import LimitExceeded, ProtocolError
 from nexusnotify.limits import MAX_NODE_SUBSCRIPTIONS
 from nexusnotify.matching.patterns import check_choice
-from nexusnotify.matching.selection import Selection
+from nexusnotify.matching.router import Router
 from nexusnotify.node.node_feed import NodeFeed
 from nexusnotify.node.traffic import Traffic
 from nexusnotify.stream.feed import Feed, Reader
@@ -32,8 +32,8 @@ class Downstream(Reader):
         self.peer = peer
         self.fanout = 0  # how many nodes it would relay a feed to
         self.choices: dict[int, m.Choice] = {}
-        self.index = Selection()
-        self._onlookers = Selection()  # they want no notifications
+        self.index: Router[int] = Router()
+        self._onlookers: Router[int] = Router()  # they want no notifications
         self._channel = channel
         self._forwarded = forwarded
         self._cluster_size = cluster_size
@@ -129,14 +129,14 @@ class Downstream(Reader):
                 feed.stream.tree.wishes_changed(feed, widened=False)
 
     def interests_in(self, events: Collection[str]) -> dict[int, None]:
-        indexes = self.index, self._onlookers
-        return {n: None for index in indexes for event in events for n in index.match(event)}
+        return self.index.matching(events) | self._onlookers.matching(events)
 
     def match(self, stream: "HomeStream", numbers: Iterable[int]) -> None:
         """Feed the stream for these interests, and say from where on the feed serves each."""
         source = stream.info.id
         feed = self._feeds.get(source)
         new = [n for n in dict.fromkeys(numbers) if feed is None or n not in feed.interests]
+        new = [n for n in new if stream.is_in_reach(self.choices[n])]
         if not new:
             return
         if feed is None:
@@ -162,8 +162,9 @@ class Downstream(Reader):
         stream.tree.wishes_changed(feed, widened=True)
 
     def restate(self, stream: "HomeStream", numbers: Iterable[int]) -> None:
+        feed = self._feeds.get(stream.info.id)
         for number in numbers:
-            if self.choices[number].terms:
+            if self.choices[number].terms and feed and number in feed.interests:
                 terms = stream.terms_for(self.choices[number], remote=True)
                 self._channel.send(m.Terms(number, stream.info.id, *terms))
 
@@ -219,7 +220,7 @@ class Downstream(Reader):
     def had_unfed_interest(self, stream: "HomeStream", events: Collection[str]) -> bool:
         """After `vanish`: whether it would have begun to want this stream for these events."""
         fed = self._fed_at_last.get(stream.info.id, {})
-        return any(number not in fed for event in events for number in self.index.match(event))
+        return any(number not in fed for number in self.index.matching(events))
 
     def _has_arrived(self, sent: _Sent | None) -> bool:
         if sent is None:
@@ -227,7 +228,7 @@ class Downstream(Reader):
         feed, last = sent
         return feed.arrived >= last or self._feeds.get(feed.source) is not feed
 
-    def _index_of(self, choice: m.Choice) -> Selection:
+    def _index_of(self, choice: m.Choice) -> Router[int]:
         return self.index if choice.notifications else self._onlookers
 
     def _set_audience(self, feed: NodeFeed, counts: Mapping[int, int]) -> None:

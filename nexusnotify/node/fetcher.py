@@ -16,8 +16,10 @@ _MALFORMED = "undecodable: the source sent a malformed page"
 
 
 def must_ask(feed: Feed) -> bool:
-    """Whether the feed needs what no log tells: its starting point, or the latest values."""
-    return isinstance(feed, SourceFeed) and feed.position < feed.latest_until
+    """Whether the feed needs what no log tells: its start, the latest values, or a move."""
+    return isinstance(feed, SourceFeed) and (
+        feed.position < feed.latest_until or bool(feed.earlier)
+    )
 
 
 class Fetcher:
@@ -27,18 +29,20 @@ class Fetcher:
         self._tasks = Tasks()
         self._running: dict[Feed, asyncio.Task[None]] = {}
 
-    def start(self, feed: Feed, since: float, until: int) -> None:
+    def start(self, feed: Feed, until: int) -> None:
         """Pages share the subscription's credit, but one that never comes starves no other."""
-        assert isinstance(feed, SourceFeed)
+        assert isinstance(feed, SourceFeed) and feed.stream
         subscriber, start = feed.reader, m.Start.NOW
         if feed.position < 0:
             start = subscriber.start
-        elif must_ask(feed):
+        elif feed.position < feed.latest_until:
             start, until = m.Start.LAST, feed.latest_until
         after = None if feed.position < 0 else feed.position
         budget_bytes = min(_PAGE_BYTES, max(KIB, subscriber.room_bytes - subscriber.reserved_bytes))
-        choice = subscriber.interest.choice
-        fetch = m.Fetch(feed.source, choice, after, since, until, budget_bytes, start)
+        since, choice, before = feed.stream.home_time(feed.since), subscriber.interest.choice, None
+        if feed.earlier:
+            before, choice = feed.stream.home_time(feed.earlier[0][0]), feed.earlier[0][1]
+        fetch = m.Fetch(feed.source, choice, after, since, until, budget_bytes, start, before)
 
         def release(_: object) -> None:
             subscriber.reserved_bytes -= budget_bytes
@@ -70,4 +74,7 @@ class Fetcher:
         except ProtocolError:
             feed.miss(max(page.end, feed.position + 1), _MALFORMED)
         feed.position = max(feed.position, page.end)
+        if page.reached_time:
+            feed.earlier = feed.earlier[1:]
+            feed.reader.confirm_moves()
         feed.take_turn()

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import MAX_SOURCE_EVENTS
-from nexusnotify.matching.index import PatternIndex
 from nexusnotify.matching.patterns import matching
+from nexusnotify.matching.router import Router
 from nexusnotify.node import pages
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.downstream import Downstream
@@ -15,6 +15,7 @@ from nexusnotify.node.fetcher import must_ask
 from nexusnotify.node.interest import Interest, LocalStream
 from nexusnotify.node.node_feed import NodeFeed
 from nexusnotify.node.offers import Offers
+from nexusnotify.node.reaches import Reaches
 from nexusnotify.node.source_feed import SourceFeed
 from nexusnotify.node.tree import Tree
 from nexusnotify.stream.feed import Feed
@@ -36,7 +37,7 @@ class HomeStream(LocalStream):
     log: History
 
     def __init__(
-        self, info: m.SourceInfo, index: PatternIndex[Interest], account: Account, max_fanout: int
+        self, info: m.SourceInfo, index: Router[Interest], account: Account, max_fanout: int
     ) -> None:
         super().__init__(info, index)
         self.account = account
@@ -50,6 +51,7 @@ class HomeStream(LocalStream):
         self.channel: Channel | None = None  # both are set while the source is attached
         self.on_settle: Callable[[], None] | None = None
         self.offers = Offers()
+        self.reaches = Reaches()
         self.events: dict[str, None] = {}
         self.listed: dict[str, None] = {}  # the rest linger, for the sake of what was published
         self.announced = False  # false while the source uploads what its receivers already have
@@ -91,7 +93,10 @@ class HomeStream(LocalStream):
         self.log.append(batch)
         for feed in self.downstreams.values():
             if feed.live and (wanted := feed.select(batch)) is not None:
-                feed.offer(wanted, old_head)
+                if wanted.count:
+                    feed.offer(wanted, old_head)
+                else:
+                    self.convoys.kept_from(feed, wanted.last)
         self.fan_out(batch, old_head)
         self.log.evict(source_floor)
         self.log.evict(self.settled, keep_bytes=self.buffer_bytes)
@@ -115,7 +120,7 @@ class HomeStream(LocalStream):
         super().add_feed(feed)
         if isinstance(feed, NodeFeed):
             self.downstreams[feed.reader] = feed
-        elif isinstance(feed, SourceFeed) and feed.latest_until <= feed.position < self.log.head:
+        elif isinstance(feed, SourceFeed) and not must_ask(feed) and feed.position < self.log.head:
             is_current = self.log.last_match(feed.reader.patterns).seq <= feed.position
             feed.due = [] if is_current else None
 
@@ -130,15 +135,21 @@ class HomeStream(LocalStream):
         return max(self.log.floor.seq, self.settlement.held(self.log.head))
 
     def locate(self, interest: Interest, since: float) -> int:
-        return self.log.start_at(since, interest.choice.patterns)
+        start = self.log.start_at(since, interest.choice.patterns)
+        return max(start, self._matters_after(interest.choice))
+
+    def home_time(self, time: float) -> float:
+        return time
 
     def covers(self, feed: Feed) -> bool:
         return not must_ask(feed) and feed.position >= self.log.floor.seq
 
     def recover(self, feed: Feed) -> None:
         if must_ask(feed):
-            self.fetcher.start(feed, feed.since, 0)
+            self.fetcher.start(feed, 0)
             return
+        if isinstance(feed, SourceFeed):
+            feed.position = max(feed.position, self._matters_after(feed.reader.interest.choice))
         missed = pages.missed(self.log, feed.reader.patterns, feed.position, feed.since)
         if missed:
             feed.miss(missed)
@@ -147,7 +158,8 @@ class HomeStream(LocalStream):
 
     async def read(self, fetch: m.Fetch, *, remote: bool = False) -> m.Page:
         if fetch.start is not m.Start.LAST:
-            return pages.read(self.log, fetch, self.local if remote else ())
+            hidden = self.local if remote else {}
+            return pages.read(self.log, fetch, hidden, self._matters_after(fetch.choice))
         after, until = fetch.after or 0, fetch.until
         if fetch.after is None:
             until = self.log.start_at(fetch.since, fetch.choice.patterns)
@@ -174,6 +186,9 @@ class HomeStream(LocalStream):
     def has_match(self, choice: m.Choice) -> bool:
         return any(matching(choice.patterns, self.events))
 
+    def is_in_reach(self, choice: m.Choice) -> bool:
+        return self.reaches.matter_after(choice, self.events) is not None
+
     def terms_for(self, choice: m.Choice, *, remote: bool = False) -> tuple[bool, m.Offer]:
         hidden = self.local if remote else {}
         listed = any(one not in hidden for one in matching(choice.patterns, self.listed))
@@ -183,7 +198,7 @@ class HomeStream(LocalStream):
         self.settlement.count(receiver, change)
 
     def expect(self, receiver: int, subscriptions: int, position: int, vanished_at: float) -> None:
-        hold_s = self.info.hold_s
+        hold_s, position = self.info.hold_s, self.held_for_cursors(position)
         if (
             position < self.log.head
             and self.settlement.stuck_s(receiver, position, now()) > 2 * hold_s
@@ -204,7 +219,7 @@ class HomeStream(LocalStream):
             self._expiry = None
         if deadline is not None and not self._expiry:
             self._expiry = asyncio.get_running_loop().call_at(deadline, self._expire)
-        self.settled = max(0, self.settlement.held(standing.kept))
+        self.settled = max(0, self.settlement.held(self.held_for_cursors(standing.kept)))
         self.delivered = self.settlement.awaited(standing.received)
         self.knows_audience = self.announced and not self.settlement.holds and standing.kept >= 0
         self.tree.watch()
@@ -231,6 +246,10 @@ class HomeStream(LocalStream):
         super().stop()
         if self._expiry:
             self._expiry.cancel()
+
+    def _matters_after(self, choice: m.Choice) -> int:
+        position = self.reaches.matter_after(choice, self.events)
+        return self.log.head if position is None else position
 
     def _expire(self) -> None:
         self._expiry = None

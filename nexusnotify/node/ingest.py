@@ -130,7 +130,7 @@ class SourceSession(Session):
         self._advertised += 1
         stream = self._stream
         stream.touch()
-        self._sources.advertise(stream, request.events, request.offer)
+        self._sources.advertise(stream, request.events, request.offer, request.reach)
         if request.confirmed and not stream.announced:
             self._confirmed_before.update(filter(stream.events.__contains__, request.events))
         self._announce_if_due()

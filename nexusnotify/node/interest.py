@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nexusnotify.events import watch_name
-from nexusnotify.matching.index import PatternIndex
-from nexusnotify.matching.patterns import refine
+from nexusnotify.matching.patterns import share_of
+from nexusnotify.matching.router import Router
+from nexusnotify.node.convoys import Convoys
 from nexusnotify.node.fetcher import Fetcher
 from nexusnotify.node.source_feed import SourceFeed
 from nexusnotify.stream.feed import Feed
@@ -34,6 +35,11 @@ class Interest:
         return bool(self.subscribers) and self.choice.notifications
 
     @property
+    def is_sifted(self) -> bool:
+        """Whether it wants only some notifications of its events."""
+        return self.choice.filter is not None or self.choice.shard is not None
+
+    @property
     def names(self) -> Sequence[str]:
         """What must be watched in the register."""
         patterns = self.choice.patterns
@@ -45,12 +51,13 @@ class Interest:
 class LocalStream(Stream):
     """A stream as this node's own subscriptions read it, wherever its source is attached."""
 
-    def __init__(self, info: SourceInfo, index: PatternIndex[Interest]) -> None:
+    def __init__(self, info: SourceInfo, index: Router[Interest]) -> None:
         super().__init__(info)
         # After its mark, the log here lacks nothing that the interest wants, down to the floor.
         self.covered: dict[Interest, Mark] = {}
         self.terms: dict[Interest, tuple[bool, Offer]] = {}
         self.fetcher = Fetcher(self.read)
+        self.convoys = Convoys(lambda: self.log, self.touch)
         self._index = index
 
     @abstractmethod
@@ -66,14 +73,19 @@ class LocalStream(Stream):
         """The position at a time, if that can be said here. If not, `recover` finds out."""
 
     @abstractmethod
+    def home_time(self, time: float) -> float:
+        """A time in the clock of the node that has the whole log."""
+
+    @abstractmethod
     async def read(self, fetch: Fetch) -> Page:
         """Read the whole log, privately for one subscription."""
 
     def remove_feed(self, feed: Feed) -> None:
-        super().remove_feed(feed)
-        self.fetcher.cancel(feed)
         if isinstance(feed, SourceFeed):
             feed.due = None
+            self.convoys.leave(feed)
+        super().remove_feed(feed)
+        self.fetcher.cancel(feed)
 
     def rewind_feeds(self, old_head: int) -> None:
         """The log has skipped ahead, so each feed must find out what that means for it."""
@@ -123,32 +135,31 @@ class LocalStream(Stream):
             self.uncover(interest)
 
     def fan_out(self, batch: Batch, old_head: int) -> None:
-        """Offer a new batch to the live feeds of the subscriptions that it matches."""
+        """Offer a new batch to the feeds of the subscriptions that it matches."""
+        self.convoys.grew(old_head)
         if not self.covered:
             return
         columns: Columns | None = None
-        for interest, rows in self._route(batch).items():
+        for interest, rows in self._index.route(batch).items():
             if not interest.is_wanted:
                 continue
             part = batch
-            if rows is not None and len(rows) < batch.count:
+            if len(rows) < batch.count:
                 columns = columns or batch.columns()
                 part = columns.part_of(batch, rows)
-            part = refine(interest.choice, part)
-            for subscriber in interest.subscribers:
+            part = share_of(interest.choice.shard, part)
+            for subscriber in interest.subscribers if part.count else ():
                 feed = self.feeds.get(subscriber)
                 if feed is not None:
                     feed.offer(part, old_head)
 
-    def _route(self, batch: Batch) -> dict[Interest, list[int] | None]:
-        """The rows that each interest wants. None stands for all."""
-        if batch.only_event is not None:
-            return dict.fromkeys(self._index.match(batch.only_event))
-        matches = self._index.match_each(batch.events())
-        if matches.count(matches[0]) == len(matches):
-            return dict.fromkeys(matches[0])
-        rows: dict[Interest, list[int]] = {}
-        for row, interests in enumerate(matches):
-            for interest in interests:
-                rows.setdefault(interest, []).append(row)
-        return dict(rows)
+    def before_settling(self, pressed_until: int) -> None:
+        if self.convoys.held is not None and self.convoys.held < pressed_until:
+            self.convoys.move_on()
+
+    def held_for_cursors(self, position: int) -> int:
+        return position if self.convoys.held is None else min(position, self.convoys.held)
+
+    def stop(self) -> None:
+        super().stop()
+        self.convoys.stop()

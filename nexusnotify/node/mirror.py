@@ -9,7 +9,7 @@ import math
 
 from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import MIB
-from nexusnotify.matching.index import PatternIndex
+from nexusnotify.matching.router import Router
 from nexusnotify.node.fetcher import must_ask
 from nexusnotify.node.interest import Interest, LocalStream
 from nexusnotify.node.relay import Follower
@@ -29,7 +29,7 @@ _TAIL_S = 2.0
 
 class Mirror(LocalStream):
     def __init__(
-        self, opened: m.Opened, channel: Channel, index: PatternIndex[Interest], meter: Meter
+        self, opened: m.Opened, channel: Channel, index: Router[Interest], meter: Meter
     ) -> None:
         super().__init__(opened.info, index)
         self.log = Log(meter)
@@ -96,7 +96,7 @@ class Mirror(LocalStream):
             self._audience[receiver] = total
 
     def expect(self, receiver: int, subscriptions: int, position: int, vanished_at: float) -> None:
-        age_s = m.age_of(vanished_at, now())
+        age_s, position = m.age_of(vanished_at, now()), self.held_for_cursors(position)
         self._channel.send(m.Absent(self.info.id, receiver, subscriptions, position, age_s))
 
     def locate(self, interest: Interest, since: float) -> int | None:
@@ -109,8 +109,10 @@ class Mirror(LocalStream):
         return not must_ask(feed) and feed.position >= self._cached_after(feed)
 
     def recover(self, feed: Feed) -> None:
-        since = m.earliest(feed.since, *self.clocks)
-        self.fetcher.start(feed, since, self._cached_after(feed))
+        self.fetcher.start(feed, self._cached_after(feed))
+
+    def home_time(self, time: float) -> float:
+        return m.earliest(time, *self.clocks)
 
     async def read(self, fetch: m.Fetch) -> m.Page:
         return await self._channel.ask(fetch, m.Page)
@@ -119,7 +121,8 @@ class Mirror(LocalStream):
         behind = [feed.position for feed in standing.unfinished if not feed.live]
         behind += [follower.position for follower in self.followers]
         self._trim(min(behind, default=self.log.head))
-        ack = (self.epoch, standing.received, standing.kept, len(standing.overrun), self.log.head)
+        kept = self.held_for_cursors(standing.kept)
+        ack = (self.epoch, standing.received, kept, len(standing.overrun), self.log.head)
         if (ack != self._last_ack or self._changed) and not self.muted:
             changed, self._changed, self._last_ack = self._changed, {}, ack
             arrived = self.log.head, self._arrived_count, self._arrived_bytes

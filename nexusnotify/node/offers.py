@@ -1,7 +1,8 @@
-"""The quality of service that one source offers for its events."""
+"""The quality of service and the units that one source offers for its events."""
 
 from collections.abc import Container, Iterable
 
+from nexusnotify.limits import MAX_UNITS
 from nexusnotify.matching.patterns import matching
 from nexusnotify.wire.messages import Offer
 
@@ -33,4 +34,5 @@ class Offers:
         return Offer(
             max((o.max_latency_s for o in found if o.max_latency_s is not None), default=None),
             max((o.max_silence_s for o in found if o.max_silence_s is not None), default=None),
+            tuple({unit: None for one in found for unit in one.units})[:MAX_UNITS],
         )

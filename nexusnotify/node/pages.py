@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import MAX_BATCH_BYTES, quoted
-from nexusnotify.matching.patterns import matcher, select, without
+from nexusnotify.matching.patterns import matcher, refine, select, without
 from nexusnotify.node.accounts import Account
 from nexusnotify.stream.history import History
 from nexusnotify.tasks import now
@@ -14,18 +14,25 @@ from nexusnotify.wire.batch import Batch
 _BATCHES_PER_PAGE = 4096
 
 
-def read(log: History, fetch: m.Fetch, hidden: Collection[str]) -> m.Page:
+def read(log: History, fetch: m.Fetch, hidden: Collection[str], matters_after: int) -> m.Page:
     patterns, time = fetch.choice.patterns, now()
     start = log.start_at(fetch.since, patterns) if fetch.after is None else fetch.after
     if fetch.start is m.Start.RETAINED:
         start = min(start, log.floor.seq)
+    until = fetch.until
+    if fetch.before is not None:
+        until = log.start_at(fetch.before, patterns)
+        matters_after = min(matters_after, until)
+    start = max(start, matters_after)
+    if fetch.before is not None and start >= until:
+        return m.Page(start, 0, [], start, reached_time=True)
     page = m.Page(
         start, missed(log, patterns, start, fetch.since, hidden), [], max(start, log.floor.seq)
     )
     size_bytes = 0
     for _ in range(_BATCHES_PER_PAGE):
         batch = log.next_after(page.end)
-        if batch is None or page.end >= fetch.until or size_bytes >= fetch.budget_bytes:
+        if batch is None or page.end >= until or size_bytes >= fetch.budget_bytes:
             break
         shared = without(hidden, batch)
         wanted = shared and select(fetch.choice, shared)
@@ -34,6 +41,7 @@ def read(log: History, fetch: m.Fetch, hidden: Collection[str]) -> m.Page:
             page.batches.append((bytes(wanted.body), *ages))
             size_bytes += wanted.size
         page.end = batch.last
+    page.reached_time = fetch.before is not None and page.end >= until
     return page
 
 
@@ -65,4 +73,5 @@ def checked_latest(
         account.check_publish(event)
         if not matcher(request.choice.patterns)(event) or (request.remote and event in local):
             raise ProtocolError(f"the latest value of {quoted(event)} was not asked for")
+    body = bytes(refine(request.choice, batch).body)  # a source does not know filters
     return m.Page(0, 0, [(body, end_age_s, age_s)], page.end, request.until)

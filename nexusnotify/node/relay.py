@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 from nexusnotify.errors import Closed, ProtocolError
 from nexusnotify.matching.patterns import check_choice
-from nexusnotify.matching.selection import Selection, Wishes
+from nexusnotify.matching.router import Router
+from nexusnotify.matching.wishes import Wishes
 from nexusnotify.node.traffic import Traffic
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
@@ -23,7 +24,7 @@ class Follower:
         self._relay = relay
         self._mirror = mirror
         self._wishes = Wishes(follow.choices)
-        self._selection = Selection()
+        self._selection: Router[int] = Router()
         for number, choice in enumerate(follow.choices):
             check_choice(choice)
             self._selection.add(number, choice)
@@ -41,6 +42,8 @@ class Follower:
             return
         while not channel.link.congested and (batch := log.next_after(self.position)):
             wanted = self._selection.select(batch)
+            if wanted is None and self._selection.has_filters:
+                wanted = batch.emptied()  # it may stand for rows that never came here
             if new := wanted and wanted.after(self.position):
                 channel.send_batch(self._number, self._mirror.info.id, self._told, new)
                 self._relay.forwarded.add(new)

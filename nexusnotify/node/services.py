@@ -49,7 +49,9 @@ class PeerService:
     def handlers(self) -> Handlers:
         return {
             m.Overlay: self._overlay,
-            m.Announce: lambda news: self._subscriptions.announced(self._peer, news.names),
+            m.Announce: lambda news: self._subscriptions.announced(
+                self._peer, news.names, news.values
+            ),
             m.Want: self._want,
             m.Ack: self._downstream.acknowledge,
             m.Absent: self._downstream.absent,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from nexusnotify.stream.feed import Feed
 from nexusnotify.wire.batch import Batch
-from nexusnotify.wire.messages import State
+from nexusnotify.wire.messages import Choice, State
 
 if TYPE_CHECKING:
     from nexusnotify.node.interest import LocalStream
@@ -18,7 +18,16 @@ _MAX_DUE = 64
 class SourceFeed(Feed):
     """It outlives its streams, because a source may return, here or at another node."""
 
-    __slots__ = ("due", "fresh", "joined_at", "latest_until", "name", "reported", "timer")
+    __slots__ = (
+        "due",
+        "earlier",
+        "fresh",
+        "joined_at",
+        "latest_until",
+        "name",
+        "reported",
+        "timer",
+    )
     reader: "Subscriber"
     stream: "LocalStream | None"
 
@@ -28,6 +37,7 @@ class SourceFeed(Feed):
         super().__init__(reader, source, position, since)
         self.fresh = position < 0  # no cursor says that the source was there before
         self.latest_until = 0  # up to here it wants only the latest values
+        self.earlier: tuple[tuple[float, Choice], ...] = reader.earlier  # still to be fetched
         self.name = ""
         self.joined_at = 0.0
         self.reported: State | None = None
@@ -55,3 +65,10 @@ class SourceFeed(Feed):
         super().step()
         if self.live:
             self.due = None
+            if self.stream and self.reader.interest.is_sifted:
+                self.stream.convoys.join(self)
+
+    def fall_behind(self, head: int) -> None:
+        assert self.stream
+        self.stream.convoys.leave(self, head)
+        super().fall_behind(head)

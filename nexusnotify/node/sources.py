@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from nexusnotify.errors import LimitExceeded, ProtocolError
 from nexusnotify.events import normal_event
 from nexusnotify.limits import MAX_NODE_EVENTS, MAX_NODE_SOURCES, quoted
-from nexusnotify.matching.index import PatternIndex
+from nexusnotify.matching.router import Router
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.advertisements import Advertisements
 from nexusnotify.node.budget import Budget
@@ -16,12 +16,13 @@ from nexusnotify.settings import DEFAULT_HOLD_S, NodeSettings
 from nexusnotify.stream.log import BEGINNING
 from nexusnotify.tasks import now
 from nexusnotify.wire.messages import Offer, SourceInfo, State
+from nexusnotify.wire.places import Reach
 
 
 class Sources:
     def __init__(
         self,
-        index: PatternIndex[Interest],
+        index: Router[Interest],
         advertisements: Advertisements,
         budget: Budget,
         settings: NodeSettings,
@@ -103,8 +104,19 @@ class Sources:
             _check_event(stream, event)
             stream.local[event] = None
 
-    def advertise(self, stream: HomeStream, events: Sequence[str], offer: Offer | None) -> None:
-        self.add_events(stream, events, listed=True)
+    def advertise(
+        self, stream: HomeStream, events: Sequence[str], offer: Offer | None, reach: Reach | None
+    ) -> None:
+        new = [event for event in events if event not in stream.events]
+        grown = stream.reaches.note(events, reach, stream.events, stream.log.head)
+        try:
+            self.add_events(stream, events, listed=True)
+        finally:
+            for event in new:
+                if event not in stream.events:
+                    stream.reaches.forget(event)
+        if grown and stream.announced:
+            self.advertisements.widen(stream, grown)
         stream.offers.set(events, offer)
         self.advertisements.restate(stream, events)
 
@@ -161,6 +173,7 @@ class Sources:
         for event in unused:
             del stream.events[event]
             latest.pop(event, None)
+            stream.reaches.forget(event)
         if stream.announced:
             self.advertisements.remove(stream, unused)
             if unused and stream.channel and stream.state is State.LIVE:

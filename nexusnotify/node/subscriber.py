@@ -26,20 +26,9 @@ _PAST_ALL = 2**62
 
 class Subscriber(Reader):
     __slots__ = (
-        *("_channel", "_credit", "_ease_at", "_eased", "_on_congested", "_sent", "_since"),
-        *(
-            "_hurried_at",
-            "_sent_count",
-            "_slow_s",
-            "_starved",
-            "_traffic",
-            "_unkept",
-            "_unreceived",
-            "feeds",
-            "id",
-            "interest",
-            "receiver",
-        ),
+        *("_credit", "_ease_at", "_eased", "_hurried_at", "_on_congested", "_sent", "_sent_count"),
+        *("_since", "_slow_s", "_starved", "_traffic", "_unkept", "_unreceived", "channel"),
+        *("convoy_key", "earlier", "feeds", "id", "interest", "is_established", "receiver"),
         *("reserved_bytes", "start"),
     )
 
@@ -60,7 +49,11 @@ class Subscriber(Reader):
         self.reserved_bytes = 0
         self.start = request.start
         self.taken_bytes, self.taken_count = request.totals.taken, request.totals.count
-        self._channel = channel
+        self.channel = channel
+        # With a checkpoint, only its own acknowledgement shows that its cursor has moved on.
+        self.convoy_key: object = self if request.saves else channel
+        self.earlier = tuple((now() if at is None else at, one) for at, one in request.earlier)
+        self.is_established = False
         self._on_congested = on_congested
         self._traffic = traffic
         self._since = now() if request.since is None else request.since
@@ -100,10 +93,10 @@ class Subscriber(Reader):
 
     @property
     def remote(self) -> str:
-        return self._channel.link.remote
+        return self.channel.link.remote
 
     def has_room(self) -> bool:
-        return self.room_bytes > 0 and not self._channel.link.congested
+        return self.room_bytes > 0 and not self.channel.link.congested
 
     def times_eased(self) -> int:
         return self._eased
@@ -111,7 +104,7 @@ class Subscriber(Reader):
     def note_slowness(self, slow_s: float) -> None:
         if self._starved and (slow_s > self._slow_s or slow_s == 0 < self._slow_s):
             self._slow_s = slow_s
-            self._channel.send(m.Slow(self.id, slow_s))
+            self.channel.send(m.Slow(self.id, slow_s))
 
     def select(self, batch: Batch) -> Batch | None:
         return select(self.interest.choice, batch)
@@ -120,24 +113,24 @@ class Subscriber(Reader):
         super().pump()
         if self.waiting:
             self._starved = True
-            if self._channel.link.congested:
+            if self.channel.link.congested:
                 self._on_congested(self)
 
     def send_batch(self, feed: Feed, previous: int, batch: Batch) -> None:
-        self._channel.send_batch(self.id, feed.source, previous, batch)
+        self.channel.send_batch(self.id, feed.source, previous, batch)
         self._sent_count += batch.count
         self._traffic.add(batch)
         self._await_report(feed, batch.size)
 
     def send_gap(self, feed: Feed, first: int, last: int, reason: str) -> None:
-        self._channel.send(m.Missed(self.id, feed.source, first, last, reason))
+        self.channel.send(m.Missed(self.id, feed.source, first, last, reason))
         self._traffic.add_gap(reason)
         self._await_report(feed, OVERHEAD_BYTES)
 
     def hurry(self, feed: Feed, position: int) -> None:
         if feed.received < min(position, feed.told) and self._hurried_at < self._sent:
             self._hurried_at = self._sent
-            self._channel.send(m.Hurry())
+            self.channel.send(m.Hurry())
 
     def report(self, report: m.Report) -> None:
         # Only what was sent can have been taken, or a receiver could claim any pace.
@@ -188,7 +181,7 @@ class Subscriber(Reader):
     def tell_terms(self, stream: LocalStream) -> None:
         terms = stream.terms.get(self.interest)
         if terms and self in stream.feeds and stream.state is State.LIVE:
-            self._channel.send(m.Terms(self.id, stream.info.id, *terms))
+            self.channel.send(m.Terms(self.id, stream.info.id, *terms))
 
     def retire(self, stream: LocalStream) -> None:
         """The source no longer has anything that matches, so it will not be looked for again."""
@@ -226,6 +219,17 @@ class Subscriber(Reader):
         if feed.position < stream.log.head:
             feed.miss(stream.log.head, _EXPIRED)
         self._tell(feed, State.ENDED)
+
+    def confirm_moves(self) -> None:
+        """Once no source that can be reached has more for an earlier area, those are forgotten."""
+        if not self.earlier or not self.is_established:
+            return
+        is_awaited = (
+            f.stream or f.reported in (None, State.LIVE) for f in self.feeds.values() if f.earlier
+        )
+        if not any(is_awaited):
+            self._since, self.start, self.earlier = self.earlier[-1][0], Start.NOW, ()
+            self.channel.send(m.Moved(self.id))
 
     def forget(self, sources: Iterable[bytes]) -> None:
         for source in sources:
@@ -296,7 +300,9 @@ class Subscriber(Reader):
             # Of a source whose start was never found, everything is in doubt.
             position = max(feed.told, 0)
             about = self.id, feed.source, feed.name
-            self._channel.send(m.Status(*about, position, state, predates, feed.latest_until))
+            self.channel.send(m.Status(*about, position, state, predates, feed.latest_until))
+            if state is not State.LIVE:
+                self.confirm_moves()
 
 
 def _thin(sent: list[tuple[int, Feed, int]], feeds: int) -> None:

@@ -7,14 +7,15 @@ again, from its cursor, wherever it connects next.
 import asyncio
 import contextlib
 import random
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from nexusnotify.errors import Closed, LimitExceeded
 from nexusnotify.events import has_wildcard
 from nexusnotify.limits import MAX_NODE_SUBSCRIPTIONS
-from nexusnotify.matching.index import PatternIndex
 from nexusnotify.matching.patterns import check_choice
+from nexusnotify.matching.reach import from_record, may_match
+from nexusnotify.matching.router import Router
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.interest import Interest
 from nexusnotify.node.mirror import Mirror
@@ -37,7 +38,7 @@ _MAX_ABSENT = 100
 class SubscriptionRegister:
     def __init__(
         self,
-        index: PatternIndex[Interest],
+        index: Router[Interest],
         register: AdvertisementRegister,
         peers: Peers,
         budget: Budget,
@@ -108,6 +109,11 @@ class SubscriptionRegister:
 
     async def established(self, subscriber: Subscriber) -> None:
         """Wait until any node that starts to advertise a match will hear of this subscription."""
+        await self._known(subscriber)
+        subscriber.is_established = True
+        subscriber.confirm_moves()
+
+    async def _known(self, subscriber: Subscriber) -> None:
         interest = subscriber.interest
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DEFAULT_HOLD_S):
@@ -122,21 +128,23 @@ class SubscriptionRegister:
                     return
 
     def owners_changed(self, name: str) -> None:
-        interests = self._watching(name)
-        owners = {record.owner.id: record.owner for record in self._register.owners(name)}
+        interests = list(self._watching(name))
+        owners = {record.owner.id: record for record in self._register.owners(name)}
         for peer_id, upstream in self._upstreams.items():
             if peer_id not in owners:
                 for interest in interests:
                     upstream.review(interest)
-        for owner in owners.values():
-            self._order(owner, interests)
+        for record in owners.values():
+            self._order(record.owner, record.value, interests)
 
-    async def announced(self, owner: Contact, names: Iterable[str]) -> None:
+    async def announced(
+        self, owner: Contact, names: Iterable[str], values: Mapping[str, bytes]
+    ) -> None:
         """A node says itself that it advertises these, and holds its log until we have ordered."""
         if self._leaving:
             raise Closed("the node is closing")
         for name in names:
-            self._order(owner, self._watching(name))
+            self._order(owner, values.get(name, b""), self._watching(name))
         if owner.id in self._upstreams:
             await self._upstreams[owner.id].in_step(now() + DEFAULT_HOLD_S)
 
@@ -153,14 +161,14 @@ class SubscriptionRegister:
     def _add_interest(self, choice: Choice) -> Interest:
         check_choice(choice)
         interest = Interest(choice)
-        new = [name for name in interest.names if not self._watching(name)]
+        new = [name for name in interest.names if not self._is_watching(name)]
         if not self._register.has_room(new):
             raise LimitExceeded(
                 f"the node watches the patterns of {self.count:,} subscriptions, and has no room "
                 "for more (use wildcards, or another node)"
             )
         self._interests[choice] = interest
-        self._index.add(choice.patterns, interest)
+        self._index.add(interest, choice)
         self._match_local(interest)
         for name in new:
             self._register.watch(name)
@@ -168,14 +176,14 @@ class SubscriptionRegister:
             if has_wildcard(name):
                 self._by_summary.setdefault(name, {})[interest] = None
             for record in self._register.owners(name):
-                self._order(record.owner, [interest])
+                self._order(record.owner, record.value, [interest])
         return interest
 
     def _drop_if_unused(self, interest: Interest) -> None:
         if interest.subscribers or interest.absent or self._leaving:
             return
         del self._interests[interest.choice]
-        self._index.remove(interest.choice.patterns, interest)
+        self._index.remove(interest, interest.choice)
         for stream in list(interest.streams):
             stream.uncover(interest)
         for upstream in self._upstreams.values():
@@ -183,17 +191,23 @@ class SubscriptionRegister:
         for name in interest.names:
             if name in self._by_summary:
                 del self._by_summary[name][interest]
-            if not self._watching(name):
+            if not self._is_watching(name):
                 self._by_summary.pop(name, None)
                 self._register.unwatch(name)
 
-    def _watching(self, name: str) -> Collection[Interest]:
+    def _watching(self, name: str) -> Iterable[Interest]:
         return self._by_summary.get(name) or self._index.naming(name)
 
-    def _order(self, owner: Contact, interests: Iterable[Interest]) -> None:
+    def _is_watching(self, name: str) -> bool:
+        return next(iter(self._watching(name)), None) is not None
+
+    def _order(self, owner: Contact, record: bytes, interests: Iterable[Interest]) -> None:
         if owner.id == self._peers.me.id or self._leaving:
             return
+        reach = from_record(record)
         for interest in interests:
+            if not may_match(interest.choice, reach):
+                continue
             if owner.id not in self._upstreams:
                 advertised = partial(self._advertises, owner.id)
                 upstream = self._upstreams[owner.id] = Upstream(

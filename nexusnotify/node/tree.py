@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 
 from nexusnotify.limits import MAX_RELAYED_PATTERNS
-from nexusnotify.matching.selection import Wishes
+from nexusnotify.matching.wishes import Wishes
 from nexusnotify.node.node_feed import NodeFeed
 from nexusnotify.stream.pace import REVIEWS_PER_WINDOW, Pace
 from nexusnotify.tasks import now
@@ -42,7 +42,7 @@ class Branch:
             interests, choices = self.feed.interests, self.feed.reader.choices
             few = len(interests) <= MAX_RELAYED_PATTERNS
             wishes = Wishes(choices[number] for number in (interests if few else ()))
-            self._wishes = wishes if len(wishes) <= MAX_RELAYED_PATTERNS else Wishes(())
+            self._wishes = wishes if wishes.weight <= MAX_RELAYED_PATTERNS else Wishes(())
         return self._wishes
 
     def forget_wishes(self) -> None:

@@ -8,7 +8,8 @@ import random
 from collections.abc import Awaitable, Callable
 
 from nexusnotify.errors import NexusNotifyError, ProtocolError
-from nexusnotify.matching.index import PatternIndex
+from nexusnotify.matching.patterns import weight
+from nexusnotify.matching.router import Router
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.detour import Detour
 from nexusnotify.node.interest import Interest
@@ -32,7 +33,7 @@ class Upstream:
         self,
         peer: Contact,
         peers: Peers,
-        index: PatternIndex[Interest],
+        index: Router[Interest],
         budget: Budget,
         lease_s: float,
         fanout: int,
@@ -146,12 +147,12 @@ class Upstream:
             wants = [m.Want([], part, self._fanout) for part in m.chunks(dropping, 100_000)]
             patterns = math.inf
             for number, interest in adding.items():
-                if patterns >= _PATTERNS_PER_WANT:
+                patterns += weight(interest.choice)
+                if patterns > _PATTERNS_PER_WANT:
                     batch: list[tuple[int, m.Choice]] = []
                     wants.append(m.Want(batch, [], self._fanout))
-                    patterns = 0
+                    patterns = weight(interest.choice)
                 batch.append((number, interest.choice))
-                patterns += len(interest.choice.patterns)
             self._unanswered += [self._channel.ask(want, type(None)) for want in wants]
         self._changed.notify()
 

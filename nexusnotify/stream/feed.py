@@ -162,6 +162,13 @@ class Feed:
             previous = self._tell(new.first, new.last)
             self.reader.send_batch(self, previous, new)
 
+    def deliver_nothing(self, empty: Batch) -> None:
+        """Tell the reader how far the feed has got without it."""
+        if empty.time >= self.since:
+            position = self.position
+            self.reader.send_batch(self, self._tell(empty.first, empty.last), empty)
+            self.position = max(self.position, position)
+
     def miss(self, last: int, reason: str = OVERRUN) -> None:
         """Report a gap from the position up to `last`."""
         first = self.position + 1

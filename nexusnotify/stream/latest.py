@@ -19,8 +19,9 @@ _PENDING_SHARE = 16
 _BULK_ROWS = 64  # a trickle is entered at once, or it would pile up to a pause
 
 _Name = tuple[str, str | None]  # the event and the key
-# The number, time, value, headers, and lifetime from when its batch was begun, and that time.
-_Entry = tuple[int, int, bytes, dict[str, str] | None, float | None, float]
+# The number, time, value, headers, and lifetime from when its batch was begun, that time, and the
+# location and traits.
+_Entry = tuple[int, int, bytes, dict[str, str] | None, float | None, float, Any, bytes | None]
 
 
 class LatestValues:
@@ -39,7 +40,7 @@ class LatestValues:
         if batch.only_event is not None and columns.extras is NO_EXTRAS:
             entry = batch.last, columns.times_us[-1], columns.values[-1], None, None, batch.born
             self._catch_up()
-            self._add([((batch.only_event, None), entry)], len(columns.values[-1]))
+            self._add([((batch.only_event, None), (*entry, None, None))], len(columns.values[-1]))
             return
         self._pending.append((columns, batch.born, batch.size))
         self._pending_bytes += batch.size
@@ -54,11 +55,12 @@ class LatestValues:
         newest: dict[_Name, _Entry] = {}
         size_bytes = 0
         for columns, born, batch_bytes in reversed(pending):
-            keys, headers, lifetimes_s = columns.extras.columns()[:3]
-            names = list(zip(columns.events, keys or repeat(None), strict=False))
+            optional: list[Iterable[Any]]
+            keys, *optional = (column or repeat(None) for column in columns.extras.columns())
+            names = list(zip(columns.events, keys, strict=False))
             if all(map(newest.__contains__, names)):
                 continue
-            optional = headers or repeat(None), lifetimes_s or repeat(None), repeat(born)
+            optional.insert(2, repeat(born))
             entries = zip(columns.seqs, columns.times_us, columns.values, *optional, strict=False)
             newest = dict(zip(names, entries, strict=True)) | newest
             size_bytes += batch_bytes
@@ -89,7 +91,7 @@ class LatestValues:
             at += 1
             if entry[4] is None or entry[5] + entry[4] > now:
                 taken.append((entry, name))
-                size_bytes += _size(name, entry[2], entry[3])
+                size_bytes += _size(name, entry)
         end = request.until if at == len(found) else found[at - 1][0][0]
         if at < len(found):
             self._readings[reading] = found
@@ -98,8 +100,10 @@ class LatestValues:
         entries, names = [one[0] for one in taken], [one[1] for one in taken]
         born = min((entry[5] for entry in entries), default=now)
         lifetimes = [None if e[4] is None else e[5] + e[4] - born for e in entries]
-        extras = Extras([key for _, key in names], [entry[3] for entry in entries], lifetimes)
-        seqs, times, values = (list(map(itemgetter(field), entries)) for field in range(3))
+        seqs, times, values, headers, locations, traits = (
+            list(map(itemgetter(field), entries)) for field in (0, 1, 2, 3, 6, 7)
+        )
+        extras = Extras([key for _, key in names], headers, lifetimes, locations, traits)
         batch = Columns(seqs, [event for event, _ in names], times, values, extras).pack(
             now, born, end
         )
@@ -128,7 +132,7 @@ class LatestValues:
     def _shrink(self) -> None:
         """Drop the oldest down to three quarters of the limit, so that this is seldom needed."""
         self._sweep()
-        sizes = [(e[0], name, _size(name, e[2], e[3])) for name, e in self._entries.items()]
+        sizes = [(e[0], name, _size(name, e)) for name, e in self._entries.items()]
         total = sum(map(itemgetter(2), sizes))
         if total > self._limit_bytes * 3 // 4:
             for _, name, size_bytes in sorted(sizes, key=itemgetter(0)):
@@ -145,6 +149,8 @@ class LatestValues:
         self._at_most_bytes = total
 
 
-def _size(name: _Name, value: bytes, headers: dict[str, str] | None) -> int:
+def _size(name: _Name, entry: _Entry) -> int:
+    _, _, value, headers, _, _, location, traits = entry
     size_bytes = _ENTRY_BYTES + len(name[0]) + len(name[1] or "") + len(value)
+    size_bytes += len(location or ()) + len(traits or ())
     return size_bytes + sum(len(k) + len(v) for k, v in headers.items()) if headers else size_bytes

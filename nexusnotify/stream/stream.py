@@ -61,6 +61,10 @@ class Stream(ABC):
         """Bring on a feed that is not covered, and give it its next turn."""
 
     @abstractmethod
+    def before_settling(self, pressed_until: int) -> None:
+        """Send whatever was put off that keeps this position from being settled."""
+
+    @abstractmethod
     def settle(self, standing: Standing) -> None:
         """Pass on towards the source how far the feeds have got."""
 
@@ -130,6 +134,7 @@ class Stream(ABC):
         self.log.evict(self.log.head)
 
     def _take_stock(self) -> None:
+        self.before_settling(self._pressed_until)
         standing = self.standing()
         self._grown_bytes, self._pressed = 0, standing.kept < self._pressed_until
         if self._pressed:

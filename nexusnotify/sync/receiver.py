@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any, Self
 
 from nexusnotify.client import receiver, subscription
@@ -50,6 +50,11 @@ class NotificationReceiver:
         start: str = "now",
         checkpoint: str | os.PathLike[str] | None = None,
         shard: tuple[int, int] | None = None,
+        where: str | None = None,
+        area: Any = None,
+        relation: str = "intersects",
+        crs: str | None = None,
+        units: Mapping[str, str] | None = None,
         qos: QoS | None = None,
         on_gap: GapCallback | None = None,
         on_qos_lost: QoSCallback | None = None,
@@ -63,6 +68,11 @@ class NotificationReceiver:
             start=start,
             checkpoint=checkpoint,
             shard=shard,
+            where=where,
+            area=area,
+            relation=relation,
+            crs=crs,
+            units=units,
             qos=qos,
             on_gap=on_gap,
             on_qos_lost=_on_a_thread(on_qos_lost),

@@ -48,8 +48,19 @@ class NotificationSource:
     def connected(self) -> bool:
         return self._source.connected
 
-    def advertise(self, event: str, *, qos: QoS | None = None, local: bool = False) -> None:
-        runner.run(self._used().advertise(event, qos=qos, local=local))
+    def advertise(
+        self,
+        event: str,
+        *,
+        area: Any = None,
+        crs: str | None = None,
+        units: Mapping[str, str] | None = None,
+        qos: QoS | None = None,
+        local: bool = False,
+    ) -> None:
+        runner.run(
+            self._used().advertise(event, area=area, crs=crs, units=units, qos=qos, local=local)
+        )
 
     def unadvertise(self, event: str) -> None:
         runner.run(self._used().unadvertise(event))
@@ -61,19 +72,20 @@ class NotificationSource:
         *,
         key: str | None = None,
         time: datetime | None = None,
+        location: Any = None,
         headers: Mapping[str, str] | None = None,
         lifetime: float | None = None,
         timeout: float | None = None,
     ) -> None:
         inner = self._source
         with inner._outbox.lock:
-            if headers is None and lifetime is None and timeout is None:
+            if location is None and headers is None and lifetime is None and timeout is None:
                 row = inner._add_usual(event, data, key, time, self._begin_batch)
                 if row is None:
                     return
             else:
                 timeout = check_timeout(timeout)
-                row = inner._row(event, data, key, time, headers, lifetime, runner.now)
+                row = inner._row(event, data, key, time, headers, lifetime, runner.now, location)
                 if inner._add(row, self._begin_batch):
                     return
         runner.run(self._used()._publisher.put(row, timeout))

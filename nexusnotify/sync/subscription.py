@@ -56,6 +56,9 @@ class Subscription:
             taken += self._pop(max - len(taken))
         return taken
 
+    def move(self, area: Any) -> None:
+        runner.run(self._inner.move(area))
+
     def unsubscribe(self) -> None:
         inner = self._inner
         runner.call(lambda: inner._stop(inner._error))
@@ -102,6 +105,8 @@ class Subscription:
                 continue
             gap = runner.run(inner._wait(deadline, timeout))
             if gap:
+                if not self._caller:
+                    inner._raise_if_inconvertible(gap)
                 self._call(inner._on_gap or inner._warn, gap)
 
     def _pop(self, count: int) -> list[Notification]:

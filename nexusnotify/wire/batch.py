@@ -15,6 +15,7 @@ import msgspec
 from nexusnotify.errors import ProtocolError
 from nexusnotify.model import Context, Notification, assemble
 from nexusnotify.wire import values
+from nexusnotify.wire.places import Location, traits_of
 
 # What Python spends on keeping a batch, so that byte limits also hold for tiny ones.
 OVERHEAD_BYTES = 256
@@ -32,6 +33,8 @@ class Extras(msgspec.Struct, omit_defaults=True):
     keys: list[str | None] | None = None
     headers: list[dict[str, str] | None] | None = None
     lifetimes_s: list[float | None] | None = None  # counted from when the batch was begun
+    locations: list[Location | None] | None = None
+    traits: list[bytes | None] | None = None  # on the wire, a list of one stands for all rows
 
     def columns(self) -> tuple[list[Any] | None, ...]:
         return msgspec.structs.astuple(self)
@@ -42,7 +45,8 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode_events = msgspec.msgpack.Decoder(str | list[str]).decode
 _decode_extras = msgspec.msgpack.Decoder(Extras).decode
 
-# Each hop looks at the newest batch's events several times. Older batches keep only their bytes.
+# Each hop looks at the newest batch's columns several times. Older ones keep only their bytes.
+_recent_extras: list[tuple["Batch | None", Extras]] = [(None, NO_EXTRAS)]
 _recent: list[tuple["Batch | None", list[str]]] = [(None, [])]
 
 
@@ -75,7 +79,7 @@ class Columns(NamedTuple):
         first, last = (seqs[0], max(last, seqs[-1])) if count else (last, last)
         only = events[0] if count and events.count(events[0]) == count else None
         names = _encode(events if only is None else only)
-        optional = b"" if extras is NO_EXTRAS or extras == NO_EXTRAS else _encode(extras)
+        optional = b"" if extras is NO_EXTRAS or extras == NO_EXTRAS else _encode_extras(extras)
         if count == 1:
             rows = _ONE_ROW.pack(times_us[0], len(encoded[0]))
         else:
@@ -133,6 +137,11 @@ class Batch:
         self.born = time if born is None else born
         self.size = len(body) + OVERHEAD_BYTES
 
+    @staticmethod
+    def empty(last: int, time: float, born: float | None = None) -> "Batch":
+        """It says that nothing up to `last` was wanted."""
+        return Columns((), [], (), (), NO_EXTRAS).pack(time, born, last)
+
     @classmethod
     def parse(cls, body: Bytes, time: float = 0.0, born: float | None = None) -> "Batch":
         """Check everything but the values, which only a receiver decodes."""
@@ -185,8 +194,16 @@ class Batch:
 
     def extras(self) -> Extras:
         _, _, _, names_bytes, extras_bytes = _HEAD.unpack_from(self.body)
-        at = _HEAD.size + names_bytes
-        return _decode_extras(self.body[at : at + extras_bytes]) if extras_bytes else NO_EXTRAS
+        if not extras_bytes:
+            return NO_EXTRAS
+        batch, extras = _recent_extras[0]
+        if batch is not self:
+            at = _HEAD.size + names_bytes
+            extras = _decode_extras(self.body[at : at + extras_bytes])
+            if extras.traits and len(extras.traits) == 1:
+                extras.traits *= self.count
+            _recent_extras[0] = self, extras
+        return extras
 
     def columns(self) -> Columns:
         times_at, lengths_at, _, values_at = self._offsets()
@@ -202,10 +219,17 @@ class Batch:
             return self
         return self.columns().part_of(self, rows) if rows else None
 
+    def emptied(self) -> "Batch":
+        return Batch.empty(self.last, self.time, self.born)
+
     def after(self, position: int) -> "Batch | None":
         if position < self.first:
             return self
         return self.take(range(bisect_right(self.seqs(), position), self.count))
+
+    def data(self) -> list[Any]:
+        """Decode the values, or raise one of `values.MALFORMED`."""
+        return values.decode_list(memoryview(self.body)[self._offsets()[3] :])
 
     def notifications(self, context: Context, extras: Extras | None = None) -> list[Notification]:
         """Decode the batch, or raise one of `values.MALFORMED`."""
@@ -215,8 +239,10 @@ class Batch:
         extras = extras or self.extras()
         events = self.events() if self.only_event is None else repeat(self.only_event)
         contexts: Iterable[Context] = repeat(context)
-        if extras.headers:
-            contexts = [context._replace(headers=one) for one in extras.headers]
+        if extras.headers or extras.locations or extras.traits:
+            frames = (traits_of(one).crs for one in extras.traits) if extras.traits else None
+            own = (column or repeat(None) for column in (extras.headers, extras.locations, frames))
+            contexts = map(Context, repeat(context.source), repeat(context.source_name), *own)
         keys = extras.keys or repeat(None)
         return assemble(zip(events, data, keys, self.seqs(), times, contexts, strict=False))
 
@@ -237,7 +263,17 @@ class Batch:
         return in_range and seqs == sorted(set(seqs))
 
     def _extras_fit(self) -> bool:
-        return all(one is None or len(one) == self.count for one in self.extras().columns())
+        extras = self.extras()
+        for traits in set(extras.traits or ()):
+            traits_of(traits)
+        return all(one is None or len(one) == self.count for one in extras.columns())
+
+
+def _encode_extras(extras: Extras) -> bytes:
+    traits = extras.traits
+    if traits and traits.count(traits[0]) == len(traits):
+        extras = msgspec.structs.replace(extras, traits=traits[:1])
+    return _encode(extras)
 
 
 def join(parts: Sequence[Batch]) -> Batch:
@@ -256,7 +292,7 @@ def join(parts: Sequence[Batch]) -> Batch:
         has_extras = has_extras or extras_bytes > 0
         only = only if part.only_event == only else None
     names = _encode(only or [event for part in parts for event in part.events()])
-    extras = _encode(_join_extras(parts)) if has_extras else b""
+    extras = _encode_extras(_join_extras(parts)) if has_extras else b""
     head = _HEAD.pack(first, last, count, len(names), len(extras))
     whole = b"".join([head, names, extras, *times, *lengths, _ARRAY.pack(0xDD, count), *encoded])
     return Batch(whole, first, last, count, only, parts[-1].time, born)
@@ -267,7 +303,8 @@ def _join_extras(parts: Sequence[Batch]) -> Extras:
     for part in parts:
         extras, later_s = part.extras(), part.born - parts[0].born
         if extras.lifetimes_s:
-            extras.lifetimes_s = [s if s is None else s + later_s for s in extras.lifetimes_s]
+            lifetimes_s = [s if s is None else s + later_s for s in extras.lifetimes_s]
+            extras = msgspec.structs.replace(extras, lifetimes_s=lifetimes_s)
         for column, items in zip(joined, extras.columns(), strict=True):
             column += items or [None] * part.count
     return Extras(*(None if one.count(None) == len(one) else one for one in joined))

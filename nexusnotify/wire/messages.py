@@ -12,8 +12,9 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
-from nexusnotify.limits import MAX_BUFFER_BYTES, MAX_HOLD_S, MAX_PATTERNS
+from nexusnotify.limits import MAX_BUFFER_BYTES, MAX_HOLD_S, MAX_PATTERNS, MAX_PENDING_MOVES
 from nexusnotify.wire.hello import Name
+from nexusnotify.wire.places import Filter, Reach, Units
 from nexusnotify_overlay.ports import Contact, NodeId, Url
 
 T = TypeVar("T")
@@ -94,11 +95,13 @@ class Choice(msgspec.Struct, array_like=True, gc=False, frozen=True):
     shard: tuple[Handle, Handle] | None = None
     notifications: bool = True
     terms: bool = False
+    filter: Filter | None = None
 
 
 class Offer(msgspec.Struct, array_like=True, gc=False, frozen=True):
     max_latency_s: Age | None = None
     max_silence_s: Age | None = None
+    units: Units = ()
 
 
 # On every link
@@ -167,6 +170,7 @@ class Advertise(Message, tag=12):
     events: Sequence[str]
     offer: Offer | None = None
     confirmed: bool = False  # by an earlier node
+    reach: Reach | None = None
 
 
 class Unadvertise(Message, tag=13):
@@ -242,7 +246,10 @@ class Resume(Part):
 
 
 class Subscribe(Message, tag=21):
-    """`since` is when the subscription began, in the node's clock. None stands for now."""
+    """`since` is when the subscription began, in the node's clock. None stands for now.
+
+    One that has moved lists what it wanted `earlier`, each with the time until which it did.
+    """
 
     receiver: Count
     choice: Choice
@@ -252,6 +259,10 @@ class Subscribe(Message, tag=21):
     places: list[Resume]
     start: Start = Start.NOW
     slow_s: Age = 0.0  # from the last `Slow`
+    saves: bool = False  # it has a checkpoint
+    earlier: Annotated[
+        list[tuple[Instant | None, Choice]], msgspec.Meta(max_length=MAX_PENDING_MOVES)
+    ] = []
 
 
 class Unsubscribe(Message, tag=22):
@@ -304,6 +315,27 @@ class Slow(Message, tag=27):
 
 class Hurry(Message, tag=28):
     """Send now every `Report` that was put off."""
+
+
+class Joined(Message, tag=29):
+    """From here on, this convoy's `Passed` holds for the subscription and source. 0 is none."""
+
+    subscription: Handle
+    source: SourceId
+    convoy: Count
+
+
+class Passed(Message, tag=60):
+    """Every member of the convoy has been sent all that it wants up to `position`."""
+
+    convoy: Count
+    position: Count
+
+
+class Moved(Message, tag=61):
+    """All that the subscription wanted `earlier` has been sent."""
+
+    subscription: Handle
 
 
 # Between a node with subscriptions and a node with sources
@@ -388,6 +420,7 @@ class Fetch(Message, tag=37):
     until: Count
     budget_bytes: Size
     start: Start = Start.NOW
+    before: Instant | None = None  # stop at this time, and not at `until`
 
 
 class Page(Part):
@@ -402,12 +435,14 @@ class Page(Part):
     batches: list[tuple[bytes, Age, Age]]
     end: Count
     latest_until: Count = 0
+    reached_time: bool = False  # it ends at the fetch's `before`
 
 
 class Announce(Message, tag=38):
     """I now advertise under these names, which you watch: answer once your interest is here."""
 
     names: Sequence[str]
+    values: dict[str, bytes] = {}  # of those records that have one
 
 
 class Overlay(Message, tag=39):
@@ -545,6 +580,7 @@ AnyMessage = (
     (Ping | Bye | Question | Answer | Failure | Neighbours)
     | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip | Local)
     | (Report | Unsubscribe | Forget | Status | Missed | Terms | Slow | Hurry)
+    | (Joined | Passed | Moved)
     | (Opened | Matched | Finished | Retired | Dropped | Ack | Absent | Clock)
     | (Route | Rejoin | Press | Unfollow | Dismissed)
 )

@@ -85,12 +85,16 @@ class Waited(_Entry):
 
 
 class Subscribed(_Entry):
-    """`subscribe` returned. With `retained`, what was published earlier is asked for too."""
+    """`subscribe` returned. With `retained`, what was published earlier is asked for too.
+
+    Its filter passes the numbers that `every` divides.
+    """
 
     subscription: str
     process: str
     patterns: tuple[str, ...]
     retained: bool = False
+    every: int = 1
 
 
 class Resumed(_Entry):

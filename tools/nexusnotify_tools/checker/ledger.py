@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from nexusnotify.client.outbox import ROW_BYTES
 from nexusnotify.wire.batch import OVERHEAD_BYTES
-from nexusnotify_tools.checker.history import Closed, Opened, Published
+from nexusnotify_tools.checker.history import Closed, Opened, Published, Subscribed
 
 _first = attrgetter("first")
 
@@ -39,14 +39,18 @@ class Ledger:
     def gone_at(self) -> float:
         return self.closed.time if self.closed else math.inf
 
-    def matching(self, patterns: Sequence[str], after: float = -math.inf) -> bytearray:
+    def matching(self, subscribed: Subscribed, after: float = -math.inf) -> bytearray:
         """A 1 at each number that matches, and was surely published later than `after`."""
         marks = bytearray(self.head + 1)
         for event, runs in self._by_event.items():
-            if any(matches(pattern.split("/"), event.split("/")) for pattern in patterns):
+            if any(
+                matches(pattern.split("/"), event.split("/")) for pattern in subscribed.patterns
+            ):
                 for run in runs:
                     if run.time > after:
                         marks[run.first : run.last + 1 : run.step] = b"\1" * len(run.numbers)
+        for rest in range(1, subscribed.every):
+            marks[rest :: subscribed.every] = bytes(len(marks[rest :: subscribed.every]))
         return marks
 
     def run_of(self, seq: int) -> Published:

@@ -18,8 +18,8 @@ class Reading:
         self._ledger = ledger
         self._allowance = allowance
         self._recovery_s = recovery_s
-        self._matching = ledger.matching(subscribed.patterns)
-        self._new = ledger.matching(subscribed.patterns, after=subscribed.time)
+        self._matching = ledger.matching(subscribed)
+        self._new = ledger.matching(subscribed, after=subscribed.time)
         self._owed = self._new.copy()
         self._seen = bytearray(ledger.head + 1)
         self._position = 0

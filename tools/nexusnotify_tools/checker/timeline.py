@@ -45,7 +45,8 @@ def _describe(entry: h.Entry, names: dict[str, str], faults: dict[str, h.Fault])
             return f"{names.get(entry.source)} {'crashes' if entry.crashed else 'closes'}"
         case h.Subscribed():
             retained = ", from what is retained" if entry.retained else ""
-            return f"{entry.subscription} subscribes to {' '.join(entry.patterns)}{retained}"
+            wish = " ".join(entry.patterns) + (f", one in {entry.every}" if entry.every > 1 else "")
+            return f"{entry.subscription} subscribes to {wish}{retained}"
         case h.Resumed():
             return f"{entry.subscription} resumes"
         case h.Unsubscribed():

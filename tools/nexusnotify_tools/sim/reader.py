@@ -1,17 +1,18 @@
 """A simulated process that subscribes, and records what it sees."""
 
 import asyncio
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nexusnotify import Gap, Notification, NotificationReceiver, Subscription
+from nexusnotify import Gap, NodeUnreachable, Notification, NotificationReceiver, Subscription
 from nexusnotify.errors import Closed
 from nexusnotify.tasks import Signal
 from nexusnotify_tools.checker import Recorder
 from nexusnotify_tools.checker.history import Resumed, Subscribed, Unsubscribed
 from nexusnotify_tools.sim.process import Process
-from nexusnotify_tools.sim.writer import Writer
+from nexusnotify_tools.sim.writer import PLACES, Writer
 
 
 class Tap:
@@ -25,6 +26,7 @@ class Tap:
         writers: Mapping[str, Writer],
         *,
         retained: bool,
+        sifts: bool,
     ) -> None:
         self.name = name
         self.subscription: Subscription | None = None
@@ -36,6 +38,8 @@ class Tap:
         self._recorder = recorder
         self._writers = writers
         self._retained = retained
+        self._area = (0.0, 0.0) if sifts else None
+        self._moves = 0
         self._cursor: str | None = None
         self._per_s = math.inf
         self._changed = Signal()
@@ -51,6 +55,15 @@ class Tap:
             self._recorder.add(Unsubscribed(self._recorder.now(), self.name))
             self._changed.notify()
 
+    async def move(self) -> None:
+        """To another area that holds the same place, so that what is owed stays the same."""
+        if self._area and self.subscription and not self.ended:
+            self._moves += 1
+            with contextlib.suppress(Closed, NodeUnreachable):
+                await self.subscription.move(
+                    {"type": "MultiPoint", "coordinates": [[0, 0], [0, self._moves]]}
+                )
+
     def save_cursor(self) -> None:
         if self.subscription:
             self._cursor, self.subscription = self.subscription.cursor, None
@@ -59,7 +72,7 @@ class Tap:
         start = self._cursor or ("retained" if self._retained else "now")
         try:
             subscription = await receiver.subscribe(
-                self._patterns, start=start, on_gap=self._missed
+                self._patterns, start=start, area=self._area, on_gap=self._missed
             )
         except Closed:
             if self.ended:
@@ -69,7 +82,8 @@ class Tap:
         if self._cursor:
             self._recorder.add(Resumed(now, self.name))
         elif not self.ended:
-            self._recorder.add(Subscribed(now, self.name, process, self._patterns, self._retained))
+            wish = self._patterns, self._retained, PLACES if self._area else 1
+            self._recorder.add(Subscribed(now, self.name, process, *wish))
         while not self.ended:
             if not self._per_s:
                 await self._changed.wait()
@@ -124,12 +138,15 @@ class Reader:
     def idle(self) -> bool:
         return not self.process.alive or all(tap.subscription or tap.ended for tap in self.taps)
 
-    def subscribe(self, *patterns: str, retained: bool = False) -> Tap:
+    def subscribe(self, *patterns: str, retained: bool = False, sifts: bool = False) -> Tap:
         name = f"{self.process.name}.{len(self.taps) + 1}"
-        tap = Tap(name, patterns, self._recorder, self._writers, retained=retained)
+        tap = Tap(name, patterns, self._recorder, self._writers, retained=retained, sifts=sifts)
         self.taps.append(tap)
         self.process.spawn(tap.read(self.receiver, self.process.name))
         return tap
+
+    def move(self, tap: Tap) -> None:
+        self.process.spawn(tap.move())
 
     def unsubscribe(self, tap: Tap) -> None:
         tap.end()

@@ -175,6 +175,9 @@ class Story:
                 rng.choice(writers).close()
             case 6 if writers:
                 rng.choice(writers).crash(silently=rng.random() < 0.5)
+            case 8 | 9 | 10:
+                for reader, tap in taps:
+                    reader.move(tap)
             case 7 if writers:
                 rng.choice(writers).events.append(rng.choice(_EVENTS))
 
@@ -200,7 +203,9 @@ class Story:
         patterns = self._rng.sample(_PATTERNS, self._rng.choice((1, 1, 2, 3)))
         if self._crowded and self._rng.random() < 0.4:
             patterns = ["**"]
-        reader.subscribe(*patterns, retained=self._rng.random() < 0.2)
+        reader.subscribe(
+            *patterns, retained=self._rng.random() < 0.2, sifts=self._rng.random() < 0.3
+        )
 
     def _slow(self, per_s: int) -> Trouble | None:
         taps = [tap for one in self._readers() for tap in one.taps if tap not in self._slowed]

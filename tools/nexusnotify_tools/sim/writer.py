@@ -16,6 +16,8 @@ from nexusnotify_tools.sim.process import Process
 
 _WAIT_WORTH_NOTING_S = 0.001
 
+PLACES = 4  # notifications take turns at the longitudes 0, 1, 2 and 3
+
 
 class Writer:
     """Its methods return at once, and the process does what they ask in order."""
@@ -125,7 +127,7 @@ class Writer:
         self._publishing_since = self._recorder.now()
         self.sent.append((event, self._publishing_since))
         seq = len(self.sent)
-        await self.source.publish(event, self._data(seq))
+        await self.source.publish(event, self._data(seq), location=(float(seq % PLACES), 0.0))
         self.note_wait()
         self._recorder.published(self.id, seq, event, self.size_bytes)
 

@@ -1,0 +1,1 @@
+"""Spatial events: detectors that turn positions into enters, leaves, crossings and meetings."""

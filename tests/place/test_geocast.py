@@ -1,0 +1,166 @@
+"""Sources that advertise an area, and receivers that move."""
+
+import asyncio
+import random
+
+import pytest
+
+from nexusnotify import Closed, InvalidArgument, InvalidGeometry, sync
+from nexusnotify.limits import KIB
+from tests.place.test_subscribing import box, everything, on_one_node_and_two
+from tests.support import Transcript, virtual
+
+WEST, EAST = box(0, 0, 10, 10), box(20, 0, 30, 10)
+
+
+def contacts(node) -> list[int]:
+    return [source["subscriptions"] for source in node.status()["sources"]]
+
+
+@on_one_node_and_two
+@pytest.mark.parametrize("pattern", ["bus/1", "bus/*", "**"])
+@pytest.mark.parametrize("subscribes_first", [True, False])
+@virtual
+async def test_a_source_out_of_reach_is_not_contacted(cluster, size, pattern, subscribes_first):
+    nodes = await cluster.nodes(size)
+    receiver, source = cluster.receiver(nodes[-1]), cluster.source(nodes[0])
+    if not subscribes_first:
+        await source.advertise("bus/1", area=WEST)
+    far = await receiver.subscribe(pattern, area=EAST)
+    await source.advertise("bus/1", area=WEST)
+    await source.publish("bus/1", "west", location=(5, 5))
+
+    assert (await source.flush()).delivered == 0
+    assert not nodes[0]._core.advertisements.downstreams
+    near = await receiver.subscribe(pattern, area=box(4, 4, 25, 6), start="retained")
+    assert (await everything(near), await everything(far)) == (["west"], [])
+    assert contacts(nodes[0]) == [1]
+
+
+@on_one_node_and_two
+@pytest.mark.parametrize("pattern", ["bus/1", "**"])
+@pytest.mark.parametrize("area", [EAST, None], ids=["elsewhere", "anywhere"])
+@virtual
+async def test_a_source_that_comes_into_reach_is_heard_with_no_gap(cluster, size, pattern, area):
+    nodes = await cluster.nodes(size)
+    reader = await Transcript.of(cluster.receiver(nodes[-1]), pattern, area=EAST)
+    source = cluster.source(nodes[0], buffer_bytes=4 * KIB)
+    await source.advertise("bus/1", area=WEST)
+    for _ in range(100):
+        await source.publish("bus/1", bytes(200), location=(5, 5))
+    await source.advertise("bus/1", area=area)
+    publishing = asyncio.gather(
+        *(source.publish("bus/1", bytes(200), location=(25, 5)) for _ in range(100))
+    )
+    await reader.read_to(200)
+    await publishing
+    assert (reader.seqs, reader.gaps) == (list(range(101, 201)), [])
+
+
+@virtual
+async def test_what_was_published_before_an_area_was_advertised_is_still_found(cluster) -> None:
+    first, second, third = await cluster.nodes(3)
+    source = cluster.source(first)
+    await source.publish("e", "east", location=(25, 5))
+    await source.advertise("e", area=WEST)
+    await first._crash()
+    await source.flush()
+    for node in (second, third):
+        subscription = await cluster.receiver(node).subscribe("e", area=EAST, start="retained")
+        assert await everything(subscription) == ["east"]
+
+
+@virtual
+async def test_a_location_outside_the_advertised_area_is_refused(cluster) -> None:
+    (node,) = await cluster.nodes(1)
+    source = cluster.source(node)
+    await source.advertise("e", area=WEST)
+    for location in ((25, 5), box(5, 5, 15, 6)):
+        with pytest.raises(InvalidGeometry, match="outside the area that was advertised for 'e'"):
+            await source.publish("e", location=location)
+
+
+@on_one_node_and_two
+@pytest.mark.parametrize("buffer_bytes", [KIB, 1024 * KIB], ids=["lagging", "live"])
+@virtual
+async def test_each_notification_is_judged_by_where_the_receiver_was(cluster, size, buffer_bytes):
+    nodes = await cluster.nodes(size)
+    receiver, rng = cluster.receiver(nodes[-1], buffer_bytes=buffer_bytes), random.Random(1)
+    gaps, expected, x = [], [], 5
+    subscription = await receiver.subscribe(
+        "alert", area=(x, 5), relation="covers", on_gap=gaps.append
+    )
+    source = cluster.source(nodes[0])
+    for number in range(200):
+        left = rng.randrange(30)
+        await source.publish("alert", number, location=box(left, 0, left + 10, 10))
+        if left <= x <= left + 10:
+            expected.append(number)
+        if rng.random() < 0.2:
+            x = rng.randrange(40)
+            await subscription.move((x, 5))
+    assert (await everything(subscription), gaps) == (expected, [])
+    assert nodes[-1].status()["subscriptions"] == 1
+    assert [order.earlier for order in receiver._orders._orders.values()] == [()]
+
+
+@virtual
+async def test_moves_survive_the_crash_of_the_receivers_node(cluster) -> None:
+    here, there, _ = await cluster.nodes(3)
+    subscription = await cluster.receiver(there, buffer_bytes=KIB).subscribe("e", area=WEST)
+    source = cluster.source(here)
+    for turn, area in enumerate((EAST, WEST, EAST)):
+        for _ in range(10):
+            for x in (5, 25):
+                await source.publish("e", [turn, x], location=(x, 5))
+                await asyncio.sleep(0.01)
+        await subscription.move(area)
+        await asyncio.sleep(0.1)
+    await there._crash()
+    assert await everything(subscription) == [[0, 5]] * 10 + [[1, 25]] * 10 + [[2, 5]] * 10
+
+
+@on_one_node_and_two
+@virtual
+async def test_moving_finds_the_sources_of_the_new_place_and_loses_none(cluster, size) -> None:
+    nodes = await cluster.nodes(size)
+    reader = await Transcript.of(cluster.receiver(nodes[-1]), "e", area=WEST)
+    west, east = (cluster.source(nodes[0], buffer_bytes=4 * KIB) for _ in range(2))
+    await west.advertise("e", area=WEST)
+    await east.advertise("e", area=EAST)
+    for _ in range(100):
+        await east.publish("e", bytes(200), location=(25, 5))
+    await reader.subscription.move(EAST)
+    await east.publish("e", "after", location=(25, 5))
+    await asyncio.sleep(60)
+    assert (await everything(reader.subscription), reader.gaps) == (["after"], [])
+
+
+@virtual
+async def test_only_an_open_subscription_with_an_area_can_move(cluster) -> None:
+    (node,) = await cluster.nodes(1)
+    receiver = cluster.receiver(node)
+    with pytest.raises(InvalidArgument, match="no area to move"):
+        await (await receiver.subscribe("e")).move(WEST)
+    async with await receiver.subscribe("e", area=WEST) as subscription:
+        with pytest.raises(InvalidGeometry, match="latitude 95"):
+            await subscription.move((120, 95))
+    with pytest.raises(Closed):
+        await subscription.move(EAST)
+
+
+def test_the_blocking_classes_have_places_too() -> None:
+    with (
+        sync.NotificationNode() as node,
+        sync.NotificationReceiver(node) as receiver,
+        sync.NotificationSource(node) as source,
+    ):
+        subscription = receiver.subscribe("e", area=WEST, crs="floor")
+        source.advertise("e", area=box(0, 0, 500, 500), crs="floor")
+        for x in (400, 5):
+            source.publish("e", x, location=(x, 5))
+        source.flush()
+        subscription.move(box(300, 0, 500, 10))
+        for x in (6, 401):
+            source.publish("e", x, location=(x, 5))
+        assert [subscription.receive(timeout=20).data for _ in range(2)] == [5, 401]
