@@ -2,15 +2,22 @@
 
 import math
 import re
+import string
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypedDict
 
 import click
 
-from nexusnotify.limits import MAX_SHARDS
+from nexusnotify.client.descriptions import checked_units
+from nexusnotify.errors import InvalidGeometry
+from nexusnotify.limits import MAX_SHARDS, quoted
+from nexusnotify.matching.filters import RELATIONS, new_filter
+from nexusnotify.matching.geometry import checked_geometry, normal_crs
 from nexusnotify.security.credentials import read_secret_file
 from nexusnotify.settings import DEFAULT_URL
+
+_METRES = {"": 1, "m": 1, "km": 1000, "ft": 0.3048, "yd": 0.9144, "mi": 1609.344, "nmi": 1852}
 
 
 class Access(TypedDict, total=False):
@@ -18,6 +25,16 @@ class Access(TypedDict, total=False):
 
     cluster: str
     secret: str
+
+
+class Filtering(TypedDict, total=False):
+    """Keyword arguments for `subscribe`. Only those that were given are present."""
+
+    area: Any
+    relation: str
+    crs: str
+    where: str
+    units: dict[str, str]
 
 
 def positive_number(ctx: click.Context, parameter: click.Parameter, value: Any) -> Any:
@@ -86,3 +103,95 @@ def access_options(command: Callable[..., None]) -> Callable[..., None]:
         command(access=access, **others)
 
     return with_access
+
+
+def _units(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:
+    units: dict[str, str] = {}
+    for pair in pairs:
+        field, unit = (part.strip() for part in pair.rpartition("=")[::2])
+        if not field or not unit:
+            raise click.BadParameter(f"{quoted(pair)} is not FIELD=UNIT, such as speed=km/h")
+        if units.setdefault(field, unit) != unit:
+            raise click.BadParameter(f"{quoted(field)} is in both {units[field]} and {unit}")
+    checked_units(units or None)
+    return units or None
+
+
+def unit_option(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        "--unit", "units", multiple=True, callback=_units, metavar="FIELD=UNIT", help=help
+    )
+
+
+def _circle(text: str) -> dict[str, Any]:
+    try:
+        x, y, radius = text.split(",")
+        number = radius.lower().rstrip(string.ascii_lowercase + " ")
+        unit = radius[len(number) :].strip().lower()
+        centre, length = [float(x), float(y)], float(number)
+    except ValueError:
+        raise ValueError(
+            f"{quoted(text)} is not LON,LAT,RADIUS, such as -97.74,30.27,500m"
+        ) from None
+    # To some people nm is a nautical mile, and to others a nanometre.
+    if unit not in _METRES:
+        raise ValueError(f"{quoted(unit)} is not one of {', '.join(filter(None, _METRES))}")
+    return {"type": "Circle", "coordinates": centre, "radius": length * _METRES[unit]}
+
+
+def read_area(path: str, crs: str | None) -> dict[str, Any]:
+    """The geometry of a GeoJSON file. An error names the file and the place."""
+    from nexusnotify_tools.files import read_geojson
+
+    try:
+        return checked_geometry(read_geojson(path), normal_crs(crs), "area")
+    except InvalidGeometry as error:
+        raise InvalidGeometry(f"{path}: {error}") from None
+
+
+def filter_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags of a filter, check them, and pass them on as `filtering`."""
+
+    @click.option("--area", metavar="FILE", help="Only locations in the area of this GeoJSON file.")
+    @click.option(
+        "--near",
+        type=_circle,
+        metavar="LON,LAT,RADIUS",
+        help="Only locations in this circle. RADIUS is in m, or ends in km, ft, yd, mi or nmi.",
+    )
+    @click.option(
+        "--relation",
+        type=click.Choice(RELATIONS, case_sensitive=False),
+        metavar="NAME",
+        help=f"What the location does to the area: {', '.join(RELATIONS)}. "
+        f"[default: {RELATIONS[0]}]",
+    )
+    @click.option("--crs", metavar="NAME", help="The area is on this plane, in metres.")
+    @click.option("--where", metavar="CONDITION", help="Only what meets it, such as 'speed > 30'.")
+    @unit_option("The unit of a field, in --where and in what is received. Repeatable.")
+    @wraps(command)
+    def with_filtering(
+        area: str | None,
+        near: dict[str, Any] | None,
+        relation: str | None,
+        crs: str | None,
+        where: str | None,
+        units: dict[str, str] | None,
+        **others: Any,
+    ) -> None:
+        place = None
+        if area is not None and near is not None:
+            raise click.UsageError("give --area or --near, not both")
+        if area is not None:
+            place = read_area(area, crs)
+        elif near is not None:
+            place = checked_geometry(near, normal_crs(crs), "--near")
+        elif relation is not None or crs is not None:
+            raise click.UsageError(f"--{'relation' if relation else 'crs'} needs --area or --near")
+        # Now, so that a mistake does not wait for a node.
+        new_filter(place, relation or RELATIONS[0], crs, where, checked_units(units))
+        given = {"area": place, "relation": relation, "crs": crs, "where": where, "units": units}
+        filtering = {name: value for name, value in given.items() if value is not None}
+        command(filtering=filtering, **others)
+
+    return with_filtering

@@ -15,7 +15,9 @@ from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.wire.jsonform import gap_to_json, notification_to_json, value_to_json
 from nexusnotify_tools.cli.options import (
     Access,
+    Filtering,
     access_options,
+    filter_options,
     node_option,
     positive_number,
     shard_value,
@@ -41,7 +43,8 @@ Examples:
   nexusnotify sub 'bus/**' --json | jq .data.speed
   nexusnotify sub job/done --count 1 --timeout 60
   nexusnotify sub 'door/*' --start last
-  nexusnotify sub 'bus/*' --checkpoint buses.checkpoint --shard 0/2""",
+  nexusnotify sub 'bus/*' --checkpoint buses.checkpoint --shard 0/2
+  nexusnotify sub 'bus/*' --near -97.74,30.27,500m --where 'speed > 30' --unit speed=km/h""",
 )
 @click.argument("patterns", metavar="PATTERN...", nargs=-1, required=True)
 @node_option
@@ -69,6 +72,7 @@ Examples:
 @click.option(
     "--shard", callback=shard_value, metavar="I/N", help="Take share I of N, from 0, split by key."
 )
+@filter_options
 def command(
     patterns: tuple[str, ...],
     nodes: list[str] | None,
@@ -76,6 +80,7 @@ def command(
     as_json: bool,
     count: int | None,
     timeout: float | None,
+    filtering: Filtering,
     **position: Any,
 ) -> None:
     """Print the notifications that match a PATTERN.
@@ -87,7 +92,7 @@ def command(
     printer = _Printer(as_json)
     wanted = list(map(normal_pattern, patterns))
     try:
-        run(_subscribe(wanted, nodes, access, position, printer, count, timeout))
+        run(_subscribe(wanted, nodes, access, {**position, **filtering}, printer, count, timeout))
     except KeyboardInterrupt:
         if count is not None and printer.printed < count:
             raise
@@ -132,7 +137,7 @@ async def _subscribe(
     patterns: list[str],
     nodes: list[str] | None,
     access: Access,
-    position: dict[str, Any],
+    choice: dict[str, Any],
     printer: _Printer,
     count: int | None,
     timeout: float | None,
@@ -142,7 +147,7 @@ async def _subscribe(
     # With a total time, a node that starts late is waited for until that runs out.
     patience = timeout or DEFAULT_CONNECT_TIMEOUT_S
     async with NotificationReceiver(nodes, connect_timeout=patience, **access) as receiver:
-        subscription = await receiver.subscribe(patterns, on_gap=printer.gap, **position)
+        subscription = await receiver.subscribe(patterns, on_gap=printer.gap, **choice)
         say("subscribed")
         await _print_until(subscription, printer, count, deadline)
 

@@ -1,6 +1,7 @@
-"""Streaming readers that turn CSV, TSV and JSON Lines files into rows to publish."""
+"""Readers that turn CSV, TSV, JSON Lines, GeoJSON and GPX files into rows to publish."""
 
+from nexusnotify_tools.files.geojson import read_geojson
 from nexusnotify_tools.files.model import BadRow, ReadOptions, Row, UnreadableFile
 from nexusnotify_tools.files.rows import RowReader
 
-__all__ = ["BadRow", "ReadOptions", "Row", "RowReader", "UnreadableFile"]
+__all__ = ["BadRow", "ReadOptions", "Row", "RowReader", "UnreadableFile", "read_geojson"]

@@ -88,19 +88,35 @@ class Lines:
         """Roughly how many bytes of the stream lead up to a line. Reading runs ahead of that."""
         return self._raw.position * line // self._number if self._raw else 0
 
+    def whole(self, limit_chars: int) -> str:
+        """All of the text, in place of the lines. Raises UnreadableFile."""
+        parts = []
+        size = 0
+        for item in self._read(limit_chars):
+            if isinstance(item, BadRow):
+                raise UnreadableFile(f"line {item.line}: {item.cause}")
+            parts.append(item[1])
+            size += len(item[1]) + 1
+            if size > limit_chars:
+                raise UnreadableFile(f"the text is over {limit_chars:,} characters long")
+        return "\n".join(parts)
+
     def __iter__(self) -> Iterator[Line | BadRow]:
+        return self._read(MAX_ROW_CHARS)
+
+    def _read(self, limit_chars: int) -> Iterator[Line | BadRow]:
         number = 1
         try:
             text = self._open()
             for number in count(1):
-                line = text.readline(MAX_ROW_CHARS + 1)
+                line = text.readline(limit_chars + 1)
                 if not line:
                     return
                 self._number = number
-                if len(line) > MAX_ROW_CHARS and not line.endswith("\n"):
+                if len(line) > limit_chars and not line.endswith("\n"):
                     while line and not line.endswith("\n"):
                         line = text.readline(MAX_ROW_CHARS)
-                    yield BadRow(number, f"the line is over {MAX_ROW_CHARS:,} characters long")
+                    yield BadRow(number, f"the line is over {limit_chars:,} characters long")
                 elif line.isascii():
                     yield number, line.removesuffix("\n")
                 else:
