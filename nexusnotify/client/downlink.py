@@ -21,14 +21,12 @@ class Downlink(Session):
         welcome: Welcome,
         inboxes: Mapping[int, Inbox],
         on_neighbours: Callable[[m.Neighbours], None],
-        on_moved: Callable[[m.Moved], None],
         credit_bytes: int,
     ) -> None:
         self.channel = channel
         self.retention_s = welcome.retention_s
         self._inboxes = inboxes
         self._on_neighbours = on_neighbours
-        self._on_moved = on_moved
         self._convoys: WeakValueDictionary[int, Convoy] = WeakValueDictionary()
         self._unreported: dict[Inbox, None] = {}
         self._report_soon = Soon(self._report)
@@ -43,7 +41,6 @@ class Downlink(Session):
             m.Slow: self._slow,
             m.Joined: self._joined,
             m.Passed: self._passed,
-            m.Moved: self._on_moved,
             m.Hurry: lambda _: self._report_soon(),
             m.Neighbours: self._on_neighbours,
         }

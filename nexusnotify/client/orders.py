@@ -12,12 +12,11 @@ from msgspec.structs import replace
 from nexusnotify.client.connection import Connection
 from nexusnotify.client.downlink import Downlink
 from nexusnotify.client.inbox import Inbox
+from nexusnotify.client.moves import Moves, remembered
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.subscription import Subscription
-from nexusnotify.errors import Closed, LimitExceeded, NexusNotifyError
-from nexusnotify.limits import KIB, MAX_PENDING_MOVES
+from nexusnotify.errors import Closed, NexusNotifyError
 from nexusnotify.matching.filters import moved
-from nexusnotify.matching.patterns import weight
 from nexusnotify.matching.reach import wanted_by
 from nexusnotify.tasks import Tasks, now
 from nexusnotify.transport.channel import Channel, LinkClosed
@@ -28,7 +27,6 @@ _UNSUBSCRIBE_WITHIN_S = 1.0
 _RENEWALS_AT_ONCE = 2000
 # Time for what was published just before a move to reach its node, and count as before it.
 _MOVE_AFTER_S = 0.025
-_MAX_MOVING_WEIGHT = 2500  # so that the request fits a frame
 
 
 @dataclass(slots=True)
@@ -39,7 +37,7 @@ class _Order:
     since: float
     answer: Awaitable[None] | None = None
     established: bool = False
-    earlier: tuple[tuple[float, m.Choice], ...] = ()  # what it wanted until each move
+    earlier: Moves = ()
 
 
 class Orders:
@@ -98,19 +96,10 @@ class Orders:
             raise Closed("the subscription has ended")
         assert order.choice.filter
         new = replace(new, been=wanted_by(order.choice.filter))
-        choices = [order.choice, *(choice for _, choice in order.earlier)]
-        if (
-            new.size_bytes // KIB + sum(map(weight, choices)) > _MAX_MOVING_WEIGHT
-            or len(choices) > MAX_PENDING_MOVES
-        ):
-            raise LimitExceeded(
-                f"the subscription has yet to be sent what it wanted before {len(choices):,} "
-                "moves, and can remember no more (read it, then move again)"
-            )
         old_number, inbox.number = inbox.number, next(self.numbers)
         self._orders[inbox.number] = self._orders.pop(old_number)
         self._inboxes[inbox.number] = self._inboxes.pop(old_number)
-        order.earlier += ((now(), order.choice),)
+        order.earlier = remembered((*order.earlier, (now(), order.choice)), new)
         order.choice = replace(order.choice, filter=new)
         self._send(inbox, m.earliest(order.since, *self._clocks), moves_now=True)
         assert self._downlink and order.answer
@@ -151,11 +140,6 @@ class Orders:
             channel.send(m.Unsubscribe(old_number))
         return None
 
-    def _moved(self, moved: m.Moved) -> None:
-        order = self._orders.get(moved.subscription)
-        if order and order.earlier:
-            order.since, order.start, order.earlier = order.earlier[-1][0], m.Start.NOW, ()
-
     def _fail_all(self, error: NexusNotifyError) -> None:
         for subscription in self.subscriptions:
             subscription._fail(error)
@@ -176,7 +160,7 @@ class Orders:
 
     def _attach(self, channel: Channel, welcome: Welcome) -> Downlink:
         self._downlink = Downlink(
-            channel, welcome, self._inboxes, self.connection.learn, self._moved, self._credit_bytes
+            channel, welcome, self._inboxes, self.connection.learn, self._credit_bytes
         )
         self._clocks = now(), welcome.clock
         established = [number for number, order in self._orders.items() if order.established]

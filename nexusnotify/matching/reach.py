@@ -46,7 +46,7 @@ def includes(wide: Reach, narrow: Reach) -> bool:
 def wanted_by(filter: Filter) -> Reach | None:
     """A location that passes the filter, or once did, touches one of these boxes."""
     if filter.area is None:
-        return None
+        return filter.been or None
     if filter.relation == "disjoint":
         return ((filter.crs, _EVERYWHERE),)
     return merged(filter.been, reach_of(filter.area, filter.crs))

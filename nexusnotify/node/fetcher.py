@@ -6,12 +6,13 @@ from collections.abc import Awaitable, Callable
 from nexusnotify.errors import NexusNotifyError, ProtocolError
 from nexusnotify.limits import KIB
 from nexusnotify.node.source_feed import SourceFeed
-from nexusnotify.stream.feed import Feed
+from nexusnotify.stream.feed import OVERRUN, Feed
 from nexusnotify.tasks import Signal, Tasks, now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
 
 _PAGE_BYTES = 512 * KIB
+_FORGOTTEN = "expired: the subscription had moved too often since to say what it wanted then"
 _MALFORMED = "undecodable: the source sent a malformed page"
 
 
@@ -58,6 +59,7 @@ class Fetcher:
             self._running.pop(feed).cancel()
 
     async def _fetch(self, feed: SourceFeed, fetch: m.Fetch) -> None:
+        asked_at = now()
         try:
             page = await self._read(fetch)
         except NexusNotifyError:
@@ -67,14 +69,16 @@ class Fetcher:
         if feed.position < 0:
             feed.reader.begin(feed, page.start)
         if page.missed > feed.position:
-            feed.miss(page.missed)
+            feed.miss(page.missed, OVERRUN if fetch.choice.notifications else _FORGOTTEN)
         try:
             for body, end_age_s, age_s in page.batches:
                 feed.deliver(Batch.parse(body, now() - end_age_s, now() - age_s))
         except ProtocolError:
             feed.miss(max(page.end, feed.position + 1), _MALFORMED)
         feed.position = max(feed.position, page.end)
-        if page.reached_time:
-            feed.earlier = feed.earlier[1:]
-            feed.reader.confirm_moves()
+        if page.quiet_s is not None:
+            # The source published nothing during the moves up to then, so they need no fetch.
+            feed.earlier = tuple(
+                one for one in feed.earlier[1:] if one[0] > asked_at - page.quiet_s
+            )
         feed.take_turn()

@@ -25,7 +25,10 @@ def read(log: History, fetch: m.Fetch, hidden: Collection[str], matters_after: i
         matters_after = min(matters_after, until)
     start = max(start, matters_after)
     if fetch.before is not None and start >= until:
-        return m.Page(start, 0, [], start, reached_time=True)
+        return m.Page(start, 0, [], start, quiet_s=_age_after(log, start))
+    if fetch.before is not None and not fetch.choice.notifications:
+        last = min(until, log.last_match(patterns).seq)
+        return m.Page(start, last if last > start else 0, [], until, quiet_s=_age_after(log, until))
     page = m.Page(
         start, missed(log, patterns, start, fetch.since, hidden), [], max(start, log.floor.seq)
     )
@@ -41,8 +44,16 @@ def read(log: History, fetch: m.Fetch, hidden: Collection[str], matters_after: i
             page.batches.append((bytes(wanted.body), *ages))
             size_bytes += wanted.size
         page.end = batch.last
-    page.reached_time = fetch.before is not None and page.end >= until
+    if fetch.before is not None and page.end >= until:
+        page.quiet_s = _age_after(log, page.end)
     return page
+
+
+def _age_after(log: History, position: int) -> float:
+    if position < log.floor.seq:
+        return m.MAX_AGE_S
+    batch = log.next_after(position)
+    return m.age_of(batch.time, now()) if batch else 0.0
 
 
 def missed(

@@ -28,7 +28,7 @@ class Subscriber(Reader):
     __slots__ = (
         *("_credit", "_ease_at", "_eased", "_hurried_at", "_on_congested", "_sent", "_sent_count"),
         *("_since", "_slow_s", "_starved", "_traffic", "_unkept", "_unreceived", "channel"),
-        *("convoy_key", "earlier", "feeds", "id", "interest", "is_established", "receiver"),
+        *("convoy_key", "earlier", "feeds", "id", "interest", "receiver"),
         *("reserved_bytes", "start"),
     )
 
@@ -53,7 +53,6 @@ class Subscriber(Reader):
         # With a checkpoint, only its own acknowledgement shows that its cursor has moved on.
         self.convoy_key: object = self if request.saves else channel
         self.earlier = tuple((now() if at is None else at, one) for at, one in request.earlier)
-        self.is_established = False
         self._on_congested = on_congested
         self._traffic = traffic
         self._since = now() if request.since is None else request.since
@@ -220,17 +219,6 @@ class Subscriber(Reader):
             feed.miss(stream.log.head, _EXPIRED)
         self._tell(feed, State.ENDED)
 
-    def confirm_moves(self) -> None:
-        """Once no source that can be reached has more for an earlier area, those are forgotten."""
-        if not self.earlier or not self.is_established:
-            return
-        is_awaited = (
-            f.stream or f.reported in (None, State.LIVE) for f in self.feeds.values() if f.earlier
-        )
-        if not any(is_awaited):
-            self._since, self.start, self.earlier = self.earlier[-1][0], Start.NOW, ()
-            self.channel.send(m.Moved(self.id))
-
     def forget(self, sources: Iterable[bytes]) -> None:
         for source in sources:
             feed = self.feeds.get(source)
@@ -301,8 +289,6 @@ class Subscriber(Reader):
             position = max(feed.told, 0)
             about = self.id, feed.source, feed.name
             self.channel.send(m.Status(*about, position, state, predates, feed.latest_until))
-            if state is not State.LIVE:
-                self.confirm_moves()
 
 
 def _thin(sent: list[tuple[int, Feed, int]], feeds: int) -> None:

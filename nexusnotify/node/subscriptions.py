@@ -109,11 +109,6 @@ class SubscriptionRegister:
 
     async def established(self, subscriber: Subscriber) -> None:
         """Wait until any node that starts to advertise a match will hear of this subscription."""
-        await self._known(subscriber)
-        subscriber.is_established = True
-        subscriber.confirm_moves()
-
-    async def _known(self, subscriber: Subscriber) -> None:
         interest = subscriber.interest
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DEFAULT_HOLD_S):

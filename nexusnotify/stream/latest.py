@@ -55,8 +55,10 @@ class LatestValues:
         newest: dict[_Name, _Entry] = {}
         size_bytes = 0
         for columns, born, batch_bytes in reversed(pending):
-            optional: list[Iterable[Any]]
-            keys, *optional = (column or repeat(None) for column in columns.extras.columns())
+            optional: list[Iterable[Any]] = [
+                one or repeat(None) for one in columns.extras.columns()
+            ]
+            keys = optional.pop(0)
             names = list(zip(columns.events, keys, strict=False))
             if all(map(newest.__contains__, names)):
                 continue

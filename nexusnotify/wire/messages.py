@@ -12,7 +12,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
-from nexusnotify.limits import MAX_BUFFER_BYTES, MAX_HOLD_S, MAX_PATTERNS, MAX_PENDING_MOVES
+from nexusnotify.limits import MAX_BUFFER_BYTES, MAX_HOLD_S, MAX_PATTERNS, MAX_REMEMBERED_MOVES
 from nexusnotify.wire.hello import Name
 from nexusnotify.wire.places import Filter, Reach, Units
 from nexusnotify_overlay.ports import Contact, NodeId, Url
@@ -249,6 +249,7 @@ class Subscribe(Message, tag=21):
     """`since` is when the subscription began, in the node's clock. None stands for now.
 
     One that has moved lists what it wanted `earlier`, each with the time until which it did.
+    A choice of no notifications stands for several that are forgotten, and yields a gap.
     """
 
     receiver: Count
@@ -261,7 +262,7 @@ class Subscribe(Message, tag=21):
     slow_s: Age = 0.0  # from the last `Slow`
     saves: bool = False  # it has a checkpoint
     earlier: Annotated[
-        list[tuple[Instant | None, Choice]], msgspec.Meta(max_length=MAX_PENDING_MOVES)
+        list[tuple[Instant | None, Choice]], msgspec.Meta(max_length=MAX_REMEMBERED_MOVES)
     ] = []
 
 
@@ -330,12 +331,6 @@ class Passed(Message, tag=60):
 
     convoy: Count
     position: Count
-
-
-class Moved(Message, tag=61):
-    """All that the subscription wanted `earlier` has been sent."""
-
-    subscription: Handle
 
 
 # Between a node with subscriptions and a node with sources
@@ -435,7 +430,7 @@ class Page(Part):
     batches: list[tuple[bytes, Age, Age]]
     end: Count
     latest_until: Count = 0
-    reached_time: bool = False  # it ends at the fetch's `before`
+    quiet_s: Age | None = None  # if it ends at the fetch's `before`: the age of what comes next
 
 
 class Announce(Message, tag=38):
@@ -580,7 +575,7 @@ AnyMessage = (
     (Ping | Bye | Question | Answer | Failure | Neighbours)
     | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip | Local)
     | (Report | Unsubscribe | Forget | Status | Missed | Terms | Slow | Hurry)
-    | (Joined | Passed | Moved)
+    | (Joined | Passed)
     | (Opened | Matched | Finished | Retired | Dropped | Ack | Absent | Clock)
     | (Route | Rejoin | Press | Unfollow | Dismissed)
 )

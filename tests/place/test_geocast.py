@@ -101,7 +101,6 @@ async def test_each_notification_is_judged_by_where_the_receiver_was(cluster, si
             await subscription.move((x, 5))
     assert (await everything(subscription), gaps) == (expected, [])
     assert nodes[-1].status()["subscriptions"] == 1
-    assert [order.earlier for order in receiver._orders._orders.values()] == [()]
 
 
 @virtual
@@ -134,6 +133,21 @@ async def test_moving_finds_the_sources_of_the_new_place_and_loses_none(cluster,
     await east.publish("e", "after", location=(25, 5))
     await asyncio.sleep(60)
     assert (await everything(reader.subscription), reader.gaps) == (["after"], [])
+
+
+@virtual
+async def test_what_is_unread_after_too_many_moves_is_a_gap(cluster) -> None:
+    (node,) = await cluster.nodes(1)
+    reader = await Transcript.of(cluster.receiver(node, buffer_bytes=KIB), "e", area=(0, 0))
+    source = cluster.source(node)
+    for x in range(120):
+        await source.publish("e", bytes(300), location=(x, 0))
+        await reader.subscription.move((x + 1, 0))
+        await asyncio.sleep(0.01)
+    await reader.read_to(120)
+    assert reader.accounted() == list(range(1, 121))
+    (gap,) = reader.gaps
+    assert (gap.last, gap.reason[:8]) == (21, "expired:")
 
 
 @virtual
