@@ -33,6 +33,8 @@ class Outbox:
         self.settled = 0
         self._sealed = self._joined_to = 0
         self.room = 0
+        self.is_lone = False  # the open batch has one row, and is unlikely to get another
+        self.last_count = 0
         self.lock = threading.Lock()
         self.events: list[str] = []
         self.values: list[bytes] = []
@@ -116,6 +118,7 @@ class Outbox:
             self.room, count = 0, len(self.values)
             if not count:
                 return False
+            self.is_lone, self.last_count = False, count
             extras, head = NO_EXTRAS, self.log.head
             if self.keys or self._headers or self._lifetimes_s or self._locations or self.traits:
                 extras = self._take_extras(count)

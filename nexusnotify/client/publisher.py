@@ -119,8 +119,15 @@ class Publisher:
     def begin_batch(self) -> None:
         """The open batch is about to get its first row."""
         self.check_open()
-        self.outbox.begun_at = now()
+        outbox, time = self.outbox, now()
+        outbox.is_lone = outbox.last_count == 1 and time - outbox.begun_at > _BURST_S
+        outbox.begun_at = time
         self._seal_soon()
+
+    def send_lone_row(self) -> None:
+        """In a trickle, waiting for the end of the turn would only add to the latency."""
+        self._seal_soon.cancel()
+        self._send_open_batch()
 
     def seal(self) -> bool:
         return self.outbox.seal(now(), self._send)

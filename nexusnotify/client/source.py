@@ -129,6 +129,8 @@ class NotificationSource:
         if location is None and headers is None and lifetime is None and timeout is None:
             row = self._add_usual(event, data, key, time, self._begin_batch)
             if row is None:
+                if self._outbox.is_lone:
+                    self._publisher.send_lone_row()
                 return
         else:
             timeout = check_timeout(timeout)

@@ -10,6 +10,7 @@ from nexusnotify_tools.bench.overlay_scale import EXACT, LOGARITHMIC
 from nexusnotify_tools.bench.scale import Finding
 from nexusnotify_tools.bench.scale.crowd import crowd
 from nexusnotify_tools.bench.scale.events import events
+from nexusnotify_tools.bench.scale.fences import fences
 from nexusnotify_tools.bench.scale.growth import growth
 from nexusnotify_tools.bench.scale.mall import Mall, mall, mall_script
 from nexusnotify_tools.bench.scale.overlay import overlay_findings
@@ -45,6 +46,13 @@ async def test_a_mall_delivers_while_subscriptions_change() -> None:
 
 async def test_growth_plays_the_usual_number_and_ten_times_that() -> None:
     assert kept_promise(await growth({"source": 2}))["delivered"] == (2 + 20) * 10
+
+
+async def test_fences_get_the_positions_that_shapely_finds_in_them() -> None:
+    found = {one.figure: one for one in await fences("fences", 30, 1, positions=500, paced=10)}
+    assert found["delivered"].met
+    assert 110 < found["delivered"].value < 200
+    assert found["gaps"].value == 0
 
 
 def test_the_mall_has_the_stated_mix_and_publishes_every_new_event() -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from nexusnotify_tools.bench.scale import crowd, events, growth, mall, overlay
+from nexusnotify_tools.bench.scale import crowd, events, fences, growth, mall, overlay
 from nexusnotify_tools.bench.scale.finding import Finding
 
 __all__ = ["CASES", "Finding", "run_scale"]
@@ -15,6 +15,8 @@ _RUNS: dict[str, Callable[[], Awaitable[list[Finding]]]] = {
     "mall-short": partial(mall.mall, "mall-short", mall.Mall(seconds=30)),
     "growth": growth.growth,
     "overlay": overlay.overlay,
+    "fences": partial(fences.fences, "fences", 23_000, 100_000),
+    "areas": partial(fences.fences, "areas", 1_000_000, 50_000),
 }
 CASES: tuple[str, ...] = tuple(_RUNS)
 
