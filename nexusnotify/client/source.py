@@ -128,16 +128,15 @@ class NotificationSource:
         """
         if location is None and headers is None and lifetime is None and timeout is None:
             row = self._add_usual(event, data, key, time, self._begin_batch)
-            if row is None:
-                if self._outbox.is_lone:
-                    self._publisher.send_lone_row()
-                return
         else:
             timeout = check_timeout(timeout)
             row = self._row(event, data, key, time, headers, lifetime, now, location)
             if self._add(row, self._begin_batch):
-                return
-        await self._publisher.put(row, timeout)
+                row = None
+        if row is not None:
+            await self._publisher.put(row, timeout)
+        elif self._outbox.is_lone:
+            self._publisher.send_lone_row()
 
     async def flush(self, timeout: float | None = None) -> FlushResult:
         """Wait until every known, reachable subscription has all that was published in its queue.
