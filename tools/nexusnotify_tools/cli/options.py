@@ -13,9 +13,10 @@ from nexusnotify.client.descriptions import checked_units
 from nexusnotify.errors import InvalidGeometry
 from nexusnotify.limits import MAX_SHARDS, quoted
 from nexusnotify.matching.filters import RELATIONS, new_filter
-from nexusnotify.matching.geometry import checked_geometry, normal_crs
 from nexusnotify.security.credentials import read_secret_file
 from nexusnotify.settings import DEFAULT_URL
+from nexusnotify_tools.files import read_geojson
+from nexusnotify_tools.files.places import checked_place
 
 _METRES = {"": 1, "m": 1, "km": 1000, "ft": 0.3048, "yd": 0.9144, "mi": 1609.344, "nmi": 1852}
 
@@ -133,18 +134,17 @@ def _circle(text: str) -> dict[str, Any]:
         raise ValueError(
             f"{quoted(text)} is not LON,LAT,RADIUS, such as -97.74,30.27,500m"
         ) from None
-    # To some people nm is a nautical mile, and to others a nanometre.
     if unit not in _METRES:
         raise ValueError(f"{quoted(unit)} is not one of {', '.join(filter(None, _METRES))}")
+    if not 0 < length < math.inf:
+        raise ValueError(f"the radius {quoted(radius)} is not a finite number above 0")
     return {"type": "Circle", "coordinates": centre, "radius": length * _METRES[unit]}
 
 
 def read_area(path: str, crs: str | None) -> dict[str, Any]:
     """The geometry of a GeoJSON file. An error names the file and the place."""
-    from nexusnotify_tools.files import read_geojson
-
     try:
-        return checked_geometry(read_geojson(path), normal_crs(crs), "area")
+        return checked_place(read_geojson(path), crs, "area")
     except InvalidGeometry as error:
         raise InvalidGeometry(f"{path}: {error}") from None
 
@@ -185,7 +185,8 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
         if area is not None:
             place = read_area(area, crs)
         elif near is not None:
-            place = checked_geometry(near, normal_crs(crs), "--near")
+            checked_place(near["coordinates"], crs, "--near")
+            place = near
         elif relation is not None or crs is not None:
             raise click.UsageError(f"--{'relation' if relation else 'crs'} needs --area or --near")
         # Now, so that a mistake does not wait for a node.

@@ -2,19 +2,30 @@
 
 import codecs
 import io
+from contextlib import suppress
 from typing import Any
 
 import click
 
+from nexusnotify.client.descriptions import checked_location, describe
 from nexusnotify.errors import InvalidArgument, InvalidData
+from nexusnotify.limits import quoted
 from nexusnotify_tools.cli.inputs import FileInput, Input, LineInput, OneInput
-from nexusnotify_tools.cli.options import Access, access_options, node_option, positive_number
-from nexusnotify_tools.cli.publishing import publish_all
+from nexusnotify_tools.cli.options import (
+    Access,
+    access_options,
+    node_option,
+    positive_number,
+    read_area,
+    unit_option,
+)
+from nexusnotify_tools.cli.publishing import Placing, publish_all
 from nexusnotify_tools.cli.running import run
 from nexusnotify_tools.files import ReadOptions
 from nexusnotify_tools.files.columns import EventTemplate
 from nexusnotify_tools.files.fields import SPACES, WHOLE_LINE
 from nexusnotify_tools.files.jsonlines import parse_json
+from nexusnotify_tools.files.places import checked_place
 from nexusnotify_tools.files.times import check_time_format
 from nexusnotify_tools.files.zones import parse_zone
 
@@ -76,6 +87,13 @@ def _encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
+def _location(text: str) -> tuple[float, ...]:
+    with suppress(ValueError):
+        if text.count(",") in (1, 2):
+            return tuple(map(float, text.split(",")))
+    raise ValueError(f"{quoted(text)} is not X,Y or X,Y,Z, such as -97.74,30.27")
+
+
 @click.command(
     "pub",
     cls=_Pub,
@@ -86,7 +104,10 @@ Examples:
   tail -f app.log | nexusnotify pub logs/app
   nexusnotify pub 'bus/{vehicle_id}' --file *.csv.gz --key vehicle_id --time timestamp
   nexusnotify pub 'mote/{mote}' --file readings.txt --columns date,time,mote,celsius \\
-      --time date,time --timezone America/Los_Angeles --rate 500""",
+      --time date,time --timezone America/Los_Angeles --rate 500
+  nexusnotify pub bus/position --file day.csv --lon longitude --lat latitude --unit speed=mph
+  nexusnotify pub quake --file quakes.geojson --time time
+  nexusnotify pub door/open Tom --location 12.5,3 --crs floor-2""",
 )
 @click.argument("event")
 @click.argument("data", required=False)
@@ -101,8 +122,8 @@ Examples:
     "files",
     multiple=True,
     metavar="FILE...",
-    help="Publish each row of these CSV, TSV or JSON Lines files, which may be gzipped. "
-    "- is standard input.",
+    help="Publish each row of these CSV, TSV, JSON Lines, GeoJSON or GPX files, which may be "
+    "gzipped. - is standard input.",
 )
 @click.option("--key", metavar="COLUMN", help="Take each notification's key from this column.")
 @click.option(
@@ -121,6 +142,19 @@ Examples:
     help="For ambiguous times: day-first, month-first, seconds, milliseconds, spreadsheet, "
     "or a strptime pattern.",
 )
+@click.option("--lon", metavar="COLUMN", help="Take its longitude, or x, from this column.")
+@click.option("--lat", metavar="COLUMN", help="Take its latitude, or y, from this column.")
+@click.option(
+    "--location",
+    type=_location,
+    metavar="X,Y",
+    help="The longitude and latitude of each notification that has no location of its own.",
+)
+@click.option("--crs", metavar="NAME", help="Locations are on this plane, in metres.")
+@click.option(
+    "--area", metavar="FILE", help="Advertise that all locations lie in this GeoJSON file's area."
+)
+@unit_option("Advertise the unit of a field. Repeatable.")
 @click.option(
     "--columns", type=_columns, metavar="NAME,...", help="Name the columns of a headerless file."
 )
@@ -144,6 +178,10 @@ def command(
     as_json: bool,
     rate: float | None,
     files: tuple[str, ...],
+    location: tuple[float, ...] | None,
+    area: str | None,
+    crs: str | None,
+    units: dict[str, str] | None,
     **reading: Any,
 ) -> None:
     """Publish DATA under EVENT, or each row of the files, or else each line of standard input.
@@ -151,9 +189,19 @@ def command(
     With --file, EVENT may hold {column} fields. A bad row or line is reported, the rest still go,
     and the exit code is 2. The command ends once every subscription has what was sent.
     """
-    options = ReadOptions(**reading)
+    options = ReadOptions(crs=crs, **reading)
     if not options.time and (options.timezone or options.time_format):
         raise click.UsageError("--timezone and --time-format need --time COLUMN")
+    if bool(options.lon) != bool(options.lat):
+        raise click.UsageError("give both --lon and --lat")
+    if options.lon and location:
+        raise click.UsageError("give --location, or --lon and --lat, not both")
+    placing = Placing(location, None if area is None else read_area(area, crs), crs, units)
+    # Now, so that a mistake neither waits for a node nor is reported for every row.
+    description = describe(placing.area, crs, units, None)
+    if location:
+        checked_place(location, crs, "--location")
+        checked_location(location, event, description)
     rows: Input
     if files:
         if data is not None:
@@ -168,7 +216,7 @@ def command(
             rows = LineInput(event, as_json, options.encoding)
         else:
             rows = OneInput(event, _json_argument(data) if as_json else data)
-    if not run(publish_all(rows, nodes, access, rate)):
+    if not run(publish_all(rows, nodes, access, rate, placing)):
         click.get_current_context().exit(2)
 
 

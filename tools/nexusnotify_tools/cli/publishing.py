@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 from nexusnotify import NotificationSource
 from nexusnotify.errors import InvalidArgument, NexusNotifyError
@@ -11,18 +12,28 @@ from nexusnotify_tools.cli.inputs import FileInput, Input, OneInput
 from nexusnotify_tools.cli.options import Access
 from nexusnotify_tools.cli.output import counted, report_lost_nodes, say
 from nexusnotify_tools.cli.running import read_in_thread
-from nexusnotify_tools.files import BadRow, UnreadableFile
+from nexusnotify_tools.files import BadRow, Row, UnreadableFile
+from nexusnotify_tools.files.model import in_part
 
 _LAST_FLUSH_S = 1.0  # after Ctrl-C or a failure
 
 
+class Placing(NamedTuple):
+    """What is said of every event, and the `location` of each row that has none of its own."""
+
+    location: tuple[float, ...] | None
+    area: dict[str, Any] | None
+    crs: str | None
+    units: dict[str, str] | None
+
+
 async def publish_all(
-    rows: Input, nodes: list[str] | None, access: Access, rate: float | None
+    rows: Input, nodes: list[str] | None, access: Access, rate: float | None, placing: Placing
 ) -> bool:
     """Publish every good row, and return whether all were good."""
     report_lost_nodes()
     source = NotificationSource(nodes, **access)
-    sender = _Sender(source, rate)
+    sender = _Sender(source, rate, placing)
     try:
         with _progress_bar(rows, lambda: sender.sent):
             await sender.send(rows)
@@ -42,8 +53,10 @@ async def publish_all(
 
 
 class _Sender:
-    def __init__(self, source: NotificationSource, rate: float | None) -> None:
+    def __init__(self, source: NotificationSource, rate: float | None, placing: Placing) -> None:
         self._source = source
+        self._placing = placing
+        self._advertised: set[str] = set()
         self._interval_s = 1 / rate if rate else 0
         self._due = 0.0
         self.sent = 0
@@ -51,7 +64,7 @@ class _Sender:
 
     async def send(self, rows: Input) -> None:
         if isinstance(rows, OneInput):
-            await self._source.publish(rows.event, rows.data)
+            await self._publish(Row(0, rows.event, rows.data))
             return
         try:
             async for name, row in read_in_thread(rows):
@@ -61,9 +74,9 @@ class _Sender:
                 if self._interval_s and self.sent:
                     await self._pace()
                 try:
-                    await self._source.publish(row.event, row.data, key=row.key, time=row.time)
+                    await self._publish(row)
                 except InvalidArgument as error:
-                    self._fault(f"{name}:{row.line}: {error}")
+                    self._fault(f"{name}:{row.line}: {in_part(row.part, error)}")
                     continue
                 self.sent += 1
                 if self.sent == 1:
@@ -74,6 +87,15 @@ class _Sender:
             if not self.sent:
                 raise
             self._fault(f"Error: {error}")  # what was read before it still gets its full flush
+
+    async def _publish(self, row: Row) -> None:
+        location, area, crs, units = self._placing
+        if (area or crs or units) and row.event not in self._advertised:
+            await self._source.advertise(row.event, area=area, crs=crs, units=units)
+            self._advertised.add(row.event)
+        await self._source.publish(
+            row.event, row.data, key=row.key, time=row.time, location=row.location or location
+        )
 
     async def _pace(self) -> None:
         now = asyncio.get_running_loop().time()

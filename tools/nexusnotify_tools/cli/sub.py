@@ -130,7 +130,18 @@ def _as_text(notification: Notification) -> bytes:
         data = repr(data)
     elif not isinstance(data, str):
         data = value_to_json(data).decode()
-    return printable(f"{notification.event} {data}").encode()
+    return printable(f"{notification.event} {data}{_place(notification)}").encode()
+
+
+def _place(notification: Notification) -> str:
+    """A point's coordinates. Any other geometry could fill the screen, so it gets its type."""
+    location = notification.location
+    if location is None:
+        return ""
+    place = location["type"]
+    if place == "Point":
+        place = ",".join(f"{number:.10g}" for number in location["coordinates"])
+    return f" @ {place}" + (f" ({notification.crs})" if notification.crs else "")
 
 
 async def _subscribe(

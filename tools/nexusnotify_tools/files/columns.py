@@ -30,14 +30,17 @@ class Column:
     def is_among(self, names: Collection[str]) -> bool:
         return folded(self.name) in map(folded, names)
 
+    def value(self, cells: Mapping[str, Any]) -> Any:
+        """Raises ValueError if there is none."""
+        if self.name in cells:
+            return cells[self.name]
+        if self._spelling not in cells:
+            self._spelling = self.spelling_in(cells)
+        return cells[self._spelling]
+
     def text(self, cells: Mapping[str, Any]) -> str:
         """The cell's text, which is empty for a blank. Raises ValueError if there is none."""
-        if self.name in cells:
-            value = cells[self.name]
-        else:
-            if self._spelling not in cells:
-                self._spelling = self.spelling_in(cells)
-            value = cells[self._spelling]
+        value = self.value(cells)
         if isinstance(value, str):
             return value if value.isascii() else unicodedata.normalize("NFC", value)
         if isinstance(value, dict | list):

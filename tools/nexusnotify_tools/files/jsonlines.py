@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from nexusnotify.limits import quoted
@@ -35,7 +35,11 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-_DECODER = json.JSONDecoder(parse_int=_integer, parse_float=_float, object_pairs_hook=_object)
+def new_decoder(make_object: Callable[[list[tuple[str, Any]]], Any]) -> json.JSONDecoder:
+    return json.JSONDecoder(parse_int=_integer, parse_float=_float, object_pairs_hook=make_object)
+
+
+_DECODER = new_decoder(_object)
 
 
 def parse_json(text: str) -> Any:

@@ -6,12 +6,15 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from typing import Any, Protocol
 
-from nexusnotify_tools.files.model import MAX_ROW_CHARS, BadRow, UnreadableFile, Warn
+from nexusnotify_tools.files.model import MAX_ROW_CHARS, SAMPLE_LINES, BadRow, UnreadableFile, Warn
 
 Line = tuple[int, str]
+
+READ_FAILURES = (EOFError, zlib.error, OSError, UnicodeError)
 
 _GZIP = b"\x1f\x8b"
 _OTHER_FORMATS = {
@@ -55,19 +58,32 @@ class _Peeked(io.RawIOBase):
 
     def __init__(self, stream: Readable) -> None:
         self._stream = stream
-        self.head = b""
-        # Stop at a line end, so that a short first line on a pipe is not held back.
-        while len(self.head) < 16 and b"\n" not in self.head and (more := stream.read1(4096)):
-            self.head += more
-        self._unread = self.head
+        self.head = bytearray()
+        self._failure: Exception | None = None
         self.position = 0
+        # Stop at a line end, so that a short first line on a pipe is not held back.
+        self.look_ahead(16, 1)
+
+    def look_ahead(self, size: int, lines: int) -> None:
+        """Lengthen the head. A failure is kept until what came before it has been read."""
+        lines -= self.head.count(b"\n")
+        try:
+            while len(self.head) < size and lines > 0 and not self._failure:
+                if not (more := self._stream.read1(4096)):
+                    return
+                self.head += more
+                lines -= more.count(b"\n")
+        except READ_FAILURES as error:
+            self._failure = error
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        chunk = self._unread[: len(buffer)] or self._stream.read1(len(buffer))
-        self._unread = self._unread[len(chunk) :]
+        chunk = bytes(self.head[self.position : self.position + len(buffer)])
+        if not chunk and self._failure:
+            raise self._failure
+        chunk = chunk or self._stream.read1(len(buffer))
         buffer[: len(chunk)] = chunk
         self.position += len(chunk)
         return len(chunk)
@@ -81,18 +97,43 @@ class Lines:
         self._encoding = encoding
         self._warn = warn
         self._raw: _Peeked | None = None
+        self._content: _Peeked | None = None
         self._number = 1
         self._seen_windows_1252 = False
 
     def position_of(self, line: int) -> int:
         """Roughly how many bytes of the stream lead up to a line. Reading runs ahead of that."""
-        return self._raw.position * line // self._number if self._raw else 0
+        return self._raw.position * min(line, self._number) // self._number if self._raw else 0
+
+    def start(self) -> str:
+        """The first of the text, by which to tell its format. Call it before reading."""
+        content = self._unpacked()
+        content.look_ahead(MAX_ROW_CHARS, SAMPLE_LINES)
+        try:
+            text = content.head.decode(self._encoding or "utf-8", "replace")
+        except UnicodeError:
+            return ""  # reading gives the cause
+        return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+    def chunks(self, declared: str | None) -> Iterator[str]:
+        """The text in pieces, from its first mark, in place of the lines. Raises READ_FAILURES.
+
+        `declared` is the encoding that the text itself names.
+        """
+        with suppress(LookupError, UnicodeError):
+            # One that could not have spelled the declaration is left over from an earlier saving.
+            if declared and b"<?".decode(declared) == "<?":
+                self._encoding = self._encoding or declared
+        text = self._open()
+        yield text.read(4096).lstrip("\ufeff \t\n")
+        while chunk := text.read(4096):
+            yield chunk
 
     def whole(self, limit_chars: int) -> str:
         """All of the text, in place of the lines. Raises UnreadableFile."""
         parts = []
         size = 0
-        for item in self._read(limit_chars):
+        for item in self.up_to(limit_chars):
             if isinstance(item, BadRow):
                 raise UnreadableFile(f"line {item.line}: {item.cause}")
             parts.append(item[1])
@@ -102,9 +143,10 @@ class Lines:
         return "\n".join(parts)
 
     def __iter__(self) -> Iterator[Line | BadRow]:
-        return self._read(MAX_ROW_CHARS)
+        return self.up_to(MAX_ROW_CHARS)
 
-    def _read(self, limit_chars: int) -> Iterator[Line | BadRow]:
+    def up_to(self, limit_chars: int) -> Iterator[Line | BadRow]:
+        """The lines, with another limit on their length."""
         number = 1
         try:
             text = self._open()
@@ -127,14 +169,21 @@ class Lines:
         except (OSError, UnicodeError) as error:
             yield BadRow(number, f"reading failed, and the rest is unread ({error})")
 
-    def _open(self) -> io.TextIOWrapper:
+    def _unpacked(self) -> _Peeked:
+        if self._content:
+            return self._content
         content = self._raw = _Peeked(self._stream)
         if content.head.startswith(_GZIP):
             content = _Peeked(gzip.GzipFile(fileobj=io.BufferedReader(content)))
         for magic, what in _OTHER_FORMATS.items():
             if content.head.startswith(magic):
                 raise UnreadableFile(f"this is {what}")
-        self._encoding = self._encoding or _evident_encoding(content.head)
+        self._encoding = self._encoding or _evident_encoding(bytes(content.head))
+        self._content = content
+        return content
+
+    def _open(self) -> io.TextIOWrapper:
+        content = self._unpacked()
         return io.TextIOWrapper(
             io.BufferedReader(content), self._encoding or "utf-8", "nexusnotify.keep_bytes"
         )

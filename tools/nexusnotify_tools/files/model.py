@@ -37,6 +37,9 @@ class ReadOptions:
     delimiter: str | None = None
     decimal: Literal["point", "comma"] | None = None
     encoding: str | None = None
+    lon: str | None = None
+    lat: str | None = None
+    crs: str | None = None
 
 
 class Record(NamedTuple):
@@ -45,6 +48,11 @@ class Record(NamedTuple):
     line: int
     data: dict[str, Any]
     cells: Mapping[str, Any]
+    part: str = ""  # such as `features[3]`, since a whole document can be on one line
+    # What the format itself says, with no column named:
+    location: Any = None
+    key: str | None = None
+    time: str | None = None
 
 
 class Row(NamedTuple):
@@ -55,6 +63,8 @@ class Row(NamedTuple):
     data: Any
     key: str | None = None
     time: datetime | None = None
+    location: Any = None
+    part: str = ""
 
 
 class BadRow(NamedTuple):
@@ -62,3 +72,7 @@ class BadRow(NamedTuple):
 
     line: int
     cause: str
+
+
+def in_part(part: str, cause: object) -> str:
+    return f"{part}: {cause}" if part else str(cause)

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
+from datetime import UTC
+from itertools import chain, islice
 from typing import Any
 
 from nexusnotify.limits import quoted
+from nexusnotify.matching.geometry import normal_crs
 from nexusnotify_tools.files.columns import Column, EventTemplate
+from nexusnotify_tools.files.geojson import is_geojson, read_features
+from nexusnotify_tools.files.gpx import is_gpx, read_gpx
 from nexusnotify_tools.files.jsonlines import is_json_lines, read_json_lines
 from nexusnotify_tools.files.lines import Line, Lines, Readable
 from nexusnotify_tools.files.model import (
@@ -19,7 +23,9 @@ from nexusnotify_tools.files.model import (
     Row,
     UnreadableFile,
     Warn,
+    in_part,
 )
+from nexusnotify_tools.files.places import PointColumns, checked_place
 from nexusnotify_tools.files.table import read_table
 from nexusnotify_tools.files.times import TimeReader
 
@@ -46,6 +52,41 @@ class RowReader:
         return self._lines.position_of(line)
 
     def __iter__(self) -> Iterator[Row | BadRow]:
+        if records := self._located_records():
+            first = list(islice(records, SAMPLE_LINES))
+        else:
+            first, records = self._plain_records()
+        if not first:
+            self._warn("there are no rows")
+        sample = [item for item in first if isinstance(item, Record)]
+        maker = _RowMaker(self._template, self._options, sample, self._warn)
+        for record in chain(first, records):
+            try:
+                yield record if isinstance(record, BadRow) else maker.make(record)
+            except ValueError as error:
+                assert isinstance(record, Record)
+                yield BadRow(record.line, in_part(record.part, error))
+
+    def _located_records(self) -> Iterator[Record | BadRow] | None:
+        """The records of GPX or GeoJSON. None for any other format."""
+        options = self._options
+        if options.columns or options.delimiter:
+            return None
+        start = self._lines.start()
+        if is_gpx(start):
+            if normal_crs(options.crs) is not None:
+                raise UnreadableFile("GPX is in longitude and latitude; leave out --crs")
+            records = read_gpx(self._lines, self._warn)
+        elif is_geojson(self._name, start):
+            records = read_features(self._lines, options.crs)
+        else:
+            return None
+        if options.lon:
+            raise UnreadableFile("GPX and GeoJSON have locations; leave out --lon and --lat")
+        return records
+
+    def _plain_records(self) -> tuple[list[Record | BadRow], Iterator[Record | BadRow]]:
+        """The records of the first lines, and the rest."""
         lines = iter(self._lines)
         sample = _take_sample(lines)
         records = self._records(sample, lines) if sample else iter(())
@@ -54,16 +95,7 @@ class RowReader:
             first.append(record)
             if record.line >= sample[-1][0]:
                 break
-        if not first:
-            self._warn("there are no rows")
-        maker = _RowMaker(
-            self._template, self._options, [item for item in first if isinstance(item, Record)]
-        )
-        for record in chain(first, records):
-            try:
-                yield record if isinstance(record, BadRow) else maker.make(record)
-            except ValueError as error:
-                yield BadRow(record.line, str(error))
+        return first, records
 
     def _records(
         self, sample: list[Line | BadRow], rest: Iterable[Line | BadRow]
@@ -89,10 +121,10 @@ def _take_sample(lines: Iterator[Line | BadRow]) -> list[Line | BadRow]:
 
 
 class _RowMaker:
-    """Takes the event, key and time from each record's cells."""
+    """Takes the event, key, time and location from each record's cells."""
 
     def __init__(
-        self, template: EventTemplate, options: ReadOptions, sample: Sequence[Record]
+        self, template: EventTemplate, options: ReadOptions, sample: Sequence[Record], warn: Warn
     ) -> None:
         names = dict.fromkeys(name for record in sample for name in record.cells)
         self._template = template
@@ -103,7 +135,13 @@ class _RowMaker:
             parts = [options.time] if is_one else options.time.split(",")
             self._time_columns = [Column(part) for part in parts]
 
-        for column in (*template.columns, self._key, *self._time_columns):
+        self._crs = options.crs
+        self._point = None
+        if options.lon and options.lat:
+            self._point = PointColumns(options.lon, options.lat, options.crs, warn)
+
+        point_columns = self._point.columns if self._point else ()
+        for column in (*template.columns, self._key, *self._time_columns, *point_columns):
             if column and sample:
                 try:
                     column.spelling_in(names)
@@ -114,21 +152,43 @@ class _RowMaker:
         for record in sample if options.time else ():
             with suppress(ValueError):  # reported when the row's turn comes
                 times[record.line] = self._time_text(record.cells)
-        self._times = TimeReader(times.values(), options.timezone, options.time_format)
+        zone = options.timezone if options.time else UTC  # as GPX defines its own times
+        self._times = TimeReader(times.values(), zone, options.time_format)
         self._refuse_unsettled(times)
+        self._refuse_misplaced(sample)
 
     def make(self, record: Record) -> Row:
         """Raises ValueError with the cause."""
-        line, data, cells = record
-        key = self._key.text(cells) if self._key else None
+        cells = record.cells
+        key = self._key.text(cells) if self._key else record.key
         time = None
-        if self._time_columns:
-            text = self._time_text(cells)
+        if text := self._time_text(cells) if self._time_columns else record.time:
             try:
                 time = self._times.read(text)
             except ValueError as error:
                 raise ValueError(f"the time {quoted(text)} {error}") from None
-        return Row(line, self._template.fill(cells), data, key or None, time)
+        event, location = self._template.fill(cells), self._location(record)
+        return Row(record.line, event, record.data, key or None, time, location, record.part)
+
+    def _location(self, record: Record) -> Any:
+        place = self._point.read(record) if self._point else record.location
+        if isinstance(place, dict):
+            return checked_place(place, self._crs, "geometry")
+        if place is not None and not (abs(place[0]) <= 180 and abs(place[1]) <= 90):
+            checked_place(place, self._crs, "the location")
+        return place
+
+    def _refuse_misplaced(self, sample: Sequence[Record]) -> None:
+        """Swapped or projected coordinates are one fault of the file, not one in each row."""
+        failed = []
+        for record in sample:
+            try:
+                if self._location(record) is not None:
+                    return
+            except ValueError as error:
+                failed.append(f"line {record.line}: {in_part(record.part, error)}")
+        if len(failed) > 1 and len(failed) * 2 > len(sample):
+            raise UnreadableFile(failed[0])
 
     def _time_text(self, cells: Mapping[str, Any]) -> str:
         texts = []

@@ -1,0 +1,147 @@
+"""Reads the points of GPX 1.0 and 1.1 as they arrive, so a recording that was cut short is read."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from nexusnotify.limits import quoted
+from nexusnotify_tools.files.lines import READ_FAILURES, Lines
+from nexusnotify_tools.files.model import BadRow, Record, UnreadableFile, Warn
+from nexusnotify_tools.files.numbers import plain_number
+from nexusnotify_tools.files.places import read_degrees
+
+_ROOT = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->)*+<(?:[\w.-]+:)?(!DOCTYPE|[\w.-]+)", re.DOTALL)
+_DECLARED = re.compile(r"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
+_NO_DOCTYPE = "XML with a DOCTYPE is not read; GPX needs none, so remove it"
+_KINDS = {"trkpt": "track", "rtept": "route", "wpt": "waypoint"}
+_TEXTS = {"name", "cmt", "desc", "src", "sym", "type", "fix", "time", "url", "urlname"}
+_MEASURES = {"ele", "speed", "course", "magvar", "geoidheight", "hdop", "vdop", "pdop"}
+
+
+def is_gpx(start: str) -> bool:
+    """Raises UnreadableFile for XML of any other kind."""
+    root = _ROOT.match(start)
+    if root and root[1] == "!DOCTYPE":
+        raise UnreadableFile(_NO_DOCTYPE)
+    if root and root[1] != "gpx" and (root[1] == "kml" or start.lstrip().startswith("<?xml")):
+        raise UnreadableFile(
+            f"this is XML that starts with <{root[1]}>, not <gpx>; convert it to GPX or GeoJSON, "
+            "as with ogr2ogr"
+        )
+    return bool(root and root[1] == "gpx")
+
+
+def read_gpx(lines: Lines, warn: Warn) -> Iterator[Record | BadRow]:
+    seen: Counter[str] = Counter()
+    name = None  # of the track or route that is open
+    for item in _elements(lines):
+        if isinstance(item, BadRow):
+            yield item
+            return
+        tag, parent = _tag(item), item.getparent()
+        if tag == "name" and _tag(parent) in ("trk", "rte"):
+            name = (item.text or "").strip()
+            if seen["points in this"]:
+                warn(f"line {item.sourceline}: a name after its points is too late to be their key")
+        elif tag in ("trk", "rte"):
+            seen[tag] += 1
+            name, seen["trkseg"], seen["points in this"] = None, 0, 0
+        elif tag == "trkseg":
+            seen[tag] += 1
+        elif tag in _KINDS:
+            seen[tag] += 1
+            seen["points in this"] += tag != "wpt"
+            data: dict[str, Any] = {"kind": _KINDS[tag], "track": None}
+            if tag == "trkpt":
+                data |= {"track": name or f"track-{seen['trk'] + 1}", "segment": seen["trkseg"] + 1}
+            elif tag == "rtept":
+                data["track"] = name or f"route-{seen['rte'] + 1}"
+            yield _record(item, data, f"{tag} {seen[tag]}")
+        if tag in (*_KINDS, "trk", "rte"):
+            # The parser may still be adding to this element's tail, so only those before it go.
+            item.clear(keep_tail=True)
+            while item.getprevious() is not None:
+                del parent[0]
+
+
+def _elements(lines: Lines) -> Iterator[Any]:
+    """Each element as it ends, and then a BadRow if the file does not end well."""
+    from lxml import etree
+
+    declared = _DECLARED.match(lines.start())
+    parser = etree.XMLPullParser(
+        encoding="utf-8",
+        resolve_entities=False,
+        no_network=True,
+        remove_comments=True,
+        remove_pis=True,
+    )
+    line = 0
+
+    def ended() -> Iterator[Any]:
+        nonlocal line
+        for _, element in parser.read_events():
+            if not line and element.getroottree().docinfo.doctype:
+                raise UnreadableFile(_NO_DOCTYPE)
+            line = element.sourceline
+            yield element
+
+    try:
+        for chunk in lines.chunks(declared[1] if declared else None):
+            # What does not decode stays invalid, so that the parser gives its line.
+            parser.feed(chunk.encode(errors="surrogatepass"))
+            yield from ended()
+        parser.close()
+        yield from ended()
+    except etree.XMLSyntaxError as error:
+        yield from ended()
+        yield BadRow(error.lineno or line, f"not valid XML, and the rest is unread ({error.msg})")
+    except READ_FAILURES as error:
+        yield BadRow(line, f"reading failed, and the rest is unread ({error})")
+
+
+def _record(point: Any, data: dict[str, Any], part: str) -> Record | BadRow:
+    cells = dict(data)
+    try:
+        for element in point.iterdescendants("*"):
+            name = _tag(element)
+            text = (element.get("href") if name == "link" else element.text) or ""
+            if not text.strip() or _tag(element.getparent()) == "link":
+                continue
+            if name in cells:
+                name = f"{name}_{len(cells)}"
+            cells[name] = text.strip()
+            data[name] = _value(name, text.strip())
+        location = [_degrees(point, "lon", "longitude"), _degrees(point, "lat", "latitude")]
+    except ValueError as error:
+        return BadRow(point.sourceline, f"{part}: {error}")
+    if isinstance(data.get("ele"), float):
+        location.append(data["ele"])
+    key = data["track"] or data.get("name")
+    return Record(point.sourceline, data, cells, part, tuple(location), key, data.get("time"))
+
+
+def _degrees(point: Any, attribute: str, axis: str) -> float:
+    if point.get(attribute) is None:
+        raise ValueError(f"there is no attribute {quoted(attribute)}")
+    return read_degrees(point.get(attribute), axis)
+
+
+def _value(name: str, text: str) -> Any:
+    if name in _TEXTS:
+        return text
+    if name not in _MEASURES:
+        number = plain_number(text)
+        return text if number is None else number
+    try:
+        measure = float(text)
+    except ValueError:
+        raise ValueError(f"<{name}> is {quoted(text)}; give a number, such as 12.5") from None
+    return measure if math.isfinite(measure) else None
+
+
+def _tag(element: Any) -> str:
+    """The name without its namespace, which writers often get wrong or leave out."""
+    return str(element.tag).rpartition("}")[2].rpartition(":")[2]

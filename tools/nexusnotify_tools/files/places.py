@@ -1,0 +1,106 @@
+"""Locations: reading coordinates from cells, and checking places in the command line's words."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from nexusnotify.errors import InvalidGeometry
+from nexusnotify.limits import quoted
+from nexusnotify.matching.geometry import check_crs_member, checked_geometry, normal_crs
+from nexusnotify_tools.files.columns import Column, folded
+from nexusnotify_tools.files.model import Record, Warn
+
+_NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"}
+_DECIMAL = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
+_PART = r"\d{1,3}(?:[.,]\d+)?"
+_ANGLE = re.compile(
+    rf"(?P<before>[-+NSEW])?\s*(?P<degrees>{_PART})\s*(?:[°º]\s*"
+    rf"(?:(?P<minutes>{_PART})\s*['\u2032\u2019]\s*"
+    rf"(?:(?P<seconds>{_PART})\s*(?:''|[\"\u2033\u201d])\s*)?)?)?(?P<after>[NSEW])?"
+)
+_LETTERS = {"longitude": "EW", "latitude": "NS"}
+
+
+@contextmanager
+def _naming_the_flag() -> Iterator[None]:
+    try:
+        yield
+    except InvalidGeometry as error:
+        raise InvalidGeometry(re.sub(r"(?<=with |give )crs\b=?", "--crs", str(error))) from None
+
+
+def checked_place(place: Any, crs: str | None, what: str) -> dict[str, Any]:
+    """A plain GeoJSON geometry. Raises InvalidGeometry."""
+    with _naming_the_flag():
+        return checked_geometry(place, normal_crs(crs), what)
+
+
+def check_frame(feature: Mapping[str, Any], crs: str | None) -> None:
+    """Refuse a feature whose file says that it is projected, unless the plane was named."""
+    if "crs" in feature:
+        with _naming_the_flag():
+            check_crs_member(feature, normal_crs(crs), "GeoJSON")
+
+
+def read_degrees(text: str, axis: str) -> float:
+    """A "longitude" or a "latitude". None reaches a thousand, so a comma is a decimal mark."""
+    plain = text.strip().upper().replace("\u2212", "-")
+    if _DECIMAL.fullmatch(plain):
+        return float(plain.replace(",", "."))
+    angle = _ANGLE.fullmatch(plain)
+    if angle is None or (angle["before"] and angle["after"]):
+        raise ValueError(
+            f"the {axis} {quoted(text)} is not in degrees, as in -12.5 or 12.5{_LETTERS[axis][1]} "
+            "(for metres on a plane, give --crs)"
+        )
+    side = angle["before"] or angle["after"] or "+"
+    if side not in f"+-{_LETTERS[axis]}":
+        raise ValueError(f"the {axis} is {quoted(text)} (are the axes swapped?)")
+    degrees, minutes, seconds = (
+        float((angle[part] or "0").replace(",", ".")) for part in ("degrees", "minutes", "seconds")
+    )
+    if max(minutes, seconds) > 60:
+        raise ValueError(f"the {axis} {quoted(text)} has more than 60 minutes or seconds")
+    return (degrees + minutes / 60 + seconds / 3600) * (-1 if side in "-SW" else 1)
+
+
+class PointColumns:
+    """The two columns of --lon and --lat."""
+
+    def __init__(self, lon: str, lat: str, crs: str | None, warn: Warn) -> None:
+        self.columns = (Column(lon), Column(lat))
+        self._on_plane = normal_crs(crs) is not None
+        self._warn: Warn | None = warn
+        if folded(lon) in ("lat", "latitude") or folded(lat) in ("lon", "lng", "longitude"):
+            warn(f"--lon is {quoted(lon)} and --lat is {quoted(lat)}; are they swapped?")
+
+    def read(self, record: Record) -> tuple[float, float] | None:
+        """Raises ValueError with the cause."""
+        lon, lat = self.columns
+        x, y = self._number(lon, "longitude", record), self._number(lat, "latitude", record)
+        if x is not None and y is not None:
+            return x, y
+        if self._warn and (x is not None or y is not None):
+            self._warn(f"line {record.line} has one coordinate only; such rows get no location")
+            self._warn = None
+        return None
+
+    def _number(self, column: Column, axis: str, record: Record) -> float | None:
+        if column.name not in record.cells and not column.is_among(record.cells):
+            return None  # JSON often leaves out what is not known
+        text = column.text(record.cells).strip()
+        if text.lower() in _NO_VALUE:
+            return None
+        if not self._on_plane:
+            return read_degrees(text, axis)
+        # Metres can have groups of thousands, which only the whole column tells from fractions.
+        value = column.value(record.data)
+        if type(value) in (int, float):
+            return float(value)
+        if "," in text or not _DECIMAL.fullmatch(text):
+            raise ValueError(
+                f"column {quoted(column.name)} holds {quoted(text)}; give a number of metres "
+                "(see also --decimal)"
+            )
+        return float(text)
