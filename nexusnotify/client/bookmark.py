@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from nexusnotify.client.checkpoint import CheckpointFile
 from nexusnotify.client.inbox import Inbox
@@ -73,11 +74,11 @@ class Keeper:
     noting them in `in_hand`, so that a save never falls between the two.
     """
 
-    def __init__(self, path: object, holder: int, inbox: Inbox, bookmark: Bookmark) -> None:
+    def __init__(self, file: CheckpointFile, inbox: Inbox, bookmark: Bookmark) -> None:
         self.lock = threading.RLock()
         self.in_hand: list[Notification | Gap] = []
         self.on_failure: Callable[[CheckpointError], None] = lambda _: None
-        self._file = CheckpointFile(path, holder)
+        self._file = file
         self._inbox = inbox
         self._bookmark = bookmark
         self._loop = asyncio.get_running_loop()
@@ -87,9 +88,8 @@ class Keeper:
         self._asked = self._closed = False
         self._timer: asyncio.TimerHandle | None = None
         try:
-            self._text = self._file.load()
-            if self._text is not None:
-                self._resume(self._text)
+            if content := self._file.load():
+                self._resume(content)
         except BaseException:
             self._file.release()
             raise
@@ -101,6 +101,10 @@ class Keeper:
         with self.lock:
             self.in_hand = []
             self._dealt_bytes = self._inbox.handed_bytes
+        self.save_soon(on_loop=on_loop)
+
+    def save_soon(self, *, on_loop: bool = True) -> None:
+        with self.lock:
             was_asked, self._asked = self._asked, True
         if on_loop and self._loop.time() >= self._next_save_at:
             self._save_when_due()  # an application that never has to wait lets no timer run
@@ -114,14 +118,8 @@ class Keeper:
             cursor, dealt_bytes = self._inbox.cursor(self.in_hand), self._dealt_bytes
             text = self._bookmark.text(cursor, self.in_hand)
         if text != self._text:
-            self._file.save(text)
-            self._text = text
-            # On a slow disk, saving takes at most a fifth of the time.
-            pause_s = max(_SAVE_EVERY_S, 4 * (self._loop.time() - began))
-            self._next_save_at = self._loop.time() + pause_s
-        self._inbox.saved = cursor, dealt_bytes
-        self._inbox.on_progress(self._inbox)
-        self._schedule(self._loop.time() + self._bookmark.refresh_s)
+            self._write(began, text)
+        self._note_saved(cursor, dealt_bytes)
 
     def close(self, *, save: bool = True) -> None:
         if self._closed:
@@ -135,9 +133,22 @@ class Keeper:
                 self._timer.cancel()
             self._file.release()
 
-    def _resume(self, text: str) -> None:
+    def _write(self, began: float, text: str, **encoded: str) -> None:
+        self._file.save(text, **encoded)
+        self._text = text
+        # On a slow disk, saving takes at most a fifth of the time.
+        pause_s = max(_SAVE_EVERY_S, 4 * (self._loop.time() - began))
+        self._next_save_at = self._loop.time() + pause_s
+
+    def _note_saved(self, cursor: Cursor, dealt_bytes: int) -> None:
+        self._inbox.saved = cursor, dealt_bytes
+        self._inbox.on_progress(self._inbox)
+        self._schedule(self._loop.time() + self._bookmark.refresh_s)
+
+    def _resume(self, content: dict[str, Any]) -> None:
+        self._text = content["cursor"]
         try:
-            self._bookmark.resume(text)
+            self._bookmark.resume(content["cursor"])
         except InvalidCursor as error:
             raise self._file.damaged(str(error).partition(";")[0]) from None
 

@@ -4,21 +4,25 @@ import json
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from nexusnotify.errors import CheckpointError, InvalidArgument, InvalidCursor
-from nexusnotify.limits import MAX_CURSOR_SOURCES, quoted
+from nexusnotify.limits import MAX_CURSOR_SOURCES, MIB, quoted, size_text
 
-_FORMAT = "nexusnotify-checkpoint"
+PLAIN = "nexusnotify-checkpoint"
+WITH_STATE = "nexusnotify-state"
 _VERSION = 1
-_MAX_BYTES = 64 * MAX_CURSOR_SOURCES + 1024
+_MAX_BYTES = {PLAIN: 64 * MAX_CURSOR_SOURCES + 1024, WITH_STATE: 1024 * MIB}
+_OWNERS = {PLAIN: "a plain subscription", WITH_STATE: "an observer"}
 
 
 class CheckpointFile:
     """The lock is the system's, on `PATH.lock`, so it goes with a process that is killed."""
 
-    def __init__(self, path: object, holder: int) -> None:
+    def __init__(self, path: object, holder: int, form: str = PLAIN) -> None:
         import filelock
 
+        self._format = form
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
             raise InvalidArgument(f"checkpoint is {quoted(path)}; give the path of a file")
         self.path = Path(os.path.realpath(path))
@@ -37,18 +41,22 @@ class CheckpointFile:
         except OSError as error:
             raise self._failure("lock", error) from None
 
-    def load(self) -> str | None:
-        """The cursor's text, or None if there is no file yet."""
+    def load(self) -> dict[str, Any] | None:
+        """The members, among them the text of a `cursor`, or None if there is no file yet."""
         try:
             with self.path.open("rb") as file:
-                content = json.loads(file.read(_MAX_BYTES))
+                size_bytes = min(os.fstat(file.fileno()).st_size, _MAX_BYTES[self._format])
+                text = file.read(size_bytes)
         except FileNotFoundError:
             return None
         except OSError as error:
             raise self._failure("read", error) from None
+        self._check_owner(text)
+        try:
+            content = json.loads(text)
         except (ValueError, RecursionError):
             raise self.damaged("it is not JSON") from None
-        if not isinstance(content, dict) or content.get("format") != _FORMAT:
+        if not isinstance(content, dict) or content.get("format") != self._format:
             raise self.damaged("it is some other kind of file")
         if content.get("version") != _VERSION:
             raise InvalidCursor(
@@ -62,14 +70,22 @@ class CheckpointFile:
         if not isinstance(holder, str) or not re.fullmatch("[0-7][0-9a-f]{15}", holder):
             raise self.damaged("it names no holder")
         self.holder = int(holder, 16)
-        return cursor
+        return content
 
-    def save(self, cursor: str) -> None:
+    def save(self, cursor: str, **encoded: str) -> None:
+        """Further members are given as JSON, so that one that has not changed is encoded once."""
         draft = Path(f"{self.path}.new")
-        content = {"format": _FORMAT, "version": _VERSION, "holder": f"{self.holder:016x}"}
+        content = {"format": self._format, "version": _VERSION, "holder": f"{self.holder:016x}"}
+        rest = "".join(f', "{name}": {value}' for name, value in encoded.items())
+        text = json.dumps({**content, "cursor": cursor}).removesuffix("}") + rest + "}\n"
+        if len(text) > _MAX_BYTES[self._format]:
+            raise CheckpointError(
+                f"checkpoint {self.path} would be {size_text(len(text))}; the limit is "
+                f"{size_text(_MAX_BYTES[self._format])} (split the work with shard=)"
+            )
         try:
             with draft.open("w", encoding="ascii") as file:
-                file.write(json.dumps({**content, "cursor": cursor}) + "\n")
+                file.write(text)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self.path)
@@ -84,6 +100,14 @@ class CheckpointFile:
             f"checkpoint {self.path} is damaged: {why} "
             "(restore it from a copy, or delete it to start afresh)"
         )
+
+    def _check_owner(self, text: bytes) -> None:
+        for form, owner in _OWNERS.items():
+            if form != self._format and f'"{form}"'.encode() in text[:100]:
+                raise InvalidCursor(
+                    f"checkpoint {self.path} was written by {owner}, and "
+                    f"{_OWNERS[self._format]} cannot carry on from it (give each its own file)"
+                )
 
     def _failure(self, action: str, error: OSError) -> CheckpointError:
         return CheckpointError(f"cannot {action} checkpoint {self.path}: {error.strerror or error}")

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from nexusnotify.client.bookmark import Bookmark, Keeper
+from nexusnotify.client.checkpoint import CheckpointFile
 from nexusnotify.client.descriptions import checked_units
 from nexusnotify.client.inbox import Inbox
 from nexusnotify.client.orders import Orders
@@ -19,6 +20,10 @@ from nexusnotify.matching.patterns import normal_patterns
 from nexusnotify.model import QoS, check_qos
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.wire.messages import Choice
+
+if TYPE_CHECKING:
+    from nexusnotify.client.detector import Detector
+    from nexusnotify.client.observing.observation import Observation
 
 DEFAULT_BUFFER_BYTES = 16 * MIB
 
@@ -95,6 +100,42 @@ class NotificationReceiver:
             inbox.watchdog = Watchdog(qos, on_qos_lost, on_qos_restored)
         return await self._open(inbox, choice, callback, start, checkpoint, on_gap)
 
+    async def observe(
+        self,
+        pattern: str | Sequence[str],
+        detector: "Detector",
+        callback: Callback | None = None,
+        *,
+        start: str = "now",
+        checkpoint: str | os.PathLike[str] | None = None,
+        shard: tuple[int, int] | None = None,
+        where: str | None = None,
+        units: Mapping[str, str] | None = None,
+        lateness: float = 0,
+        on_gap: GapCallback | None = None,
+    ) -> "Observation":
+        """What `detector` finds in the keyed positions that match, judged by their own times.
+
+        Positions wait `lateness` seconds to be put in order. A `checkpoint` holds the detector's
+        state with the cursor. The other arguments choose the positions, as for `subscribe`.
+        """
+        from nexusnotify.client.observing.observation import Observation
+        from nexusnotify.client.observing.observer import Observer
+
+        check_callbacks(callback=callback, on_gap=on_gap)
+        patterns, wanted_units = normal_patterns(pattern), checked_units(units)
+        choice = Choice(
+            patterns,
+            _checked_shard(shard),
+            terms=bool(wanted_units),
+            filter=new_filter(None, "intersects", None, where, wanted_units),
+        )
+        observer = Observer(detector, patterns, where, lateness)
+        observation = Observation(patterns, observer, start, checkpoint, on_gap, self._orders)
+        observation._ordered.units = wanted_units
+        await self._place(observation, choice, callback)
+        return observation
+
     async def presence(
         self, pattern: str | Sequence[str], callback: Callback | None = None
     ) -> Subscription:
@@ -143,10 +184,18 @@ class NotificationReceiver:
     ) -> Subscription:
         orders = self._orders
         bookmark = Bookmark(inbox, start, orders.retention_s)
-        keeper = (
-            None if checkpoint is None else Keeper(checkpoint, orders.new_id(), inbox, bookmark)
-        )
+        keeper = None
+        if checkpoint is not None:
+            keeper = Keeper(CheckpointFile(checkpoint, orders.new_id()), inbox, bookmark)
         subscription = Subscription(choice.patterns, inbox, bookmark, keeper, on_gap, orders)
+        await self._place(subscription, choice, callback)
+        return subscription
+
+    async def _place(
+        self, subscription: Subscription, choice: Choice, callback: Callback | None
+    ) -> None:
+        orders, inbox = self._orders, subscription._ordered
+        bookmark, keeper = subscription._bookmark, subscription._keeper
         try:
             await self._connection.ready(self._connection.timeout_s)
             bookmark.check_age(orders.retention_s() or 0)
@@ -161,11 +210,9 @@ class NotificationReceiver:
             if keeper:
                 keeper.close(save=False)
             raise
-        if inbox.watchdog:
-            inbox.watchdog.start()
+        subscription._begin()
         if callback:
             subscription._call_back(callback)
-        return subscription
 
 
 def _checked_shard(shard: object) -> tuple[int, int] | None:

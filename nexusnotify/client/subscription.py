@@ -53,6 +53,7 @@ class Subscription:
     ) -> None:
         self._patterns = patterns
         self._inbox = inbox
+        self._ordered = inbox  # what the node fills; a derived subscription reads from another
         self._bookmark = bookmark
         self._keeper = keeper
         # What may be popped with no further ado. With a checkpoint or a callback, nothing may.
@@ -71,7 +72,7 @@ class Subscription:
     @property
     def cursor(self) -> str:
         """Text for `start=`. It covers exactly what has been handed to the application."""
-        return self._bookmark.text(self._inbox.cursor())
+        return self._bookmark.text(self._ordered.cursor())
 
     async def receive(self, timeout: float | None = None) -> Notification:
         """The next notification, or `Timeout`. After `unsubscribe` it raises `Closed`."""
@@ -94,7 +95,7 @@ class Subscription:
         """
         if self._closed:
             raise self._error or Closed("the subscription has ended")
-        await self._orders.move(self._inbox, area)
+        await self._orders.move(self._ordered, area)
 
     async def unsubscribe(self) -> None:
         """Stop, and drop what is still queued. A callback that is running may finish."""
@@ -103,7 +104,7 @@ class Subscription:
             try:
                 await self._finish(self._has_dealt_with_all())
             finally:
-                await self._orders.withdrawn(self._inbox)
+                await self._orders.withdrawn(self._ordered)
 
     def __aiter__(self) -> Self:
         return self
@@ -183,6 +184,10 @@ class Subscription:
             self._yielded_at = loop.time()
         return None
 
+    def _begin(self) -> None:
+        if self._inbox.watchdog:
+            self._inbox.watchdog.start()
+
     def _call_back(self, callback: Callback) -> None:
         self._ready = []
         self._caller = asyncio.get_running_loop().create_task(self._run_callbacks(callback))
@@ -241,7 +246,7 @@ class Subscription:
         log.log(level, "%r has ended: %s", self, error, exc_info=error.__cause__)
         self._stop(error)
         self._close_checkpoint()
-        self._orders.withdraw(self._inbox)
+        self._orders.withdraw(self._ordered)
 
     def _has_dealt_with_all(self) -> bool:
         """Not if an exception is on its way, or another task is still at work on the last item."""

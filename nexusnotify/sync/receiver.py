@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Coroutine, Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from nexusnotify.client import receiver, subscription
 from nexusnotify.client.seeking import NodeArgument
@@ -12,7 +12,12 @@ from nexusnotify.client.watchdog import QoSCallback
 from nexusnotify.model import QoS
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.sync import runner
-from nexusnotify.sync.subscription import Subscription, call_plainly
+from nexusnotify.sync.subscription import Observation, Subscription, call_plainly
+
+if TYPE_CHECKING:
+    from nexusnotify.client.detector import Detector
+
+S = TypeVar("S", bound=Subscription)
 
 
 class NotificationReceiver:
@@ -78,13 +83,41 @@ class NotificationReceiver:
             on_qos_lost=_on_a_thread(on_qos_lost),
             on_qos_restored=_on_a_thread(on_qos_restored),
         )
-        return self._open(opening, callback)
+        return self._open(Subscription, opening, callback)
+
+    def observe(
+        self,
+        pattern: str | Sequence[str],
+        detector: "Detector",
+        callback: Callback | None = None,
+        *,
+        start: str = "now",
+        checkpoint: str | os.PathLike[str] | None = None,
+        shard: tuple[int, int] | None = None,
+        where: str | None = None,
+        units: Mapping[str, str] | None = None,
+        lateness: float = 0,
+        on_gap: GapCallback | None = None,
+    ) -> Observation:
+        subscription.check_callbacks(callback=callback)
+        opening = self._receiver.observe(
+            pattern,
+            detector,
+            start=start,
+            checkpoint=checkpoint,
+            shard=shard,
+            where=where,
+            units=units,
+            lateness=lateness,
+            on_gap=on_gap,
+        )
+        return self._open(Observation, opening, callback)
 
     def presence(
         self, pattern: str | Sequence[str], callback: Callback | None = None
     ) -> Subscription:
         subscription.check_callbacks(callback=callback)
-        return self._open(self._receiver.presence(pattern), callback)
+        return self._open(Subscription, self._receiver.presence(pattern), callback)
 
     def close(self) -> None:
         self._close(trusting=True)
@@ -97,10 +130,13 @@ class NotificationReceiver:
         self.close()
 
     def _open(
-        self, opening: Coroutine[Any, Any, subscription.Subscription], callback: Callback | None
-    ) -> Subscription:
+        self,
+        kind: type[S],
+        opening: Coroutine[Any, Any, subscription.Subscription],
+        callback: Callback | None,
+    ) -> S:
         runner.close_at_exit(self._close, rank=1)
-        made = Subscription(runner.run(opening), callback, self._subscriptions.discard)
+        made = kind(runner.run(opening), callback, self._subscriptions.discard)
         self._subscriptions.add(made)
         return made
 

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from nexusnotify.client import subscription
 from nexusnotify.client.subscription import Callback
@@ -15,6 +15,9 @@ from nexusnotify.errors import Closed, InvalidArgument, NexusNotifyError
 from nexusnotify.limits import check_timeout
 from nexusnotify.model import Gap, Notification
 from nexusnotify.sync import runner
+
+if TYPE_CHECKING:
+    from nexusnotify.client.observing import observation
 
 
 class Subscription:
@@ -65,7 +68,7 @@ class Subscription:
         try:
             self._finish(trusting=True)
         finally:
-            runner.run(inner._orders.withdrawn(inner._inbox))
+            runner.run(inner._orders.withdrawn(inner._ordered))
 
     def __iter__(self) -> Self:
         return self
@@ -146,6 +149,25 @@ class Subscription:
                 self._caller.join(subscription.CALLBACK_GRACE_S)
             dealt_with_all = trusting and self._taker is here and sys.exception() is None
             runner.run(self._inner._finish(dealt_with_all))
+
+
+class Observation(Subscription):
+    """As `nexusnotify.Observation`. The detector runs on the library's thread."""
+
+    _inner: "observation.Observation"
+
+    @property
+    def event(self) -> str:
+        return self._inner.event
+
+    @property
+    def skipped(self) -> dict[str, int]:
+        return self._inner.skipped
+
+    def finish(self) -> None:
+        runner.run(self._inner.finish())
+        if self._caller and self._caller is not threading.current_thread():
+            self._caller.join()
 
 
 def call_plainly(callback: Callable[[Any], object], argument: object) -> None:

@@ -1,0 +1,1 @@
+"""Subscriptions to what a stateful transformation makes of another, whatever it computes."""

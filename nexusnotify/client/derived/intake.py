@@ -1,0 +1,29 @@
+"""The inbox that feeds a transformation, and what it can tell of its sources' silence."""
+
+from nexusnotify.client.inbox import Inbox
+from nexusnotify.model import Gap, Notification
+from nexusnotify.wire.messages import State
+
+
+class Intake(Inbox):
+    # Loop time during which a notification would have been read if it had been sent.
+    listened_s = 0.0
+    # Changes after each spell in which it would not, when any source may have a backlog.
+    spell = 0
+
+    def next_batch(self, enough: int) -> tuple[list[Notification], Gap | None]:
+        """What is queued, and the gap at which that ends."""
+        batch: list[Notification] = []
+        gap = None
+        while len(batch) < enough and self.has_queue and not gap:
+            gap = self.advance()
+            batch += reversed(self.ready)
+            self.ready.clear()
+        return batch, gap
+
+    def has_queued(self, source: str) -> bool:
+        return bytes.fromhex(source) in self._backlogs
+
+    def is_live(self, source: str) -> bool:
+        place = self.arrived.get(bytes.fromhex(source))
+        return place is not None and place.state is State.LIVE

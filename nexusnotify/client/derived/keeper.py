@@ -1,0 +1,84 @@
+"""Saves a transformation's state, its cursor and its unread results in one file."""
+
+import json
+from typing import Any
+
+from nexusnotify.client.bookmark import Bookmark, Keeper
+from nexusnotify.client.checkpoint import CheckpointFile
+from nexusnotify.client.derived.packing import packed, unpacked
+from nexusnotify.client.derived.pump import Pump
+from nexusnotify.errors import CheckpointError, InvalidCursor
+from nexusnotify.limits import quoted
+
+
+class StateKeeper(Keeper):
+    """A result is handed over only once it is in the file.
+
+    Working it out again after a crash could give its number to another, since sources interleave
+    differently each time.
+    """
+
+    def __init__(self, file: CheckpointFile, pump: Pump, bookmark: Bookmark) -> None:
+        self.spoilt = False  # the transformation stopped midway, so the last saved state stands
+        self._pump = pump
+        self._unread: list[str] = []
+        self._dealt = 0
+        self._steps = -1
+        self._members: dict[str, str] = {}
+        super().__init__(file, pump.intake, bookmark)
+
+    def save(self) -> None:
+        began, pump, intake = self._loop.time(), self._pump, self._inbox
+        with self.lock:
+            self._asked = False
+            dealt = max(self._dealt, pump.outlet.handed - len(self.in_hand))
+        changed = dealt != self._dealt
+        del self._unread[: dealt - self._dealt]
+        self._dealt = dealt
+        if self.spoilt:
+            if changed and self._text:
+                self._write(began, self._text, **self._members, unread=json.dumps(self._unread))
+            return
+        if pump.steps != self._steps:
+            self._encode()
+            changed = True
+        cursor = intake.cursor()
+        text = self._bookmark.text(cursor)
+        if changed or text != self._text:
+            self._write(began, text, **self._members, unread=json.dumps(self._unread))
+        made, pump.made = pump.made, []
+        pump.outlet.put(made)
+        self._note_saved(cursor, intake.handed_bytes)
+
+    def _encode(self) -> None:
+        pump, name = self._pump, self._pump.transformation.name
+        try:
+            members = {"of": name, "source": pump.source, "seq": pump.seq}
+            members["state"] = pump.transformation.save()
+            self._members = {member: json.dumps(value) for member, value in members.items()}
+            self._unread += [packed(item) for item in pump.made]
+        except Exception as error:
+            raise CheckpointError(
+                f"cannot save {name} in checkpoint {self._file.path}: {error!r} (its state must "
+                "be data that JSON can hold, and its results data that could be published)"
+            ) from error
+        self._steps = pump.steps
+
+    def _resume(self, content: dict[str, Any]) -> None:
+        super()._resume(content)
+        pump, name = self._pump, self._pump.transformation.name
+        match content:
+            case {"of": str(other)} if other != name:
+                raise InvalidCursor(
+                    f"checkpoint {self._file.path} holds the state of {quoted(other)}, not of "
+                    f"{name} (give each its own file, or delete it to start afresh)"
+                )
+            case {"source": str(source), "seq": int(seq), "state": state, "unread": list(unread)}:
+                pump.source, pump.seq, self._unread = source, seq, unread
+            case _:
+                raise self._file.damaged("a part of it is missing")
+        try:
+            pump.outlet.put(map(unpacked, unread))
+            pump.transformation.load(state)
+        except Exception as error:
+            raise self._file.damaged(f"{name} cannot load it, {error!r}") from error

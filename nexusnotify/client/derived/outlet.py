@@ -1,0 +1,58 @@
+"""The queue from which the application reads what has been derived."""
+
+from collections.abc import Callable, Iterable
+from itertools import groupby
+
+from nexusnotify.client.inbox import Inbox
+from nexusnotify.client.unpacking import Item
+from nexusnotify.model import Gap, Notification
+from nexusnotify.stream.cursor import Cursor
+from nexusnotify.tasks import Signal
+
+
+class Outlet(Inbox):
+    """Each notification and gap has a size of one, so the inbox's totals count them."""
+
+    def __init__(self) -> None:
+        self.eased = Signal()
+        super().__init__(0, lambda _: self.eased.notify())
+        self._dropped = 0
+        self._at_end: Callable[[], None] | None = None
+
+    @property
+    def handed(self) -> int:
+        return self._taken_bytes - len(self.ready) - self._dropped
+
+    @property
+    def queued(self) -> int:
+        return self._received_bytes - self._taken_bytes
+
+    def put(self, items: Iterable[Notification | Gap]) -> None:
+        if not self.open:
+            return
+        for _, group in groupby(items, type):
+            run = list(group)
+            if notifications := [one for one in run if isinstance(one, Notification)]:
+                self.enqueue(Item(b"", notifications, 0, len(notifications)))
+            for gap in (one for one in run if isinstance(one, Gap)):
+                self.enqueue(Item(b"", gap, 0, 1))
+
+    def end_with(self, action: Callable[[], None]) -> None:
+        """It runs when the application has had everything, and asks for more."""
+        self._at_end = action
+        self.changed.notify()
+
+    def advance(self, *, past_gaps: bool = True) -> Gap | None:
+        if self._at_end and past_gaps and not self.has_queue:
+            self._at_end()
+        return super().advance(past_gaps=past_gaps)
+
+    def cursor(self, withheld: object = ()) -> Cursor:
+        return {}
+
+    def clear(self) -> None:
+        self._dropped += len(self.take(len(self.ready)))
+        super().clear()
+
+    def _widen(self, gap: Gap) -> Gap:
+        return gap  # the intake has joined them, and here each must count as one

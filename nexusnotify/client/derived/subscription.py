@@ -1,0 +1,98 @@
+"""A subscription that hands over what a transformation makes of the notifications that match."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from nexusnotify.client.bookmark import Bookmark
+from nexusnotify.client.checkpoint import WITH_STATE, CheckpointFile
+from nexusnotify.client.derived.intake import Intake
+from nexusnotify.client.derived.keeper import StateKeeper
+from nexusnotify.client.derived.outlet import Outlet
+from nexusnotify.client.derived.pump import Pump
+from nexusnotify.client.derived.transformation import Transformation
+from nexusnotify.client.orders import Orders
+from nexusnotify.client.subscription import GapCallback, Subscription
+from nexusnotify.errors import Closed, InvalidArgument, NexusNotifyError
+from nexusnotify.tasks import Tasks
+
+
+class DerivedSubscription(Subscription):
+    _keeper: StateKeeper | None
+
+    def __init__(
+        self,
+        patterns: tuple[str, ...],
+        transformation: Transformation,
+        start: str,
+        checkpoint: object,
+        on_gap: GapCallback | None,
+        orders: Orders,
+    ) -> None:
+        intake, outlet = Intake(next(orders.numbers), orders.progressed), Outlet()
+        bookmark = Bookmark(intake, start, orders.retention_s)
+        source = f"{orders.new_id():016x}{orders.new_id():016x}"
+        self._pump = Pump(transformation, intake, outlet, source)
+        self._tasks = Tasks()
+        keeper = None
+        if checkpoint is not None:
+            file = CheckpointFile(checkpoint, orders.new_id(), WITH_STATE)
+            keeper = StateKeeper(file, self._pump, bookmark)
+        super().__init__(patterns, outlet, bookmark, keeper, on_gap, orders)
+        self._ordered = intake
+
+    async def finish(self) -> None:
+        """End for good: take no more in, and close what is open. Reading ends after the last.
+
+        With a callback, this waits until that has had everything. Cancelling does not undo it.
+        """
+        if self._closed:
+            raise self._error or Closed("the subscription has ended")
+        self._ordered.open = False
+        self._ordered.changed.notify()
+        if self._caller and self._caller is not asyncio.current_task():
+            await asyncio.wait([self._caller])
+
+    async def move(self, area: Any) -> None:
+        raise InvalidArgument(f"{self!r} has no area to move")
+
+    def _begin(self) -> None:
+        self._tasks.spawn(self._derive())
+
+    async def _derive(self) -> None:
+        ending = self._end
+        try:
+            await self._pump.run(self._orders.connection, self._pass_on)
+        except Exception as error:
+            failure = NexusNotifyError(
+                f"{self._pump.transformation.name} failed with {error!r}, so the subscription has "
+                "stopped (mend it; with a checkpoint, it then goes on from before the failure)"
+            )
+            failure.__cause__ = error
+            ending = partial(self._fail, failure)
+            if self._keeper:
+                self._keeper.spoilt = True
+            self._ordered.clear()
+            self._orders.withdraw(self._ordered)
+        if self._keeper:
+            self._keeper._save_when_due()
+        else:
+            self._pass_on()
+        self._pump.outlet.end_with(ending)
+
+    def _pass_on(self) -> None:
+        if self._keeper:
+            self._keeper.save_soon()
+        else:
+            made, self._pump.made = self._pump.made, []
+            self._pump.outlet.put(made)
+
+    def _end(self) -> None:
+        self._stop(None)
+        self._close_checkpoint()
+        self._orders.withdraw(self._ordered)
+
+    def _stop(self, error: NexusNotifyError | None) -> None:
+        super()._stop(error)
+        self._tasks.cancel()
+        self._ordered.clear()

@@ -1,0 +1,27 @@
+"""An observation as the application reads it."""
+
+from typing import cast
+
+from nexusnotify.client.derived.subscription import DerivedSubscription
+from nexusnotify.client.observing.observer import Observer
+
+
+class Observation(DerivedSubscription):
+    """A subscription to what a detector finds. `NotificationReceiver.observe` makes these."""
+
+    @property
+    def event(self) -> str:
+        """The event id of its notifications."""
+        return self._observer.event
+
+    @property
+    def skipped(self) -> dict[str, int]:
+        """How many notifications the detector was not given, by reason."""
+        return dict(self._observer.skips.counts)
+
+    @property
+    def _observer(self) -> Observer:
+        return cast(Observer, self._pump.transformation)
+
+    def __repr__(self) -> str:
+        return f"<Observation {' '.join(self._patterns)}>"

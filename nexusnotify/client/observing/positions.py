@@ -1,0 +1,62 @@
+"""Makes positions of notifications, and accounts for those that cannot be used."""
+
+from typing import Any
+
+from nexusnotify.client.detector import Position
+from nexusnotify.limits import quoted
+from nexusnotify.model import Notification
+from nexusnotify.tasks import log
+
+_REASONS = {
+    "late": "it is older than its object's last position (give a lateness to put such in order)",
+    "ahead": "its time is far ahead of the other positions' (check the sender's clock)",
+    "no_key": "it has no key (publish with key=, to say which object it is about)",
+    "no_location": "it has no location (publish with location=)",
+    "other_crs": "its frame is not the detector's (give both the same crs)",
+}
+
+
+class Skips:
+    def __init__(self, name: str) -> None:
+        self.counts = dict.fromkeys(_REASONS, 0)
+        self._name = name
+        self._warned: set[str] = set()
+
+    def add(self, reason: str, one: Notification) -> None:
+        self.counts[reason] += 1
+        if reason not in self._warned:
+            self._warned.add(reason)
+            what = f"{quoted(one.event)} (key {quoted(one.key)}, time {one.time.isoformat()})"
+            log.warning(
+                "%s skipped %s: %s; more of these are only counted, as %r",
+                *(self._name, what, _REASONS[reason], reason),
+            )
+
+
+def position_of(one: Notification, crs: str | None) -> Position | str:
+    """The position, or the reason why there is none."""
+    context = one._context
+    point = context.location
+    if type(point) is not tuple:
+        point = _representative_point(one.location)
+        if point is None:
+            return "no_location"
+    if one.key is None:
+        return "no_key"
+    if context.crs != crs:
+        return "other_crs"
+    return Position(one.key, one.time, point[0], point[1], crs, one)
+
+
+def _representative_point(location: Any) -> Any:
+    if not isinstance(location, dict):
+        return None
+    import shapely
+
+    try:
+        if location.get("type") == "Circle":
+            location = {**location, "type": "Point"}
+        point = shapely.geometry.shape(location).representative_point()
+        return None if point.is_empty else (point.x, point.y)
+    except (ValueError, TypeError, LookupError, AttributeError, shapely.errors.ShapelyError):
+        return None  # from a source that is not this library
