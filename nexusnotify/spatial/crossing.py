@@ -1,0 +1,100 @@
+"""Crossing a line."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from nexusnotify.errors import InvalidArgument
+from nexusnotify.limits import quoted
+from nexusnotify.spatial.arguments import Keys
+from nexusnotify.spatial.detector import Position
+from nexusnotify.spatial.fences import FenceReader, digest
+from nexusnotify.spatial.lines import Lines, Segment
+from nexusnotify.spatial.measures import turn
+from nexusnotify.spatial.tracker import Track, Tracker
+
+_DIRECTIONS = ("left_to_right", "right_to_left")
+
+
+class _Walk(Track):
+    """`on` has the lines that the object stands on, and the sum of its passages since it came.
+
+    That is None if it was first seen there, and so came from neither side.
+    """
+
+    on: dict[str, int | None] = msgspec.field(default_factory=dict)
+
+
+class Crossing(Tracker[_Walk]):
+    """Reports "cross", with the `line` and the `direction`, where and when the way met the line.
+
+    Left and right are as seen along the line, from its first point. An object that stands on the
+    line crosses when it steps off on the far side.
+    """
+
+    _kind = "crossing"
+    _track_type = _Walk
+
+    def __init__(
+        self,
+        geojson: Any,
+        name: str = "name",
+        *,
+        direction: Literal["left_to_right", "right_to_left"] | None = None,
+        timeout: float | None = None,
+        keys: Keys = None,
+        crs: str | None = None,
+    ) -> None:
+        if direction is not None and direction not in _DIRECTIONS:
+            raise InvalidArgument(
+                f"direction is {quoted(direction)}; give {' or '.join(_DIRECTIONS)}, "
+                "as seen along the line"
+            )
+        super().__init__(keys, timeout, crs, direction=direction)
+        self._direction = direction
+        lines = FenceReader("line", self.crs).read(_as_geojson(geojson), name)
+        self._lines = Lines(lines, self.crs)
+        self._described["lines"] = digest(lines)
+
+    def _moved(self, position: Position, now_us: int, track: _Walk | None) -> None:
+        start = track or Track(now_us, position.x, position.y)
+        start_us = min(start.time_us, now_us)
+        same_meridian = self.crs is None and abs(position.x - start.x) == 360
+        hop = self._lines.short_way(
+            (position.x if same_meridian else start.x, start.y, position.x, position.y)
+        )
+        walk = self._follow(position, now_us, track)
+        was_on, walk.on = walk.on, {}
+        crossings = []
+        for line, (passages, ends_on_line) in self._lines.contacts(hop).items():
+            before = was_on.get(line, 0) if track else None
+            stepping_off = passages.pop(0, 0)
+            so_far = None if before is None else before + stepping_off
+            stepping_on = passages.pop(1, 0) if ends_on_line else 0
+            if ends_on_line and not any(passages.values()):
+                walk.on[line] = None if so_far is None else so_far + stepping_on
+                continue
+            if ends_on_line:
+                walk.on[line] = stepping_on
+            passages[0] = so_far or 0
+            crossings += [(share, line, sign) for share, sign in passages.items() if sign]
+        for share, line, sign in sorted(crossings):
+            direction = _DIRECTIONS[sign < 0]
+            if self._direction in (None, direction):
+                at = self._along(hop, start_us, now_us, share)
+                self._emit("cross", position.key, at.time_us, at, line=line, direction=direction)
+
+    def _along(self, hop: Segment, start_us: int, end_us: int, share: float) -> Track:
+        x, y, to_x, to_y = hop
+        x += (to_x - x) * share
+        if self.crs is None and abs(x) > 180:
+            x = turn(0, x)
+        return Track(start_us + round((end_us - start_us) * share), x, y + (to_y - y) * share)
+
+
+def _as_geojson(given: Any) -> Any:
+    """A list of points is a line."""
+    match given:
+        case [[int() | float(), *_], *_]:
+            return {"type": "LineString", "coordinates": given}
+    return given

@@ -1,0 +1,106 @@
+"""Where a hop from one point to another passes over named lines.
+
+Every hop is taken to be shifted by an infinitely small step east, and a far smaller one north. No
+point then lies on a line, and no hop goes through a corner, so each passage is found exactly once.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from nexusnotify.errors import InvalidGeometry
+from nexusnotify.limits import quoted
+from nexusnotify.spatial.fences import Geometry, simple_parts
+
+Segment = tuple[float, float, float, float]
+
+
+class Contact(NamedTuple):
+    """`passages` maps a share of the hop to +1 for left to right, -1 for back, 0 for a graze."""
+
+    passages: dict[float, int]
+    ends_on_line: bool
+
+
+class Lines:
+    def __init__(self, lines: Mapping[str, list[Geometry]], crs: str | None) -> None:
+        import shapely
+
+        self._crs = crs
+        self._segments = [
+            (name, self.short_way((start[0], start[1], end[0], end[1])))
+            for name, geometries in lines.items()
+            for path in _paths(name, geometries)
+            for start, end in itertools.pairwise(path)
+            if start[:2] != end[:2]
+        ]
+        if not self._segments:
+            raise InvalidGeometry("geojson holds no line; give a LineString")
+        drawn = shapely.linestrings([(one[:2], one[2:]) for _, one in self._segments])
+        self._tree = shapely.STRtree(drawn)
+        self._bounds: list[float] = shapely.total_bounds(drawn).tolist()
+
+    def short_way(self, segment: Segment) -> Segment:
+        """Let it end beyond ±180° if that is shorter. From -180° to 180° is round the world."""
+        x, y, to_x, to_y = segment
+        if self._crs is None and 180 < abs(to_x - x) < 360:
+            to_x += 360 if to_x < x else -360
+        return x, y, to_x, to_y
+
+    def contacts(self, hop: Segment) -> dict[str, Contact]:
+        found: dict[str, Contact] = {}
+        for name, segment, shifted in self._near(hop):
+            passages, on_line = found.get(name) or Contact({}, False)
+            before, before_left = _side(segment, *shifted[:2], 1)
+            after, after_left = _side(segment, *shifted[2:], 1)
+            if before_left != after_left and _straddles(segment, shifted):
+                # Rounded, so that two segments agree on the place of their common corner.
+                share = abs(round(before / (before - after), 9))
+                passages[share] = passages.get(share, 0) + (1 if before_left else -1)
+            on_line = on_line or (after == 0 and _spans(segment, *shifted[2:]))
+            found[name] = Contact(passages, on_line)
+        return found
+
+    def _near(self, hop: Segment) -> Iterator[tuple[str, Segment, Segment]]:
+        import shapely
+
+        x, y, to_x, to_y = hop
+        west, south, east, north = self._bounds
+        if max(y, to_y) < south or min(y, to_y) > north:
+            return
+        for shift in (0, -360, 360) if self._crs is None else (0,):
+            if max(x, to_x) + shift >= west and min(x, to_x) + shift <= east:
+                shifted = x + shift, y, to_x + shift, to_y
+                for at in self._tree.query(shapely.box(*shifted)).tolist():
+                    name, segment = self._segments[at]
+                    yield name, segment, shifted
+
+
+def _paths(name: str, geometries: list[Geometry]) -> Iterator[list[list[float]]]:
+    for part in simple_parts(geometries):
+        if part["type"] == "LineString":
+            yield part["coordinates"]
+        elif part["type"] == "MultiLineString":
+            yield from part["coordinates"]
+        else:
+            raise InvalidGeometry(
+                f"the line {quoted(name)} is a {part['type']}; give a LineString "
+                "(for an area, use Zones)"
+            )
+
+
+def _side(segment: Segment, x: float, y: float, nudge: int) -> tuple[float, bool]:
+    """A measure of how far left the point is, and whether it is on the left once nudged."""
+    from_x, from_y, to_x, to_y = segment
+    east, north = to_x - from_x, to_y - from_y
+    left = east * (y - from_y) - north * (x - from_x)
+    return left, (left or -north * nudge or east * nudge) > 0
+
+
+def _straddles(segment: Segment, hop: Segment) -> bool:
+    return _side(hop, *segment[:2], -1)[1] != _side(hop, *segment[2:], -1)[1]
+
+
+def _spans(segment: Segment, x: float, y: float) -> bool:
+    xs, ys = segment[::2], segment[1::2]
+    return min(xs) <= x <= max(xs) and min(ys) <= y <= max(ys)
