@@ -22,6 +22,8 @@ from nexusnotify.limits import (
     quoted,
     size_text,
 )
+from nexusnotify.matching.shapes import mended, parts_of, raw_polygon
+from nexusnotify.matching.tangles import check_tangles
 from nexusnotify.wire.places import Location
 
 # How many lists lie around a position.
@@ -38,7 +40,8 @@ _TYPES = {name.lower(): name for name in (*_DEPTHS, *_OTHER_TYPES)}
 _WGS_84 = re.compile(r"(.*[:/])?(crs:?84h?|4326|4979|wgs[ _-]?84)", re.IGNORECASE)
 _ROUNDING = 1e-6  # files often overshoot 180 degrees by a last digit
 _MAX_METRES = 1e9
-_MAX_RADIUS_M = 20_000_000
+_MIN_RADIUS_M = 0.001
+_MAX_RADIUS_M = 19_900_000  # a little further, and the rim folds over itself at the antipode
 
 
 def normal_crs(crs: object) -> str | None:
@@ -48,6 +51,11 @@ def normal_crs(crs: object) -> str | None:
     if not check_text("crs", crs, MAX_NAME_BYTES, InvalidGeometry):
         raise InvalidGeometry("crs is empty; give the name of a plane, such as 'floor-2'")
     return None if _WGS_84.fullmatch(str(crs)) else str.__str__(crs)
+
+
+def extent_of(crs: str | None) -> tuple[float, float]:
+    """How far x and y may be from 0."""
+    return (180.0, 90.0) if crs is None else (_MAX_METRES, _MAX_METRES)
 
 
 def encode_place(
@@ -80,13 +88,22 @@ def checked_geometry(place: Any, crs: str | None, what: str) -> dict[str, Any]:
                 "or an object with __geo_interface__"
             )
         return {"type": "Point", "coordinates": _Checker(crs).position(place, what)}
-    return _Checker(crs).geometry(place, what, 0)
+    return _Checker(crs).whole(place, what)
 
 
 class _Checker:
     def __init__(self, crs: str | None) -> None:
         self._crs = crs
-        self._points_left = MAX_GEOMETRY_POINTS
+        self._points = 0
+        self._polygons: list[tuple[list[Any], str]] = []
+
+    def whole(self, given: Any, what: str) -> dict[str, Any]:
+        geometry = self.geometry(given, what, 0)
+        # First, because GEOS can take very long to judge a tangled polygon.
+        check_tangles(list(parts_of(geometry)), self._points, self._crs, what)
+        for rings, at in self._polygons:
+            _check_polygon(rings, at)
+        return geometry
 
     def geometry(self, given: Any, at: str, depth: int) -> dict[str, Any]:
         given = getattr(given, "__geo_interface__", given)
@@ -112,7 +129,8 @@ class _Checker:
         parts = _numbered(coordinates, at) if kind.startswith("Multi") else [(coordinates, at)]
         for part, part_at in parts:
             if kind.endswith("Polygon"):
-                _check_polygon(part, part_at)
+                _check_rings(part, part_at)
+                self._polygons.append((part, part_at))
             elif kind.endswith("LineString") and len({(x, y) for x, y, *_ in part}) < 2:
                 raise InvalidGeometry(f"{part_at} is no line; give at least two different points")
         return {"type": kind, "coordinates": coordinates}
@@ -121,8 +139,8 @@ class _Checker:
         """A third number is kept, and plays no part in matching. Any further one is dropped."""
         if not _is_list(given) or len(given) < 2:
             raise InvalidGeometry(f"{at} is {quoted(given)}; a position is [x, y]")
-        self._points_left -= 1
-        if self._points_left < 0:
+        self._points += 1
+        if self._points > MAX_GEOMETRY_POINTS:
             raise InvalidGeometry(
                 f"{at} is past the limit of {MAX_GEOMETRY_POINTS:,} points in one geometry "
                 "(simplify it)"
@@ -142,7 +160,23 @@ class _Checker:
             return self.position(given, at)
         if not _is_list(given) or not len(given):
             raise InvalidGeometry(f"{at} is {quoted(given)}; give a list that is not empty")
+        if depth == 1 and self._points + len(given) <= MAX_GEOMETRY_POINTS:
+            plain = self._plain_positions(given)
+            if len(plain) == len(given):
+                self._points += len(plain)
+                return plain
         return [self._nested(one, depth - 1, one_at) for one, one_at in _numbered(given, at)]
+
+    def _plain_positions(self, given: Any) -> list[list[float]]:
+        """Those that are two plain numbers in range. Nearly all are, and this is much quicker."""
+        wide, high = extent_of(self._crs)
+        return [
+            [float(x), float(y)]
+            for one in given
+            if type(one) in (list, tuple) and len(one) == 2
+            if type(x := one[0]) in (float, int) and -wide <= x <= wide
+            if type(y := one[1]) in (float, int) and -high <= y <= high
+        ]
 
     def _collection(
         self, given: Mapping[str, Any], kind: str, at: str, depth: int
@@ -165,9 +199,9 @@ class _Checker:
     def _circle(self, given: Mapping[str, Any], at: str) -> dict[str, Any]:
         centre = self.position(given.get("coordinates"), f"{at}.coordinates")
         radius = _number(given.get("radius"), f"{at}.radius")
-        if not 0 < radius <= _MAX_RADIUS_M:
+        if not _MIN_RADIUS_M <= radius <= _MAX_RADIUS_M:
             raise InvalidGeometry(
-                f"{at}.radius is {radius:g}; give metres, above 0 and up to {_MAX_RADIUS_M:,}"
+                f"{at}.radius is {radius:g}; give metres, from {_MIN_RADIUS_M} to {_MAX_RADIUS_M:,}"
             )
         return {"type": "Circle", "coordinates": centre, "radius": radius}
 
@@ -175,6 +209,8 @@ class _Checker:
 def check_crs_member(given: Mapping[str, Any], crs: str | None, at: str) -> None:
     """GeoJSON once had a `crs` member. It does no harm unless it names a projection."""
     member = given.get("crs")
+    if member is None:
+        return
     properties = member.get("properties") if isinstance(member, Mapping) else None
     if crs is None and isinstance(properties, Mapping):
         name = properties.get("name", properties.get("code"))
@@ -185,9 +221,7 @@ def check_crs_member(given: Mapping[str, Any], crs: str | None, at: str) -> None
             )
 
 
-def _check_polygon(rings: list[Any], at: str) -> None:
-    import shapely
-
+def _check_rings(rings: list[Any], at: str) -> None:
     for ring, ring_at in _numbered(rings, at):
         if ring[0][:2] != ring[-1][:2]:
             raise InvalidGeometry(
@@ -196,17 +230,24 @@ def _check_polygon(rings: list[Any], at: str) -> None:
             )
         if len(ring) < 4:
             raise InvalidGeometry(f"{ring_at} has {len(ring)} positions; a ring needs at least 4")
-    shell, *holes = ([position[:2] for position in ring] for ring in rings)
-    reason = shapely.is_valid_reason(shapely.Polygon(shell, holes))
-    what, _, where = reason.rstrip("]").partition("[")
-    # A ring that only touches itself, as shapefiles draw some holes, is unambiguous.
-    if what not in ("Valid Geometry", "Ring Self-intersection", "Interior is disconnected"):
-        trouble = (
-            "crosses itself" if what == "Self-intersection" else f"is invalid ({what.lower()})"
-        )
-        raise InvalidGeometry(
-            f"{at} {trouble} at [{where.replace(' ', ', ')}] (mend it, as with shapely.make_valid)"
-        )
+
+
+def _check_polygon(rings: list[Any], at: str) -> None:
+    import shapely
+
+    polygon = raw_polygon(rings)
+    what, _, where = shapely.is_valid_reason(polygon).rstrip("]").partition("[")
+    if what == "Valid Geometry":
+        return
+    # Rings that only touch, as shapefiles draw some holes, are unambiguous. GEOS names just the
+    # first fault, but any crossing changes the area that is left after mending.
+    may_touch = what in ("Ring Self-intersection", "Interior is disconnected")
+    if may_touch and math.isclose(polygon.area, mended(polygon).area, rel_tol=1e-9):
+        return
+    trouble = "crosses itself" if "Self-intersection" in what else f"is invalid ({what.lower()})"
+    raise InvalidGeometry(
+        f"{at} {trouble} at [{where.replace(' ', ', ')}] (mend it, as with shapely.make_valid)"
+    )
 
 
 def _out_of_range(x: float, y: float, at: str) -> str:
@@ -237,7 +278,7 @@ def _number(given: object, at: str) -> float:
 
 
 def _is_list(given: Any) -> bool:
-    return isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0
+    return isinstance(given, (list, tuple)) or getattr(given, "ndim", 0) > 0
 
 
 def _numbered(items: Any, at: str) -> Iterator[tuple[Any, str]]:
