@@ -35,12 +35,13 @@ async def survey(
     *,
     thorough: bool = False,
     shards: Sequence[tuple[int, int]] = (),
+    trials: Sequence[m.Choice] = (),
     cluster: str | None = None,
     secret: str | None = None,
     token: str | None = None,
 ) -> Survey:
     """Fails at once if no node is there. Other nodes are reached through that one."""
-    query = m.Survey(normal_pattern(pattern), None, thorough, list(shards))
+    query = m.Survey(normal_pattern(pattern), None, thorough, list(shards), trials=list(trials))
     async with inspecting(Seeker("inspector", node, cluster, secret, token)) as channel:
         first = await channel.ask(query, Scene)
         nodes = [first]

@@ -13,6 +13,7 @@ from nexusnotify.matching.where_sql import Fault, translate
 from nexusnotify.matching.where_tree import MAX_DEPTH, RESERVED, encode
 
 MAX_TEXT_BYTES = MIB // 2
+MAX_TOKENS = 60_000
 
 _CONTEXT = 30
 _SIGNS = ("<=", ">=", "<>", "!=", "==")
@@ -75,10 +76,20 @@ def _expression(text: str) -> object:
         raise Fault("this is never closed (a quote within text is written twice)", at) from None
     if not tokens:
         raise Fault("the condition is empty; write one as in speed > 30, or leave where out")
+    if len(tokens) > MAX_TOKENS:
+        raise Fault(
+            f"the condition has {len(tokens):,} words and signs; the limit is {MAX_TOKENS:,} "
+            "(share it out among several subscriptions)",
+            tokens[MAX_TOKENS].start,
+        )
     _screen(tokens)
     try:
         return _Parser().parse_into(exp.Condition, tokens, text)[0]
     except ParseError as error:
+        cause: BaseException | None = error
+        while cause := cause and cause.__cause__:
+            if isinstance(cause, RecursionError):
+                raise RecursionError from None
         found = error.errors[0]
         place = (found.get("line"), found.get("col"))
         token = next((one for one in tokens if (one.line, one.col) == place), tokens[-1])
@@ -88,21 +99,25 @@ def _expression(text: str) -> object:
 def _screen(tokens: list[Token]) -> None:
     """Refuse what conditions lack while its place is known, and what sqlglot would pass over."""
     opened: list[Token] = []
+    depths = [0]
     for before, token, after in zip([None, *tokens], tokens, [*tokens[1:], None], strict=False):
         _classify(before, token, after)
         if problem := _problem(before, token, after):
             raise Fault(problem, token.start)
         if token.token_type in _OPENING:
+            # sqlglot recurses for a NOT as it does for a parenthesis.
+            depths.append(depths[-1] + (2 if before and before.token_type is TokenType.NOT else 1))
             opened.append(token)
-            if len(opened) > MAX_DEPTH:
+            if depths[-1] > MAX_DEPTH:
                 raise Fault(
-                    f"this is nested {len(opened)} deep; the limit is {MAX_DEPTH} (flatten it)",
+                    f"this is nested {depths[-1]} deep; the limit is {MAX_DEPTH} (flatten it)",
                     token.start,
                 )
         elif token.token_type in _CLOSING:
             if not opened:
                 raise Fault(f"this {token.text} closes nothing", token.start)
             opened.pop()
+            depths.pop()
     if opened:
         raise Fault(f"this {opened[-1].text} is never closed", opened[-1].start)
 
@@ -110,6 +125,7 @@ def _screen(tokens: list[Token]) -> None:
 def _classify(before: Token | None, token: Token, after: Token | None) -> None:
     """Some words are keywords only in some places."""
     word = token.text.upper()
+    token.comments.clear()  # sqlglot takes settings from some
     if token.token_type is TokenType.VAR and after and after.token_type is TokenType.STRING:
         token.token_type = _BEFORE_TEXT.get(word, TokenType.VAR)
     is_reserved = word in RESERVED and token.token_type is _Tokenizer.KEYWORDS[word]
@@ -123,6 +139,10 @@ def _problem(before: Token | None, token: Token, after: Token | None) -> str | N
     following = after.token_type if after else None
     if kind in _NAMES and following is TokenType.L_PAREN and word.upper() != "CONTAINS":
         return f"there is no function {quoted(word)}; the only one is CONTAINS(field, 'words')"
+    if kind is TokenType.VAR and not word.isidentifier():
+        return f"{quoted(word)} is not a name; put text in ' quotes, and an odd name in \" quotes"
+    if kind is TokenType.DOT and follows_value and following is TokenType.NUMBER:
+        return 'write a position as in a[0], and a name with a dot in it as in "pm2.5"'
     if kind in _VALUES:
         return f"an operator, AND or OR is missing before {quoted(word)}" if follows_value else None
     if kind in _CLOSING:

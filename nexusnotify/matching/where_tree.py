@@ -26,7 +26,7 @@ from nexusnotify.matching.where_text import like_cost
 
 MAX_DEPTH = 32
 MAX_TESTS = 5000
-MAX_LIST = 50_000
+MAX_LIST = 20_000
 MAX_TEXT_TESTS = 1000
 MAX_PATTERN_LENGTH = 1000
 MAX_LIKE_COST = 256

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import normal_pattern
-from nexusnotify.matching.patterns import covers, in_shard, matcher, matching
+from nexusnotify.limits import size_text
+from nexusnotify.matching.patterns import check_choice, covers, in_shard, matcher, matching
 from nexusnotify.node.home import HomeStream
 from nexusnotify.node.interest import Interest
 from nexusnotify.node.subscriber import Subscriber
@@ -20,7 +21,17 @@ from nexusnotify.stream.log import BEGINNING, Log
 from nexusnotify.tasks import now
 from nexusnotify.version import VERSION
 from nexusnotify.wire import messages as m
-from nexusnotify.wire.survey import Advertised, Loss, Place, Scene, Subscribed
+from nexusnotify.wire.batch import Batch
+from nexusnotify.wire.survey import (
+    MAX_TRIAL_BYTES,
+    Advertised,
+    Loss,
+    Place,
+    Scene,
+    Subscribed,
+    fitting,
+    size_of,
+)
 from nexusnotify_overlay.ports import Contact
 
 if TYPE_CHECKING:
@@ -34,7 +45,7 @@ _MAX_SUBSCRIPTIONS = 100
 _MAX_PATTERNS = 4
 _MAX_READING = 2000
 _MAX_SCANNED = 20_000
-_SHARD_SAMPLE = 2000
+_SAMPLE = 2000
 
 _Pair = tuple[HomeStream, str]
 
@@ -44,6 +55,7 @@ def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
     pattern, visible = normal_pattern(query.pattern), query.visible
     if any(share >= shares for share, shares in query.shards):
         raise InvalidArgument("a shard is (i, n), with i from 0 to n - 1")
+    check_trials(query)
     may_see: Callable[[str], object] = bool if visible is None else matcher(visible)
 
     def pairs(events: Iterable[str]) -> Iterator[_Pair]:
@@ -65,6 +77,7 @@ def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
     shown = newest[:_MAX_EVENTS]
     mirrors = (one for one in core.budget.mirrors if any(map(concerns, one.covered)))
     losses = ((peer, now() - at) for peer, at in core.register.lost())
+    subscribers = _furthest_behind(core, concerns)
     scene = Scene(
         id=core.me.id.hex(),
         urls=list(core.me.urls),
@@ -81,7 +94,7 @@ def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
         peers=list(map(place, core.register.peers())),
         lost=[Loss(one.id.hex(), list(one.urls), age) for one, age in losses if age < _LOST_FOR_S],
         events=_events(shown),
-        subscriptions=_subscriptions(core, concerns, with_addresses=visible is None),
+        subscriptions=[_subscribed(*one, with_address=visible is None) for one in subscribers],
         cut_short=len(newest) > _MAX_EVENTS,
         reading=[one.info.id.hex() for one in islice(mirrors, _MAX_READING)],
     )
@@ -96,7 +109,27 @@ def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
             sum(count for name, count in names.items() if in_shard(shard, *name))
             for shard in query.shards
         ]
+    if query.thorough:
+        choices = {
+            one.interest.choice: None for one, _ in subscribers if one.interest.choice.filter
+        }
+        scene.filters = fitting(choices, m.MAX_SURVEY_TRIALS)
+        scene.more_filters = len(scene.filters) < len(choices)
+    if query.trials:
+        from nexusnotify.node.trials import verdicts
+
+        scene.verdicts = verdicts(_samples(shown), query.trials)
     return scene
+
+
+def check_trials(query: m.Survey) -> None:
+    if (size_bytes := sum(map(size_of, query.trials))) > MAX_TRIAL_BYTES:
+        raise InvalidArgument(
+            f"the filters to try are {size_text(size_bytes)}; "
+            f"the limit is {size_text(MAX_TRIAL_BYTES)} (try fewer at once)"
+        )
+    for choice in query.trials:
+        check_choice(choice)
 
 
 def place(contact: Contact) -> Place:
@@ -132,24 +165,31 @@ def _rates(log: Log, sample: int) -> dict[str, float]:
     return {event: count * each for event, count in counts.items()}
 
 
-def _recent_names(pairs: list[_Pair]) -> Counter[tuple[str, str | None]]:
-    """The events and keys of the last notifications of these events that the logs still have."""
+def _samples(pairs: list[_Pair]) -> list[tuple[HomeStream, frozenset[str], list[Batch]]]:
+    """For each source: its events, and what its log still has of the last batches with them."""
     wanted: dict[HomeStream, list[str]] = {}
     for stream, event in pairs:
         wanted.setdefault(stream, []).append(event)
-    names: Counter[tuple[str, str | None]] = Counter()
+    samples = []
     for stream, events in wanted.items():
         last = max(stream.log.latest.get(event, BEGINNING).seq for event in events)
-        matches = frozenset(events)
-        for batch in stream.log.between(last - _SHARD_SAMPLE // len(wanted), last):
+        batches = stream.log.between(last - _SAMPLE // len(wanted), last)
+        samples.append((stream, frozenset(events), batches))
+    return samples
+
+
+def _recent_names(pairs: list[_Pair]) -> Counter[tuple[str, str | None]]:
+    names: Counter[tuple[str, str | None]] = Counter()
+    for _, events, batches in _samples(pairs):
+        for batch in batches:
             rows = zip(batch.events(), batch.extras().keys or repeat(None), strict=False)
-            names.update(row for row in rows if row[0] in matches)
+            names.update(row for row in rows if row[0] in events)
     return names
 
 
-def _subscriptions(
-    core: "Core", concerns: Callable[[Interest], bool], *, with_addresses: bool
-) -> list[Subscribed]:
+def _furthest_behind(
+    core: "Core", concerns: Callable[[Interest], bool]
+) -> list[tuple[Subscriber, int | None]]:
     lag = {one: behind for one, behind in lagging(core).items() if concerns(one.interest)}
     interests = filter(concerns, islice(core.subscriptions.interests, _MAX_SCANNED))
     others = (one for interest in interests for one in interest.subscribers if one not in lag)
@@ -158,21 +198,22 @@ def _subscriptions(
         chain(lag, islice(others, _MAX_SCANNED)),
         key=lambda one: (lag.get(one, 0), one.queued_bytes),
     )
+    return [(one, lag.get(one)) for one in worst]
 
-    def row(one: Subscriber) -> Subscribed:
-        return Subscribed(
-            # Not the receiver's id itself, with which its holds can be claimed.
-            key=zlib.crc32(b"%d/%d" % (one.receiver, one.id)),
-            patterns=list(one.patterns[:_MAX_PATTERNS]),
-            shard=one.interest.choice.shard,
-            remote=one.remote if with_addresses else None,
-            behind=lag.get(one, 0),
-            overrun=one in lag and is_overrun(one),
-            queued_bytes=one.queued_bytes,
-            taken_bytes=one.taken_bytes,
-        )
 
-    return list(map(row, worst))
+def _subscribed(one: Subscriber, behind: int | None, *, with_address: bool) -> Subscribed:
+    return Subscribed(
+        # Not the receiver's id itself, with which its holds can be claimed.
+        key=zlib.crc32(b"%d/%d" % (one.receiver, one.id)),
+        patterns=list(one.patterns[:_MAX_PATTERNS]),
+        shard=one.interest.choice.shard,
+        remote=one.remote if with_address else None,
+        behind=behind or 0,
+        overrun=behind is not None and is_overrun(one),
+        queued_bytes=one.queued_bytes,
+        taken_bytes=one.taken_bytes,
+        filtered=one.interest.choice.filter is not None,
+    )
 
 
 def _overlap(first: str, second: str) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from nexusnotify.errors import NodeUnreachable
 from nexusnotify.events import normal_pattern, watch_name
 from nexusnotify.node.accounts import Account
-from nexusnotify.node.scene import place, scene_of
+from nexusnotify.node.scene import check_trials, place, scene_of
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.survey import Scene
 from nexusnotify_overlay.ports import Contact, UnreachableError
@@ -30,8 +30,9 @@ class Surveyor:
         grant = self._account.grant
         query.pattern = normal_pattern(query.pattern)
         query.visible = grant.publish + grant.subscribe if grant else None
-        if query.thorough or query.shards:  # these tell of keys, and of who advertises
+        if query.thorough or query.shards or query.trials:  # these tell of keys, fields and sources
             self._account.check_subscribe(query.pattern)
+        check_trials(query)  # here too, or another node would blame this one for them
         if query.node_id is None or query.node_id == self._core.me.id:
             advertisers = await self._advertisers(query.pattern) if query.thorough else []
             scene = scene_of(self._core, query, remote=False)

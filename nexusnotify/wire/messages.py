@@ -14,7 +14,7 @@ import msgspec
 
 from nexusnotify.limits import MAX_BUFFER_BYTES, MAX_HOLD_S, MAX_PATTERNS, MAX_REMEMBERED_MOVES
 from nexusnotify.wire.hello import Name
-from nexusnotify.wire.places import Filter, Reach, Units
+from nexusnotify.wire.places import Crs, Filter, Location, Reach, Units
 from nexusnotify_overlay.ports import Contact, NodeId, Url
 
 T = TypeVar("T")
@@ -25,7 +25,9 @@ T = TypeVar("T")
 DATA_HEADER = struct.Struct("<BI16sQdd")
 
 MAX_AGE_S = 1e9
+MAX_FENCE_BYTES = 2**21
 MAX_SURVEY_SHARDS = 32
+MAX_SURVEY_TRIALS = 8
 _DRIFT = 0.0005  # two machines' clocks run at rates closer than this
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -545,6 +547,32 @@ class Survey(Message, tag=53):
     thorough: bool = False  # look at every event, and for advertisers and near misses
     shards: Annotated[list[tuple[Handle, Handle]], msgspec.Meta(max_length=MAX_SURVEY_SHARDS)] = []
     visible: tuple[str, ...] | None = None
+    trials: Annotated[list[Choice], msgspec.Meta(max_length=MAX_SURVEY_TRIALS)] = []
+
+
+class ListFences(Message, tag=54):
+    """The areas of the subscriptions that overlap a pattern. The answer is `Fences`.
+
+    A node answers an inspector for the cluster, setting `visible` from its token, and another node
+    for itself.
+    """
+
+    pattern: str
+    room_bytes: Annotated[int, msgspec.Meta(ge=0, le=MAX_FENCE_BYTES)] = MAX_FENCE_BYTES
+    visible: tuple[str, ...] | None = None
+
+
+class Fence(Part):
+    pattern: str
+    area: Location
+    relation: str
+    crs: Crs
+
+
+class Fences(Part):
+    fences: list[Fence]
+    cut_short: bool
+    peers: list[Contact]
 
 
 class Question(Message, tag=3):
@@ -568,6 +596,7 @@ class Question(Message, tag=3):
         | FindAdvertisers
         | ListEvents
         | Survey
+        | ListFences
     )
 
 

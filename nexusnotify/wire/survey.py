@@ -1,6 +1,15 @@
 """The answer to `Survey`. Its parts are maps, and ids are hex, so it is also good as JSON."""
 
+from collections.abc import Iterable
+
 import msgspec
+
+from nexusnotify.limits import MAX_AREA_BYTES, MIB
+from nexusnotify.wire.messages import Choice
+
+# With these, a survey and its answer each fit in a frame.
+MAX_TRIAL_BYTES = MAX_AREA_BYTES + MIB // 2
+MAX_FILTERS_BYTES = MIB
 
 
 class Place(msgspec.Struct):
@@ -38,6 +47,26 @@ class Subscribed(msgspec.Struct):
     overrun: bool
     queued_bytes: int
     taken_bytes: int
+    filtered: bool = False
+
+
+class Miss(msgspec.Struct):
+    """One reason for which `count` notifications fail a filter. Each may have several."""
+
+    kind: str
+    text: str
+    count: int
+    hint: str | None = None
+
+
+class Verdict(msgspec.Struct):
+    """How a filter fares on recent notifications."""
+
+    tried: int = 0
+    passed: int = 0
+    misses: list[Miss] = []  # the commonest first
+    events: int = 0
+    beyond: int = 0  # the events whose advertised area it cannot match
 
 
 class Scene(Place):
@@ -63,3 +92,21 @@ class Scene(Place):
     advertisers: list[Place] = []  # who may have a match, says the register
     sampled: int = 0  # how many recent notifications were tried against the shards
     in_shards: list[int] = []  # how many of them each shard takes
+    filters: list[Choice] = []  # of some of the subscriptions, in a thorough survey
+    more_filters: bool = False
+    verdicts: list[Verdict] = []  # one for each trial
+
+
+def size_of(choice: Choice) -> int:
+    return len(msgspec.msgpack.encode(choice))
+
+
+def fitting(choices: Iterable[Choice], count: int) -> list[Choice]:
+    """The first distinct ones for which there is room."""
+    chosen: list[Choice] = []
+    room_bytes = MAX_FILTERS_BYTES
+    for choice in dict.fromkeys(choices):
+        if len(chosen) < count and (size_bytes := size_of(choice)) <= room_bytes:
+            chosen.append(choice)
+            room_bytes -= size_bytes
+    return chosen

@@ -12,8 +12,10 @@ from nexusnotify.client.survey import Silent, Survey
 from nexusnotify.errors import NodeUnreachable, Refused
 from nexusnotify.events import has_wildcard
 from nexusnotify.limits import quoted, size_text
-from nexusnotify.wire.messages import MAX_SURVEY_SHARDS
-from nexusnotify.wire.survey import Advertised, Place
+from nexusnotify.wire.messages import MAX_SURVEY_SHARDS, MAX_SURVEY_TRIALS, Choice
+from nexusnotify.wire.places import Filter
+from nexusnotify.wire.survey import Advertised, Place, Verdict, fitting
+from nexusnotify_tools.cli import filter_diagnosis as filters
 from nexusnotify_tools.cli.output import counted, short_id
 
 Shard = tuple[int, int]
@@ -36,7 +38,9 @@ class Step(msgspec.Struct):
     remedy: str | None = None
 
 
-async def diagnose(look: Look, pattern: str, shard: Shard | None, idle_s: float) -> list[Step]:
+async def diagnose(
+    look: Look, pattern: str, shard: Shard | None, idle_s: float, filter: Filter | None = None
+) -> list[Step]:
     """`look` surveys the cluster for the pattern. Only the last step can have a problem."""
     try:
         seen = await look()
@@ -59,7 +63,11 @@ async def diagnose(look: Look, pattern: str, shard: Shard | None, idle_s: float)
     if not steps[-1].problem:
         steps.append(_source(seen, idle_s))
     if not steps[-1].problem:
-        steps.append(await _filter(look, seen, shard))
+        steps.append(await _shards(look, seen, shard))
+    if not steps[-1].problem and filter:
+        steps.append(await _given_filter(look, Choice((pattern,), shard, filter=filter)))
+    elif not steps[-1].problem:
+        steps += await _filters_in_use(look, seen)
     if not steps[-1].problem:
         steps.append(await _receiver(look, seen))
     return steps
@@ -109,7 +117,7 @@ def _source(seen: Survey, idle_s: float) -> Step:
     return Step("source", f"{found}; {sum(row.rate for row in rows):,.1f} a second in all")
 
 
-async def _filter(look: Look, seen: Survey, asked: Shard | None) -> Step:
+async def _shards(look: Look, seen: Survey, asked: Shard | None) -> Step:
     in_use = [one.shard for node in seen.nodes for one in node.subscriptions]
     shards = [asked] if asked else sorted({one for one in in_use if one})
     if not shards:
@@ -133,6 +141,46 @@ async def _filter(look: Look, seen: Survey, asked: Shard | None) -> Step:
         "(a share is chosen by the key, or by the event id if there is none)"
     )
     return Step("filter", found, "filtered", remedy)
+
+
+async def _given_filter(look: Look, choice: Choice) -> Step:
+    (verdict,) = await _verdicts(look, [choice])
+    found = filters.account("the filter", verdict)
+    if filters.passes_none(verdict):
+        return Step("filter", found, "filtered", filters.remedy(verdict))
+    return Step("filter", found)
+
+
+async def _filters_in_use(look: Look, seen: Survey) -> list[Step]:
+    rows = [one for node in seen.nodes for one in node.subscriptions]
+    if not any(one.filtered for one in rows):
+        return []
+    in_use = {one: None for node in seen.nodes for one in node.filters}
+    choices = fitting(in_use, MAX_SURVEY_TRIALS)
+    verdicts = await _verdicts(look, choices) if choices else []
+    steps = [
+        Step("filter", filters.account(filters.whose(choice), verdict))
+        for choice, verdict in zip(choices, verdicts, strict=True)
+    ]
+    is_all = len(choices) == len(in_use) and not any(node.more_filters for node in seen.nodes)
+    if not is_all:
+        steps.append(
+            Step("filter", "other filters were not tried; give yours with --where or --area")
+        )
+    empty = [at for at, verdict in enumerate(verdicts) if filters.passes_none(verdict)]
+    blamed = [at for at in empty if filters.is_mistaken(verdicts[at])]
+    # A filter that waits for something rare is as it should be while others get something.
+    if is_all and len(empty) == len(choices) and all(one.filtered for one in rows):
+        blamed += empty
+    if blamed:
+        found = steps.pop(blamed[0]).found
+        steps.append(Step("filter", found, "filtered", filters.remedy(verdicts[blamed[0]])))
+    return steps
+
+
+async def _verdicts(look: Look, choices: list[Choice]) -> list[Verdict]:
+    nodes = [node for node in (await look(trials=choices)).nodes if node.verdicts]
+    return [filters.summed(node.verdicts[at] for node in nodes) for at in range(len(choices))]
 
 
 async def _receiver(look: Look, seen: Survey) -> Step:

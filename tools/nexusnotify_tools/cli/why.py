@@ -1,16 +1,21 @@
 """`nexusnotify why`"""
 
 from functools import partial
+from typing import Any
 
 import click
 import msgspec
 
+from nexusnotify.client.descriptions import checked_units
 from nexusnotify.client.survey import survey
 from nexusnotify.events import normal_pattern
+from nexusnotify.matching.filters import RELATIONS, new_filter
+from nexusnotify.wire.places import Filter
 from nexusnotify_tools.cli.diagnosis import diagnose
 from nexusnotify_tools.cli.options import (
     Access,
     access_options,
+    filter_options,
     node_option,
     positive_number,
     shard_value,
@@ -24,6 +29,7 @@ from nexusnotify_tools.cli.running import run
     epilog="""\b
 Examples:
   nexusnotify why 'building/*/enter'
+  nexusnotify why 'bus/*' --where 'speed > 30' --near -97.74,30.27,2km
   nexusnotify why 'bus/*' --shard 0/4 --idle 300 --json | jq -r .problem""",
 )
 @click.argument("pattern")
@@ -32,6 +38,7 @@ Examples:
 @click.option(
     "--shard", callback=shard_value, metavar="I/N", help="The share that the receiver takes."
 )
+@filter_options
 @click.option(
     "--idle",
     "idle_s",
@@ -47,6 +54,7 @@ def command(
     nodes: list[str] | None,
     access: Access,
     shard: tuple[int, int] | None,
+    filtering: dict[str, Any],
     idle_s: float,
     as_json: bool,
 ) -> None:
@@ -57,7 +65,7 @@ def command(
     """
     pattern = normal_pattern(pattern)
     look = partial(survey, nodes, pattern, thorough=True, **access)
-    steps = run(diagnose(look, pattern, shard, idle_s))
+    steps = run(diagnose(look, pattern, shard, idle_s, filter_of(**filtering)))
     problem = steps[-1].problem
     if as_json:
         print_json({"problem": problem, "steps": msgspec.to_builtins(steps)})
@@ -67,3 +75,16 @@ def command(
         print("\n".join(printable(without_secrets(line)) for line in lines), flush=True)
     if problem:
         click.get_current_context().exit(1)
+
+
+def filter_of(
+    area: object = None,
+    relation: str = RELATIONS[0],
+    crs: str | None = None,
+    where: str | None = None,
+    units: object = None,
+) -> Filter | None:
+    """Unlike a subscription's, it has the units also where no condition needs them."""
+    wanted = checked_units(units)
+    filter = new_filter(area, relation, crs, where, wanted)
+    return msgspec.structs.replace(filter or Filter(), units=wanted) if wanted else filter
