@@ -15,8 +15,6 @@ from nexusnotify.limits import MAX_SHARDS, quoted
 from nexusnotify.matching.filters import RELATIONS, new_filter
 from nexusnotify.security.credentials import read_secret_file
 from nexusnotify.settings import DEFAULT_URL
-from nexusnotify_tools.files import read_geojson
-from nexusnotify_tools.files.places import checked_place
 
 _METRES = {"": 1, "m": 1, "km": 1000, "ft": 0.3048, "yd": 0.9144, "mi": 1609.344, "nmi": 1852}
 
@@ -143,6 +141,10 @@ def _circle(text: str) -> dict[str, Any]:
 
 def read_area(path: str, crs: str | None) -> dict[str, Any]:
     """The geometry of a GeoJSON file. An error names the file and the place."""
+    # Here, so that the commands that read no file start no slower.
+    from nexusnotify_tools.files import read_geojson
+    from nexusnotify_tools.files.places import checked_place
+
     try:
         return checked_place(read_geojson(path), crs, "area")
     except InvalidGeometry as error:
@@ -185,6 +187,8 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
         if area is not None:
             place = read_area(area, crs)
         elif near is not None:
+            from nexusnotify_tools.files.places import checked_place
+
             checked_place(near["coordinates"], crs, "--near")
             place = near
         elif relation is not None or crs is not None:

@@ -18,7 +18,7 @@ _SPACE = re.compile(r"\s*")
 _PUNCTUATION = re.compile(r"[\s,:]*")
 
 
-class _Repeating(dict[str, Any]):
+class Repeating(dict[str, Any]):
     """An object that has a name twice. To raise would lose the objects around it."""
 
     name: str
@@ -28,7 +28,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) == len(pairs):
         return members
-    marked = _Repeating(members)
+    marked = Repeating(members)
     marked.name = Counter(name for name, _ in pairs).most_common(1)[0][0]
     return marked
 
@@ -37,15 +37,15 @@ _DECODER = new_decoder(_object)
 _SKIPPER = json.JSONDecoder(parse_int=str)
 
 
-def repeated_name(value: Any, skip: str) -> str | None:
-    """A name that some object in a value has twice. It does not look inside members `skip`."""
+def repeated_name(value: Any) -> str | None:
+    """A name that some object in a value has twice."""
     waiting = [value]
     while waiting:
         value = waiting.pop()
-        if isinstance(value, _Repeating):
+        if isinstance(value, Repeating):
             return value.name
         if isinstance(value, dict):
-            waiting += (member for name, member in value.items() if name != skip)
+            waiting += value.values()
         elif isinstance(value, list):
             waiting += value
     return None
@@ -80,7 +80,7 @@ class Document(NamedTuple):
 
 def read_documents(lines: Lines) -> Iterator[Document | BadRow]:
     """Broken JSON is a BadRow where the next value can be found, and else UnreadableFile."""
-    if _has_one_on_each_line(lines.start()):
+    if has_one_on_each_line(lines.start()):
         for item in lines.up_to(MAX_DOCUMENT_CHARS):
             if isinstance(item, BadRow):
                 yield item
@@ -97,7 +97,7 @@ def read_documents(lines: Lines) -> Iterator[Document | BadRow]:
         line += record.count("\n")
 
 
-def _has_one_on_each_line(start: str) -> bool:
+def has_one_on_each_line(start: str) -> bool:
     texts = [text for line in start.split("\n") if (text := line.strip())]
     whole = sum(text[0] == "{" and text[-1] == "}" for text in texts)
     # The items of a list can also have a line each.

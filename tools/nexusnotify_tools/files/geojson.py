@@ -5,7 +5,6 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,8 @@ from nexusnotify.limits import MAX_GEOMETRY_DEPTH, quoted
 from nexusnotify_tools.files.documents import (
     RECORD_SEPARATOR,
     Document,
+    Repeating,
+    has_one_on_each_line,
     read_documents,
     repeated_name,
 )
@@ -34,6 +35,7 @@ _CONTENT = {
 }
 _TYPES = {name.lower(): name for name in _CONTENT}
 _NAME = re.compile(r"\.geojson(l|s|seq)?(\.gz)?$", re.IGNORECASE)
+_REMARKS = re.compile(r"\A(?:\s|(?:#|//|```).*)*+")
 _TELLTALE = re.compile(rf'"type"\s*:\s*"({"|".join(_TYPES)})"|"coordinates"\s*:\s*\[\s*\[', re.I)
 
 _log = logging.getLogger(__name__)
@@ -72,25 +74,36 @@ def _as_one(documents: list[Document | BadRow]) -> dict[str, Any]:
 
 
 def is_geojson(name: str, start: str) -> bool:
-    """Go by the first value, which in JSON Lines may well have a `type`, or hold a geometry."""
-    if _NAME.search(name) and start.lstrip()[:1] in "{[":
-        return True
+    """Go by whole values, since a row of JSON Lines may have a `type`, or hold a geometry."""
     if start.lstrip(" \t\n").startswith(RECORD_SEPARATOR):
         return True
-    start = start.lstrip()
+    # A remark above it is refused later, but must not make it pass for another format.
+    start = _REMARKS.sub("", start, 1).rstrip()
+    if _NAME.search(name) and (start.startswith(("{", "[")) or "\n" not in start):
+        return True
     if not start.startswith(("{", "[")):
         return False
-    # The second line speaks for a first one that is damaged, unless it is part of that.
-    second = start.partition("\n")[2]
-    for text in (start.removeprefix("[").lstrip(), second if second.startswith("{") else ""):
-        with suppress(ValueError, RecursionError):
-            first = json.JSONDecoder().raw_decode(text)[0]
-            kind = _type_of(first)
-            if kind is not None and _CONTENT[kind] in first:
-                return True
-            if text is not second or '"features"' not in start:
-                return False
-    return bool(_TELLTALE.search(start))
+    if first := _first_object(start.removeprefix("[")):
+        if _has_content(first):
+            return True
+    elif '"features"' in start or not has_one_on_each_line(start):
+        return bool(_TELLTALE.search(start))  # it is too long to see whole, or damaged
+    # The other lines speak for a first one that is wrong.
+    others = [_has_content(_first_object(line)) for line in start.split("\n", 20)[1:20] if line]
+    return any(others) and sum(others) * 2 >= len(others) and has_one_on_each_line(start)
+
+
+def _first_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.JSONDecoder().raw_decode(text.lstrip())[0]
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _has_content(value: dict[str, Any]) -> bool:
+    kind = _type_of(value)
+    return kind is not None and _CONTENT[kind] in value
 
 
 def read_features(lines: Lines, crs: str | None) -> Iterator[Record | BadRow]:
@@ -124,7 +137,6 @@ def _features(document: Document) -> Iterator[tuple[int, str, dict[str, Any]] | 
             _check_geometry(value, "", 0)
             yield document.line, "", {"type": "Feature", "properties": {}, "geometry": value}
             return
-        _refuse_repeats(value if kind else None, "", "features")
     except ValueError as error:
         yield BadRow(document.line, str(error))
         return
@@ -141,12 +153,13 @@ def _features(document: Document) -> Iterator[tuple[int, str, dict[str, Any]] | 
 
 def _checked_feature(feature: dict[str, Any], at: str) -> dict[str, Any]:
     _checked_type(feature, ("Feature",), at)
-    _refuse_repeats(feature, at, "coordinates")
     name, properties = feature.get("id"), feature.get("properties")
     if name is not None and type(name) not in (str, int, float):
         raise ValueError(f"{_path(at, 'id')} is {quoted(name)}; give text or a number")
     if not isinstance(properties, dict | None):
         raise ValueError(f"{_path(at, 'properties')} is {quoted(properties)}; give an object")
+    if (repeated := repeated_name(properties)) is not None:
+        raise ValueError(f"{_path(at, 'properties')} has the name {quoted(repeated)} twice")
     if feature["geometry"] is not None:
         _check_geometry(feature["geometry"], _path(at, "geometry"), 0)
     return feature
@@ -154,7 +167,6 @@ def _checked_feature(feature: dict[str, Any], at: str) -> dict[str, Any]:
 
 def _check_geometry(geometry: Any, at: str, depth: int) -> None:
     kind = _checked_type(geometry, _GEOMETRIES, at)
-    _refuse_repeats(geometry, at, _CONTENT[kind])
     if kind == "GeometryCollection" and depth <= MAX_GEOMETRY_DEPTH:  # deeper is refused later
         for number, member in enumerate(geometry["geometries"]):
             _check_geometry(member, _path(at, f"geometries[{number}]"), depth + 1)
@@ -165,6 +177,8 @@ def _checked_type(value: Any, allowed: tuple[str, ...], at: str) -> str:
     subject = at or "the JSON"
     if not isinstance(value, dict):
         raise ValueError(f"{subject} is {quoted(value)}; give a GeoJSON object")
+    if isinstance(value, Repeating):
+        raise ValueError(f"{subject} has the name {quoted(value.name)} twice")
     kind = _type_of(value)
     if kind is None or kind not in allowed:
         found = f"the type {quoted(value['type'])}" if "type" in value else "no type"
@@ -182,11 +196,6 @@ def _checked_type(value: Any, allowed: tuple[str, ...], at: str) -> str:
     if box is not None and not _is_box(box):
         raise ValueError(f"{_path(at, 'bbox')} is {quoted(box)}; give 4 or 6 numbers")
     return kind
-
-
-def _refuse_repeats(value: Any, at: str, skip: str) -> None:
-    if (name := repeated_name(value, skip)) is not None:
-        raise ValueError(f"{at or 'an object'} has the name {quoted(name)} twice")
 
 
 def _is_box(box: Any) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nexusnotify.limits import quoted
-from nexusnotify_tools.files.lines import READ_FAILURES, Lines
+from nexusnotify_tools.files.lines import READ_FAILURES, UNDECODED, Lines
 from nexusnotify_tools.files.model import BadRow, Record, UnreadableFile, Warn
 from nexusnotify_tools.files.numbers import plain_number
 from nexusnotify_tools.files.places import read_degrees
@@ -78,28 +78,38 @@ def _elements(lines: Lines) -> Iterator[Any]:
         remove_comments=True,
         remove_pis=True,
     )
-    line = 0
+    lines_fed = 0
 
     def ended() -> Iterator[Any]:
-        nonlocal line
-        for _, element in parser.read_events():
-            if not line and element.getroottree().docinfo.doctype:
-                raise UnreadableFile(_NO_DOCTYPE)
-            line = element.sourceline
-            yield element
+        elements = [element for _, element in parser.read_events()]
+        # An encoding such as UTF-7 can hide one from `is_gpx`.
+        if elements and elements[0].getroottree().docinfo.doctype:
+            raise UnreadableFile(_NO_DOCTYPE)
+        return iter(elements)
 
     try:
         for chunk in lines.chunks(declared[1] if declared else None):
-            # What does not decode stays invalid, so that the parser gives its line.
-            parser.feed(chunk.encode(errors="surrogatepass"))
+            text, *undecoded = UNDECODED.split(chunk, 1)
+            lines_fed += text.count("\n")
+            try:
+                parser.feed(text.encode())
+            except etree.XMLSyntaxError:
+                yield from ended()
+                raise
             yield from ended()
-        parser.close()
-        yield from ended()
+            if undecoded:
+                cause = "the text is in another encoding, and the rest is unread (see --encoding)"
+                yield BadRow(lines_fed + 1, cause)
+                return
+        parser.close()  # its events are not read: it ends what was cut short as if it were whole
     except etree.XMLSyntaxError as error:
-        yield from ended()
-        yield BadRow(error.lineno or line, f"not valid XML, and the rest is unread ({error.msg})")
+        # A lesser fault, such as an extension's undeclared prefix, has lost nothing.
+        faults = parser.feed_error_log.filter_from_fatals()
+        if faults or error.code != etree.ErrorTypes.NS_ERR_UNDEFINED_NAMESPACE:
+            line, cause = (faults[0].line, faults[0].message) if faults else (1, error.msg)
+            yield BadRow(line, f"not valid XML, and the rest is unread ({cause.strip()})")
     except READ_FAILURES as error:
-        yield BadRow(line, f"reading failed, and the rest is unread ({error})")
+        yield BadRow(lines_fed + 1, f"reading failed, and the rest is unread ({error})")
 
 
 def _record(point: Any, data: dict[str, Any], part: str) -> Record | BadRow:

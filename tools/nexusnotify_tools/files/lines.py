@@ -34,7 +34,7 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
-_UNDECODED = re.compile("[\udc00-\udcff]")
+UNDECODED = re.compile("[\udc00-\udcff]")
 _DECODED = re.compile("[^\0-\x7f\udc00-\udcff]")
 # Western text has accented letters here and there. Other scripts make whole words of such bytes.
 _NOT_WESTERN = re.compile("[\udc80-\udcff]{4}|[\udc81\udc8d\udc8f\udc90\udc9d]")
@@ -192,9 +192,9 @@ class Lines:
         """Deal with bytes that did not decode. The first may come anywhere in the file."""
         undecided = not self._encoding and not self._seen_windows_1252
         # Other encodings hit valid UTF-8 by chance, but not without leaving bytes undecoded.
-        if undecided and len(_DECODED.findall(line)) > len(_UNDECODED.findall(line)):
+        if undecided and len(_DECODED.findall(line)) > len(UNDECODED.findall(line)):
             self._encoding = "utf-8"
-        if not _UNDECODED.search(line):
+        if not UNDECODED.search(line):
             return number, line
         if self._encoding:
             return BadRow(number, f"the line is not valid {self._encoding} (see --encoding)")

@@ -27,7 +27,7 @@ _GROUPED = {
 _IP_ADDRESS = re.compile(r"\d+\.\d+\.\d+\.\d+")
 _WITH_MARKS = re.compile(rf"[-+\u2212\uff0d]?\d[\d.,\uff0e{_SPACING}]{{0,40}}(?:[eE][-+]?\d+)?")
 # The typographic minus, and the full-width minus, point and digits of East Asian keyboards.
-_TO_ASCII = {0x2212: "-", **{0xFEE0 + ord(char): char for char in "-.0123456789"}}
+TO_ASCII = {0x2212: "-", **{0xFEE0 + ord(char): char for char in "-.0123456789"}}
 _DRESSED_UP = re.compile(
     r"-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+\s?[%$€£¥]|-?[\d.,]+\s[A-Za-z°/]{1,4}|\([\d.,]+\)|[\d.,]+-"
     r"|-?\d{1,3}(?: \d{3})+[.,]\d+"
@@ -67,7 +67,7 @@ def _same_digits(text: str, value: float) -> bool:
 def _with_mark(text: str, mark: str) -> Number | None:
     """Read a number whose decimal mark is known, with or without groups of thousands."""
     if not text.isascii():
-        text = text.translate(_TO_ASCII)
+        text = text.translate(TO_ASCII)
     if (grouped := _GROUPED[mark].fullmatch(text)) and not _IP_ADDRESS.fullmatch(text):
         text = text.replace(grouped[1], "")
     if mark == ",":

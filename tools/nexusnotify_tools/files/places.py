@@ -10,6 +10,7 @@ from nexusnotify.limits import quoted
 from nexusnotify.matching.geometry import check_crs_member, checked_geometry, normal_crs
 from nexusnotify_tools.files.columns import Column, folded
 from nexusnotify_tools.files.model import Record, Warn
+from nexusnotify_tools.files.numbers import TO_ASCII
 
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"}
 _DECIMAL = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
@@ -45,7 +46,7 @@ def check_frame(feature: Mapping[str, Any], crs: str | None) -> None:
 
 def read_degrees(text: str, axis: str) -> float:
     """A "longitude" or a "latitude". None reaches a thousand, so a comma is a decimal mark."""
-    plain = text.strip().upper().replace("\u2212", "-")
+    plain = text.strip().upper().translate(TO_ASCII)
     if _DECIMAL.fullmatch(plain):
         return float(plain.replace(",", "."))
     angle = _ANGLE.fullmatch(plain)

@@ -174,6 +174,8 @@ class _Table:
         words = sum(not _NO_VALUE.fullmatch(cells[index]) for index in self._value_columns)
         # One word alone could be a value such as "offline", unless the rest of the row is blank.
         enough = words > 1 or (words == 1 and not cells[0])
+        if len(cells) > 1 and not "".join(cells).strip("-"):  # a rule, or "no unit" throughout
+            return True
         return enough and not has_values(cells) and not any(cell[:1].isdigit() for cell in cells)
 
 

@@ -1,0 +1,71 @@
+import pytest
+
+from nexusnotify_tools.files import UnreadableFile
+from tests.files.reading import Reading, read
+
+
+def located(rows: str, **options: str) -> Reading:
+    return read(f"id;X;Y\n{rows}", lon="x", lat="y", **options)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "-97.75;30.25",
+        "-97,75;30,25",
+        "-097.75;+30.25",
+        "97.75W;30.25 n",
+        "W 97,75°;N30,25°",
+        "97°45'W;30° 14' 60\" N",
+        "\u221297.75;3.025e1",
+    ],
+    ids=ascii,
+)
+def test_spellings_of_degrees(cells: str) -> None:
+    assert located(f"a;{cells}\nb;;", delimiter=";").rows[0].location == (-97.75, 30.25)
+
+
+def test_blank_cells_give_no_location() -> None:
+    reading = located("a;;\nb;NA;NULL\nc;1;\nd;0;0")
+    assert [row.location for row in reading.rows] == [None, None, None, (0, 0)]
+    assert reading.notes == ["line 4 has one coordinate only; such rows get no location"]
+
+
+def test_json_may_have_numbers_text_nulls_or_nothing() -> None:
+    text = '{"x": 1, "y": "2.5"}\n{"x": null, "y": null}\n{}\n{"x": true, "y": 1}'
+    reading = read(text, lon="x", lat="y")
+    assert [row.location for row in reading.rows] == [(1, 2.5), None, None]
+    assert reading.bad_lines == [4]
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ("30.25;-97.75", "swapped"),
+        ("30.25N;97.75W", "swapped"),
+        ("530000;180000", "--crs"),
+        ("-97.75W;30.25", "not in degrees"),
+        ("1e999;1", "finite"),
+    ],
+)
+def test_a_fault_is_the_rows_unless_every_row_has_it(cells: str, cause: str) -> None:
+    reading = located(f"a;1.5;2\nb;{cells}\nc;3;4")
+    assert (len(reading.rows), reading.bad_lines) == (2, [3])
+    assert cause in reading.bad[0].cause
+    with pytest.raises(UnreadableFile, match=f"line 2: .*{cause}"):
+        located(f"a;{cells}\nb;{cells}")
+
+
+def test_metres_follow_the_files_decimal_mark() -> None:
+    reading = located("a;530.123;1.180,5", crs="grid", decimal="comma")
+    assert reading.rows[0].location == (530_123, 1180.5)
+
+
+def test_columns_that_are_missing_or_look_swapped() -> None:
+    with pytest.raises(UnreadableFile, match="no column 'lng'"):
+        read("lon,lat\n1,2", lon="lng", lat="lat")
+    assert "swapped" in read("lon,lat\n1,2", lon="lat", lat="lon").notes[0]
+
+
+def test_a_row_of_dashes_below_the_header_is_not_data() -> None:
+    assert located("-;-;-\na;1;2\nb;3;4").bad_lines == [2]
