@@ -11,6 +11,7 @@ from nexusnotify.node.advertisements import Advertisements
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.delivery import ReceiverSession
 from nexusnotify.node.door import Door, Guest, Host
+from nexusnotify.node.fences import cluster_fences, own_fences
 from nexusnotify.node.finding import Finder
 from nexusnotify.node.ingest import SourceSession
 from nexusnotify.node.interest import Interest
@@ -137,13 +138,15 @@ class Core:
             )
         else:
             parts = self.advertisements, self.register, self.peers, account, Surveyor(self, account)
-            channel.serve(InspectorSession(lambda: describe(self, account), *parts))
+            fences = partial(cluster_fences, self, account)
+            channel.serve(InspectorSession(lambda: describe(self, account), *parts, fences))
         if hello.role in ("source", "receiver") and self._neighbours:
             channel.send(Neighbours(self._neighbours))
 
     def _service(self, channel: Channel, peer: Contact) -> PeerService:
         parts = self.register, self.sources, self.subscriptions, self.forwarded
-        return PeerService(channel, peer, *parts, self.peers.dial_back, partial(scene_of, self))
+        answers = partial(scene_of, self), partial(own_fences, self)
+        return PeerService(channel, peer, *parts, self.peers.dial_back, *answers)
 
     def _seen(self, peer: Contact) -> None:
         self.register.peer_seen(peer)

@@ -1,7 +1,7 @@
 """Answers to questions about the cluster. No node knows every event, so advertisers are asked."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import islice
 from typing import Any
 
@@ -63,7 +63,9 @@ class InspectorSession(Session):
         peers: Peers,
         account: Account,
         surveyor: Surveyor,
+        fences: Callable[[m.ListFences], Awaitable[m.Fences]],
     ) -> None:
+        self._fences = fences
         self._surveyor = surveyor
         self._account = account
         self._status = status
@@ -77,6 +79,7 @@ class InspectorSession(Session):
             m.FindAdvertisers: self._find,
             m.ListEvents: self._list,
             m.Survey: self._surveyor.answer,
+            m.ListFences: self._fences,
         }
 
     async def _advertisers(self, query: m.FindAdvertisers) -> list[Contact]:

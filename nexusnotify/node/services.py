@@ -29,7 +29,9 @@ class PeerService:
         forwarded: Traffic,
         dial_back: Callable[[Contact], Awaitable[str]],
         scene: Callable[[m.Survey], Scene],
+        fences: Callable[[m.ListFences], m.Fences],
     ) -> None:
+        self._fences = fences
         self._scene = scene
         self._dial_back = dial_back
         self._channel = channel
@@ -61,6 +63,7 @@ class PeerService:
             m.Unfollow: self._relay.unfollow,
             m.DialBack: lambda _: self._dial_back(self._peer),
             m.Survey: self._scene,
+            m.ListFences: self._fences,
             m.ListEvents: lambda query: local_listing(
                 query, self._advertisements, self._register, remote=True
             ),

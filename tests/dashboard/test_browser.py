@@ -1,46 +1,17 @@
 """The page, in the Chromium that is on PATH."""
 
 import asyncio
-import shutil
-from collections.abc import AsyncIterator
 
-import pytest
-from playwright.async_api import Page, async_playwright, expect
+from playwright.async_api import Page, expect
 
 from nexusnotify.security.authority import new_secret
 from nexusnotify.security.tokens import issue_token
 from tests.cli.commands import running_node
+from tests.dashboard.browsing import MARKUP, follow, needs_chromium
 from tests.dashboard.serving import web_node
-from tests.support import PATIENCE_S, Cluster, acquainted, take, until
+from tests.support import Cluster, acquainted, take, until
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-FLAGS = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update"),
-]
-MARKUP = "<img src=x onerror=alert(1)>/<u>é ?#%</u>"
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
-expect.set_options(timeout=PATIENCE_S * 1000)
-
-
-@pytest.fixture
-async def page() -> AsyncIterator[Page]:
-    """Fails a test in which a script throws, or the page breaks its own policy."""
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
-        page = await browser.new_page(reduced_motion="reduce")
-        faults: list[object] = []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
-        yield page
-        await browser.close()
-    assert faults == []
-
-
-async def follow(page: Page, pattern: str) -> None:
-    await page.get_by_label("Pattern to follow").fill(pattern)
-    await page.get_by_role("button", name="Follow", exact=True).click()
+pytestmark = needs_chromium
 
 
 async def publish(page: Page, event: str, data: str, kind: str = "text") -> None:

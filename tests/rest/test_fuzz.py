@@ -10,7 +10,7 @@ from tests.rest.calls import Caller
 # A stream never ends, so subscriptions are tried as short polls. They read the same parameters.
 CONFIGURATION = """
 [[operations]]
-include-operation-id = "subscribe"
+include-operation-id = ["subscribe", "subscribeToArea"]
 parameters = { "query.wait" = 1 }
 headers = { Accept = "application/cloudevents-batch+json" }
 """

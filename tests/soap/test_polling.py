@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from functools import partial
 
 import pytest
 
@@ -87,7 +88,7 @@ async def test_start_and_shard_choose_what_comes(cluster, node, call) -> None:
 @virtual
 async def test_polls_that_were_given_up_on_lose_nothing(cluster) -> None:
     node = await cluster.node()
-    reader, source = Reader(cluster.receiver(node), ["a"], None), cluster.source(node)
+    reader, source = Reader(partial(cluster.receiver(node).subscribe, "a")), cluster.source(node)
     cursor = await reader.open("now")
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(reader.after(cursor, 10, 60), 1)
@@ -103,7 +104,7 @@ async def test_polls_that_were_given_up_on_lose_nothing(cluster) -> None:
 @virtual
 async def test_a_lease_lasts_while_it_is_renewed_or_polled(cluster) -> None:
     node, table = await cluster.node(), leases.Leases()
-    lease = leases.Lease("", Reader(cluster.receiver(node), ["a"], None), None, 10)
+    lease = leases.Lease("", Reader(partial(cluster.receiver(node).subscribe, "a")), None, 10)
     await table.open(lease, "now")
     await asyncio.sleep(9)
     lease.renew()

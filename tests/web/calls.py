@@ -11,7 +11,7 @@ from aiohttp import web
 from nexusnotify import NotificationNode
 from nexusnotify.security.authority import authorities, new_secret
 from nexusnotify.security.tokens import issue_token
-from nexusnotify_transports.gateway.clients import Outgoing
+from nexusnotify_transports.gateway.rows import Outgoing
 from nexusnotify_transports.gateway.site import Site, base_url, open_route, read_body, token_of
 
 HTTP = "http://127.0.0.1:0"

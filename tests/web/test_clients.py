@@ -8,7 +8,8 @@ import pytest
 
 from nexusnotify import BufferFull, Closed, InvalidEvent, LimitExceeded, ListenError, Refused
 from nexusnotify_transports.gateway import clients as module
-from nexusnotify_transports.gateway.clients import Clients, Outgoing
+from nexusnotify_transports.gateway.clients import Clients
+from nexusnotify_transports.gateway.rows import Outgoing
 from tests.support import TCP, acquainted, take, take_data, until
 from tests.web.calls import HTTP, call, port_of, token
 
@@ -38,6 +39,22 @@ async def test_a_message_id_counts_once_for_each_token(clients) -> None:
     await clients.publish(one, [Outgoing("a", "next")], flush=True)
     await clients.publish(other, [Outgoing("a", "another's")], message_id="m")
     assert await take_data(subscription, 3) == ["twice at once", "next", "another's"]
+
+
+async def test_advertising_takes_no_frame_from_a_batch_that_waits_for_room(clients, monkeypatch):
+    monkeypatch.setattr(module, "SOURCE_BUFFER_BYTES", 64 * 1024)
+    monkeypatch.setattr(module, "QUEUE_BYTES", 64 * 1024)
+    holder, batch = token(), [Outgoing("a", "x" * 4000, location=(500, 1), crs="floor")] * 200
+    subscription = await clients.receiver(holder).subscribe("a")
+
+    async def advertise() -> None:
+        async with clients.advertising(holder) as source:
+            await source.advertise("a")
+
+    publishing = asyncio.create_task(clients.publish(holder, batch))
+    await until(lambda: clients.source(holder)._publisher._waiting)
+    *_, taken = await asyncio.gather(advertise(), publishing, take(subscription, 200))
+    assert {one.crs for one in taken} == {"floor"}
 
 
 async def test_only_the_latest_ids_are_remembered(clients, monkeypatch) -> None:

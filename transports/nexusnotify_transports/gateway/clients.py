@@ -5,19 +5,22 @@ import hashlib
 import socket
 import time
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from nexusnotify.client.publisher import Row
 from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.source import NotificationSource
+from nexusnotify.client.subscription import Subscription
 from nexusnotify.errors import BufferFull, Closed, LimitExceeded, NexusNotifyError
 from nexusnotify.limits import MIB, check_text
 from nexusnotify.model import FlushResult
 from nexusnotify.security.credentials import Credentials
-from nexusnotify.tasks import Tasks, log, now
+from nexusnotify.tasks import Tasks, log
+from nexusnotify_transports.gateway.allowance import Allowance
+from nexusnotify_transports.gateway.place_input import Wanted
+from nexusnotify_transports.gateway.rows import Checked, Outgoing, add_all, check_all
 
 MAX_TOKENS = 1000
 MAX_MESSAGE_ID_BYTES = 1024
@@ -30,21 +33,13 @@ FLUSH_WITHIN_S = 30.0
 CLOSE_WITHIN_S = 5.0
 
 
-class Outgoing(NamedTuple):
-    event: str
-    data: Any
-    key: str | None = None
-    time: datetime | None = None
-    headers: Mapping[str, str] | None = None
-    lifetime: float | None = None
-
-
 class _Holder:
     """The clients of one token. Neither dials until it is used."""
 
     def __init__(self, url: str, token: str) -> None:
         self.grant = Credentials.of_client("", token).grant
         self.turn = asyncio.Lock()
+        self.allowance = Allowance()
         # How many notifications of each message have been published, the oldest message first.
         self.progress: OrderedDict[bytes, int] = OrderedDict()
         self._url, self._token = url, token
@@ -96,6 +91,21 @@ class Clients:
         """It is shared, so close its subscriptions and never the receiver."""
         return self._holder(token).receiver
 
+    @asynccontextmanager
+    async def advertising(self, token: str) -> AsyncIterator[NotificationSource]:
+        """The source, between two batches: advertising resets an event's frame and units."""
+        holder = self._holder(token)
+        async with holder.turn:
+            yield holder.source
+
+    async def subscribe(
+        self, token: str, pattern: str | Sequence[str], wanted: Wanted, **options: Any
+    ) -> Subscription:
+        """Subscribe once it is the token's turn to have its filter checked."""
+        async with self._holder(token).allowance.turn([wanted.area], [wanted.units], wanted.where):
+            filter = wanted.checked()
+        return await self.receiver(token).subscribe(pattern, **filter, **options)
+
     async def publish(
         self,
         token: str,
@@ -110,9 +120,11 @@ class Clients:
         `message_id` publishes only the rest.
         """
         holder = self._holder(token)
-        rows = [holder.source._row(*item, now) for item in items]
+        places, units = [one.location for one in items], [one.units for one in items]
+        async with holder.allowance.turn(places, units):
+            rows = check_all(self.source(token), items)  # the node may have closed meanwhile
         if holder.grant:
-            for event in {row[0] for row in rows}:
+            for event in {row[0] for row, _ in rows}:
                 holder.grant.check_publish(event)
         digest = None
         if message_id:
@@ -134,16 +146,14 @@ class Clients:
         await asyncio.gather(*(holder.close(flush) for holder in self._holders.values()))
         self._holders.clear()  # only now, so that a close that was cancelled can be repeated
 
-    async def _put(self, holder: _Holder, rows: list[Row], digest: bytes | None) -> None:
+    async def _put(self, holder: _Holder, rows: list[Checked], digest: bytes | None) -> None:
         source, progress = holder.source, holder.progress
         done = progress.get(digest, 0) if digest else 0
         if done < 0:
             return
         before = source._outbox.published
         try:
-            for row in rows[done:]:
-                if not source._add(row, source._begin_batch):
-                    await source._publisher.put(row, None)
+            await add_all(source, rows[done:])
         finally:
             done += source._outbox.published - before
             if digest and done:

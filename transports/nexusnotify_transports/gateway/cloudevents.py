@@ -20,7 +20,7 @@ from nexusnotify.events import normal_event
 from nexusnotify.limits import quoted
 from nexusnotify.model import Gap, Notification
 from nexusnotify.wire.jsonform import value_to_json
-from nexusnotify_transports.gateway.clients import Outgoing
+from nexusnotify_transports.gateway.place_input import read_units
 from nexusnotify_transports.gateway.rest_input import (
     BYTES,
     JSON,
@@ -30,17 +30,20 @@ from nexusnotify_transports.gateway.rest_input import (
     read_json,
     read_time,
 )
+from nexusnotify_transports.gateway.rows import Outgoing
 
 STRUCTURED = "application/cloudevents+json"
 BATCH = "application/cloudevents-batch+json"
 GAP_TYPE = "nexusnotify.gap"
 MAX_BATCH_EVENTS = 1000
+MAX_HEADER_LOCATION_BYTES = 2048  # proxies take as little as 4 KiB for all of the headers
 
 _REQUIRED = ("specversion", "id", "source", "type")
 # These become the headers `ce-NAME`. An extension becomes a header of its own name.
 _KEPT = ("id", "source", "type", "datacontenttype", "dataschema")
 _STANDARD = {*_REQUIRED, *_KEPT, "subject", "time"}
-_RESERVED = {*_STANDARD, "data", "nexusid", "nexusevent", "nexusheaders"}
+_OURS = ("nexusid", "nexusevent", "nexusheaders", "nexuslocation", "nexuscrs", "nexusunits")
+_RESERVED = {*_STANDARD, *_OURS, "data"}
 
 _NAME = re.compile("[a-z0-9]+")
 _NONCHARACTERS = "".join(chr(plane << 16 | low) for plane in range(17) for low in (0xFFFE, 0xFFFF))
@@ -155,7 +158,16 @@ def _outgoing(attributes: dict[str, str], data: Any, event: str | None) -> Outgo
     if attributes["type"] == event:
         del headers["ce-type"]
     time = read_time(attributes["time"]) if "time" in attributes else None
-    return Outgoing(event, data, key=attributes.get("subject"), time=time, headers=headers)
+    return Outgoing(
+        event,
+        data,
+        key=attributes.get("subject"),
+        time=time,
+        headers=headers,
+        location=attributes.get("nexuslocation"),
+        crs=attributes.get("nexuscrs"),
+        units=read_units(attributes.get("nexusunits")),
+    )
 
 
 def _check(attributes: dict[str, str]) -> None:
@@ -193,8 +205,10 @@ def structured(item: Notification | Gap) -> bytes:
 
 
 def binary(item: Notification | Gap) -> tuple[dict[str, str], bytes]:
-    """HTTP headers and a body."""
+    """HTTP headers and a body, in structured mode if the location is too long for a header."""
     attributes, data = _parts(item)
+    if len(attributes.get("nexuslocation", "")) > MAX_HEADER_LOCATION_BYTES:
+        return {"Content-Type": STRUCTURED}, structured(item)
     content_type = attributes.pop("datacontenttype", "")
     headers = {f"ce-{name}": quote(value, _SAFE_IN_HEADER) for name, value in attributes.items()}
     if not content_type:
@@ -226,6 +240,8 @@ def _parts(item: Notification | Gap) -> tuple[dict[str, str], Any]:
         "datacontenttype": _content_type(item.data, kept["datacontenttype"]),
         "dataschema": quote(kept["dataschema"], _SAFE_IN_URI),
         "nexusevent": kept["type"] and item.event,
+        "nexuslocation": (location := item.location) and value_to_json(location).decode(),
+        "nexuscrs": item.crs,
     }
     attributes |= {name: value for name, value in optional.items() if value}
     attributes |= _extensions(headers)

@@ -1,4 +1,4 @@
-"""The dashboard: plain files, and one route that tells them about the cluster."""
+"""The dashboard: plain files, and two routes that tell them about the cluster."""
 
 import asyncio
 from importlib.resources import files
@@ -6,15 +6,21 @@ from importlib.resources import files
 import msgspec
 from aiohttp import web
 
+from nexusnotify.client.inspection import inspecting
+from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.survey import survey
+from nexusnotify.events import normal_pattern
+from nexusnotify.model import geometry_of
+from nexusnotify.wire import messages as m
 from nexusnotify_transports.gateway.site import Site, open_route, token_of
 
 _SCRIPTS = ("main", "api", "dom", "overlay", "tables", "tail", "publish")
+_MAP_SCRIPTS = ("map", "map-view", "map-paint", "map-objects", "map-fences", "map-shapes")
 _FILES = {
     "index.html": "text/html",
     "style.css": "text/css",
     "icon.svg": "image/svg+xml",
-    **{f"{name}.js": "text/javascript" for name in _SCRIPTS},
+    **{f"{name}.js": "text/javascript" for name in _SCRIPTS + _MAP_SCRIPTS},
 }
 # Trusted Types with no policy: the browser refuses to parse any string as markup.
 _POLICY = (
@@ -35,7 +41,19 @@ def mount(app: web.Application, site: Site) -> None:
             seen = await survey(site.local_url, pattern, cluster="", secret="", token=token)
         return web.Response(body=msgspec.json.encode(seen), content_type="application/json")
 
+    async def fences(request: web.Request) -> web.Response:
+        query = m.ListFences(normal_pattern(request.query.get("pattern", "**")))
+        seeker = Seeker("inspector", site.local_url, "", "", token_of(request))
+        async with turns, inspecting(seeker) as channel:
+            found = await channel.ask(query, m.Fences)
+        rows = [
+            msgspec.structs.asdict(one) | {"area": geometry_of(one.area)} for one in found.fences
+        ]
+        body = msgspec.json.encode({"fences": rows, "cut_short": found.cut_short})
+        return web.Response(body=body, content_type="application/json")
+
     app.router.add_get("/dashboard/cluster", cluster)
+    app.router.add_get("/dashboard/fences", fences)
     for name in _FILES:
         _add_file(app, "/" if name == "index.html" else f"/dashboard/{name}", name)
 

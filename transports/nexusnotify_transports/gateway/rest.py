@@ -11,7 +11,7 @@ from nexusnotify.limits import MIB, check_text, quoted
 from nexusnotify.wire.jsonform import value_to_json
 from nexusnotify.wire.messages import MAX_AGE_S
 from nexusnotify_transports.gateway import cloudevents, cloudevents_poll, openapi, sse
-from nexusnotify_transports.gateway.clients import Outgoing
+from nexusnotify_transports.gateway.place_input import read_units
 from nexusnotify_transports.gateway.rest_input import (
     JSON,
     Query,
@@ -21,20 +21,23 @@ from nexusnotify_transports.gateway.rest_input import (
     read_time,
 )
 from nexusnotify_transports.gateway.rest_reader import PARAMETERS, Readers
+from nexusnotify_transports.gateway.rows import Outgoing
 from nexusnotify_transports.gateway.site import Site, base_url, read_body, token_of
 
 # Room for the largest data in base64, or in JSON with its escapes.
 MAX_BODY_BYTES = 4 * MIB
 MAX_IDEMPOTENCY_KEY_BYTES = 255
-_WITH_TAIL = r"/v1/events/{tail:[\s\S]*}"  # a dot would not match a line break
+_TAIL = r"{tail:[\s\S]*}"  # a dot would not match a line break
+_OF_A_NOTIFICATION = ("key", "time", "header", "lifetime", "location", "crs", "units")
 
 
 def mount(app: web.Application, site: Site) -> None:
     api = _Api(site)
     app.router.add_post("/v1/events", api.publish)
     app.router.add_get("/v1/events", api.listing)
-    app.router.add_post(_WITH_TAIL, api.publish)
-    app.router.add_get(_WITH_TAIL, api.subscribe, allow_head=False)
+    app.router.add_post(f"/v1/events/{_TAIL}", api.publish)
+    app.router.add_get(f"/v1/events/{_TAIL}", api.subscribe, allow_head=False)
+    app.router.add_post(f"/v1/subscribe/{_TAIL}", api.subscribe)
     app.router.add_get("/v1/status", api.status)
     app.router.add_get("/v1/openapi.json", _describe)
 
@@ -55,7 +58,7 @@ class _Api:
                 text="/v1/events takes only CloudEvents; post other data to /v1/events/EVENT"
             )
         else:
-            query = Query(request, "key", "time", "header", "lifetime", "flush")
+            query = Query(request, *_OF_A_NOTIFICATION, "flush")
             items = [_outgoing(event, body, request.headers.get("Content-Type", ""), query)]
         flushed = await self._site.clients.publish(
             token_of(request),
@@ -124,6 +127,9 @@ def _outgoing(event: str, body: bytes, content_type: str, query: Query) -> Outgo
         time=None if time is None else read_time(time),
         headers=_headers(query.all("header")) or None,
         lifetime=query.seconds("lifetime", 0.001, MAX_AGE_S),
+        location=query.text("location"),
+        crs=query.text("crs"),
+        units=read_units(query.text("units")),
     )
 
 

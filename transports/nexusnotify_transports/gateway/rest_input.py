@@ -76,7 +76,7 @@ class Query:
 
 
 def path_tail(request: web.Request) -> str:
-    """What follows /v1/events/. The router's own decoding would let bad UTF-8 through."""
+    """What follows /v1/ROUTE/. The router's own decoding would let bad UTF-8 through."""
     raw = request.rel_url.raw_path.split("/", 3)[3]
     try:
         return unquote(raw, errors="strict")

@@ -10,16 +10,19 @@ from typing import NamedTuple
 from aiohttp import web
 
 from nexusnotify.client.subscription import Subscription
-from nexusnotify.errors import InvalidArgument
+from nexusnotify.errors import InvalidArgument, InvalidGeometry
 from nexusnotify.limits import MAX_SHARDS, quoted
 from nexusnotify.model import Gap, Notification
 from nexusnotify.tasks import now
+from nexusnotify_transports.gateway import place_input
+from nexusnotify_transports.gateway.allowance import MAX_GEOJSON_CHARACTERS
 from nexusnotify_transports.gateway.clients import Clients
 from nexusnotify_transports.gateway.rest_input import Query, path_tail
-from nexusnotify_transports.gateway.site import token_of
+from nexusnotify_transports.gateway.site import read_body, token_of
 
 MAX_READERS = 1000
-PARAMETERS = ("start", "shard")
+_AREAS = ("area", "near", "bbox")
+PARAMETERS = ("start", "shard", *_AREAS, "relation", "crs", "where", "units")
 
 
 class Entry(NamedTuple):
@@ -65,6 +68,7 @@ class Readers:
         # A browser that reconnects asks for the same URL, so the header overrides the parameter.
         start = request.headers.get("Last-Event-ID") or query.text("start")
         pattern, shard = path_tail(request), _shard(query.text("shard"))
+        start, wanted = "now" if start is None else start, await _wanted(request, query)
         if self._open >= MAX_READERS:
             raise web.HTTPTooManyRequests(
                 text=f"this port has {MAX_READERS:,} streams and polls open, which is the limit "
@@ -73,13 +77,37 @@ class Readers:
         reader = Reader()
         self._open += 1
         try:
-            reader.subscription = await self._clients.receiver(token_of(request)).subscribe(
-                pattern, start="now" if start is None else start, shard=shard, on_gap=reader.on_gap
+            reader.subscription = await self._clients.subscribe(
+                token_of(request), pattern, wanted, start=start, shard=shard, on_gap=reader.on_gap
             )
             async with reader.subscription:
                 yield reader
         finally:
             self._open -= 1
+
+
+async def _wanted(request: web.Request, query: Query) -> place_input.Wanted:
+    given = [name for name in _AREAS if query.all(name)]
+    if request.method == "POST":
+        given.append("the body")
+    if len(given) > 1:
+        raise InvalidArgument(f"{' and '.join(given)} each give an area; give one")
+    crs = query.text("crs")
+    area: place_input.Place | None = query.text("area")
+    if (near := query.text("near")) is not None:
+        x, y, radius_m = place_input.read_numbers(near, "near", "X,Y,METRES", 3)
+        area = place_input.circle(x, y, radius_m, crs)
+    elif (bbox := query.text("bbox")) is not None:
+        area = place_input.box(bbox, crs)
+    elif request.method == "POST":
+        try:
+            area = (await read_body(request, MAX_GEOJSON_CHARACTERS)).decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InvalidGeometry(
+                f"the area is not UTF-8 at byte {error.start + 1}; GeoJSON must be"
+            ) from None
+    units = place_input.read_units(query.text("units"))
+    return place_input.Wanted(area, query.text("relation"), crs, query.text("where"), units)
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:

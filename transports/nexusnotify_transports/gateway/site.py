@@ -26,6 +26,9 @@ BODY_BYTES_PER_S = 32 * 1024
 _PROBLEMS: tuple[tuple[type[errors.NexusNotifyError], int, str], ...] = (
     (errors.InvalidEvent, 400, "InvalidEvent"),
     (errors.InvalidData, 400, "InvalidData"),
+    (errors.InvalidGeometry, 400, "InvalidGeometry"),
+    (errors.InvalidCondition, 400, "InvalidCondition"),
+    (errors.InvalidUnits, 400, "InvalidUnits"),
     (errors.InvalidCursor, 400, "InvalidCursor"),
     (errors.InvalidArgument, 400, "InvalidArgument"),
     (errors.Refused, 403, "Forbidden"),

@@ -12,6 +12,7 @@ from nexusnotify.limits import quoted
 from nexusnotify_transports.soap import schema
 from nexusnotify_transports.soap.compat import Soap11, Wsdl11, spyne
 from nexusnotify_transports.soap.faults import NAMESPACE, Fault
+from nexusnotify_transports.soap.references import spell_out
 
 MAX_BATCH = 1000
 
@@ -59,6 +60,7 @@ class Contract:
                     "LimitExceeded",
                     f"the batch has {count:,} notifications; the limit is {MAX_BATCH:,} (split it)",
                 )
+        spell_out(element)
         validator = self._protocol.validation_schema
         if not validator.validate(element):
             cause = validator.error_log[0].message.replace(_OURS, "")

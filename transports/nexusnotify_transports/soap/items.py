@@ -1,14 +1,16 @@
 """Between the model's notifications and gaps, and the fields that stand for them in SOAP."""
 
 import json
+import math
 from typing import Any
 
 import msgspec
 
-from nexusnotify import Gap, InvalidArgument, InvalidData, Notification
+from nexusnotify import Gap, InvalidArgument, InvalidData, InvalidGeometry, Notification
 from nexusnotify.limits import quoted
 from nexusnotify.wire.jsonform import value_to_json
-from nexusnotify_transports.gateway.clients import Outgoing
+from nexusnotify_transports.gateway.place_input import Place, UnitNames, Wanted, circle, unit_names
+from nexusnotify_transports.gateway.rows import Outgoing
 from nexusnotify_transports.soap.faults import NOT_XML
 from nexusnotify_transports.soap.reader import Page
 
@@ -27,7 +29,19 @@ def outgoing(publication: Any) -> Outgoing:
         time=publication.time,
         headers=headers or None,
         lifetime=publication.lifetime,
+        location=_location(publication),
+        crs=None if publication.crs is None else name(publication.crs),
+        units=_units(publication),
     )
+
+
+def wanted(asked: Any) -> Wanted:
+    area, near = asked.area, asked.near
+    if near is not None:
+        if area is not None:
+            raise InvalidArgument("area and near each give an area; give one")
+        area = circle(near.x, near.y, near.radius, asked.crs)
+    return Wanted(area, asked.relation, asked.crs, asked.where, _units(asked))
 
 
 def page_fields(page: Page) -> dict[str, Any]:
@@ -36,6 +50,30 @@ def page_fields(page: Page) -> dict[str, Any]:
         "notification": [_notification_fields(one) for one in page.notifications],
         "cursor": page.cursor,
     }
+
+
+def _location(publication: Any) -> Place | None:
+    point = publication.point
+    geometry: str | None = publication.geometry
+    if point is None:
+        return geometry
+    if geometry is not None:
+        raise InvalidGeometry("a notification has both point and geometry; give one at most")
+    return (point.x, point.y) if point.z is None else (point.x, point.y, point.z)
+
+
+def _location_fields(location: Any) -> dict[str, Any]:
+    if location is None:
+        return {}
+    match location:
+        case {"type": "Point", "coordinates": [float(), float(), *_] as position}:
+            if all(type(one) is float and math.isfinite(one) for one in position):
+                return {"point": dict(zip("xyz", position, strict=False))}
+    return {"geometry": _json_text(location)}
+
+
+def _units(record: Any) -> UnitNames:
+    return unit_names((one.field, one.name) for one in record.unit or ())
 
 
 def _data(publication: Any) -> Any:
@@ -57,14 +95,17 @@ def _data_fields(data: Any) -> dict[str, Any]:
         return {"base64": data}
     if isinstance(data, str) and not NOT_XML.search(data):
         return {"text": data}
+    return {"json": _json_text(data)}
+
+
+def _json_text(value: Any) -> str:
     # JSON escapes the control characters, but not these two, which XML lacks as well.
-    text = value_to_json(data).decode().replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
-    return {"json": text}
+    return value_to_json(value).decode().replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
 
 
 def _notification_fields(one: Notification) -> dict[str, Any]:
     headers = one.headers
-    names = (one.event, one.key or "", one.source_name, *headers, *headers.values())
+    names = (one.event, one.key or "", one.crs or "", one.source_name, *headers, *headers.values())
     escaped = NOT_XML.search("".join(names))
     name = _escape if escaped else str
     return {
@@ -78,6 +119,8 @@ def _notification_fields(one: Notification) -> dict[str, Any]:
         "sourceName": name(one.source_name),
         "seq": one.seq,
         "id": one.id,
+        **_location_fields(one.location),
+        "crs": None if one.crs is None else name(one.crs),
     }
 
 
@@ -103,6 +146,6 @@ def _unescape(text: str) -> str:
         return msgspec.json.decode(text, type=str)
     except msgspec.DecodeError:
         raise InvalidData(
-            f"{quoted(text)} is not a JSON string; with `escaped`, the event, key and headers "
+            f"{quoted(text)} is not a JSON string; with `escaped`, the event, key, crs and headers "
             "must each be one, quotes included"
         ) from None

@@ -1,6 +1,7 @@
 """What each operation of the service does. Importing this brings in spyne and lxml."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from aiohttp import web
@@ -71,13 +72,15 @@ class Operations:
 
     async def _advertise(self, caller: Caller, asked: Any) -> Fields:
         qos = QoS(max_latency=asked.maxLatency, max_silence=asked.maxSilence)
-        await self._site.clients.source(caller.token).advertise(
-            asked.event, qos=None if qos == QoS() else qos, local=bool(asked.local)
-        )
+        async with self._site.clients.advertising(caller.token) as source:
+            await source.advertise(
+                asked.event, qos=None if qos == QoS() else qos, local=bool(asked.local)
+            )
         return {}
 
     async def _unadvertise(self, caller: Caller, asked: Any) -> Fields:
-        await self._site.clients.source(caller.token).unadvertise(asked.event)
+        async with self._site.clients.advertising(caller.token) as source:
+            await source.unadvertise(asked.event)
         return {}
 
     async def _deliver_notification(self, caller: Caller, asked: Any) -> Fields:
@@ -96,7 +99,8 @@ class Operations:
             await callback.addresses()
             push = Push(callback, caller.version)
         shard = None if asked.shard is None else (asked.shard.index, asked.shard.count)
-        reader = Reader(self._site.clients.receiver(caller.token), asked.pattern, shard)
+        subscribe, wanted = self._site.clients.subscribe, items.wanted(asked)
+        reader = Reader(partial(subscribe, caller.token, asked.pattern, wanted, shard=shard))
         lease = Lease(caller.token, reader, push, length_s)
         cursor = await self._leases.open(lease, "now" if asked.start is None else asked.start)
         return {"subscriptionId": lease.id, "cursor": cursor, "lease": length_s}

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from nexusnotify import Closed, Gap, InvalidCursor, Notification, NotificationReceiver, Subscription
+from nexusnotify import Closed, Gap, InvalidCursor, Notification, Subscription
 from nexusnotify.limits import quoted
 from nexusnotify.stream.cursor import from_text
 from nexusnotify.tasks import now
@@ -26,10 +26,9 @@ class Page:
 class Reader:
     _subscription: Subscription
 
-    def __init__(
-        self, receiver: NotificationReceiver, patterns: Sequence[str], shard: tuple[int, int] | None
-    ) -> None:
-        self._receiver, self._patterns, self._shard = receiver, patterns, shard
+    def __init__(self, subscribe: Callable[..., Awaitable[Subscription]]) -> None:
+        """`subscribe` lacks only `start` and `on_gap`."""
+        self._subscribe = subscribe
         self._gaps: list[Gap] = []
         self._waiting: asyncio.Timeout | None = None
         self._turn = asyncio.Lock()
@@ -39,9 +38,7 @@ class Reader:
 
     async def open(self, start: str) -> str:
         """Start, or start again, at this point, and return its cursor."""
-        self._subscription = await self._receiver.subscribe(
-            self._patterns, start=start, shard=self._shard, on_gap=self._on_gap
-        )
+        self._subscription = await self._subscribe(start=start, on_gap=self._on_gap)
         self._gaps = []
         self._asked = self._subscription.cursor
         self._page = Page(self._asked)

@@ -32,7 +32,7 @@ def _record(name: str, /, **fields: Any) -> Any:
 
 
 _TEXT, _FLAG, _SECONDS = spyne.Unicode, spyne.Boolean, spyne.Double
-_INT, _LONG = spyne.Integer32, spyne.Integer64
+_INT, _LONG, _REAL = spyne.Integer32, spyne.Integer64, spyne.Double
 
 _CONTENT = {
     "event": _one(_TEXT),
@@ -44,7 +44,16 @@ _CONTENT = {
     "header": _many(_record("Header", name=_one(_TEXT), value=_one(_TEXT))),
     "escaped": _optional(_FLAG),
 }
-_PUBLICATION = _record("Publication", **_CONTENT, lifetime=_optional(_SECONDS))
+_XY = {"x": _one(_REAL), "y": _one(_REAL)}
+_LOCATION = {
+    "point": _optional(_record("Point", **_XY, z=_optional(_REAL))),
+    "geometry": _optional(_TEXT),
+    "crs": _optional(_TEXT),
+}
+_UNITS = _many(_record("Unit", field=_one(_TEXT), name=_one(_TEXT)))
+_PUBLICATION = _record(
+    "Publication", **_CONTENT, lifetime=_optional(_SECONDS), **_LOCATION, unit=_UNITS
+)
 _NOTIFICATION = _record(
     "Notification",
     **_CONTENT,
@@ -52,6 +61,7 @@ _NOTIFICATION = _record(
     sourceName=_one(_TEXT),
     seq=_one(_LONG),
     id=_one(_TEXT),
+    **_LOCATION,
 )
 _GAP = _record(
     "Gap",
@@ -91,6 +101,12 @@ SERVICE: Operations = {
             "lease": _optional(_SECONDS),
             "callbackUrl": _optional(_TEXT),
             "shard": _optional(_record("Shard", index=_one(_INT), count=_one(_INT))),
+            "area": _optional(_TEXT),
+            "near": _optional(_record("Circle", **_XY, radius=_one(_REAL))),
+            "relation": _optional(_TEXT),
+            "crs": _optional(_TEXT),
+            "where": _optional(_TEXT),
+            "unit": _UNITS,
         },
         {**_ID, "cursor": _one(_TEXT), "lease": _one(_SECONDS)},
     ),

@@ -2,6 +2,7 @@
 
 import { Refusal, call, hasToken, useToken } from "./api.js";
 import { address, byId, counted, span, sum } from "./dom.js";
+import { refreshFences } from "./map.js";
 import { drawOverlay } from "./overlay.js";
 import "./publish.js";
 import { drawEvents, drawFigures, drawLagging, drawNodes } from "./tables.js";
@@ -58,6 +59,7 @@ function draw({ nodes: scenes, silent, unasked }) {
   drawNodes(nodes);
   drawLagging(scenes, [...earlier.values()]);
   drawEvents(scenes, pattern);
+  refreshFences();
   earlier = new Map(scenes.map((node) => [node.id, node]));
 }
 

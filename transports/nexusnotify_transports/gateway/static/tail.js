@@ -2,6 +2,7 @@
 
 import { Refusal, call, eventPath, serverEvents } from "./api.js";
 import { byId, html, note } from "./dom.js";
+import { plot, refreshFences, resetMap } from "./map.js";
 
 const MAX_ROWS = 200;
 const MAX_CHARACTERS = 500;
@@ -35,14 +36,16 @@ function stop(text, tone) {
   note("tail-note", text, tone);
 }
 
-export function clearTail() {
+export function clearTail(next) {
   if (following) stop("Stopped.");
   undrawn = [];
   byId("tail").replaceChildren();
+  resetMap(next);
 }
 
 export async function follow(pattern) {
-  clearTail();
+  clearTail(pattern);
+  refreshFences();
   const mine = (following = { pattern, controller: new AbortController(), cursor: "" });
   form.elements.pattern.value = pattern;
   labelButton();
@@ -78,7 +81,9 @@ async function read(mine) {
 
 function draw() {
   const list = byId("tail");
-  list.prepend(...undrawn.splice(0).slice(-MAX_ROWS).reverse().map(row));
+  const texts = undrawn.splice(0);
+  plot(texts.map((text) => JSON.parse(text)).filter((item) => item.location));
+  list.prepend(...texts.slice(-MAX_ROWS).reverse().map(row));
   while (list.children.length > MAX_ROWS) list.lastChild.remove();
 }
 

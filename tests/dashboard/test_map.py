@@ -1,0 +1,110 @@
+"""The live map, in the Chromium that is on PATH."""
+
+import json
+from typing import Any
+
+from playwright.async_api import Page, expect
+
+from tests.dashboard.browsing import MARKUP, follow, needs_chromium
+from tests.dashboard.serving import web_node
+from tests.support import Cluster, acquainted
+
+pytestmark = needs_chromium
+
+RINGS = [[[0, 0], [4, 0], [4, 4], [0, 4], [0, 0]], [[1, 1], [2, 1], [2, 2], [1, 2], [1, 1]]]
+YARD = {"type": "Polygon", "coordinates": RINGS}
+# Centres, radii in kilometres, and a position inside and one outside.
+CIRCLES = [
+    ([179.9, 0], 50, [-179.9, 0], [-179, 0]),
+    ([20, 89], 300, [-160, 89], [-160, 88]),
+    ([0, -90], 300, [77, -88], [77, -87]),
+    ([0, 0], 19_000, [10, 89], [179, 1]),
+    ([10, 60], 100, [11.7, 60], [10, 61]),
+]
+
+
+async def load(page: Page, content: Any) -> None:
+    file = {"name": "f.geojson", "mimeType": "", "buffer": json.dumps(content).encode()}
+    await page.set_input_files("#map-file", file)
+
+
+async def middle(page: Page) -> list[float]:
+    """The position that the map gives for the middle of its canvas."""
+    await page.evaluate("new Promise(requestAnimationFrame)")
+    await page.hover("#map-canvas")
+    text = await page.inner_text("#map-pointed")
+    return [round(float(one), 1) for one in text.split(" · ")[0].split(", ")]
+
+
+async def test_objects_move_among_fences(cluster: Cluster, page: Page) -> None:
+    node, root = await web_node(cluster)
+    other = await cluster.node()
+    await acquainted([node, other])
+    circle = {"type": "Circle", "coordinates": [3, 3], "radius": 20_000}
+    await cluster.receiver(other).subscribe("bus/*", area=circle)
+    await cluster.receiver(other).subscribe("ship/*", area=(50, 50))
+    source, note, held = (
+        cluster.source(other),
+        page.locator("#map-note"),
+        page.locator("#map-held li"),
+    )
+    requests: list[str] = []
+    page.on("request", lambda request: requests.append(f"{request.method} {request.url}"))
+    await page.goto(root)
+    await expect(note).to_have_text("0 objects · 2 fences")
+    await follow(page, "bus/*")
+    await expect(page.locator("#tail-note")).to_have_text("Following bus/*")
+
+    await load(page, {"type": "Point", "coordinates": [30, -97]})
+    await expect(note).to_contain_text("coordinates is [30, -97]")
+    features = [
+        {"type": "Feature", "properties": {"name": MARKUP}, "geometry": one} for one in (YARD, None)
+    ]
+    await load(page, {"type": "FeatureCollection", "features": features})
+    await expect(note).to_have_text("0 objects · 2 fences")
+    for location, holders in (((3, 3), [f"{MARKUP} · 1", "bus/* · 1"]), ((1.5, 1.5), [])):
+        await source.publish("bus/7", key=MARKUP, location=location)
+        await expect(held).to_have_text(holders)
+    await expect(note).to_have_text("1 object · 2 fences")
+    await expect(page.locator("main img, main u")).to_have_count(0)
+
+    assert await middle(page) == [2, 2]
+    await page.get_by_label("Zoom in").click()
+    await page.press("#map-canvas", "ArrowRight")
+    assert (await middle(page))[0] > 2
+    await page.get_by_role("button", name="Fit").click()
+    assert await middle(page) == [2, 2]
+
+    await source.advertise("bus/cleaner", crs="depot")
+    await source.publish("bus/cleaner", location=(500, 300))
+    await page.select_option("#map-frame", "depot")
+    await expect(note).to_have_text("1 object · 0 fences")
+    assert await middle(page) == [500, 300]
+    await page.set_viewport_size({"width": 360, "height": 700})
+    assert await page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    await page.reload()
+    await expect(note).to_have_text("0 objects · 3 fences")
+    await page.get_by_role("button", name="Remove fences").click()
+    await expect(note).to_have_text("0 objects · 2 fences")
+    assert all(one.startswith(f"GET {root}/") for one in requests)
+
+    assert await page.evaluate(
+        """async (circles) => {
+          const { holds, shapeOf } = await import("./dashboard/map-shapes.js");
+          return circles.map(([coordinates, km, ...positions]) => positions.map((one) =>
+            holds(shapeOf({ type: "Circle", coordinates, radius: km * 1000 }, "", ""), one)));
+        }""",
+        [list(one) for one in CIRCLES],
+    ) == [[True, False]] * len(CIRCLES)
+
+    assert await page.evaluate(
+        """async () => {
+          const { objects, place } = await import("./dashboard/map-objects.js");
+          const put = (key, type, coordinates) => place({ key, location: { type, coordinates } });
+          for (let n = 0; n < 7000; n++) put(Math.min(n, 6000), "Point", [0, 0]);
+          const sizes = [objects.size, [...objects.values()].at(-1).trail.length];
+          for (let n = 0; n < 30; n++) put(-n, "LineString", Array(10000).fill([0, 0]));
+          return [...sizes, objects.size];
+        }"""
+    ) == [5000, 24, 20]
