@@ -113,3 +113,7 @@ def test_a_declared_encoding_cannot_hide_a_doctype() -> None:
 def test_text_after_the_end_is_reported() -> None:
     reading = read(GPX + GPX)
     assert (len(reading.rows), reading.bad_lines) == (4, [12])
+
+
+def test_a_key_is_the_same_however_its_accents_are_stored() -> None:
+    assert read(GPX.replace("ü", "u\u0308")).rows[2].key == "Süd"

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC
 from itertools import chain, islice
 from typing import Any
+from unicodedata import normalize
 
 from nexusnotify.limits import quoted
 from nexusnotify.matching.geometry import normal_crs
@@ -160,7 +161,7 @@ class _RowMaker:
     def make(self, record: Record) -> Row:
         """Raises ValueError with the cause."""
         cells = record.cells
-        key = self._key.text(cells) if self._key else record.key
+        key = self._key.text(cells) if self._key else normalize("NFC", record.key or "")
         time = None
         if text := self._time_text(cells) if self._time_columns else record.time:
             try:
