@@ -156,9 +156,13 @@ class MovingZones(Pairs):
 
     def _area_of(self, position: Position) -> bytes | None:
         location = None if self._shape else position.notification.location
-        if location is None or location["type"] == "Point":
+        if location is None:
             return None
-        return msgspec.msgpack.encode(location)
+        try:
+            geometry = checked_geometry(location, self.crs, "location")
+        except InvalidGeometry:
+            return None  # from a source that is not this library
+        return msgspec.msgpack.encode(geometry) if has_inside([geometry]) else None
 
     def _reach_m(self, anchor: Member) -> float | None:
         if self._shape:

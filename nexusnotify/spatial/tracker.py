@@ -8,7 +8,7 @@ import msgspec
 
 from nexusnotify.errors import InvalidCursor
 from nexusnotify.matching.geometry import normal_crs
-from nexusnotify.model import microseconds
+from nexusnotify.model import EPOCH, microseconds
 from nexusnotify.spatial.arguments import Keys, check_room_for_object, duration_us, key_set
 from nexusnotify.spatial.deadlines import Deadlines
 from nexusnotify.spatial.detector import Detection, Detector, Position
@@ -65,12 +65,14 @@ class Tracker(Detector, ABC, Generic[T]):
         self._tracks: dict[str, T] = {}
         self._deadlines = Deadlines()
         self._clock_us = FIRST_US
+        # The clock is usually moved to a position's own time, which then needs no second reckoning.
+        self._time, self._time_us = EPOCH, 0
         self._found: list[Detection] = []
 
     def update(self, position: Position) -> list[Detection]:
         key = position.key
         if self._keys is None or key in self._keys:
-            now_us = microseconds(position.time)
+            now_us = self._time_us if position.time is self._time else microseconds(position.time)
             track = self._tracks.get(key)
             if track is not None and (due_us := self._due(track)) is not None and due_us < now_us:
                 self._catch_up(key, track, now_us)
@@ -79,7 +81,8 @@ class Tracker(Detector, ABC, Generic[T]):
         return self._take()
 
     def advance(self, time: datetime) -> list[Detection]:
-        self._run_to(microseconds(time))
+        self._time, self._time_us = time, microseconds(time)
+        self._run_to(self._time_us)
         return self._take()
 
     def finish(self) -> list[Detection]:
@@ -119,7 +122,8 @@ class Tracker(Detector, ABC, Generic[T]):
             self._forget(key)
 
     def _run_to(self, clock_us: int) -> None:
-        self._clock_us = max(self._clock_us, clock_us)
+        if clock_us > self._clock_us:
+            self._clock_us = clock_us
         while passed := self._deadlines.pop_before(self._clock_us):
             due_us, key = passed
             track = self._tracks[key]
@@ -134,7 +138,7 @@ class Tracker(Detector, ABC, Generic[T]):
             track = self._tracks[position.key] = self._track_type(now_us, position.x, position.y)
         else:
             track.time_us, track.x, track.y = now_us, position.x, position.y
-        track.lag_us = max(self._clock_us - now_us, 0)
+        track.lag_us = self._clock_us - now_us if self._clock_us > now_us else 0
         self._schedule(position.key, track)
         return track
 

@@ -58,7 +58,7 @@ class Zones(Tracker[_Stay]):
         self._changed: deque[str] = deque()
         self._zones: dict[str, list[bytes]] = {}
         self._index: AreaIndex[tuple[str, int]] = AreaIndex(self.crs)
-        self._prepared: dict[_Point, set[str]] = {}
+        self._prepared: dict[_Point, frozenset[str]] = {}
         self.add(geojson)
         self._apply_changes()
 
@@ -150,12 +150,13 @@ class Zones(Tracker[_Stay]):
     def _look_up(self, points: list[_Point]) -> None:
         self._prepared = dict(zip(points, self._zones_at(points), strict=True))
 
-    def _zones_at(self, points: list[_Point]) -> list[set[str]]:
-        found: list[set[str]] = [set() for _ in points]
+    def _zones_at(self, points: list[_Point]) -> list[frozenset[str]]:
+        found = [frozenset[str]()] * len(points)
         if points:
             for (zone, _), hits in self._index.match(points).items():
+                alone = frozenset((zone,))
                 for at in hits:
-                    found[at].add(zone)
+                    found[at] = found[at] | alone if found[at] else alone
         return found
 
     def _moved(self, position: Position, now_us: int, track: _Stay | None) -> None:

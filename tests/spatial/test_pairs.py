@@ -85,6 +85,11 @@ def test_a_shape_is_carried_in_metres(shape) -> None:
     assert told(run(MovingZones(shape, of="crane"), walk)) == ["enter a 2", "leave a 3"]
 
 
+def test_a_faulty_area_holds_nobody() -> None:
+    no_radius = {"type": "Circle", "coordinates": [0, 0]}
+    assert run(MovingZones(), [at("a", 0, 0, 0), at("b", 0, 0, 0, location=no_radius)]) == []
+
+
 def test_pairs_have_a_limit(monkeypatch) -> None:
     monkeypatch.setattr(pairs, "MAX_PAIRS", 5)
     with pytest.raises(LimitExceeded, match="6 pairs of objects; the limit is 5"):
