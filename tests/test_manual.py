@@ -19,6 +19,7 @@ PROGRAMS = [
     for number, found in enumerate(PROGRAM.findall(page.read_text()), 1)
 ]
 EXAMPLES = {
+    "fences.py": ["bus-7 enter depot\nbus-7 leave depot\n"],
     "latest_values.py": ["hall 19.5\nlab 22.5\n"],
     "two_nodes.py": ["{'bus': 803}", "{'bus': 1}"],
     "workers.py": [f"order {number} of" for number in range(1, 9)],

@@ -152,7 +152,7 @@ class Subscription:
 
 
 class Observation(Subscription):
-    """As `nexusnotify.Observation`. The detector runs on the library's thread."""
+    """As what the async `observe` returns. The detector runs on the library's thread."""
 
     _inner: "observation.Observation"
 

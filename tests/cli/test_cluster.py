@@ -20,6 +20,7 @@ def test_the_demo_shows_delivery_and_replicas_and_leaves_no_process() -> None:
     assert (result.returncode, result.stderr) == (0, "")
     assert "node 6 receives building/2.019/enter" in result.stdout
     assert re.search(r"^building/lab/enter +2 +\d \d \d \d \d$", result.stdout, re.MULTILINE)
+    assert re.search(r"van-7 +leave +market", result.stdout)
     pids = re.findall(r"tcp://\S+ +(\d+)", result.stdout)
     assert [psutil.pid_exists(int(pid)) for pid in pids] == [False] * 6
 

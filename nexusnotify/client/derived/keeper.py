@@ -27,6 +27,10 @@ class StateKeeper(Keeper):
         self._members: dict[str, str] = {}
         super().__init__(file, pump.intake, bookmark)
 
+    def asked(self, *, on_loop: bool = True) -> None:
+        if self.in_hand:  # else there is nothing to save: the pump sees to the cursor
+            super().asked(on_loop=on_loop)
+
     def save(self) -> None:
         began, pump, intake = self._loop.time(), self._pump, self._inbox
         with self.lock:

@@ -17,6 +17,7 @@ COMMANDS = {
     "node": "Run a node.",
     "pub": "Publish a notification, lines of input, or the rows of files.",
     "sub": "Print the notifications that match a pattern.",
+    "observe": "Detect spatial events in positions, and print or republish them.",
     "status": "Show a node's peers, sources and memory.",
     "events": "List what is advertised, and where.",
     "why": "Find out why notifications do not arrive.",

@@ -3,12 +3,14 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 
 import click
 
 from nexusnotify import Gap, NotificationReceiver, NotificationSource, Subscription
 from nexusnotify.client.inspection import list_events
 from nexusnotify.errors import NexusNotifyError, Timeout
+from nexusnotify.spatial import Circle, Zones
 from nexusnotify_tools.cli.output import print_table
 from nexusnotify_tools.cli.running import run
 from nexusnotify_tools.processes import NodeProcess, forget_user_settings, local_cluster
@@ -23,6 +25,10 @@ _VISITS = (  # the source's node, the event, the person
     (1, "building/lobby/leave", "Ada"),
     (2, "building/lab/enter", "Ada"),
 )
+_FENCES = {"depot": (9.170, 48.78), "market": (9.182, 48.78)}
+_FENCE_RADIUS_M = 200
+_ROUTES = {"bus-1": (9.170, 0.002), "van-7": (9.192, -0.002)}  # first longitude, and each step
+_STEPS = 9
 
 
 @click.command(
@@ -32,7 +38,7 @@ Example:
   nexusnotify demo""",
 )
 def command() -> None:
-    """Start six nodes on loopback, send notifications across them, and kill two mid-stream.
+    """Start six nodes on loopback, watch events and vehicles across them, and kill two.
 
     It takes a few seconds, uses free ports, and leaves any other node on this machine alone.
     """
@@ -59,6 +65,7 @@ async def _demo() -> None:
             ):
                 await _show_delivery(receiver, (first, second))
                 await _show_register(nodes)
+                await _show_fences(receiver, second)
                 await _show_crash(receiver, first, nodes)
     except NexusNotifyError:
         raise
@@ -97,6 +104,36 @@ async def _show_register(nodes: Sequence[NodeProcess]) -> None:
             for entry in listing.events
         ],
     )
+
+
+async def _show_fences(receiver: NotificationReceiver, source: NotificationSource) -> None:
+    _show(f"\nTwo made-up vehicles report to node 2. Node {_NODES}'s receiver watches fences.\n")
+    features = [
+        {
+            "type": "Feature",
+            "properties": {"name": name},
+            "geometry": Circle(centre, _FENCE_RADIUS_M),
+        }
+        for name, centre in _FENCES.items()
+    ]
+    zones = Zones({"type": "FeatureCollection", "features": features})
+    async with await receiver.observe("vehicle/position", zones) as observation:
+        began = datetime.now(UTC) - timedelta(minutes=_STEPS)
+        for step in range(_STEPS):
+            for vehicle, (first, stride) in _ROUTES.items():
+                await source.publish(
+                    "vehicle/position",
+                    key=vehicle,
+                    time=began + timedelta(minutes=step),
+                    location=(first + step * stride, 48.78),
+                )
+        await source.flush()
+        await observation.finish()
+        rows = [
+            (f"{one.time:%H:%M}", str(one.key), one.data["kind"], one.data["zone"])
+            async for one in observation
+        ]
+    print_table(("TIME", "VEHICLE", "EVENT", "FENCE"), rows)
 
 
 async def _show_crash(

@@ -1,0 +1,92 @@
+"""`nexusnotify observe`."""
+
+import json
+from datetime import timedelta
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from nexusnotify import sync
+from nexusnotify_tools.cli.detecting import detector_options
+from tests.cli.commands import FREE_PORT, finished, started
+from tests.observing.watching import IN, OUT, T0
+from tests.support import PATIENCE_S
+
+RING = [[0, 0], [2, 0], [2, 2], [0, 2], [0, 0]]
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch) -> None:
+    monkeypatch.chdir(tmp_path)
+    for name, kind, coordinates in [("yard", "Polygon", [RING]), ("gate", "LineString", RING[:2])]:
+        geometry = {"type": kind, "coordinates": coordinates}
+        feature = {"type": "Feature", "properties": {"name": name}, "geometry": geometry}
+        (tmp_path / name).write_text(json.dumps(feature))
+
+
+@click.command()
+@detector_options
+def describe(detector) -> None:
+    print(json.dumps(detector.describe()))
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ("--zones yard --margin 5 --dwell 0 --silence 60 --key a --key b", '"zones"'),
+        ("--crossing gate --way left_to_right", '"crossing"'),
+        ("--occupancy yard --interval 60", '"occupancy"'),
+        ("--meeting 50 --together 3", '"meeting"'),
+        ("--proximity 50 --of a", '"proximity"'),
+        ("--moving-zones --shape yard", '"moving-zones"'),
+        ("--direction north --distance 100", '"direction"'),
+        ("--heading 90 --tolerance 10 --min-speed 1", '"heading"'),
+        ("--speed-above 1 --speed-below 5 --window 10", '"speed"'),
+        ("--updates --distance 10 --crs hall", '"updates"'),
+        ("--zones yard --crossing gate", '"any-of"'),
+        ("--zones yard --crossing gate --combine sequence --within 60", '"sequence"'),
+        ("", "choose a detector"),
+        ("--zones yard --window 3", "--window does not apply to --zones"),
+        ("--occupancy yard", "--occupancy needs --interval"),
+        ("--zones yard --within 3", "--within needs"),
+    ],
+)
+def test_flags_describe_a_detector_or_are_refused(flags, said) -> None:
+    assert said in CliRunner().invoke(describe, flags, catch_exceptions=False).output
+
+
+def test_the_parts_of_a_sequence_are_in_the_order_of_the_flags() -> None:
+    for first, second in [("--zones yard", "--heading 0"), ("--heading 0", "--zones yard")]:
+        said = CliRunner().invoke(describe, f"{first} {second} --combine sequence").output
+        assert (said.index("zones") < said.index("heading")) == ("zones" in first)
+
+
+def test_an_observer_that_is_killed_gives_no_second_enter_and_its_leave_fires() -> None:
+    with (
+        sync.NotificationNode(listen=FREE_PORT) as node,
+        sync.NotificationReceiver(node) as receiver,
+        sync.NotificationSource(node) as source,
+    ):
+
+        def report(key, second, place) -> None:
+            source.publish("bus", key=key, time=T0 + timedelta(seconds=second), location=place)
+
+        flags = "observe", "bus", "--node", node.urls[0], "--zones", "yard", "--checkpoint", "state"
+        with started(*flags, "--publish") as observer:
+            event = observer.stderr.readline().split()[1]
+            assert observer.stderr.readline() == "subscribed\n"
+            republished = receiver.subscribe(event)
+            report("a", 0, IN)
+            enter = republished.receive(PATIENCE_S)
+            # The second is published only after the first has been dealt with.
+            report("b", 1, IN)
+            second = republished.receive(PATIENCE_S)
+        assert (enter.key, enter.time, enter.data["zone"]) == ("a", T0, "yard")
+        report("a", 2, IN)
+        report("a", 3, OUT)
+        result = finished(*flags, "--json", "--timeout", "1", "--finish")
+    lines = [json.loads(line) for line in result.stdout.splitlines()]
+    new = [one for one in lines if one["id"] != second.headers["detection"]]
+    assert [(one["key"], one["data"]["kind"]) for one in new] == [("a", "leave"), ("b", "leave")]
+    assert (result.returncode, new[0]["event"]) == (0, event)

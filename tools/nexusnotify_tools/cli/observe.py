@@ -1,0 +1,137 @@
+"""`nexusnotify observe`"""
+
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import Any
+
+import click
+
+from nexusnotify import Closed, Notification, NotificationReceiver, NotificationSource
+from nexusnotify.errors import Timeout
+from nexusnotify.events import normal_pattern
+from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
+from nexusnotify.spatial import Detector
+from nexusnotify.tasks import deadline_in
+from nexusnotify.wire.jsonform import value_to_json
+from nexusnotify_tools.cli import sub
+from nexusnotify_tools.cli.detecting import detector_options
+from nexusnotify_tools.cli.options import Access, access_options, node_option
+from nexusnotify_tools.cli.output import counted, printable, report_lost_nodes, say, write_stdout
+from nexusnotify_tools.cli.running import in_thread, run
+
+_AS_FOR_SUB = ("as_json", "count", "timeout", "start", "checkpoint", "shard", "where", "units")
+
+
+@click.command(
+    "observe",
+    params=[one for one in sub.command.params if one.name in _AS_FOR_SUB],
+    epilog="""\b
+Examples:
+  nexusnotify observe 'bus/*' --zones depots.geojson --margin 20 --silence 300
+  nexusnotify observe 'bus/*' --speed-above 25 --where "route = '803'" --json
+  nexusnotify observe 'bus/*' --meeting 50 --publish --checkpoint meetings.checkpoint""",
+)
+@click.argument("patterns", metavar="PATTERN...", nargs=-1, required=True)
+@node_option
+@access_options
+@click.option(
+    "--lateness",
+    type=float,
+    default=0,
+    metavar="S",
+    help="Hold positions for S seconds of their own time, to put them in order.",
+)
+@click.option("--publish", is_flag=True, help="Publish what is found, instead of printing it.")
+@click.option("--finish", is_flag=True, help="At --timeout, end for good: all who are in leave.")
+@detector_options
+def command(
+    patterns: tuple[str, ...], as_json: bool, count: int | None, publish: bool, **options: Any
+) -> None:
+    """Run a detector on the keyed positions that match a PATTERN.
+
+    The event id of what it finds appears on standard error, and then `subscribed`.
+    """
+    timeout = options["timeout"]
+    if options["finish"] and timeout is None:
+        raise click.UsageError("--finish needs --timeout")
+    if publish and as_json:
+        raise click.UsageError("give --json or --publish, not both")
+    output = _Output(as_json)
+    try:
+        run(_observe(list(map(normal_pattern, patterns)), output, count, publish, **options))
+    except KeyboardInterrupt:
+        if count is not None and output.printed < count:
+            raise
+    if count is not None and output.printed < count:
+        raise Timeout(f"found {output.printed:,} of {counted(count, 'event')} in {timeout:g} s")
+
+
+class _Output(sub._Printer):
+    source: NotificationSource | None = None
+
+    async def notifications(self, batch: Sequence[Notification]) -> None:
+        if self._as_json:
+            await super().notifications(batch)
+            return
+        if self.source:
+            await _republish(self.source, batch)
+        else:
+            await in_thread(partial(write_stdout, "".join(map(_as_line, batch)).encode()))
+        self.printed += len(batch)
+
+
+def _as_line(one: Notification) -> str:
+    rest = {name: value for name, value in one.data.items() if name != "kind"}
+    words = one.time.isoformat(), one.key or "-", one.data["kind"], value_to_json(rest).decode()
+    return printable(" ".join(words)) + "\n"
+
+
+async def _republish(source: NotificationSource, batch: Sequence[Notification]) -> None:
+    for one in batch:
+        await source.publish(
+            one.event,
+            one.data,
+            key=one.key,
+            time=one.time,
+            location=one.location,
+            headers={"detection": one.id},
+        )
+    await source.flush()  # the checkpoint moves when the next is asked for
+
+
+async def _observe(
+    patterns: list[str],
+    output: _Output,
+    count: int | None,
+    publish: bool,
+    *,
+    detector: Detector,
+    nodes: list[str] | None,
+    access: Access,
+    timeout: float | None,
+    finish: bool,
+    **choice: Any,
+) -> None:
+    report_lost_nodes()
+    deadline = deadline_in(timeout)
+    client: dict[str, Any] = {"connect_timeout": timeout or DEFAULT_CONNECT_TIMEOUT_S, **access}
+    async with AsyncExitStack() as stack:
+        receiver = await stack.enter_async_context(NotificationReceiver(nodes, **client))
+        observation = await receiver.observe(patterns, detector, on_gap=output.gap, **choice)
+        stack.callback(lambda: _report_skipped(observation.skipped))
+        if publish:
+            output.source = await stack.enter_async_context(NotificationSource(nodes, **client))
+            await output.source.advertise(observation.event, crs=detector.crs)
+        say(f"event {observation.event}")
+        say("subscribed")
+        await sub._print_until(observation, output, count, deadline)
+        if finish and output.printed != count:
+            await observation.finish()
+            with suppress(Closed):
+                await sub._print_until(observation, output, count, None)
+
+
+def _report_skipped(skipped: dict[str, int]) -> None:
+    if counts := [f"{count:,} {reason}" for reason, count in skipped.items() if count]:
+        say(f"skipped: {', '.join(counts)}")
