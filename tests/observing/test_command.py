@@ -79,7 +79,6 @@ def test_an_observer_that_is_killed_gives_no_second_enter_and_its_leave_fires() 
             republished = receiver.subscribe(event)
             report("a", 0, IN)
             enter = republished.receive(PATIENCE_S)
-            # The second is published only after the first has been dealt with.
             report("b", 1, IN)
             second = republished.receive(PATIENCE_S)
         assert (enter.key, enter.time, enter.data["zone"]) == ("a", T0, "yard")
@@ -87,6 +86,7 @@ def test_an_observer_that_is_killed_gives_no_second_enter_and_its_leave_fires() 
         report("a", 3, OUT)
         result = finished(*flags, "--json", "--timeout", "1", "--finish")
     lines = [json.loads(line) for line in result.stdout.splitlines()]
-    new = [one for one in lines if one["id"] != second.headers["detection"]]
+    seen = {one.headers["detection"] for one in (enter, second)}  # a crash may repeat these
+    new = [one for one in lines if one["id"] not in seen]
     assert [(one["key"], one["data"]["kind"]) for one in new] == [("a", "leave"), ("b", "leave")]
     assert (result.returncode, new[0]["event"]) == (0, event)

@@ -55,6 +55,7 @@ class Observer:
         self._last: dict[str, int] = {}
         self._held: list[tuple[int, str, int, Position]] = []
         self._arrivals = itertools.count()
+        self._packed: dict[int, str] = {}
         self._arrived_s = 0.0
         self._has_overflowed = False
 
@@ -94,7 +95,7 @@ class Observer:
             "newest": self._leaps.newest,
             **self._progress.save(),
             "last": self._last,
-            "held": [packed(one[-1].notification) for one in sorted(self._held)],
+            "held": self._packed_held(),
             "doubted": [packed(one.notification) for _, one in self._leaps.doubted.values()],
             "skipped": self.skips.counts,
         }
@@ -108,6 +109,15 @@ class Observer:
         self.skips.counts.update(state["skipped"])
         self._hold(self._restored(state["held"]))
         self._leaps.doubted = {one[1].key: one for one in self._restored(state["doubted"])}
+
+    def _packed_held(self) -> list[str]:
+        """In order of arrival. Each is encoded once, though it may be held for many saves."""
+        known = self._packed
+        self._packed = {
+            number: known.get(number) or packed(position.notification)
+            for _, _, number, position in self._held
+        }
+        return [self._packed[number] for number in sorted(self._packed)]
 
     def _restored(self, texts: list[str]) -> list[Timed]:
         return self._positions(one for one in map(unpacked, texts) if isinstance(one, Notification))
