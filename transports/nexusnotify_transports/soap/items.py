@@ -44,10 +44,10 @@ def wanted(asked: Any) -> Wanted:
     return Wanted(area, asked.relation, asked.crs, asked.where, _units(asked))
 
 
-def page_fields(page: Page) -> dict[str, Any]:
+def page_fields(page: Page, locations: bool) -> dict[str, Any]:
     return {
         "gap": [_gap_fields(gap) for gap in page.gaps],
-        "notification": [_notification_fields(one) for one in page.notifications],
+        "notification": [_notification_fields(one, locations) for one in page.notifications],
         "cursor": page.cursor,
     }
 
@@ -103,9 +103,10 @@ def _json_text(value: Any) -> str:
     return value_to_json(value).decode().replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
 
 
-def _notification_fields(one: Notification) -> dict[str, Any]:
+def _notification_fields(one: Notification, locations: bool) -> dict[str, Any]:
     headers = one.headers
-    names = (one.event, one.key or "", one.crs or "", one.source_name, *headers, *headers.values())
+    location, crs = (one.location, one.crs) if locations else (None, None)
+    names = (one.event, one.key or "", crs or "", one.source_name, *headers, *headers.values())
     escaped = NOT_XML.search("".join(names))
     name = _escape if escaped else str
     return {
@@ -119,8 +120,8 @@ def _notification_fields(one: Notification) -> dict[str, Any]:
         "sourceName": name(one.source_name),
         "seq": one.seq,
         "id": one.id,
-        **_location_fields(one.location),
-        "crs": None if one.crs is None else name(one.crs),
+        **_location_fields(location),
+        "crs": None if crs is None else name(crs),
     }
 
 

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from nexusnotify import Closed, InvalidArgument, NexusNotifyError, QoS
 from nexusnotify.limits import check_seconds
+from nexusnotify_transports.gateway.place_input import Wanted
 from nexusnotify_transports.gateway.site import Site, problem
 from nexusnotify_transports.soap import envelope, items
 from nexusnotify_transports.soap.callbacks import Callback
@@ -100,7 +101,12 @@ class Operations:
             push = Push(callback, caller.version)
         shard = None if asked.shard is None else (asked.shard.index, asked.shard.count)
         subscribe, wanted = self._site.clients.subscribe, items.wanted(asked)
-        reader = Reader(partial(subscribe, caller.token, asked.pattern, wanted, shard=shard))
+        # A strict client, made from a WSDL without locations, would fail on meeting one.
+        locations = wanted != Wanted() if asked.locations is None else asked.locations
+        reader = Reader(
+            partial(subscribe, caller.token, asked.pattern, wanted, shard=shard),
+            locations=locations,
+        )
         lease = Lease(caller.token, reader, push, length_s)
         cursor = await self._leases.open(lease, "now" if asked.start is None else asked.start)
         return {"subscriptionId": lease.id, "cursor": cursor, "lease": length_s}
@@ -131,7 +137,7 @@ class Operations:
         except Closed:
             await self._leases.end(lease)
             raise unknown(lease.id) from None
-        return items.page_fields(page)
+        return items.page_fields(page, lease.reader.locations)
 
 
 def _granted(asked_s: float | None, default_s: float) -> float:

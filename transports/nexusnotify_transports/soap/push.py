@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import random
+from typing import Any
 
 from nexusnotify import NexusNotifyError
 from nexusnotify.tasks import backoff_s, log
@@ -10,7 +11,7 @@ from nexusnotify_transports.soap.callbacks import Callback
 from nexusnotify_transports.soap.contract import RECEIVER
 from nexusnotify_transports.soap.faults import SOAP_11, Version
 from nexusnotify_transports.soap.items import page_fields
-from nexusnotify_transports.soap.reader import Page, Reader
+from nexusnotify_transports.soap.reader import Reader
 
 PUSH_COUNT = 100
 LONGEST_PAUSE_S = 5.0
@@ -38,15 +39,17 @@ class Push:
             while True:
                 page = await reader.after(cursor, PUSH_COUNT, _READ_S)
                 if page:
-                    await self._deliver(subscription_id, next(batches), page)
+                    await self._deliver(
+                        subscription_id, next(batches), page_fields(page, reader.locations)
+                    )
                 cursor = page.cursor
         except NexusNotifyError as error:
             log.info("a SOAP subscription with a callback has ended: %s", error)
         finally:
             await self._callback.close()
 
-    async def _deliver(self, subscription_id: str, batch: int, page: Page) -> None:
-        fields = {"subscriptionId": subscription_id, "batch": batch, **page_fields(page)}
+    async def _deliver(self, subscription_id: str, batch: int, page: dict[str, Any]) -> None:
+        fields = {"subscriptionId": subscription_id, "batch": batch, **page}
         body = self._version.envelope(RECEIVER.request(_OPERATION, fields))
         for failures in itertools.count(1):
             self.error = await self._callback.post(body, self._headers)

@@ -107,6 +107,7 @@ SERVICE: Operations = {
             "crs": _optional(_TEXT),
             "where": _optional(_TEXT),
             "unit": _UNITS,
+            "locations": _optional(_FLAG),
         },
         {**_ID, "cursor": _one(_TEXT), "lease": _one(_SECONDS)},
     ),

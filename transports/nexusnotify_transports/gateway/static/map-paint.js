@@ -1,6 +1,6 @@
 // Draws the map on a canvas, where users' text can only ever be text.
 
-import { RADIANS } from "./map-shapes.js";
+import { RADIANS, nameSpot } from "./map-shapes.js";
 
 const GRID_PX = 90;
 const SCALE_BAR_PX = 120;
@@ -27,9 +27,9 @@ export function paint(canvas, view, fences, objects) {
     for (const shift of view.shiftsOf(shape.box)) {
       pen.setLineDash(subscribed ? [6, 4] : []);
       outline(pen, view, shape, shift, { ink: held ? glow : ink, width: held ? 2 : 1.25, opacity: held ? 0.17 : 0.07, ground, hollow: true });
-      const [left, low, right, high] = shape.box;
+      const { box: [left, low, right, high], x, y, liftPx } = (shape.spot ??= nameSpot(shape));
       if (Math.max((right - left) * view.scaleX, (high - low) * view.scale) < NAMED_FROM_PX) continue;
-      names.push({ text: name, x: view.across((left + right) / 2 + shift), y: view.down(high) - 9, ink, centred: true });
+      names.push({ text: name, x: view.across(x + shift), y: view.down(y) - liftPx, ink, centred: true });
     }
   }
   pen.setLineDash([]);

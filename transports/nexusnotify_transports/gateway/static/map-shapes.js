@@ -81,6 +81,15 @@ function circle([x, y], metres, frame) {
   return [[[x - 180, pole], [x - 180, ring[0][1]], ...ring, [x + 180, ring[0][1]], [x + 180, pole]]];
 }
 
+/** The box of the widest part, and where a name belongs: inside that part if it can be, else above. */
+export function nameSpot(shape) {
+  const parts = [...shape.polygons.map(([shell]) => shell ?? []), ...shape.lines];
+  const boxes = parts.map((part) => part.reduce((box, [x, y]) => (widen(box, x, y), box), emptyBox()));
+  const box = boxes.reduce((best, one) => (one[2] - one[0] > best[2] - best[0] ? one : best), boxes[0] ?? shape.box);
+  const [x, y] = [(box[0] + box[2]) / 2, (box[1] + box[3]) / 2];
+  return holds(shape, [x, y]) ? { box, x, y, liftPx: 0 } : { box, x, y: box[3], liftPx: 9 };
+}
+
 export function holds(shape, [x, y]) {
   const [left, low, right, high] = shape.box;
   if (y < low || y > high) return false;
