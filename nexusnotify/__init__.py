@@ -49,6 +49,7 @@ __all__ = [
     "NotificationNode",
     "NotificationReceiver",
     "NotificationSource",
+    "Observation",
     "QoS",
     "Refused",
     "Subscription",
@@ -57,6 +58,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from nexusnotify.client.observing.observation import Observation
     from nexusnotify.client.receiver import NotificationReceiver
     from nexusnotify.client.source import NotificationSource
     from nexusnotify.client.subscription import Subscription
@@ -67,6 +69,7 @@ else:
         "NotificationNode": "node.node",
         "NotificationReceiver": "client.receiver",
         "NotificationSource": "client.source",
+        "Observation": "client.observing.observation",
         "Subscription": "client.subscription",
     }
 

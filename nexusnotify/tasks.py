@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 log = logging.getLogger("nexusnotify")
 
+_CLOCK_GRAIN_S = 1e-8  # a loop fires a timer this near at once, so waiting for it would spin
+
 
 class Tasks:
     """Tasks that end with their owner. Unlike a TaskGroup, it cancels them in a fixed order."""
@@ -93,7 +95,7 @@ class Signal:
     async def wait(self, deadline: float | None = None) -> bool:
         """Wait for a change or the deadline, in loop time. False if the deadline had passed."""
         loop = asyncio.get_running_loop()
-        if deadline is not None and deadline <= loop.time():
+        if deadline is not None and deadline <= loop.time() + _CLOCK_GRAIN_S:
             return False
         waiter = loop.create_future()
         self._waiters[waiter] = None

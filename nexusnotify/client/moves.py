@@ -14,12 +14,12 @@ from nexusnotify.wire.places import Filter
 
 Moves = tuple[tuple[float, Choice], ...]  # each with the loop time until which it held
 
-_MAX_WEIGHT = 3 * KIB  # so that they fit a frame, with the present area
+MAX_WEIGHT = 3500  # of all a subscription's choices together, so that they fit a frame
 
 
 def remembered(moves: Moves, present: Filter) -> Moves:
     """The newest that fit. The rest become one, of which only the reach is kept."""
-    room, count = _MAX_WEIGHT - present.size_bytes // KIB, 0
+    room, count = MAX_WEIGHT - present.size_bytes // KIB, 0
     for _, choice in reversed(moves):
         room -= weight(choice)
         if room < 0 or count == MAX_REMEMBERED_MOVES - 1:

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from nexusnotify.client.connection import Connection
 from nexusnotify.client.downlink import Downlink
 from nexusnotify.client.inbox import Inbox
-from nexusnotify.client.moves import Moves, remembered
+from nexusnotify.client.moves import MAX_WEIGHT, Moves, remembered
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.subscription import Subscription
-from nexusnotify.errors import Closed, NexusNotifyError
+from nexusnotify.errors import Closed, LimitExceeded, NexusNotifyError
 from nexusnotify.matching.filters import moved
+from nexusnotify.matching.patterns import weight
 from nexusnotify.matching.reach import wanted_by
 from nexusnotify.tasks import Tasks, now
 from nexusnotify.transport.channel import Channel, LinkClosed
@@ -74,6 +75,11 @@ class Orders:
         self, subscription: Subscription, inbox: Inbox, choice: m.Choice, start: m.Start
     ) -> None:
         """There must be a link. If this raises or is cancelled, the caller withdraws the order."""
+        if weight(choice) > MAX_WEIGHT:
+            raise LimitExceeded(
+                f"the subscription's patterns, area and condition may come to {weight(choice):,} "
+                f"KiB; the limit is {MAX_WEIGHT:,} (simplify the area, or give fewer patterns)"
+            )
         order = self._orders[inbox.number] = _Order(subscription, choice, start, now())
         self._inboxes[inbox.number] = inbox
         self._send(inbox, since=None)

@@ -223,7 +223,7 @@ def check_crs_member(given: Mapping[str, Any], crs: str | None, at: str) -> None
 
 def _check_rings(rings: list[Any], at: str) -> None:
     for ring, ring_at in _numbered(rings, at):
-        if ring[0][:2] != ring[-1][:2]:
+        if ring[0] != ring[-1]:
             raise InvalidGeometry(
                 f"{ring_at} is an open ring: it starts at {ring[0]} and ends at {ring[-1]} "
                 "(repeat the first position at the end)"

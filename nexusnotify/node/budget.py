@@ -20,6 +20,12 @@ class Budget(Meter):
         self.mirrors: dict[Mirror, None] = {}
         self._starved: dict[HomeStream, None] = {}
 
+    @property
+    def is_ample(self) -> bool:
+        """Whether there is room for what only saves time."""
+        is_ample = self.used_bytes < self.limit_bytes * 0.95
+        return is_ample and (self._whole is None or self._whole.is_ample)
+
     def add(self, size_bytes: int) -> None:
         self.used_bytes += size_bytes
         if self._whole:
@@ -45,6 +51,8 @@ class Budget(Meter):
     def _reclaim(self) -> None:
         # A tenth more than needed, so that the sorting is rare.
         target = self.limit_bytes * 9 // 10
+        for stream in (*self.homes.values(), *self.mirrors):
+            stream.shelf.clear()
         homes = sorted(self.homes.values(), key=lambda home: -home.log.size_bytes)
         spare: list[tuple[Log, int]] = [(home.log, home.settled) for home in homes]
         spare += [(mirror.log, mirror.log.head) for mirror in self.mirrors]

@@ -39,7 +39,7 @@ class HomeStream(LocalStream):
     def __init__(
         self, info: m.SourceInfo, index: Router[Interest], account: Account, max_fanout: int
     ) -> None:
-        super().__init__(info, index)
+        super().__init__(info, index, account.budget)
         self.account = account
         remembered = account.limit("advertisements") if account.grant else MAX_SOURCE_EVENTS
         self.log = History(account.budget, 2 * remembered)

@@ -9,6 +9,7 @@ from nexusnotify.matching.patterns import share_of
 from nexusnotify.matching.router import Router
 from nexusnotify.node.convoys import Convoys
 from nexusnotify.node.fetcher import Fetcher
+from nexusnotify.node.shelf import Shelf
 from nexusnotify.node.source_feed import SourceFeed
 from nexusnotify.stream.feed import Feed
 from nexusnotify.stream.log import Mark
@@ -17,6 +18,7 @@ from nexusnotify.wire.batch import Batch, Columns
 from nexusnotify.wire.messages import Choice, Fetch, Offer, Page, SourceInfo
 
 if TYPE_CHECKING:
+    from nexusnotify.node.budget import Budget
     from nexusnotify.node.subscriber import Subscriber
 
 
@@ -51,13 +53,14 @@ class Interest:
 class LocalStream(Stream):
     """A stream as this node's own subscriptions read it, wherever its source is attached."""
 
-    def __init__(self, info: SourceInfo, index: Router[Interest]) -> None:
+    def __init__(self, info: SourceInfo, index: Router[Interest], budget: "Budget") -> None:
         super().__init__(info)
         # After its mark, the log here lacks nothing that the interest wants, down to the floor.
         self.covered: dict[Interest, Mark] = {}
         self.terms: dict[Interest, tuple[bool, Offer]] = {}
         self.fetcher = Fetcher(self.read)
         self.convoys = Convoys(lambda: self.log, self.touch)
+        self.shelf = Shelf(budget)
         self._index = index
 
     @abstractmethod
@@ -140,6 +143,7 @@ class LocalStream(Stream):
         if not self.covered:
             return
         columns: Columns | None = None
+        span = old_head, batch.last
         for interest, rows in self._index.route(batch).items():
             if not interest.is_wanted:
                 continue
@@ -150,10 +154,11 @@ class LocalStream(Stream):
             part = share_of(interest.choice.shard, part)
             for subscriber in interest.subscribers if part.count else ():
                 feed = self.feeds.get(subscriber)
-                if feed is not None:
-                    feed.offer(part, old_head)
+                if isinstance(feed, SourceFeed):
+                    feed.offer_part(part, batch, span)
 
     def before_settling(self, pressed_until: int) -> None:
+        self.shelf.clear(self.log.floor.seq)
         if self.convoys.held is not None and self.convoys.held < pressed_until:
             self.convoys.move_on()
 
@@ -163,3 +168,4 @@ class LocalStream(Stream):
     def stop(self) -> None:
         super().stop()
         self.convoys.stop()
+        self.shelf.clear()

@@ -10,12 +10,13 @@ import math
 from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import MIB
 from nexusnotify.matching.router import Router
+from nexusnotify.node.budget import Budget
 from nexusnotify.node.fetcher import must_ask
 from nexusnotify.node.interest import Interest, LocalStream
 from nexusnotify.node.relay import Follower
 from nexusnotify.node.subscriber import Subscriber
 from nexusnotify.stream.feed import Feed
-from nexusnotify.stream.log import Log, Mark, Meter
+from nexusnotify.stream.log import Log, Mark
 from nexusnotify.stream.stream import Standing
 from nexusnotify.tasks import Later, now
 from nexusnotify.transport.channel import Channel
@@ -29,10 +30,10 @@ _TAIL_S = 2.0
 
 class Mirror(LocalStream):
     def __init__(
-        self, opened: m.Opened, channel: Channel, index: Router[Interest], meter: Meter
+        self, opened: m.Opened, channel: Channel, index: Router[Interest], budget: Budget
     ) -> None:
-        super().__init__(opened.info, index)
-        self.log = Log(meter)
+        super().__init__(opened.info, index, budget)
+        self.log = Log(budget)
         self.log.head = opened.position
         self.state = opened.state
         self.epoch = 0

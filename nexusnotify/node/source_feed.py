@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+from bisect import bisect_right
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from nexusnotify.stream.feed import Feed
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
     from nexusnotify.node.interest import LocalStream
     from nexusnotify.node.subscriber import Subscriber
 
-_MAX_DUE = 64
+_MAX_DUE = 2048
 
 
 class SourceFeed(Feed):
@@ -46,21 +48,34 @@ class SourceFeed(Feed):
         # each of a receiver's many subscriptions would read all that came for the others.
         self.due: list[tuple[int, int]] | None = None
 
-    def offer(self, batch: Batch, old_head: int) -> None:
+    def offer_part(self, part: Batch, whole: Batch, span: tuple[int, int]) -> None:
         """Unlike another feed, it is told of matches while it is behind too."""
+        assert self.stream
         if self.live and self.reader.has_room():
-            self.deliver(batch)
-        elif self.live:
-            self.due = [(old_head, batch.last)]
-            self.fall_behind(old_head)
+            self.deliver(part)
+            return
+        if self.live:
+            self.due = []
+        elif self.due and len(self.due) >= _MAX_DUE:
+            # Of the evicted ones, the first is enough to find the gap.
+            floor = self.stream.log.floor.seq
+            self.due[1:] = [one for one in self.due[1:] if one[1] > floor]
+            self.due = self.due if len(self.due) < _MAX_DUE // 2 else None
+        if self.due is not None:
+            self.due.append(span)
+            self.stream.shelf.put(self, part, whole)
+        if self.live:
+            self.fall_behind(span[0])
             self.reader.pump()
-        elif self.due is not None:
-            self.due = [*self.due, (old_head, batch.last)] if len(self.due) < _MAX_DUE else None
+
+    def select(self, batch: Batch) -> Batch | None:
+        assert self.stream
+        return self.stream.shelf.take(self, batch) or super().select(batch)
 
     def step(self) -> None:
         assert self.stream
         if self.due is not None:
-            self.due = [(after, last) for after, last in self.due if last > self.position]
+            del self.due[: bisect_right(self.due, self.position, key=itemgetter(1))]
             self.position = max(self.position, self.due[0][0] if self.due else self.stream.log.head)
         super().step()
         if self.live:

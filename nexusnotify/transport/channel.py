@@ -62,6 +62,7 @@ class Session:
 class Channel:
     def __init__(self, link: Link, heartbeat_s: float) -> None:
         self.link = link
+        self.heartbeat_s = heartbeat_s
         self.open = True
         self.reason = ""
         self.was_idle = False

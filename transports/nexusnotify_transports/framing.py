@@ -3,6 +3,7 @@
 import asyncio
 import struct
 from collections.abc import Callable
+from time import perf_counter
 from typing import cast
 
 from nexusnotify.limits import KIB, MIB
@@ -17,6 +18,7 @@ _LENGTH = struct.Struct(">I")
 _HIGH_WATER_BYTES = MIB
 _WRITE_AT_BYTES = 32 * KIB
 _CLOSE_WITHIN_S = 1.0
+_LONGEST_READ_S = 0.005
 
 
 def tcp_url(host: str, port: int) -> str:
@@ -97,6 +99,16 @@ class FramedLink(Link, asyncio.BaseProtocol):
         self.received_bytes += len(data)
         self._arrived(data)
 
+    def _give_way_if_slow(self, began: float) -> None:
+        """uvloop reads up to 32 times before it runs a timer, and heartbeats are timers."""
+        if perf_counter() - began > _LONGEST_READ_S and self._open and self._handler:
+            self._transport.pause_reading()
+            self._loop.call_soon(self._read_on)
+
+    def _read_on(self) -> None:
+        if not self._lost and not self._transport.is_closing():
+            self._transport.resume_reading()
+
     def _arrived(self, data: bytes) -> None:
         if not self._open:
             return
@@ -104,7 +116,9 @@ class FramedLink(Link, asyncio.BaseProtocol):
             self._partial.append(data)
             self._transport.pause_reading()
         else:
+            began = perf_counter()
             self._split(self._handler, data)
+            self._give_way_if_slow(began)
 
     def eof_received(self) -> None:
         if self._handler:
@@ -161,8 +175,7 @@ class FramedLink(Link, asyncio.BaseProtocol):
         if handler and self._open and not self._missing_bytes:
             self._split(handler, b"")
         if not self._lost:
-            if not self._transport.is_closing():
-                self._transport.resume_reading()
+            self._read_on()
         elif handler:
             self._open, self._handler, self._partial = False, None, []
             handler.link_closed(self._reason)

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import threading
+from time import perf_counter
 
 from nexusnotify.limits import KIB, MIB
 from nexusnotify.wire.batch import Bytes
@@ -45,7 +46,9 @@ class PlainLink(FramedLink, asyncio.BufferedProtocol):
         if not self._missing_bytes:
             frame, self._frame, self._after_large = self._frame, None, True
             if self._open and self._handler:
+                began = perf_counter()
                 self._handler.frame_received(frame)
+                self._give_way_if_slow(began)
 
     def _begin_frame(self) -> None:
         _keep_freed_memory()
