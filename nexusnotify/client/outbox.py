@@ -102,8 +102,9 @@ class Outbox:
                 or size_bytes > self._frame_bytes
                 or batch.time - run[0].time > _JOIN_SPAN_S
             ):
-                if len(run) > 1:
-                    self.log.replace(run, join(run))
+                # An event or traits that a batch names once may have to be named for every row.
+                if len(run) > 1 and (whole := join(run)).size <= sum(one.size for one in run):
+                    self.log.replace(run, whole)
                 self._joined_to, run, size_bytes = run[-1].last, [], batch.size if batch else 0
             if batch:
                 run.append(batch)

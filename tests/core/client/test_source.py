@@ -173,3 +173,17 @@ async def test_has_receivers_follows_subscriptions_at_any_node(cluster, ends) ->
 async def test_has_receivers_leaves_no_advertisement_behind(cluster, node) -> None:
     await cluster.source(node).has_receivers("e")
     await until(lambda: node.status()["register"]["records"] == 0)
+
+
+@virtual
+async def test_a_log_of_short_bursts_of_long_events_can_be_uploaded_again(cluster) -> None:
+    first, _ = await cluster.nodes(2)
+    source = cluster.source(first)
+    for turn in range(200):
+        for _ in range(200):
+            await source.publish("ab"[turn % 2] * 200)
+        await asyncio.sleep(0.002)
+    await source.flush()
+    await first._crash()
+    await source.publish("after")
+    await source.flush(timeout=5)
