@@ -159,10 +159,11 @@ class Orders:
         request = m.Subscribe(
             *terms, inbox.report(), since, inbox.places(), order.start, inbox.slow_s, bool(keeper)
         )
-        request.earlier = [(m.earliest(at, *self._clocks), one) for at, one in order.earlier]
+        channel = self._downlink.channel
+        request.earlier = [(channel.their_time(at, *self._clocks), c) for at, c in order.earlier]
         if moves_now:
             request.earlier[-1] = None, order.earlier[-1][1]
-        order.answer = self._downlink.channel.ask(request, type(None))
+        order.answer = channel.ask(request, type(None))
 
     def _attach(self, channel: Channel, welcome: Welcome) -> Downlink:
         self._downlink = Downlink(

@@ -42,7 +42,7 @@ class Fetcher:
         budget_bytes = min(_PAGE_BYTES, max(KIB, subscriber.room_bytes - subscriber.reserved_bytes))
         since, choice, before = feed.stream.home_time(feed.since), subscriber.interest.choice, None
         if feed.earlier:
-            before, choice = feed.stream.home_time(feed.earlier[0][0]), feed.earlier[0][1]
+            before, choice = feed.stream.home_time_of_move(feed.earlier[0][0]), feed.earlier[0][1]
         fetch = m.Fetch(feed.source, choice, after, since, until, budget_bytes, start, before)
 
         def release(_: object) -> None:

@@ -79,6 +79,10 @@ class LocalStream(Stream):
     def home_time(self, time: float) -> float:
         """A time in the clock of the node that has the whole log."""
 
+    def home_time_of_move(self, time: float) -> float:
+        """As `home_time`, but as near as can be told, and with no margin for starting early."""
+        return time
+
     @abstractmethod
     async def read(self, fetch: Fetch) -> Page:
         """Read the whole log, privately for one subscription."""

@@ -115,6 +115,9 @@ class Mirror(LocalStream):
     def home_time(self, time: float) -> float:
         return m.earliest(time, *self.clocks)
 
+    def home_time_of_move(self, time: float) -> float:
+        return self._channel.their_time(time, *self.clocks)
+
     async def read(self, fetch: m.Fetch) -> m.Page:
         return await self._channel.ask(fetch, m.Page)
 

@@ -117,6 +117,14 @@ class Channel:
             future.set_result(None)
         return _Reply(self, future, answer_type)
 
+    def their_time(self, time: float, our_clock: float, their_clock: float) -> float:
+        """Our `time` in the other end's clock, by its pings, or until then by the given readings.
+
+        Unlike `earliest`, it leaves no margin for drift, for where early is as wrong as late.
+        """
+        lead_s = self._clocks.lead_s
+        return time - (our_clock - their_clock if lead_s is None else lead_s)
+
     def close(self, reason: str, *, idle: bool = False) -> None:
         if self.open:
             self.send(m.Bye(reason, idle))

@@ -150,6 +150,22 @@ async def test_what_is_unread_after_too_many_moves_is_a_gap(cluster) -> None:
     assert (gap.last, gap.reason[:8]) == (21, "expired:")
 
 
+@on_one_node_and_two
+@virtual
+async def test_the_time_of_a_move_stays_true_as_links_and_moves_age(cluster, size) -> None:
+    nodes = await cluster.nodes(size)
+    subscription = await cluster.receiver(nodes[-1], buffer_bytes=KIB).subscribe("e", area=WEST)
+    source = cluster.source(nodes[0])
+    await asyncio.sleep(200)
+    for number in range(20):
+        await source.publish("e", number, location=(5, 5))
+        await asyncio.sleep(0.01)
+    await subscription.move(EAST)
+    await asyncio.sleep(200)
+    await subscription.move(box(40, 0, 50, 10))
+    assert await everything(subscription) == list(range(20))
+
+
 @virtual
 async def test_only_an_open_subscription_with_an_area_can_move(cluster) -> None:
     (node,) = await cluster.nodes(1)
