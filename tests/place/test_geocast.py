@@ -8,7 +8,7 @@ import pytest
 from nexusnotify import Closed, InvalidArgument, InvalidGeometry, sync
 from nexusnotify.limits import KIB
 from tests.place.test_subscribing import box, everything, on_one_node_and_two
-from tests.support import Transcript, virtual
+from tests.support import Transcript, drain, virtual
 
 WEST, EAST = box(0, 0, 10, 10), box(20, 0, 30, 10)
 
@@ -164,6 +164,21 @@ async def test_the_time_of_a_move_stays_true_as_links_and_moves_age(cluster, siz
     await asyncio.sleep(200)
     await subscription.move(box(40, 0, 50, 10))
     assert await everything(subscription) == list(range(20))
+
+
+@on_one_node_and_two
+@virtual
+async def test_what_is_unread_of_an_event_that_is_long_gone_is_a_gap(cluster, size) -> None:
+    nodes = await cluster.nodes(size, retention=20)
+    reader = await Transcript.of(cluster.receiver(nodes[-1], buffer_bytes=KIB), "e", area=WEST)
+    source = cluster.source(nodes[0], buffer_bytes=4 * KIB)
+    await source.advertise("other", area=EAST)
+    for _ in range(100):
+        await source.publish("e", bytes(300), location=(5, 5))
+    await source.unadvertise("e")
+    await asyncio.sleep(60)
+    reader.items += await drain(reader.subscription, 3)
+    assert sorted(reader.accounted()) == list(range(1, 101))
 
 
 @virtual
