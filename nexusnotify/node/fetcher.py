@@ -41,7 +41,8 @@ class Fetcher:
         after = None if feed.position < 0 else feed.position
         budget_bytes = min(_PAGE_BYTES, max(KIB, subscriber.room_bytes - subscriber.reserved_bytes))
         since, choice, before = feed.stream.home_time(feed.since), subscriber.interest.choice, None
-        if feed.earlier:
+        # A forgotten area would let every latest value through, so the present one judges those.
+        if feed.earlier and (start is not m.Start.LAST or feed.earlier[0][1].notifications):
             before, choice = feed.stream.home_time_of_move(feed.earlier[0][0]), feed.earlier[0][1]
         fetch = m.Fetch(feed.source, choice, after, since, until, budget_bytes, start, before)
 

@@ -182,6 +182,20 @@ async def test_what_is_unread_of_an_event_that_is_long_gone_is_a_gap(cluster, si
 
 
 @virtual
+async def test_latest_values_are_filtered_also_after_too_many_moves(cluster) -> None:
+    (node,) = await cluster.nodes(1)
+    source = cluster.source(node)
+    await source.advertise("e", area=EAST)
+    await source.publish("e", "far", location=(29, 9))
+    await asyncio.sleep(1)
+    subscription = await cluster.receiver(node).subscribe("e", area=(0, 0), start="last")
+    for y in range(101):
+        await subscription.move((0, y / 100))
+    await subscription.move((21, 1))
+    assert await everything(subscription) == []
+
+
+@virtual
 async def test_only_an_open_subscription_with_an_area_can_move(cluster) -> None:
     (node,) = await cluster.nodes(1)
     receiver = cluster.receiver(node)
