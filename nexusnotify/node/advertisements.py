@@ -207,7 +207,7 @@ class Advertisements:
                 self._uses[name] = self._uses.get(name, 0) + 1
                 if self._uses[name] == 1:
                     new.append(self._put(name, reach))
-                elif stream and name in self._reaches:
+                elif name in self._reaches and (stream or event not in self.streams):
                     wider = merged(self._reaches[name], reach)
                     if wider != self._reaches[name]:
                         new.append(self._put(name, wider))

@@ -71,6 +71,16 @@ async def test_what_was_published_before_an_area_was_advertised_is_still_found(c
 
 
 @virtual
+async def test_the_area_of_one_event_hides_no_receiver_of_another(cluster) -> None:
+    here, there = await cluster.nodes(2)
+    await cluster.receiver(there).subscribe("bus/*", area=EAST)
+    source = cluster.source(here)
+    await source.advertise("bus/1", area=WEST)
+    assert not await source.has_receivers("bus/1")
+    assert await source.has_receivers("bus/2")
+
+
+@virtual
 async def test_a_location_outside_the_advertised_area_is_refused(cluster) -> None:
     (node,) = await cluster.nodes(1)
     source = cluster.source(node)
