@@ -157,7 +157,7 @@ class Publisher:
                 self._uplink.keep_local([event])
         self._unannounced.pop(event, None)
         self.events[event] = True
-        if self.descriptions.get(event, NOT_DESCRIBED).reach or self._has_published(event):
+        if was_known or self._has_published(event):
             earlier = self.descriptions.get(event, NOT_DESCRIBED).reach
             description = description._replace(reach=merged(earlier, description.reach))
         self.describe(event, description)

@@ -81,6 +81,19 @@ async def test_the_area_of_one_event_hides_no_receiver_of_another(cluster) -> No
 
 
 @virtual
+async def test_a_reach_does_not_shrink_when_its_source_changes_node(cluster) -> None:
+    first, second = await cluster.nodes(2)
+    reader = await Transcript.of(cluster.receiver(second), "e", area=EAST)
+    source = cluster.source(first)
+    await source.advertise("e")
+    await source.advertise("e", area=WEST)
+    await asyncio.sleep(1)
+    await first._crash()
+    await asyncio.sleep(30)
+    assert (await everything(reader.subscription), reader.gaps) == ([], [])
+
+
+@virtual
 async def test_a_location_outside_the_advertised_area_is_refused(cluster) -> None:
     (node,) = await cluster.nodes(1)
     source = cluster.source(node)
