@@ -73,7 +73,10 @@ class Convoys:
             first = next(iter(convoy.feeds))
             first.reader.channel.send(m.Passed(convoy.number, head))
             # One feed's acknowledgement shows that the message before has arrived too.
-            self._advance(next((one for one in convoy.feeds if not one.overrun), first), head)
+            # Not one that was told that the source has nothing more for it: that would be undone.
+            following = [one for one in convoy.feeds if one.reported is m.State.LIVE]
+            if following:
+                self._advance(next((f for f in following if not f.overrun), following[0]), head)
         nodes, self._nodes = self._nodes, {}
         for feed, last in nodes.items():
             if feed.stream and feed.live:

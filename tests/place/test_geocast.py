@@ -94,6 +94,21 @@ async def test_a_reach_does_not_shrink_when_its_source_changes_node(cluster) -> 
 
 
 @virtual
+async def test_a_retired_source_stays_so_for_a_filtered_subscription(cluster) -> None:
+    (node,) = await cluster.nodes(1, retention=20)
+    reader = await Transcript.of(cluster.receiver(node), "e", area=WEST)
+    source = cluster.source(node)
+    await source.publish("e", "only", location=(5, 5))
+    await source.unadvertise("e")
+    await asyncio.sleep(60)
+    await source.publish("other")
+    await asyncio.sleep(5)
+    await source._publisher.connection.close()
+    await asyncio.sleep(60)
+    assert (await everything(reader.subscription), reader.gaps) == (["only"], [])
+
+
+@virtual
 async def test_a_location_outside_the_advertised_area_is_refused(cluster) -> None:
     (node,) = await cluster.nodes(1)
     source = cluster.source(node)
