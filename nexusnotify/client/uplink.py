@@ -69,7 +69,8 @@ class Uplink(Session):
         info = m.SourceInfo(self._source, identity.name, identity.attachments, identity.hold_s)
         moved = identity.secret, info, outbox.limit_bytes, outbox.settled, identity.audience
         absent_s = {one: max(0.0, at - now()) for one, at in identity.held_until.items()}
-        self.channel.send(m.Attach(*moved, identity.last_node, absent_s, len(listing), waited))
+        rest = identity.last_node, absent_s, len(listing), waited, outbox.log.head
+        self.channel.send(m.Attach(*moved, *rest))
         identity.last_node = node_id
         self.keep_local(identity.local)
         for message in listing:

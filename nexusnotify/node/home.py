@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import MAX_SOURCE_EVENTS
@@ -55,6 +55,7 @@ class HomeStream(LocalStream):
         self.events: dict[str, None] = {}
         self.listed: dict[str, None] = {}  # the rest linger, for the sake of what was published
         self.announced = False  # false while the source uploads what its receivers already have
+        self.uploads_until = 0  # the head of the source's own log when it attached
         self.saw_outage = False  # the source has moved here, or has had to wait for a node
         self.knows_audience = False  # every watcher has attached, and has said for whom
         self.buffer_bytes = self.charged_bytes = 0
@@ -158,8 +159,7 @@ class HomeStream(LocalStream):
 
     async def read(self, fetch: m.Fetch, *, remote: bool = False) -> m.Page:
         if fetch.start is not m.Start.LAST:
-            hidden = self.local if remote else {}
-            return pages.read(self.log, fetch, hidden, self._matters_after(fetch.choice))
+            return await self._read_log(fetch, self.local if remote else {})
         after, until = fetch.after or 0, fetch.until
         if fetch.after is None:
             until = self.log.start_at(fetch.since, fetch.choice.patterns)
@@ -246,6 +246,17 @@ class HomeStream(LocalStream):
         super().stop()
         if self._expiry:
             self._expiry.cancel()
+
+    async def _read_log(self, fetch: m.Fetch, hidden: Collection[str]) -> m.Page:
+        while True:
+            page = pages.read(self.log, fetch, hidden, self._matters_after(fetch.choice))
+            is_uploading = self.log.head < self.uploads_until and not self.complete
+            if fetch.before is None or not is_uploading or page.end < self.log.head:
+                return page
+            page.quiet_s = None  # what is yet to come may be from before the move too
+            if page.end != fetch.after:
+                return page
+            await self.progress.wait()
 
     def _matters_after(self, choice: m.Choice) -> int:
         position = self.reaches.matter_after(choice, self.events)

@@ -95,7 +95,7 @@ class SourceSession(Session):
         if stream.channel:
             stream.channel.close("the source has attached again")
         stream.channel, stream.on_settle = self._channel, self._report
-        stream.buffer_bytes = attach.buffer_bytes
+        stream.buffer_bytes, stream.uploads_until = attach.buffer_bytes, attach.head
         stream.charge_for_tables(len(attach.audience))
         for receiver, subscriptions in attach.audience.items():
             left_s = min(attach.info.hold_s, attach.absent_s.get(receiver, attach.info.hold_s))

@@ -151,6 +151,7 @@ class Attach(Message, tag=10):
     absent_s: dict[Count, Age] = {}  # how much longer those who were absent are held
     advertisements: Count = 0  # how many `Advertise` messages follow at once
     waited: bool = False  # whether it has had to wait for a node
+    head: Count = 0  # how far its log goes
 
 
 class Progress(Message, tag=11):

@@ -234,6 +234,24 @@ async def test_latest_values_are_filtered_also_after_too_many_moves(cluster) -> 
 
 
 @virtual
+async def test_a_move_is_kept_until_a_log_has_been_uploaded_again(cluster) -> None:
+    first, second = await cluster.nodes(2)
+    reader = await Transcript.of(cluster.receiver(second, buffer_bytes=KIB), "e", area=WEST)
+    source = cluster.source(first)
+    await source.publish("e", bytes(2 * KIB), location=(5, 5))
+    await source.flush()
+    for _ in range(100):
+        await source.publish("e", bytes(200 * KIB), location=(45, 5))
+    await source.publish("e", location=(5, 5))
+    await asyncio.sleep(0.1)
+    await reader.subscription.move(EAST)
+    await asyncio.sleep(0.1)
+    await first._crash()
+    await asyncio.gather(reader.read_to(103), source.publish("e", location=(25, 5)))
+    assert (reader.seqs, reader.gaps) == ([1, 102, 103], [])
+
+
+@virtual
 async def test_only_an_open_subscription_with_an_area_can_move(cluster) -> None:
     (node,) = await cluster.nodes(1)
     receiver = cluster.receiver(node)
