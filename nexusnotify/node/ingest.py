@@ -124,6 +124,7 @@ class SourceSession(Session):
         elif all_here and self._came_back:
             # What it has not listed again, it unadvertised while it had no link.
             self._came_back = False
+            self._sources.forget_reaches(stream, stream.unlisted())
             self._sources.unadvertise(stream, stream.unlisted())
 
     def _advertise(self, request: m.Advertise) -> Awaitable[None]:

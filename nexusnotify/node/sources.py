@@ -120,6 +120,11 @@ class Sources:
         stream.offers.set(events, offer)
         self.advertisements.restate(stream, events)
 
+    def forget_reaches(self, stream: HomeStream, events: Sequence[str]) -> None:
+        """What the source has yet to send of these events may be anywhere."""
+        if grown := stream.reaches.note(events, None, stream.events, stream.log.head):
+            self.advertisements.widen(stream, grown)
+
     def unadvertise(self, stream: HomeStream, events: Sequence[str]) -> None:
         self._unlist(stream, events)
         stream.offers.set(events, None)

@@ -109,6 +109,22 @@ async def test_a_retired_source_stays_so_for_a_filtered_subscription(cluster) ->
 
 
 @virtual
+async def test_an_event_that_was_withdrawn_with_no_link_may_have_been_anywhere(cluster) -> None:
+    (node,) = await cluster.nodes(1)
+    subscription = await cluster.receiver(node).subscribe("e", area=EAST)
+    source = cluster.source(node)
+    await source.advertise("e", area=WEST)
+    await source.publish("e", "west", location=(5, 5))
+    await source.flush()
+    source._publisher._uplink.channel.abort("cut")
+    await source.unadvertise("e")
+    await source.publish("e", "east", location=(25, 5))
+    await source.unadvertise("e")
+    await source.flush()
+    assert await everything(subscription) == ["east"]
+
+
+@virtual
 async def test_a_location_outside_the_advertised_area_is_refused(cluster) -> None:
     (node,) = await cluster.nodes(1)
     source = cluster.source(node)
