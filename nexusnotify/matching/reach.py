@@ -43,6 +43,7 @@ def includes(wide: Reach, narrow: Reach) -> bool:
     )
 
 
+@lru_cache(maxsize=16)  # one filter is held against many events in a row
 def wanted_by(filter: Filter) -> Reach | None:
     """A location that passes the filter, or once did, touches one of these boxes."""
     if filter.area is None:

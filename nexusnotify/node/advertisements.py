@@ -85,11 +85,12 @@ class Advertisements:
             self._hold_during(placing, stream).append(await_strangers)
         await_strangers()
         stream.touch()
+        new = dict.fromkeys(events)
         for interest in self._index.matching(events):
-            if interest not in stream.covered and stream.is_in_reach(interest.choice):
+            if interest not in stream.covered and stream.is_in_reach(interest.choice, new):
                 stream.cover(interest, BEGINNING)
         for downstream in self.downstreams:
-            downstream.match(stream, downstream.interests_in(shared))
+            downstream.match(stream, downstream.interests_in(shared), new)
             downstream.pump()
 
     def widen(self, stream: HomeStream, events: Sequence[str]) -> None:

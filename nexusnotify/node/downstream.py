@@ -131,12 +131,14 @@ class Downstream(Reader):
     def interests_in(self, events: Collection[str]) -> dict[int, None]:
         return self.index.matching(events) | self._onlookers.matching(events)
 
-    def match(self, stream: "HomeStream", numbers: Iterable[int]) -> None:
+    def match(
+        self, stream: "HomeStream", numbers: Iterable[int], events: Collection[str] | None = None
+    ) -> None:
         """Feed the stream for these interests, and say from where on the feed serves each."""
         source = stream.info.id
         feed = self._feeds.get(source)
         new = [n for n in dict.fromkeys(numbers) if feed is None or n not in feed.interests]
-        new = [n for n in new if stream.is_in_reach(self.choices[n])]
+        new = [n for n in new if stream.is_in_reach(self.choices[n], events)]
         if not new:
             return
         if feed is None:

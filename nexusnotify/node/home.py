@@ -186,8 +186,9 @@ class HomeStream(LocalStream):
     def has_match(self, choice: m.Choice) -> bool:
         return any(matching(choice.patterns, self.events))
 
-    def is_in_reach(self, choice: m.Choice) -> bool:
-        return self.reaches.matter_after(choice, self.events) is not None
+    def is_in_reach(self, choice: m.Choice, new: Collection[str] | None = None) -> bool:
+        """Given the `new` events, it is judged by those alone: the others have been looked at."""
+        return self.reaches.matter_after(choice, self.events if new is None else new) is not None
 
     def terms_for(self, choice: m.Choice, *, remote: bool = False) -> tuple[bool, m.Offer]:
         hidden = self.local if remote else {}

@@ -46,10 +46,11 @@ class Reaches:
         """The position up to which nothing can have matched, or None if nothing can yet."""
         if not self._steps or choice.filter is None:
             return 0
-        positions = (
-            position
-            for event in matching(choice.patterns, events)
-            for position, reach in self._steps.get(event, [(0, None)])
-            if may_match(choice, reach)
-        )
+        positions = []
+        for event in matching(choice.patterns, events):
+            for position, reach in self._steps.get(event, [(0, None)]):
+                if may_match(choice, reach):
+                    if not position:
+                        return 0
+                    positions.append(position)
         return min(positions, default=None)

@@ -125,6 +125,19 @@ async def test_an_event_that_was_withdrawn_with_no_link_may_have_been_anywhere(c
 
 
 @virtual
+async def test_a_new_event_is_not_checked_along_with_all_before_it(cluster, monkeypatch) -> None:
+    (node,) = await cluster.nodes(1)
+    await cluster.receiver(node).subscribe("sensor/*", area=EAST)
+    source, checks = cluster.source(node), []
+    monkeypatch.setattr(
+        "nexusnotify.node.reaches.may_match", lambda _, reach: checks.append(reach) or False
+    )
+    for number in range(100):
+        await source.advertise(f"sensor/{number}", area=(number / 10, 1))
+    assert len(checks) == 100
+
+
+@virtual
 async def test_a_location_outside_the_advertised_area_is_refused(cluster) -> None:
     (node,) = await cluster.nodes(1)
     source = cluster.source(node)
