@@ -107,6 +107,9 @@ class Sources:
     def advertise(
         self, stream: HomeStream, events: Sequence[str], offer: Offer | None, reach: Reach | None
     ) -> None:
+        # A NaN would spoil the hull in a record that other sources share, and hide them.
+        if not all(box[0] <= box[2] and box[1] <= box[3] for _, box in reach or ()):
+            raise ProtocolError("a box of a reach has its corners out of order")
         new = [event for event in events if event not in stream.events]
         grown = stream.reaches.note(events, reach, stream.events, stream.log.head)
         try:

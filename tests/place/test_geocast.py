@@ -1,12 +1,14 @@
 """Sources that advertise an area, and receivers that move."""
 
 import asyncio
+import math
 import random
 
 import pytest
 
 from nexusnotify import Closed, InvalidArgument, InvalidGeometry, sync
 from nexusnotify.limits import KIB
+from nexusnotify.wire.messages import Advertise
 from tests.place.test_subscribing import box, everything, on_one_node_and_two
 from tests.support import Transcript, drain, virtual
 
@@ -135,6 +137,17 @@ async def test_a_new_event_is_not_checked_along_with_all_before_it(cluster, monk
     for number in range(100):
         await source.advertise(f"sensor/{number}", area=(number / 10, 1))
     assert len(checks) == 100
+
+
+@virtual
+async def test_a_reach_that_is_no_box_is_refused(cluster) -> None:
+    (node,) = await cluster.nodes(1)
+    source = cluster.source(node)
+    await source.advertise("e", area=WEST)
+    channel = source._publisher._uplink.channel
+    channel.send(Advertise(["other"], reach=((None, (math.nan, 0, 1, 1)),)))
+    await asyncio.sleep(1)
+    assert "box" in channel.reason
 
 
 @virtual
