@@ -299,5 +299,5 @@ class Inbox:
 
 
 def _rewind(cursor: Cursor, source: bytes, position: int) -> None:
-    place = cursor.get(source)
-    cursor[source] = Place(position, latest_until=place.latest_until if place else 0)
+    place = cursor.get(source) or Place(position)
+    cursor[source] = Place(position, latest_until=place.latest_until, left_behind=place.left_behind)

@@ -80,6 +80,9 @@ class Orders:
                 f"the subscription's patterns, area and condition may come to {weight(choice):,} "
                 f"KiB; the limit is {MAX_WEIGHT:,} (simplify the area, or give fewer patterns)"
             )
+        if choice.filter and any(place.left_behind for place in inbox.arrived.values()):
+            # It must find them again wherever they are, or it would report them lost.
+            choice = replace(choice, filter=replace(choice.filter, been=None))
         order = self._orders[inbox.number] = _Order(subscription, choice, start, now())
         self._inboxes[inbox.number] = inbox
         self._send(inbox, since=None)
@@ -102,12 +105,14 @@ class Orders:
             raise Closed("the subscription has ended")
         assert order.choice.filter
         new = replace(new, been=wanted_by(order.choice.filter))
+        for place in inbox.arrived.values():
+            place.left_behind = True
         old_number, inbox.number = inbox.number, next(self.numbers)
         self._orders[inbox.number] = self._orders.pop(old_number)
         self._inboxes[inbox.number] = self._inboxes.pop(old_number)
         order.earlier = remembered((*order.earlier, (now(), order.choice)), new)
         order.choice = replace(order.choice, filter=new)
-        self._send(inbox, m.earliest(order.since, *self._clocks), moves_now=True)
+        self._send(inbox, m.earliest(order.since, *self._clocks), replaces=old_number)
         assert self._downlink and order.answer
         finishing = self._finish_move(order, order.answer, self._downlink.channel, old_number)
         if error := await asyncio.shield(self._tasks.spawn(finishing)):
@@ -150,7 +155,7 @@ class Orders:
         for subscription in self.subscriptions:
             subscription._fail(error)
 
-    def _send(self, inbox: Inbox, since: float | None, *, moves_now: bool = False) -> None:
+    def _send(self, inbox: Inbox, since: float | None, *, replaces: int = 0) -> None:
         assert self._downlink
         order = self._orders[inbox.number]
         keeper = order.subscription._keeper
@@ -161,7 +166,8 @@ class Orders:
         )
         channel = self._downlink.channel
         request.earlier = [(channel.their_time(at, *self._clocks), c) for at, c in order.earlier]
-        if moves_now:
+        if replaces:
+            request.replaces = replaces
             request.earlier[-1] = None, order.earlier[-1][1]
         order.answer = channel.ask(request, type(None))
 

@@ -71,7 +71,7 @@ class ReceiverSession(Session):
 
     def _subscribe(self, request: m.Subscribe) -> Awaitable[None]:
         number = request.totals.subscription
-        if number in self._subscribers:
+        if number in self._subscribers or number == request.replaces != 0:
             raise ProtocolError(f"subscription {number} was made twice")
         for pattern in request.choice.patterns:
             self._account.check_subscribe(pattern)
@@ -83,7 +83,9 @@ class ReceiverSession(Session):
             check_choice(choice)
             charge += weight(choice) - len(choice.patterns)
         if self._account.grant:
-            self._account.take("subscriptions", charge)
+            # A move needs no room for both, since the node itself ends the old one.
+            self._account.take("subscriptions", charge - self._charges.get(request.replaces, 0))
+            self._charges.pop(request.replaces, None)
             self._charges[number] = self._charges.get(number, 0) + charge
         delivered = self._subscriptions.delivered
         subscriber = self._subscribers[number] = self._subscriptions.add(
@@ -92,7 +94,13 @@ class ReceiverSession(Session):
                 self._channel, request, interest, self._lease_s, self._on_congested, delivered
             ),
         )
-        return self._subscriptions.established(subscriber)
+        return self._established(subscriber, request.replaces)
+
+    async def _established(self, subscriber: Subscriber, replaces: int) -> None:
+        """Until then, the subscription that it replaces holds the sources."""
+        await self._subscriptions.established(subscriber)
+        if replaces:
+            self._unsubscribe(m.Unsubscribe(replaces))
 
     def _unsubscribe(self, request: m.Unsubscribe) -> None:
         self._account.give_back("subscriptions", self._charges.pop(request.subscription, 0))

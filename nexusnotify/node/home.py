@@ -260,7 +260,7 @@ class HomeStream(LocalStream):
             await self.progress.wait()
 
     def _matters_after(self, choice: m.Choice) -> int:
-        position = self.reaches.matter_after(choice, self.events)
+        position = self.reaches.can_match_after(choice, self.events)
         if position != 0 and self.log.last_evicted(choice.patterns, hidden=self.events).seq:
             return 0  # an event that has been dropped took its reach with it
         return self.log.head if position is None else position

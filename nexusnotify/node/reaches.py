@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
+from msgspec.structs import replace
+
 from nexusnotify.matching.patterns import matching
 from nexusnotify.matching.reach import may_match, merged
 from nexusnotify.wire.messages import Choice
@@ -41,6 +43,12 @@ class Reaches:
 
     def forget(self, event: str) -> None:
         self._steps.pop(event, None)
+
+    def can_match_after(self, choice: Choice, events: Collection[str]) -> int | None:
+        """As `matter_after`, but for the present area alone, wherever it has been."""
+        if self._steps and choice.filter and choice.filter.area is not None:
+            choice = replace(choice, filter=replace(choice.filter, been=()))
+        return self.matter_after(choice, events)
 
     def matter_after(self, choice: Choice, events: Collection[str]) -> int | None:
         """The position up to which nothing can have matched, or None if nothing can yet."""

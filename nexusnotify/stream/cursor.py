@@ -2,7 +2,8 @@
 
 As text it is `c1.` and URL-safe base64 of a CRC-32 and a msgpack array: the wall time at which it
 was current, in milliseconds, and `[source, position, state, seconds since it went]` per source.
-A fifth number says how far the source's latest values reach, while they are being read.
+A fifth number says how far the source's latest values reach, while they are being read, and a
+sixth, `true`, that the subscription's area has moved since it heard of the source.
 """
 
 import base64
@@ -28,6 +29,7 @@ class _Entry(msgspec.Struct, array_like=True):
     state: State
     gone_s: Count
     latest_until: Count = 0
+    left_behind: bool = False
 
 
 _Encoded = tuple[Count, list[_Entry]]
@@ -40,6 +42,7 @@ class Place:
     gone_at: float = 0.0
     name: str = ""
     latest_until: int = 0  # up to here, only the latest values are wanted
+    left_behind: bool = False  # the source may be out of the present area's reach
 
 
 Cursor = dict[bytes, Place]
@@ -57,12 +60,19 @@ def to_text(cursor: Cursor, wall_time: float, loop_time: float) -> str:
     """The two times are one instant: that at which the cursor listed every source heard of."""
     entries = [
         (source, p.position, p.state, max(0, int(loop_time - p.gone_at)) if p.state else 0)
-        + ((p.latest_until,) if p.latest_until > p.position else ())
+        + _optional(p)
         for source, p in cursor.items()
     ]
     body = msgspec.msgpack.encode((max(0, int(wall_time * 1000)), entries))
     text = base64.urlsafe_b64encode(zlib.crc32(body).to_bytes(4) + body).rstrip(b"=")
     return f"c{_VERSION}.{text.decode()}"
+
+
+def _optional(place: Place) -> tuple[int, ...]:
+    latest_until = place.latest_until if place.latest_until > place.position else 0
+    if place.left_behind:
+        return latest_until, True
+    return (latest_until,) if latest_until else ()
 
 
 def from_text(text: str, loop_time: float) -> tuple[Cursor, float]:
@@ -89,7 +99,9 @@ def from_text(text: str, loop_time: float) -> tuple[Cursor, float]:
             f"the cursor lists {len(entries):,} sources; the limit is {MAX_CURSOR_SOURCES:,}"
         )
     cursor = {
-        e.source: Place(e.position, e.state, loop_time - e.gone_s, "", e.latest_until)
+        e.source: Place(
+            e.position, e.state, loop_time - e.gone_s, "", e.latest_until, e.left_behind
+        )
         for e in entries
     }
     return cursor, wall_ms / 1000

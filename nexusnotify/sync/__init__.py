@@ -3,6 +3,12 @@
 from nexusnotify.sync.node import NotificationNode
 from nexusnotify.sync.receiver import NotificationReceiver
 from nexusnotify.sync.source import NotificationSource
-from nexusnotify.sync.subscription import Subscription
+from nexusnotify.sync.subscription import Observation, Subscription
 
-__all__ = ["NotificationNode", "NotificationReceiver", "NotificationSource", "Subscription"]
+__all__ = [
+    "NotificationNode",
+    "NotificationReceiver",
+    "NotificationSource",
+    "Observation",
+    "Subscription",
+]

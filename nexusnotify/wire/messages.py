@@ -267,6 +267,7 @@ class Subscribe(Message, tag=21):
     earlier: Annotated[
         list[tuple[Instant | None, Choice]], msgspec.Meta(max_length=MAX_REMEMBERED_MOVES)
     ] = []
+    replaces: Handle = 0  # the subscription that it was before it moved just now
 
 
 class Unsubscribe(Message, tag=22):

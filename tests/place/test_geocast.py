@@ -6,11 +6,14 @@ import random
 
 import pytest
 
-from nexusnotify import Closed, InvalidArgument, InvalidGeometry, sync
+from nexusnotify import Closed, InvalidArgument, InvalidGeometry, LimitExceeded, sync
 from nexusnotify.limits import KIB
+from nexusnotify.security.authority import new_secret
+from nexusnotify.security.grant import Quota
+from nexusnotify.security.tokens import issue_token
 from nexusnotify.wire.messages import Advertise
 from tests.place.test_subscribing import box, everything, on_one_node_and_two
-from tests.support import Transcript, drain, virtual
+from tests.support import Transcript, drain, take_data, virtual
 
 WEST, EAST = box(0, 0, 10, 10), box(20, 0, 30, 10)
 
@@ -321,3 +324,33 @@ def test_the_blocking_classes_have_places_too() -> None:
         for x in (6, 401):
             source.publish("e", x, location=(x, 5))
         assert [subscription.receive(timeout=20).data for _ in range(2)] == [5, 401]
+
+
+@on_one_node_and_two
+@virtual
+async def test_resuming_after_a_move_misses_no_source_that_was_left_behind(cluster, size) -> None:
+    nodes = await cluster.nodes(size)
+    west, far = (cluster.source(nodes[0], buffer_bytes=4 * KIB) for _ in range(2))
+    await west.advertise("e", area=WEST)
+    await far.advertise("e", area=box(50, 0, 60, 10))
+    async with await cluster.receiver(nodes[-1]).subscribe("e", area=WEST) as subscription:
+        await subscription.move(EAST)
+    for _ in range(100):
+        await far.publish("e", bytes(200), location=(55, 5))
+    receiver = cluster.receiver(nodes[-1])
+    reader = await Transcript.of(receiver, "e", area=EAST, start=subscription.cursor)
+    await asyncio.sleep(30)
+    assert (await everything(reader.subscription), reader.gaps) == ([], [])
+
+
+async def test_a_token_at_its_quota_can_move(cluster) -> None:
+    secret = new_secret()
+    node = await cluster.node(secret=secret)
+    token = issue_token(secret, subscribe=["e"], ttl_s=600, quota=Quota(subscriptions=1))
+    receiver = cluster.receiver(node, token=token)
+    subscription = await receiver.subscribe("e", area=WEST)
+    await subscription.move(EAST)
+    await cluster.source(node, secret=secret).publish("e", "east", location=(25, 5))
+    assert await take_data(subscription, 1) == ["east"]
+    with pytest.raises(LimitExceeded):
+        await receiver.subscribe("e")

@@ -186,3 +186,38 @@ async def test_a_faulty_location_publishes_nothing(cluster) -> None:
         await source.publish("e", location=(float("nan"), 0.0))
     await source.publish("e")
     assert (await subscription.receive()).seq == 1
+
+
+@on_one_node_and_two
+@pytest.mark.parametrize("place", [b"junk", b"\x80", (float("nan"), 0.5)], ids=repr)
+@virtual
+async def test_a_foreign_sources_malformed_location_matches_nothing(cluster, size, place) -> None:
+    nodes = await cluster.nodes(size)
+    receiver, source = cluster.receiver(nodes[-1]), cluster.source(nodes[0])
+    sifted, plain = (
+        await receiver.subscribe("e", area=box(0, 0, 1, 1)),
+        await receiver.subscribe("e"),
+    )
+    await source.publish("e", 1, location=(0.5, 0.5))
+    source._outbox._locations[0] = place
+    await source.publish("e", 2, location=(0.5, 0.5))
+    assert (await everything(sifted), await everything(plain)) == ([2], [1, 2])
+
+
+@virtual
+async def test_many_lagging_areas_get_their_rows_and_leave_nothing_on_the_shelf(cluster) -> None:
+    (node,) = await cluster.nodes(1)
+    receiver, source = cluster.receiver(node, buffer_bytes=KIB), cluster.source(node)
+    subscriptions = [await receiver.subscribe("e", area=(x, 0)) for x in range(20)]
+    for turn in range(10):
+        for x in range(20):
+            await source.publish("e", turn, location=(x, 0))
+        await asyncio.sleep(0.01)
+
+    def shelved_bytes() -> int:
+        status = node.status()
+        return status["memory"]["used_bytes"] - status["sources"][0]["buffered_bytes"]
+
+    assert shelved_bytes() > 0
+    assert [await take_data(one, 10) for one in subscriptions] == [list(range(10))] * 20
+    assert shelved_bytes() == 0

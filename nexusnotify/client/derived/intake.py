@@ -2,6 +2,7 @@
 
 from nexusnotify.client.inbox import Inbox
 from nexusnotify.model import Gap, Notification
+from nexusnotify.settings import NodeSettings
 from nexusnotify.wire.messages import State
 
 
@@ -10,6 +11,7 @@ class Intake(Inbox):
     listened_s = 0.0
     # Changes after each spell in which it would not, when any source may have a backlog.
     spell = 0
+    heartbeat_s = NodeSettings.heartbeat  # of the latest link
 
     def next_batch(self, enough: int) -> tuple[list[Notification], Gap | None]:
         """What is queued, and the gap at which that ends."""

@@ -45,6 +45,7 @@ class Pump:
             else:
                 intake.spell += 1
                 channel = connection.channel
+                intake.heartbeat_s = channel.heartbeat_s if channel else intake.heartbeat_s
             last = now()
             self._step()
             pass_on()

@@ -6,8 +6,8 @@ from typing import Any
 from nexusnotify.client.derived.intake import Intake
 from nexusnotify.client.observing.leaps import SECOND_US
 
-# A frozen node cuts a source off for the heartbeat bound, 3 s, and then it must find another.
-_FAILOVER_S = 4.0
+# A frozen node cuts a source off for the heartbeat bound, and then it must find another.
+_FAILOVER_S = 1.0
 
 
 @dataclass(slots=True)
@@ -81,7 +81,8 @@ class Progress:
             since_s = self._sending.get(name)
             if not is_live:
                 del self._live[name]
-            if since_s is None or (is_live and self._listened_s - since_s < _FAILOVER_S):
+            patience_s = intake.heartbeat_s + _FAILOVER_S
+            if since_s is None or (is_live and self._listened_s - since_s < patience_s):
                 continue
             del self._sending[name]
             lead = source.newest - self._listened_us(source.heard_s)
