@@ -59,8 +59,13 @@ def outdated(cursor: Cursor, ended_before: float) -> list[bytes]:
 def to_text(cursor: Cursor, wall_time: float, loop_time: float) -> str:
     """The two times are one instant: that at which the cursor listed every source heard of."""
     entries = [
-        (source, p.position, p.state, max(0, int(loop_time - p.gone_at)) if p.state else 0)
-        + _optional(p)
+        (
+            source,
+            p.position,
+            p.state,
+            max(0, int(loop_time - p.gone_at)) if p.state else 0,
+            *_optional(p),
+        )
         for source, p in cursor.items()
     ]
     body = msgspec.msgpack.encode((max(0, int(wall_time * 1000)), entries))
