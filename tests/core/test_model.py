@@ -17,7 +17,7 @@ FIELDS = {
     "data": {"person": "Tom"},
     "key": "Tom",
     "time": datetime(2024, 2, 29, 12, 0, 0, 1, tzinfo=UTC),
-    "location": (1.0, 2.0),
+    "location": {"type": "Point", "coordinates": [1.0, 2.0]},
     "crs": "floor 2",
     "headers": {"trace": "1"},
     "source": "abc",

@@ -124,7 +124,7 @@ async def test_a_burst_of_advertisements_shares_its_holds_and_reaches_a_watcher(
     events = [f"room/{number}" for number in range(500)]
 
     for event in events:
-        nodes[0]._core.sources.advertise(stream, [event], None)
+        nodes[0]._core.sources.advertise(stream, [event], None, None)
 
     assert len(stream.settlement.holds) <= 2
     await source.publish(events[-1], 1)
