@@ -56,8 +56,11 @@ async def test_time_without_a_node_is_not_silence(cluster) -> None:
     assert told(await drain(observation, 20)) == ["leave a"]
 
 
+@pytest.mark.parametrize("count", [200, 3000], ids=["one batch", "many batches"])
 @virtual
-async def test_one_backlog_does_not_outrun_another_after_a_restart(cluster, tmp_path) -> None:
+async def test_one_backlog_does_not_outrun_another_after_a_restart(
+    cluster, tmp_path, count
+) -> None:
     node = await cluster.node()
     receiver = cluster.receiver(node)
     sources = {key: cluster.source(node) for key in "ab"}
@@ -66,7 +69,7 @@ async def test_one_backlog_does_not_outrun_another_after_a_restart(cluster, tmp_
             await report(source, key, 0)
         assert len(await drain(observation, 10)) == 2
     for key, source in sources.items():
-        for second in range(3000):
+        for second in range(count):
             await report(source, key, second)
     await asyncio.sleep(100)
     observation = await receiver.observe("bus", East(), checkpoint=tmp_path / "state")

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 from typing import Any
 
 from nexusnotify.client.derived.intake import Intake
@@ -73,7 +74,7 @@ class Observer:
             arrived = self._release(max(limit, self._overdue()))
             yield from self._feed(arrived, _LAST_US)
         else:
-            yield from self._feed(arrived, limit)
+            yield from self._feed(_merged(arrived), limit)
         yield from self._feed_lone(lone)
         if limit > self._clock:
             self._clock = limit
@@ -206,3 +207,11 @@ class Observer:
                 raise TypeError(f"it returned {quoted(one)}, which is not a Detection")
             data = {"kind": one.kind, **one.data}
             yield Derived(self.event, data, one.key, one.time, one.location, self._crs)
+
+
+def _merged(arrived: list[Timed]) -> list[Timed]:
+    """Each source's keep their order, but none moves the clock past another's in the batch."""
+    runs: dict[str, list[Timed]] = {}
+    for one in arrived:
+        runs.setdefault(one[1].notification._context.source, []).append(one)
+    return list(heapq.merge(*runs.values(), key=itemgetter(0))) if len(runs) > 1 else arrived
