@@ -132,3 +132,21 @@ async def test_lateness_makes_shuffled_arrival_equal_to_sorted(cluster, closes) 
         await observation.unsubscribe()
     assert results[0] == results[1]
     assert any(what.startswith("gone") for what, _ in results[0])
+
+
+@virtual
+async def test_a_source_that_began_during_a_restart_is_waited_for(cluster, tmp_path) -> None:
+    near, far = await cluster.node(), await cluster.node()
+    receiver, old, other = cluster.receiver(near), cluster.source(far), cluster.source(near)
+    async with await receiver.observe("bus", East(), checkpoint=tmp_path / "state") as observation:
+        await report(old, "a", 0)
+        await report(other, "b", 0)
+        await take(observation, 2)
+    await old.close()
+    new = cluster.source(far)
+    for second in range(1, 3000):
+        await report(other, "b", second)
+        await report(new, "a", second)
+    await asyncio.sleep(5)
+    observation = await receiver.observe("bus", East(), checkpoint=tmp_path / "state")
+    assert told(await drain(observation, 30)) == []

@@ -29,3 +29,11 @@ class Intake(Inbox):
     def is_live(self, source: str) -> bool:
         place = self.arrived.get(bytes.fromhex(source))
         return place is not None and place.state is State.LIVE
+
+    def unfinished(self) -> set[str]:
+        """The sources from which more may come."""
+        return {
+            source.hex()
+            for source, place in self.arrived.items()
+            if place.state is State.LIVE or source in self._backlogs
+        }

@@ -28,6 +28,7 @@ class Progress:
         self._lead: int | None = None  # the furthest silent source's time, less listening time
         self._listened_s = self._heard_s = 0.0
         self._spell = 0
+        self._newcomers_until_s = 0.0
 
     @property
     def is_silent(self) -> bool:
@@ -47,6 +48,8 @@ class Progress:
         if intake.spell != self._spell:
             self._spell, self._heard_s = intake.spell, now_s
             self._sending = dict.fromkeys(self._live, now_s)
+            if self._live or self._lead is not None:
+                self._newcomers_until_s = now_s + intake.heartbeat_s + _FAILOVER_S
         if newest:
             self._lead = None  # or a replay that is slower than life would be run ahead of
         for name, at in newest.items():
@@ -55,6 +58,8 @@ class Progress:
             self._sending[name] = self._heard_s = now_s
         slowest = min((self._live[name].newest for name in self._sending), default=None)
         self._review(intake, every=not newest)
+        if now_s < self._newcomers_until_s and not intake.unfinished() <= self._live.keys():
+            return None  # one that began meanwhile may have taken over another's objects
         if self._sending:
             return min(self._live[name].newest for name in self._sending)
         if self._lead is None or intake.has_queue:
