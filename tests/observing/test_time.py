@@ -150,3 +150,14 @@ async def test_a_source_that_began_during_a_restart_is_waited_for(cluster, tmp_p
     await asyncio.sleep(5)
     observation = await receiver.observe("bus", East(), checkpoint=tmp_path / "state")
     assert told(await drain(observation, 30)) == []
+
+
+@virtual
+async def test_a_stale_position_from_another_source_does_not_stop_the_clock(cluster) -> None:
+    node = await cluster.node()
+    observation = await cluster.receiver(node).observe("bus", East())
+    await report(cluster.source(node), "a", 0)
+    await asyncio.sleep(10)
+    await report(cluster.source(node), "b", -YEAR_S, OUT)
+    assert told(await drain(observation, 49)) == ["enter a"]
+    assert told(await drain(observation, 15)) == ["gone a"]

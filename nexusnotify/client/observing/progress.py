@@ -26,6 +26,7 @@ class Progress:
         self._live: dict[str, _Source] = {}
         self._sending: dict[str, float] = {}  # each with the time from which it is waited for
         self._lead: int | None = None  # the furthest silent source's time, less listening time
+        self._furthest: int | None = None  # to which sources, and not silence, have brought it
         self._listened_s = self._heard_s = 0.0
         self._spell = 0
         self._newcomers_until_s = 0.0
@@ -57,6 +58,8 @@ class Progress:
             source.newest, source.heard_s = max(source.newest, at), now_s
             self._sending[name] = self._heard_s = now_s
         slowest = min((self._live[name].newest for name in self._sending), default=None)
+        if slowest is not None and (self._furthest is None or slowest > self._furthest):
+            self._furthest = slowest
         self._review(intake, every=not newest)
         if now_s < self._newcomers_until_s and not intake.unfinished() <= self._live.keys():
             return None  # one that began meanwhile may have taken over another's objects
@@ -76,6 +79,8 @@ class Progress:
     def load(self, state: dict[str, Any]) -> None:
         self._live = {name: _Source(int(at), 0) for name, at in state["sources"].items()}
         self._lead = None if state["silent"] is None else int(state["silent"])
+        if state["newest"] is not None:
+            self._furthest = min(int(state["newest"]), int(state["clock"]))
 
     def _review(self, intake: Intake, *, every: bool) -> None:
         """Stop waiting for sources that have ended or fallen silent."""
@@ -91,6 +96,8 @@ class Progress:
                 continue
             del self._sending[name]
             lead = source.newest - self._listened_us(source.heard_s)
+            if self._furthest is not None:  # or a straggler would leave the clock standing
+                lead = max(lead, self._furthest - self._listened_us(self._heard_s))
             self._lead = lead if self._lead is None else max(lead, self._lead)
 
     @staticmethod
