@@ -29,6 +29,7 @@ class _Composite(Detector, ABC):
     """Feeds each detector once, even if several parts select from it."""
 
     _kind: str
+    _joins_alike = True
 
     def __init__(self, parts: tuple[Part, ...]) -> None:
         if not 2 <= len(parts) <= MAX_PARTS:
@@ -88,7 +89,7 @@ class _Composite(Detector, ABC):
         found: list[tuple[Detection, list[int]]] = []
         for detector in self._detectors:
             # What two detectors both report is one occurrence, of both their parts.
-            earlier = {repr(one): parts for one, parts in found}
+            earlier = {repr(one): parts for one, parts in found} if self._joins_alike else {}
             for one in step(detector) or ():
                 parts = self._parts_of(one, detector)
                 if earlier and (same := earlier.get(repr(one))):
@@ -114,6 +115,7 @@ class AnyOf(_Composite):
     """
 
     _kind = "any-of"
+    _joins_alike = False  # each part's beginning needs to be told, since its ending will be
 
     def __init__(self, *parts: Part) -> None:
         super().__init__(parts)

@@ -89,3 +89,9 @@ def test_a_users_detector_with_any_data_is_a_part() -> None:
     second.load(json.loads(json.dumps(first.save())))
     (found,) = second.update(at("a", 5, 0, 0))
     assert found.data["parts"][0] == {"kind": "seen", "raw": b"\0", "at": when(1), "time": when(0)}
+
+
+def test_any_of_reports_each_part_when_two_begin_at_once() -> None:
+    detector = AnyOf(Speed(above=5, crs=FLOOR), Speed(above=10, crs=FLOOR))
+    found = told(run(detector, along(0, 200, 270, 271)), "part")
+    assert found == ["start a 10 0", "start a 10 1", "stop a 20 1", "stop a 30 0"]
