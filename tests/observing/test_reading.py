@@ -138,3 +138,14 @@ def test_blocking_programs_observe_too(tmp_path, checkpoint) -> None:
         assert told(read) == ["ended a"]
         assert told(called) == ["enter a", "ended a"]
         assert not any(read.skipped.values())
+
+
+@virtual
+async def test_collected_circles_and_partial_heights_are_positions(cluster) -> None:
+    node = await cluster.node()
+    observation = await cluster.receiver(node).observe("bus", Echo())
+    source = cluster.source(node)
+    circle = {"type": "Circle", "coordinates": [3, 0], "radius": 5}
+    await report(source, "a", 0, {"type": "GeometryCollection", "geometries": [circle]})
+    await report(source, "a", 1, {"type": "LineString", "coordinates": [[4, 0], [5, 0, 9], [6, 0]]})
+    assert [one.data["x"] for one in await drain(observation, 2)] == [3, 5]

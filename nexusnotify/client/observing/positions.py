@@ -14,6 +14,7 @@ _REASONS = {
     "no_location": "it has no location (publish with location=)",
     "other_crs": "its frame is not the detector's (give both the same crs)",
 }
+_MALFORMED = ValueError, TypeError, LookupError, AttributeError, RecursionError
 
 
 class Skips:
@@ -54,9 +55,22 @@ def _representative_point(location: Any) -> Any:
     import shapely
 
     try:
-        if location.get("type") == "Circle":
-            location = {**location, "type": "Point"}
-        point = shapely.geometry.shape(location).representative_point()
+        point = shapely.geometry.shape(_plain(location)).representative_point()
         return None if point.is_empty else (point.x, point.y)
-    except (ValueError, TypeError, LookupError, AttributeError, shapely.errors.ShapelyError):
+    except (*_MALFORMED, shapely.errors.ShapelyError):
         return None  # from a source that is not this library
+
+
+def _plain(geometry: dict[str, Any]) -> dict[str, Any]:
+    """Shapely knows no circles, and refuses heights that only some of the points have."""
+    kind = geometry["type"]
+    if kind == "GeometryCollection":
+        return {"type": kind, "geometries": [_plain(one) for one in geometry["geometries"]]}
+    flat = _flat(geometry["coordinates"])
+    return {"type": "Point" if kind == "Circle" else kind, "coordinates": flat}
+
+
+def _flat(coordinates: Any) -> Any:
+    if coordinates and not isinstance(coordinates[0], list | tuple):
+        return coordinates[:2]
+    return [_flat(one) for one in coordinates]
