@@ -49,6 +49,7 @@ def describe(detector) -> None:
         ("", "choose a detector"),
         ("--zones yard --window 3", "--window does not apply to --zones"),
         ("--occupancy yard", "--occupancy needs --interval"),
+        ("--zones yard --zones gate", "--zones is given 2 times"),
         ("--zones yard --within 3", "--within needs"),
     ],
 )

@@ -81,11 +81,25 @@ def detector_options(command: Callable[..., None]) -> Callable[..., None]:
                 given[flag] = value
         command(detector=_combined(_parts(given), combine, within), **others)
 
-    options = [(flag, form, f"Report {text}.") for flag, (_, _, form, text) in _DETECTORS.items()]
+    once = {"multiple": True, "callback": _only_once}
+    options = [
+        (flag, form if form is _SWITCH else form | once, f"Report {text}.")
+        for flag, (_, _, form, text) in _DETECTORS.items()
+    ]
     options += [(flag, form, text) for flag, (_, form, text) in _SETTINGS.items()]
     for flag, form, text in reversed(options):
         click.option(f"--{flag}", help=text, **form)(with_detector)
     return with_detector
+
+
+def _only_once(_: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:
+    """Click would keep the last, and what the others ask for would never be reported."""
+    if len(values) > 1:
+        raise click.UsageError(
+            f"{option.opts[0]} is given {len(values)} times; give it once "
+            "(one file can hold many fences, and Python can combine detectors of one kind)"
+        )
+    return values[0] if values else None
 
 
 def _parts(given: dict[str, Any]) -> list[Detector]:
