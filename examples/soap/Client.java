@@ -12,7 +12,10 @@ public class Client {
     NexusNotify nexus = new NexusNotifyService().getNexusNotifySoap12();
     var id = new Holder<String>();
     var cursor = new Holder<String>();
-    nexus.subscribe(List.of("greeting/python"), null, null, null, null, id, cursor, new Holder<>());
+    nexus.subscribe(
+        List.of("greeting/python"), null, null, null, null,
+        null, null, null, null, null, null, null, // no area, condition or units
+        id, cursor, new Holder<>());
 
     var greeting = new Publication();
     greeting.setEvent("greeting/java");

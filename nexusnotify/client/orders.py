@@ -177,9 +177,10 @@ class Orders:
         )
         self._clocks = now(), welcome.clock
         established = [number for number, order in self._orders.items() if order.established]
+        # The established go first. Sources count those that are back, and hold for no others.
+        first = self._send_again(established[:_RENEWALS_AT_ONCE])
         self._send_again([n for n, order in self._orders.items() if not order.established])
-        if established:
-            first = self._send_again(established[:_RENEWALS_AT_ONCE])
+        if first:
             rest = established[_RENEWALS_AT_ONCE:]
             self._tasks.spawn(self._renew(self._downlink, first, rest))
         return self._downlink

@@ -221,7 +221,8 @@ class AllOf(_Pattern):
     """Reports "all-of" when one object has given all its `parts`, in any order.
 
     They must lie `within` so many seconds. Without that, they must hold at once: an enter holds
-    until its leave, and what has no end holds until it is used. Parts are as for `AnyOf`.
+    until its leave, unless the part selects one kind, and what has no end holds until it is used.
+    Parts are as for `AnyOf`.
     """
 
     _kind = "all-of"

@@ -91,3 +91,21 @@ def test_an_observer_that_is_killed_gives_no_second_enter_and_its_leave_fires() 
     new = [one for one in lines if one["id"] not in seen]
     assert [(one["key"], one["data"]["kind"]) for one in new] == [("a", "leave"), ("b", "leave")]
     assert (result.returncode, new[0]["event"]) == (0, event)
+
+
+def test_a_gap_in_the_positions_is_republished() -> None:
+    with (
+        sync.NotificationNode(listen=FREE_PORT) as node,
+        sync.NotificationReceiver(node) as receiver,
+        sync.NotificationSource(node) as source,
+        started(
+            "observe", "bus", "--node", node.urls[0], "--zones", "yard", "--publish"
+        ) as observer,
+    ):
+        event = observer.stderr.readline().split()[1]
+        assert observer.stderr.readline() == "subscribed\n"
+        republished = receiver.subscribe(event)
+        source._source._encode = lambda _: b"\xc1"  # as a faulty foreign source would
+        source.publish("bus", key="a", location=IN)
+        data = republished.receive(PATIENCE_S).data
+    assert (data["kind"], data["source"], data["first"], data["last"]) == ("gap", source.id, 1, 1)

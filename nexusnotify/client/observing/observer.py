@@ -206,7 +206,8 @@ class Observer:
             if not isinstance(one, Detection):
                 raise TypeError(f"it returned {quoted(one)}, which is not a Detection")
             data = {"kind": one.kind, **one.data}
-            yield Derived(self.event, data, one.key, one.time, one.location, self._crs)
+            location = tuple(one.location) if isinstance(one.location, list) else one.location
+            yield Derived(self.event, data, one.key, one.time, location, self._crs)
 
 
 def _merged(arrived: list[Timed]) -> list[Timed]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import click
 
-from nexusnotify import Closed, Notification, NotificationReceiver, NotificationSource
+from nexusnotify import Closed, Gap, Notification, NotificationReceiver, NotificationSource
 from nexusnotify.errors import Timeout
 from nexusnotify.events import normal_pattern
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
@@ -69,6 +70,14 @@ def command(
 
 class _Output(sub._Printer):
     source: NotificationSource | None = None
+    event = ""
+
+    async def gap(self, gap: Gap) -> None:
+        """Those who read what is republished must also learn that some of it may be missing."""
+        await super().gap(gap)
+        if self.source:
+            await self.source.publish(self.event, {"kind": "gap", **asdict(gap)})
+            await self.source.flush()
 
     async def notifications(self, batch: Sequence[Notification]) -> None:
         if self._as_json:
@@ -122,6 +131,7 @@ async def _observe(
         stack.callback(lambda: _report_skipped(observation.skipped))
         if publish:
             output.source = await stack.enter_async_context(NotificationSource(nodes, **client))
+            output.event = observation.event
             await output.source.advertise(observation.event, crs=detector.crs)
         say(f"event {observation.event}")
         say("subscribed")

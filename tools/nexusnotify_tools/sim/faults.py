@@ -27,6 +27,7 @@ class Trouble:
 class Faults:
     def __init__(self, world: World) -> None:
         self._world = world
+        self._stopping: set[str] = set()
         self._network = world.network
         self._numbers = itertools.count(1)
         self._active: dict[str, Undo] = {}
@@ -46,6 +47,7 @@ class Faults:
 
     def stop(self, node: str) -> Trouble:
         process, running = self._world.processes[node], self._world.nodes[node]
+        self._stopping.add(running.id)  # it has yet to begin closing
         process.spawn(running.close()).add_done_callback(lambda _: process.exit())
 
         def restart() -> None:
@@ -130,7 +132,7 @@ class Faults:
         running = {
             url_of(name)
             for name, node in world.nodes.items()
-            if world.is_up(name) and not node._closed
+            if world.is_up(name) and node.id not in self._stopping
         }
         for client in world.clients:
             name, connection = client.process.name, client.connection
