@@ -30,12 +30,14 @@ def stoppages(
     # A slow reader's hold starts when its queue is full, which may be when another's has ended.
     limit_s = _SAMPLING * hold_s * max(1, outages.most_slow_readers()) + FAILOVER_S
     # A receiver that falters has a `hold` of its own, and so has whoever may want a new event.
-    news = list(ledger.debuts())
+    news, reliefs = list(ledger.debuts()), []
     for time in outages.node_onsets():
         # An event stays new while it is held for, so the next node to die may have watched it too.
         if any(0 <= time - earlier <= hold_s + FAILOVER_S for earlier in news):
             news.append(time)
-    onsets = [Span(time, time) for time in (*outages.client_onsets(), *news)]
+            if outages.most_slow_readers():
+                reliefs.append(time + hold_s)  # only then may the slow reader's queue fill
+    onsets = [Span(time, time) for time in (*outages.client_onsets(), *news, *reliefs)]
     excused = outages.between(opened.process)
     for held in joined((Span(wait.time, wait.until) for wait in waits), _BREATH_S):
         for stretch in calm(onsets, *held):
