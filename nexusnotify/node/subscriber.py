@@ -191,6 +191,8 @@ class Subscriber(Reader):
     def begin(self, feed: Feed, position: int) -> None:
         assert isinstance(feed, SourceFeed)
         feed.begin(position)
+        if feed.reported is not None:
+            feed.told = 0  # it was reported lost before its start was known, and so listed at 0
         if self.start is not Start.NOW:
             feed.since = -math.inf
         self._tell(feed, State.LIVE)

@@ -29,6 +29,15 @@ def test_every_seed_of_the_sweep_keeps_the_promise():
     assert not failures, f"seeds {list(failures)} failed:\n{failures[min(failures)]}"
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [2439, 8428],
+    ids=["a new subscription overtakes an old one", "a source is lost before its start is known"],
+)
+def test_a_rare_seed_keeps_the_promise(seed):
+    assert run_seed(seed).ok
+
+
 def no_duplicate_filter(patch):
     patch(Batch, "after", lambda batch, position: batch)
 
