@@ -230,6 +230,8 @@ class Subscriber(Reader):
     def close(self) -> None:
         for feed in self.feeds.values():
             self._detach(feed)
+        # With no cycle left, it is freed even where the garbage collector does not look.
+        self.feeds, self._unreceived, self._unkept, self.convoy_key = {}, [], [], None
 
     def _has_caught_up(self) -> bool:
         if self.waiting or self._sent - self.taken_bytes > self._credit // 2:

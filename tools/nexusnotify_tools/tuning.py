@@ -10,15 +10,21 @@ from nexusnotify.limits import MAX_NODE_LINKS
 _YOUNG_OBJECTS = 10_000
 # With a second threshold of 1, every third collection takes the middle generation too.
 _MIDDLE_OBJECTS = 3 * _YOUNG_OBJECTS
+_MOST_ADDED_OBJECTS = 600_000
+_LARGE_BLOCKS = 2_500_000  # about 100,000 subscriptions
+_FREEZE_STEP_BLOCKS = 300_000
 # The rest are for links to other nodes, HTTP callers and files.
 _OPEN_FILES = 2 * MAX_NODE_LINKS
+
+_frozen_blocks = 0
 
 
 def collect_garbage_rarely() -> None:
     """Scan the whole heap only once as many objects have been added as it had blocks.
 
     Python's own rule is at every growth by a quarter. Each scan stops a node that has 100,000
-    subscriptions for about a second, and finds almost nothing.
+    subscriptions for about a second, and finds almost nothing. With a million it would
+    outlast the heartbeat, so a large heap is left out of the scans as it grows.
     """
     _set_thresholds()
     if _after_collection not in gc.callbacks:
@@ -43,4 +49,15 @@ def _after_collection(phase: str, info: dict[str, int]) -> None:
 
 
 def _set_thresholds() -> None:
-    gc.set_threshold(_YOUNG_OBJECTS, 1, sys.getallocatedblocks() // _MIDDLE_OBJECTS)
+    global _frozen_blocks
+    blocks = sys.getallocatedblocks()
+    if blocks < _LARGE_BLOCKS:
+        if _frozen_blocks:
+            gc.unfreeze()
+        _frozen_blocks, objects = 0, min(blocks, _MOST_ADDED_OBJECTS)
+    else:
+        if blocks > _frozen_blocks + _FREEZE_STEP_BLOCKS:
+            gc.freeze()
+            _frozen_blocks = blocks
+        objects = _FREEZE_STEP_BLOCKS // 3
+    gc.set_threshold(_YOUNG_OBJECTS, 1, objects // _MIDDLE_OBJECTS)
