@@ -74,9 +74,10 @@ class Convoys:
             first.reader.channel.send(m.Passed(convoy.number, head))
             # One feed's acknowledgement shows that the message before has arrived too.
             # Not one that was told that the source has nothing more for it: that would be undone.
-            following = [one for one in convoy.feeds if one.reported is m.State.LIVE]
-            if following:
-                self._advance(next((f for f in following if not f.overrun), following[0]), head)
+            following = (one for one in convoy.feeds if one.reported is m.State.LIVE)
+            if chosen := next(following, None):
+                others = (one for one in following if not one.overrun)
+                self._advance(next(others, chosen) if chosen.overrun else chosen, head)
         nodes, self._nodes = self._nodes, {}
         for feed, last in nodes.items():
             if feed.stream and feed.live:
