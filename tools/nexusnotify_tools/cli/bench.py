@@ -141,7 +141,7 @@ def command(
 ) -> None:
     """Measure rate, latency, CPU and memory, beside Zenoh, NATS and Mosquitto.
 
-    A peer that is not installed is skipped. All cases take about ten minutes, on free ports of
+    A peer that is not installed is skipped. All cases take about eight minutes, on free ports of
     loopback. It fails if a notification is lost.
     """
     _refuse_clashes(click.get_current_context())
