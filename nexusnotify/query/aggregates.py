@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import Any, ClassVar
 
 from nexusnotify.model import Notification
+from nexusnotify.query.codec import check_publishable
 from nexusnotify.query.expressions import of_notification
 from nexusnotify.query.groups import Grouper
 from nexusnotify.query.plan import Plan
@@ -23,10 +24,12 @@ TIME, SEQ, GROUP = 0, 2, 3
 _ORDER = [attrgetter(name) for name in ("_time_us", "_context.source", "seq")]
 # Among values of several kinds, min and max keep to the first kind here.
 _KINDS = {int: 0, float: 0, str: 1, datetime: 2, bool: 3, bytes: 4}
+_ABSURD_COUNT = 2**48  # low enough that no merging of stored counts passes 64 bits
 
 
 class _Function:
     blank: ClassVar[tuple[Any, ...]] = ()
+    counts = False  # its first slot is a number of readings
 
     def __init__(self, slot: int, column: int) -> None:
         self.slot = slot
@@ -49,6 +52,7 @@ class _Rows(_Function):
 
 class _Count(_Function):
     blank = (0,)
+    counts = True
 
     def add(self, pairs: Pairs) -> None:
         count, column = self.slot, self.column
@@ -62,6 +66,7 @@ class _Count(_Function):
 
 class _Sum(_Function):
     blank = (0, 0)
+    counts = True
 
     def add(self, pairs: Pairs) -> None:
         count, total, column = self.slot, self.slot + 1, self.column
@@ -92,6 +97,7 @@ class _Deviation(_Function):
     """Welford's method on distances from the first value, which keeps small spreads exact."""
 
     blank = (0, 0, 0.0, 0.0)  # the count, the first value, the mean distance, and the squares
+    counts = True
 
     def add(self, pairs: Pairs) -> None:
         count, first, mean, squares = range(self.slot, self.slot + 4)
@@ -226,5 +232,8 @@ class Aggregates:
     def checked(self, stored: Any) -> State:
         if type(stored) is not list or len(stored) != len(self._blank):
             raise ValueError("a group's state is not this query's")
-        self.results(self.merge(self.new(), stored))
+        counts = [stored[0], *(stored[one.slot] for one in self._functions if one.counts)]
+        if not all(type(count) is int and 0 <= count < _ABSURD_COUNT for count in counts):
+            raise ValueError("a group's state has a count that cannot be true")
+        check_publishable(self.results(self.merge(self.new(), stored)))
         return stored

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from nexusnotify.model import Notification
-from nexusnotify.query.codec import pack, unpack
+from nexusnotify.query.codec import check_publishable, pack, unpack
 from nexusnotify.query.expressions import of_notification
 from nexusnotify.query.plan import KEY, Expression
 
@@ -35,7 +35,9 @@ def values_of(group: Group) -> list[Any]:
 
 def restored(stored: Sequence[Any]) -> Group:
     """msgpack has turned the tuples into lists."""
-    return tuple(tuple(one) if type(one) is list else one for one in stored)
+    group = tuple(tuple(one) if type(one) is list else one for one in stored)
+    check_publishable(values_of(group))
+    return group
 
 
 def in_order(group: Group) -> list[tuple[int, Any]]:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from nexusnotify import InvalidCursor, LimitExceeded, sync
+from nexusnotify.client.derived.keeper import _SUMMED, _checksum
 from nexusnotify.query.codec import pack, unpack
 from tests.observing.watching import Echo
 from tests.query.readings import (
@@ -226,6 +227,37 @@ async def test_a_damaged_file_is_refused_or_gives_the_right_rows(cluster, path, 
             rows = [row.data for row in await to_the_end(query)]
             assert_same_rows(rows, batch_rows(kind, SAMPLED))
     assert refused > 100
+
+
+@pytest.mark.parametrize(
+    ("group", "state"),
+    [
+        ("k0", [2**64 - 1, 1, 1.5]),
+        ("k0", [1, 2**64 - 1, 1.5]),
+        ("k0", [-1, 1, 1.5]),
+        ("k0", [1, 1, 2**64]),
+        (2**64, [1, 1, 1.5]),
+    ],
+)
+@virtual
+async def test_a_state_whose_row_could_not_be_saved_is_refused_despite_its_checksum(
+    cluster, path, group, state
+):
+    def forge(group, state) -> None:
+        content = json.loads(path.read_bytes())
+        *rest, _ = unpack(base64.b64decode(content["state"]["windows"]))
+        forged = pack([*rest, [[[group], 0, 1, state]]])
+        content["state"]["windows"] = base64.b64encode(forged).decode()
+        members = (json.dumps(content[name]) for name in _SUMMED)
+        path.write_text(json.dumps({**content, "checksum": _checksum(content["cursor"], members)}))
+
+    sql = 'SELECT key, count(v), max(v) FROM "lab/*" GROUP BY key, SESSION(time, INTERVAL 1 HOUR)'
+    receiver, _ = await saved(cluster, path, sql)
+    forge("k0", [1, 1, 1.5])
+    await (await receiver.query(sql, checkpoint=path, **PATIENT)).unsubscribe()
+    forge(group, state)
+    with pytest.raises(InvalidCursor, match="cannot load it"):
+        await receiver.query(sql, checkpoint=path, **PATIENT)
 
 
 @pytest.mark.parametrize("kind", WINDOWS)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nexusnotify.query.aggregates import GROUP, TIME, Aggregates, Reading, State
+from nexusnotify.query.codec import check_publishable
 from nexusnotify.query.groups import Group, restored
 from nexusnotify.query.plan import Window
 from nexusnotify.query.windows.base import DUSK, Closed, Windows, in_closing_order
@@ -61,6 +62,7 @@ class Counts(Windows):
 
     def load(self, stored: Any) -> None:
         held, tallies = stored
+        check_publishable(held)
         self.add(
             [
                 (int(time), str(source), int(seq), restored(group), *values)
