@@ -61,6 +61,21 @@ async def test_a_query_runs_over_tls_and_outlives_its_client(cluster):
         await listed(nodes[0].urls)
 
 
+@pytest.mark.parametrize("sql", [TUMBLE, PLAIN])
+@virtual
+async def test_fragments_whose_numbers_do_not_sort_as_text_give_the_same_rows(cluster, sql):
+    (node,) = await cluster.nodes(1, compute=True)
+    for name in "first", "twin":
+        await deployed(node, sql, name=name, fragments=12)
+    subscription = await cluster.receiver(node).subscribe("query/twin")
+    readings = [Reading(number, f"k{number}", float(number)) for number in range(40)]
+    rows = await rows_for(subscription, cluster.source(node), readings)
+    if sql == PLAIN:
+        assert sorted(row["v"] for row in rows) == list(range(40))
+    else:
+        assert_same_rows(rows, batch_rows("tumble", readings))
+
+
 @virtual
 async def test_the_list_has_counts_and_stop_ends_the_source(cluster):
     (node,) = await cluster.nodes(1, compute=True)

@@ -161,8 +161,8 @@ class Deployments:
         start = start if wish.start == "now" else wish.start
         record = draft(wish, name, event, catalogue, start, sources_at)
         if equal_to(wish, catalogue):
-            streams = tuple(post.PREFIX + stream for stream in record.last_streams)
-            record = replace(record, rows_start=await self._cursor(Choice(streams), ()))
+            choice = post.choice_of(record.last_streams)
+            record = replace(record, rows_start=await self._cursor(choice, ()))
         await self._board.exchange([record.notice()])
         return record
 

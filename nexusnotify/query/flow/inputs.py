@@ -1,6 +1,7 @@
 """Where a task's pieces come from: the sources themselves, or the tasks before it."""
 
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from nexusnotify.client.derived.intake import Intake
@@ -17,15 +18,15 @@ _READINGS = 1024
 _MESSAGES = 16
 
 
-class Input:
+class Input(ABC):
     """`now_s` stands still, and `spell` changes, while there may be sources that it cannot hear."""
 
     now_s = 0.0
     spell = 0
     is_whole = True  # what it has given tells of every source that there is
 
-    def take(self, intake: Intake) -> list[Piece]:
-        raise NotImplementedError
+    @abstractmethod
+    def take(self, intake: Intake) -> list[Piece]: ...
 
 
 class FromSources(Input):

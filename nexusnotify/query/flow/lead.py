@@ -19,7 +19,6 @@ from nexusnotify.query.flow.pieces import Piece
 from nexusnotify.query.flow.worker import Ground
 from nexusnotify.query.rows import Row
 from nexusnotify.tasks import log, now
-from nexusnotify.wire.messages import Choice
 
 _STALLED_AFTER_S = 10.0
 _CLOSE_WITHIN_S = 1.0
@@ -74,7 +73,7 @@ class Lead:
             if mandate.crs:
                 await source.advertise(mandate.event, crs=mandate.crs)
             await self._publish(source, tail)
-            choice = Choice(tuple(post.PREFIX + stream for stream in mandate.streams))
+            choice = post.choice_of(mandate.streams)
             subscription, intake = await post.listen(self._ground.receiver, choice, mandate.start)
             async with subscription, self._pairing:
                 await self._work(source, intake)

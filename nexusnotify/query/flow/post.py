@@ -8,6 +8,7 @@ from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.source import NotificationSource
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.limits import KIB, MIB
+from nexusnotify.matching.patterns import normal_patterns
 from nexusnotify.model import Notification
 from nexusnotify.query.codec import pack, unpack
 from nexusnotify.wire.messages import Choice
@@ -41,6 +42,10 @@ class Assembler:
                 if len(parts) == number + 1:
                     self._begun[one.source, one.event] = parts
         return None
+
+
+def choice_of(streams: Sequence[str]) -> Choice:
+    return Choice(normal_patterns([PREFIX + stream for stream in streams]))
 
 
 async def listen(

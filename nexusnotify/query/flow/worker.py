@@ -85,7 +85,7 @@ class Worker:
         """It ends only by an error, or by being cancelled."""
         receiver, members = self._ground.receiver, self.members
         if reads := self._task.reads:
-            listening = post.listen(receiver, Choice((post.PREFIX + reads.stream,)), "retained")
+            listening = post.listen(receiver, post.choice_of([reads.stream]), "retained")
         else:
             listening = post.listen(receiver, self._choice(), start, self._selection.units)
         subscription, intake = await listening
