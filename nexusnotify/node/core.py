@@ -88,7 +88,10 @@ class Core:
 
     async def join(self) -> None:
         await self._finder.start(self._credentials, lambda: len(self._clients()), self.door.exposed)
+        began = now()
         await self.register.start()
+        if not (self.settings.join and self.register.peers()):
+            await self._finder.first_search(began)
         self.board.joined()
         waiting, self._waiting = self._waiting, None
         for channel, guest in waiting or ():

@@ -1,6 +1,7 @@
 """The node as applications see it."""
 
 import asyncio
+import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -37,7 +38,7 @@ class NotificationNode:
         mdns: bool = NodeSettings.mdns,
         max_ttl: int = NodeSettings.max_ttl,
         secret: str | None = None,
-        cluster: str = NodeSettings.cluster,
+        cluster: str | None = None,
         insecure: bool = NodeSettings.insecure,
         memory_bytes: int = NodeSettings.memory_bytes,
         retention: float = NodeSettings.retention,
@@ -61,7 +62,7 @@ class NotificationNode:
             mdns=mdns,
             max_ttl=max_ttl,
             secret=secret_from_environment() if secret is None else secret,
-            cluster=cluster,
+            cluster=_cluster_from_environment() if cluster is None else cluster,
             insecure=insecure,
             memory_bytes=memory_bytes,
             retention=retention,
@@ -98,7 +99,7 @@ class NotificationNode:
         return describe(self._core)
 
     async def start(self) -> None:
-        """Listen, and join if a seed answers soon. Seeds that do not are dialled for ever."""
+        """Listen, and join if a seed or discovery answers soon. Both are tried for ever."""
         if self._closed:
             raise Closed("the node is closed (make a new one)")
         if self._started:
@@ -165,6 +166,10 @@ class NotificationNode:
         return list(
             {self._environment.transport_for(url).any_url(exposed=exposed): 0 for url in like}
         )
+
+
+def _cluster_from_environment() -> str:
+    return os.environ.get("NEXUSNOTIFY_CLUSTER") or NodeSettings.cluster
 
 
 def _several(given: str | Sequence[str]) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ class NotificationNode:
         mdns: bool = NodeSettings.mdns,
         max_ttl: int = NodeSettings.max_ttl,
         secret: str | None = None,
-        cluster: str = NodeSettings.cluster,
+        cluster: str | None = None,
         insecure: bool = NodeSettings.insecure,
         memory_bytes: int = NodeSettings.memory_bytes,
         retention: float = NodeSettings.retention,

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from nexusnotify import NotificationNode
+from nexusnotify import NotificationNode, NotificationReceiver, NotificationSource
 from nexusnotify.client.inspection import node_status
 from tests.discovery.commands import (
     greeting_crosses,
@@ -23,7 +23,7 @@ from tests.discovery.commands import (
 )
 from tests.discovery.lab import PATH, Host, cleanup, isolated, lan, shell, switch
 from tests.discovery.packets import capture, routed
-from tests.support import until
+from tests.support import take_data, until
 
 ONLY = {"ring": "--no-mdns", "mdns": "--no-multicast"}
 heavy = pytest.mark.network
@@ -49,6 +49,17 @@ async def test_bare_commands_work_together_with_only_loopback():
     assert [default.urls[1], other.urls[1]].count("http://127.0.0.1:8180/soap") == 1
     await kill(default.process)
     assert (await until(lambda: reached(host)))["urls"] == other.urls
+
+
+@isolated
+async def test_an_embedded_node_has_joined_by_the_time_it_has_started():
+    async with NotificationNode(discovery=True) as first, NotificationReceiver(first) as receiver:
+        subscription = await receiver.subscribe("a")
+        async with NotificationNode(discovery=True) as second, NotificationSource(second) as source:
+            assert [peer["id"] for peer in second.status()["peers"]] == [first.id]
+            await source.publish("a", 1)
+            assert (await source.flush()).delivered == 1
+        assert await take_data(subscription, 1) == [1]
 
 
 @pytest.mark.parametrize("way", ONLY)

@@ -22,6 +22,8 @@ _RETRY_S = 2.0
 _MAX_MEETINGS = 32
 _MAX_REMEMBERED = 10_000
 _RESOLVE_EVERY_S = 30.0
+_FIRST_SEARCH_S = 2.0
+_LOOK_EVERY_S = 0.01
 
 
 class Finder:
@@ -38,6 +40,7 @@ class Finder:
         self._register = register
         self._beacon: Beacon | None = None
         self._not_before: dict[bytes | str, float] = {}
+        self._has_joined = False
         self._meetings = Tasks()
         self._tasks = Tasks()
 
@@ -60,6 +63,13 @@ class Finder:
                 exposed=exposed,
             )
             await self._beacon.start()
+
+    async def first_search(self, began: float) -> None:
+        """Return once discovery has joined a cluster or found none, or has had its time."""
+        while self._beacon and not self._has_joined and now() < began + _FIRST_SEARCH_S:
+            if self._beacon.has_searched and not self._meetings:
+                return
+            await asyncio.sleep(_LOOK_EVERY_S)
 
     async def stop(self) -> None:
         self._tasks.cancel()
@@ -95,6 +105,7 @@ class Finder:
         except UnreachableError:
             return
         if node.id != self._peers.me.id and await self._register.introduce(node):
+            self._has_joined = True
             self._not_before[name] = now() + (
                 _MET_FOR_S if name == node.id else _RESOLVE_EVERY_S / 2
             )

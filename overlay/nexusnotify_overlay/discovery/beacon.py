@@ -56,6 +56,11 @@ class Beacon:
         self._wants_mdns = mdns and (exposed or not multicast)
         self._mdns: Mdns | None = None
 
+    @property
+    def has_searched(self) -> bool:
+        """Whether the first search of the rings is over. mDNS alone has no such end."""
+        return self._prober is not None and self._prober.has_searched
+
     async def start(self) -> None:
         """Return once the ring is answered. A missing network is no error: it may come later."""
         if self._prober:

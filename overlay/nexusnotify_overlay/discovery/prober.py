@@ -48,10 +48,12 @@ class Prober:
         self._outermost = rings(max_ttl if exposed else 0)[-1]
         self._heard: Counter[int] = Counter()
         self.changed = Signal()  # set it when there is a new interface or URL
+        self.has_searched = False
 
     async def run(self) -> None:
         while True:
             await self._asker.search(self._outermost)
+            self.has_searched = True
             await self._probe_until_changed()
 
     async def close(self) -> None:

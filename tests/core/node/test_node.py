@@ -170,3 +170,11 @@ async def test_a_node_that_is_closed_while_it_opens_its_port_does_not_go_on_to_r
     for url in node.urls:
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))).close()
+
+
+async def test_an_embedded_node_is_in_the_cluster_that_its_clients_expect(cluster, monkeypatch):
+    monkeypatch.setenv("NEXUSNOTIFY_CLUSTER", "depot")
+    node = await cluster.node()
+    await cluster.receiver(node).subscribe("a")
+    assert node.status()["cluster"] == "depot"
+    assert (await cluster.node(join=(), cluster="yard")).status()["cluster"] == "yard"
