@@ -10,6 +10,7 @@ from nexusnotify.wire.messages import Choice
 # With these, a survey and its answer each fit in a frame.
 MAX_TRIAL_BYTES = MAX_AREA_BYTES + MIB // 2
 MAX_FILTERS_BYTES = MIB
+MAX_SUBSCRIPTIONS = 100
 
 
 class Place(msgspec.Struct):

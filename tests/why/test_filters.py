@@ -143,3 +143,44 @@ async def test_the_command_takes_a_filter(cluster: Cluster) -> None:
     done = await asyncio.to_thread(finished, "why", *arguments, "--node", node.urls[0])
     assert done.returncode == 1
     assert "did you mean speed?" in json.loads(done.stdout)["steps"][-1]["found"]
+
+
+@virtual
+async def test_a_filter_is_not_blamed_for_events_that_were_not_tried(cluster: Cluster) -> None:
+    node = await cluster.node()
+    await cluster.receiver(node).subscribe("bus/*", where="v = 0")
+    source = cluster.source(node)
+    for number in range(210):
+        await source.publish(f"bus/{number}", {"v": number})
+        await source.flush()
+        await asyncio.sleep(0.01)
+    (given,) = await filter_steps(node, where="v = 0")
+    assert (given.problem, "only the newest events were tried" in given.found) == (None, True)
+    assert [step.problem for step in await filter_steps(node)] == [None]
+    assert [step.problem for step in await filter_steps(node, where="w = 0")] == ["filtered"]
+
+
+@virtual
+async def test_filters_are_not_blamed_while_some_subscriptions_are_unseen(cluster: Cluster) -> None:
+    node = await cluster.node()
+    receiver = cluster.receiver(node)
+    for where in [*["speed > 100"] * 100, None]:
+        await receiver.subscribe("bus/*", lambda _: None, where=where)
+    await buses(cluster, node)
+    steps = await diagnose(partial(survey, node, "bus/*", thorough=True), "bus/*", None, 60)
+    assert steps[-1] == Step("receiver", "at least 100 subscriptions, none behind")
+
+
+@virtual
+async def test_ended_sources_do_not_crowd_out_a_live_one(cluster: Cluster, monkeypatch) -> None:
+    monkeypatch.setattr("nexusnotify.node.inspection.status.MAX_STATUS_ROWS", 200)
+    node = await cluster.node()
+    await cluster.source(node, name="live").publish("bus/1", 1)
+    await asyncio.sleep(1)
+    for _ in range(201):
+        async with cluster.source(node) as source:
+            await source.publish("bus/1", 1)
+    steps = await diagnose(partial(survey, node, "bus/*", thorough=True), "bus/*", None, 60)
+    assert not any(step.problem for step in steps)
+    assert "source 'live' last published" in steps[3].found
+    assert "live" in [one["name"] for one in node.status()["sources"]]

@@ -24,6 +24,7 @@ from nexusnotify.version import VERSION
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.survey import (
+    MAX_SUBSCRIPTIONS,
     MAX_TRIAL_BYTES,
     Advertised,
     Loss,
@@ -42,7 +43,6 @@ RATE_WINDOW_S = 10.0
 _LOST_FOR_S = 600.0
 # These keep an answer within a frame, and the time that it takes from the loop short.
 _MAX_EVENTS = 200
-_MAX_SUBSCRIPTIONS = 100
 _MAX_PATTERNS = 4
 _MAX_READING = 2000
 _MAX_SCANNED = 20_000
@@ -74,7 +74,7 @@ def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
     advertised = core.advertisements.streams
     found = pairs(matching((pattern,), advertised))
     found = islice(found, None if query.thorough else _MAX_SCANNED)
-    newest = heapq.nlargest(_MAX_EVENTS + 1, found, key=_published_at)
+    newest = heapq.nlargest(_MAX_EVENTS + 1, found, key=_live_and_newest)
     shown = newest[:_MAX_EVENTS]
     mirrors = (one for one in core.budget.mirrors if any(map(concerns, one.covered)))
     losses = ((peer, now() - at) for peer, at in core.register.lost())
@@ -137,6 +137,10 @@ def place(contact: Contact) -> Place:
     return Place(contact.id.hex(), list(contact.urls))
 
 
+def _live_and_newest(pair: _Pair) -> tuple[bool, float]:
+    return state_of(pair[0]) == "live", _published_at(pair)
+
+
 def _published_at(pair: _Pair) -> float:
     return pair[0].log.latest.get(pair[1], BEGINNING).time
 
@@ -195,7 +199,7 @@ def _furthest_behind(
     interests = filter(concerns, islice(core.subscriptions.interests, _MAX_SCANNED))
     others = (one for interest in interests for one in interest.subscribers if one not in lag)
     worst = heapq.nlargest(
-        _MAX_SUBSCRIPTIONS,
+        MAX_SUBSCRIPTIONS,
         chain(lag, islice(others, _MAX_SCANNED)),
         key=lambda one: (lag.get(one, 0), one.queued_bytes),
     )

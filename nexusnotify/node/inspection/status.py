@@ -5,6 +5,7 @@ from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 from nexusnotify.events import ROOT_SUMMARY
+from nexusnotify.limits import MAX_STATUS_ROWS
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.inspection.totals import state_of, totals
 from nexusnotify.node.sending.home import HomeStream
@@ -15,9 +16,6 @@ from nexusnotify.version import VERSION
 if TYPE_CHECKING:
     from nexusnotify.node.core import Core
 
-# The lists are cut here, so that the answer fits a frame.
-_MAX_ROWS = 2000
-
 
 def describe(core: "Core", account: Account | None = None) -> dict[str, Any]:
     clients = [(one, hello.role) for one, (hello, _) in core.door.guests.items() if one.open]
@@ -27,6 +25,8 @@ def describe(core: "Core", account: Account | None = None) -> dict[str, Any]:
     if account and account.grant:
         links = []
         streams = [one for one in streams if any(map(account.may_see, one.events))]
+    if len(streams) > MAX_STATUS_ROWS:
+        streams.sort(key=lambda one: state_of(one) == "live")  # the others are cut first
     stored = core.register.stored()
     patterns = sum(map(methodcaller("endswith", "/**"), stored)) + (ROOT_SUMMARY in stored)
     return {
@@ -39,11 +39,11 @@ def describe(core: "Core", account: Account | None = None) -> dict[str, Any]:
         "reachable": core.peers.reachable,
         "peers": [{"id": peer.id.hex(), "urls": list(peer.urls)} for peer in core.register.peers()],
         "register": {**core.register.stats(), "events": len(stored) - patterns},
-        "sources": [_source(stream) for stream in streams[-_MAX_ROWS:]],
+        "sources": [_source(stream) for stream in streams[-MAX_STATUS_ROWS:]],
         "subscriptions": core.subscriptions.count,
         "tasks": len(asyncio.all_tasks()),
         "memory": {"used_bytes": core.budget.used_bytes, "limit_bytes": core.budget.limit_bytes},
-        "links": links[:_MAX_ROWS],
+        "links": links[:MAX_STATUS_ROWS],
         "totals": totals(core),
     }
 

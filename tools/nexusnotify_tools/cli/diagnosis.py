@@ -14,7 +14,7 @@ from nexusnotify.events import has_wildcard
 from nexusnotify.limits import quoted, size_text
 from nexusnotify.wire.messages import MAX_SURVEY_SHARDS, MAX_SURVEY_TRIALS, Choice
 from nexusnotify.wire.places import Filter
-from nexusnotify.wire.survey import Advertised, Place, Verdict, fitting
+from nexusnotify.wire.survey import MAX_SUBSCRIPTIONS, Advertised, Place, Verdict, fitting
 from nexusnotify_tools.cli import filter_diagnosis as filters
 from nexusnotify_tools.cli.output import counted, short_id
 
@@ -25,6 +25,7 @@ _SHOWN = 3
 _CATCH_UP_S = 1.0  # a receiver is behind if it takes longer to read what is in its queue
 _LEAST_LIKENESS = 0.6
 _COMPARED_CHARACTERS = 200  # the comparison is quadratic
+_NARROW = "but only the newest events were tried (give a narrower pattern)"
 _REVIVE = (
     "start that node again, or mend the network between the two (a firewall, or a wrong "
     "--advertise); a source that can reach another node moves there by itself"
@@ -65,7 +66,7 @@ async def diagnose(
     if not steps[-1].problem:
         steps.append(await _shards(look, seen, shard))
     if not steps[-1].problem and filter:
-        steps.append(await _given_filter(look, Choice((pattern,), shard, filter=filter)))
+        steps.append(await _given_filter(look, seen, Choice((pattern,), shard, filter=filter)))
     elif not steps[-1].problem:
         steps += await _filters_in_use(look, seen)
     if not steps[-1].problem:
@@ -82,7 +83,7 @@ def _advertised(seen: Survey, pattern: str) -> Step:
     if rows := _rows(seen):
         events = counted(len({row.event for row in rows}), "event")
         sources = counted(len({row.source for row in rows}), "source")
-        at_least = "at least " if any(node.cut_short for node in seen.nodes) else ""
+        at_least = "" if _has_all_events(seen) else "at least "
         return Step("advertised", f"{at_least}{events}, by {sources}")
     found = f"nobody advertises {quoted(pattern)}"
     remedy = "start the source, and see that it is in this cluster and its event is not local"
@@ -114,7 +115,9 @@ def _source(seen: Survey, idle_s: float) -> Step:
     if age_s > idle_s:
         remedy += " since; `nexusnotify sub --start last` gives the latest values"
         return Step("source", f"idle: {found}", "idle", remedy)
-    return Step("source", f"{found}; {sum(row.rate for row in rows):,.1f} a second in all")
+    at_least = "" if _has_all_events(seen) else "at least "
+    rate = sum(row.rate for row in rows)
+    return Step("source", f"{found}; {at_least}{rate:,.1f} a second in all")
 
 
 async def _shards(look: Look, seen: Survey, asked: Shard | None) -> Step:
@@ -134,8 +137,11 @@ async def _shards(look: Look, seen: Survey, asked: Shard | None) -> Step:
         return Step("filter", f"each shard takes some of {sample}")
     found = f"shard {_some(empty)} takes none of {sample}"
     # An empty share is as it should be while other subscriptions take the rest.
-    if any(taken) or tried != shards or (not asked and None in in_use):
+    may_be_others = None in in_use or not _has_all_subscriptions(seen)
+    if any(taken) or tried != shards or (not asked and may_be_others):
         return Step("filter", f"{found}, which other subscriptions may take")
+    if not _has_all_events(seen):
+        return Step("filter", f"{found}, {_NARROW}")
     remedy = (
         "run a receiver for every share, or publish with more different keys "
         "(a share is chosen by the key, or by the event id if there is none)"
@@ -143,12 +149,14 @@ async def _shards(look: Look, seen: Survey, asked: Shard | None) -> Step:
     return Step("filter", found, "filtered", remedy)
 
 
-async def _given_filter(look: Look, choice: Choice) -> Step:
+async def _given_filter(look: Look, seen: Survey, choice: Choice) -> Step:
     (verdict,) = await _verdicts(look, [choice])
     found = filters.account("the filter", verdict)
-    if filters.passes_none(verdict):
+    if not filters.passes_none(verdict):
+        return Step("filter", found)
+    if _has_all_events(seen) or filters.is_mistaken(verdict):
         return Step("filter", found, "filtered", filters.remedy(verdict))
-    return Step("filter", found)
+    return Step("filter", f"{found}, {_NARROW}")
 
 
 async def _filters_in_use(look: Look, seen: Survey) -> list[Step]:
@@ -170,6 +178,7 @@ async def _filters_in_use(look: Look, seen: Survey) -> list[Step]:
     empty = [at for at, verdict in enumerate(verdicts) if filters.passes_none(verdict)]
     blamed = [at for at in empty if filters.is_mistaken(verdicts[at])]
     # A filter that waits for something rare is as it should be while others get something.
+    is_all &= _has_all_events(seen) and _has_all_subscriptions(seen)
     if is_all and len(empty) == len(choices) and all(one.filtered for one in rows):
         blamed += empty
     if blamed:
@@ -198,7 +207,8 @@ async def _receiver(look: Look, seen: Survey) -> Step:
         if one.behind or one.taken_bytes < due.get(one.key, 0)
     ]
     if not late:
-        return Step("receiver", f"{counted(len(rows), 'subscription')}, none behind")
+        at_least = "" if _has_all_subscriptions(seen) else "at least "
+        return Step("receiver", f"{at_least}{counted(len(rows), 'subscription')}, none behind")
     worst, node = max(late, key=lambda row: (row[0].behind, row[0].queued_bytes))
     origin = f" from {worst.remote}" if worst.remote else ""
     found = (
@@ -231,6 +241,14 @@ def nearest(pattern: str, events: Iterable[str]) -> list[str]:
 
     ranked = sorted((-likeness(event), event) for event in events)
     return [event for score, event in ranked[:_SHOWN] if -score >= _LEAST_LIKENESS]
+
+
+def _has_all_events(seen: Survey) -> bool:
+    return not any(node.cut_short for node in seen.nodes)
+
+
+def _has_all_subscriptions(seen: Survey) -> bool:
+    return all(len(node.subscriptions) < MAX_SUBSCRIPTIONS for node in seen.nodes)
 
 
 def _rows(seen: Survey) -> list[Advertised]:

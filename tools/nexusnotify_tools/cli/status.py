@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from nexusnotify.client.inspection import node_status
-from nexusnotify.limits import size_text
+from nexusnotify.limits import MAX_STATUS_ROWS, size_text
 from nexusnotify_tools.cli.options import Access, access_options, node_option
 from nexusnotify_tools.cli.output import counted, print_json, print_table, short_id
 from nexusnotify_tools.cli.running import run
@@ -39,6 +39,7 @@ def command(nodes: list[str] | None, access: Access, as_json: bool) -> None:
 
 def _print_status(status: dict[str, Any]) -> None:
     used, limit = (size_text(status["memory"][name]) for name in ("used_bytes", "limit_bytes"))
+    sources = len(status["sources"])
     print_table(
         ("", ""),
         [
@@ -52,7 +53,7 @@ def _print_status(status: dict[str, Any]) -> None:
             ("Memory", f"{used} of {limit}"),
             ("Register", f"a replica for {counted(status['register']['events'], 'event')}"),
             ("Peers", f"{len(status['peers']):,}"),
-            ("Sources", f"{len(status['sources']):,}"),
+            ("Sources", f"{sources:,}{' or more' * (sources >= MAX_STATUS_ROWS)}"),
             ("Subscriptions", f"{status['subscriptions']:,}"),
         ],
     )
