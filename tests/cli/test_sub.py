@@ -53,7 +53,7 @@ async def test_text_is_one_harmless_line_each_and_stops_at_the_count(url: str) -
 
 @pytest.mark.parametrize(("flags", "code"), [((), 0), (("--count", "1"), 1)])
 def test_a_timeout_is_a_failure_only_if_a_count_was_not_reached(url, flags, code) -> None:
-    result = finished("sub", "quiet", "--node", url, "--timeout", "0.5", *flags)
+    result = finished("sub", "quiet", "--node", url, "--timeout", "500ms", *flags)
     assert (result.returncode, result.stdout) == (code, "")
     assert ("received 0 of 1" in result.stderr) == bool(code)
 

@@ -7,7 +7,7 @@ from tests.cli.commands import json_lines, running_node, subscribed
 
 
 async def test_sub_prints_only_what_was_not_foreseen():
-    flags = "--json", "--count", "3", "--tolerate", "a=1", "--tolerate", "b=c=0.5,,linear"
+    flags = "--json", "--count", "3", "--tolerance", "a=1", "--tolerance", "b=c=0.5,,linear"
     with running_node() as (_, url), subscribed(url, "level", *flags) as sub:
         async with NotificationSource(url) as source:
             for a in (0, 1, 2, 3, 4):
@@ -28,6 +28,6 @@ async def test_sub_prints_only_what_was_not_foreseen():
     ],
 )
 def test_a_bad_tolerance_is_a_usage_error(given, complaint):
-    result = CliRunner().invoke(command, ["level", *(f"--tolerate={one}" for one in given)])
+    result = CliRunner().invoke(command, ["level", *(f"--tolerance={one}" for one in given)])
     assert result.exit_code == 2
     assert complaint in result.output

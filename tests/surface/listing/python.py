@@ -16,6 +16,7 @@ MODULES = (
 )
 # Users are handed these, and never make one.
 _HANDED_OUT = ("Subscription", "Observation", "Query", "Deployment", "NodeInfo")
+_ONLY_LEND_CODE = ("Proximity", "Zones")  # no promise that their subclasses stay so
 _PROTOCOLS = (
     *("__aenter__", "__aexit__", "__aiter__", "__anext__", "__enter__", "__exit__"),
     *("__iter__", "__next__", "__geo_interface__"),
@@ -39,6 +40,7 @@ def _class(name: str, kind: type, public: dict[Any, str]) -> Iterator[str]:
     abstract = ", ".join(sorted(getattr(kind, "__abstractmethods__", ())))
     yield f"{name} class" + (f", whose subclasses define {abstract}" if abstract else "")
     bases = [base for base in kind.__mro__[1:] if base in public or _is_builtin(base)]
+    bases = [base for base in bases if base.__name__ not in _ONLY_LEND_CODE]
     yield from (f"{name} is a {public.get(base, base.__name__)}" for base in bases)
     if issubclass(kind, enum.Enum):
         yield from (f"{name}.{member} member" for member in kind.__members__)

@@ -19,7 +19,7 @@ from nexusnotify_tools.bench.suite import machine, run_on_cluster, run_suite
 from nexusnotify_tools.bench.systems import FAMILIES, PEERS
 from nexusnotify_tools.bench.tables import Block, findings_table, report_blocks, soap_blocks
 from nexusnotify_tools.bench.workload import HEADER
-from nexusnotify_tools.cli.options import Access, access_options, positive_number
+from nexusnotify_tools.cli.options import Access, access_options, positive_number, seconds
 from nexusnotify_tools.cli.output import print_json, print_table, say
 from nexusnotify_tools.cli.running import run
 from nexusnotify_tools.processes import forget_user_settings
@@ -77,7 +77,7 @@ Examples:
 )
 @click.option(
     "--seconds",
-    type=float,
+    type=seconds,
     callback=positive_number,
     metavar="S",
     help="How long a source sends in each run. [default: 1, and 5 for latency]",

@@ -10,6 +10,7 @@ import click
 from nexusnotify import spatial
 from nexusnotify.errors import InvalidGeometry
 from nexusnotify.spatial import Detector
+from nexusnotify_tools.cli.options import seconds
 from nexusnotify_tools.files import read_geojson
 
 
@@ -24,8 +25,9 @@ _FILE: dict[str, Any] = {"metavar": "FILE"}
 _SWITCH: dict[str, Any] = {"is_flag": True, "default": None}
 _BEARING: dict[str, Any] = {"type": _bearing, "metavar": "BEARING"}
 _KEYS: dict[str, Any] = {"multiple": True, "metavar": "KEY"}
-_METRES, _SECONDS, _SPEED, _DEGREES = (
-    dict[str, Any](type=float, metavar=unit) for unit in ("M", "S", "M/S", "DEGREES")
+_SECONDS: dict[str, Any] = {"type": seconds, "metavar": "S"}
+_METRES, _SPEED, _DEGREES = (
+    dict[str, Any](type=float, metavar=unit) for unit in ("M", "M/S", "DEGREES")
 )
 # Each flag's detector, the parameter that takes its value, its form, and its help.
 _DETECTORS: dict[str, tuple[type[Detector], str | None, dict[str, Any], str]] = {

@@ -17,6 +17,7 @@ from nexusnotify_tools.cli.options import (
     Access,
     access_options,
     node_option,
+    seconds,
     unit_option,
     where_option,
 )
@@ -40,7 +41,7 @@ Examples:
 @unit_option("The unit of a field, in --where and for the detector. Repeatable.")
 @click.option(
     "--lateness",
-    type=float,
+    type=seconds,
     default=0,
     metavar="S",
     help="Hold positions for S seconds of their own time, to put them in order.",

@@ -15,6 +15,7 @@ from nexusnotify.limits import MAX_SHARDS, quoted
 from nexusnotify.matching.filters import RELATIONS, new_filter
 from nexusnotify.security.credentials import read_secret_file
 from nexusnotify.settings import DEFAULT_URL
+from nexusnotify_tools.cli.settings.values import parse_duration
 
 _METRES = {"": 1, "m": 1, "km": 1000, "ft": 0.3048, "yd": 0.9144, "mi": 1609.344, "nmi": 1852}
 
@@ -34,6 +35,14 @@ class Filtering(TypedDict, total=False):
     crs: str
     where: str
     units: dict[str, str]
+
+
+def seconds(given: str | float) -> float:
+    """The type of every flag that takes a time."""
+    try:
+        return float(given)
+    except ValueError:
+        return parse_duration(str(given))
 
 
 def positive_number(ctx: click.Context, parameter: click.Parameter, value: Any) -> Any:

@@ -12,7 +12,7 @@ from nexusnotify.errors import NodeUnreachable, Timeout
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.tasks import deadline_in, now
 from nexusnotify.wire.jsonform import gap_to_json, notification_to_json
-from nexusnotify_tools.cli.options import positive_number, shard_value
+from nexusnotify_tools.cli.options import positive_number, seconds, shard_value
 from nexusnotify_tools.cli.output import (
     counted,
     printable,
@@ -29,7 +29,7 @@ _OPTIONS = (
     click.option("--count", type=click.IntRange(min=1), metavar="N", help="End after N."),
     click.option(
         "--timeout",
-        type=float,
+        type=seconds,
         callback=positive_number,
         metavar="S",
         help="End after S seconds in all. That is a failure only if --count was not reached.",

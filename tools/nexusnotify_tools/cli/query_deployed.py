@@ -8,7 +8,13 @@ import click
 
 from nexusnotify.query import Deployment, Deployments
 from nexusnotify.query.deployed.strategies import ALLOCATIONS, PARTITIONS
-from nexusnotify_tools.cli.options import Access, access_options, node_option, positive_number
+from nexusnotify_tools.cli.options import (
+    Access,
+    access_options,
+    node_option,
+    positive_number,
+    seconds,
+)
 from nexusnotify_tools.cli.output import print_json, print_table, printable, say, short_id
 from nexusnotify_tools.cli.query_options import query_options
 from nexusnotify_tools.cli.running import run
@@ -57,7 +63,7 @@ Examples:
 )
 @click.option(
     "--timeout",
-    type=float,
+    type=seconds,
     default=30,
     callback=positive_number,
     metavar="S",

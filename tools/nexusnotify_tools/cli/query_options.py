@@ -11,7 +11,7 @@ from nexusnotify.matching.where_parser import MAX_TEXT_BYTES
 from nexusnotify.query.options import checked_timing
 from nexusnotify.settings import DEFAULT_IDLE_S, DEFAULT_MAX_STATE
 from nexusnotify_tools.cli.inputs import note, opened, text_encoding
-from nexusnotify_tools.cli.options import access_options, filter_options, node_option
+from nexusnotify_tools.cli.options import access_options, filter_options, node_option, seconds
 from nexusnotify_tools.cli.output import say
 from nexusnotify_tools.files.lines import Lines
 
@@ -26,14 +26,14 @@ def query_options(command: Callable[..., None]) -> Callable[..., None]:
     @access_options
     @click.option(
         "--lateness",
-        type=float,
+        type=seconds,
         default=0,
         metavar="S",
         help="Keep a window open until the sources' times are S seconds past it.",
     )
     @click.option(
         "--idle",
-        type=float,
+        type=seconds,
         default=DEFAULT_IDLE_S,
         metavar="S",
         help=f"Stop waiting for a source after S seconds of silence. [default: {DEFAULT_IDLE_S:g}]",

@@ -56,7 +56,7 @@ Examples:
   nexusnotify sub 'door/*' --start last
   nexusnotify sub 'bus/*' --checkpoint buses.checkpoint --shard 0/2
   nexusnotify sub 'bus/*' --near -97.74,30.27,500m --where 'speed > 30' --unit speed=km/h
-  nexusnotify sub 'lab/*' --tolerate temperature=0.1,600""",
+  nexusnotify sub 'lab/*' --tolerance temperature=0.1,600""",
 )
 @click.argument("patterns", metavar="PATTERN...", nargs=-1, required=True)
 @node_option
@@ -64,7 +64,7 @@ Examples:
 @reading_options
 @filter_options
 @click.option(
-    "--tolerate",
+    "--tolerance",
     "tolerance",
     multiple=True,
     callback=_tolerances,

@@ -18,6 +18,7 @@ from nexusnotify_tools.cli.options import (
     filter_options,
     node_option,
     positive_number,
+    seconds,
     shard_value,
 )
 from nexusnotify_tools.cli.output import print_json, printable, without_secrets
@@ -42,7 +43,7 @@ Examples:
 @click.option(
     "--idle",
     "idle_s",
-    type=float,
+    type=seconds,
     default=60,
     callback=positive_number,
     metavar="SECONDS",
