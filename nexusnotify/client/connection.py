@@ -85,7 +85,7 @@ class Connection:
 
     def unreachable(self, waited_s: float) -> NodeUnreachable:
         return NodeUnreachable(
-            f"no node answered within {waited_s:g} s ({self._trouble}); {REMEDY}"
+            f"no node took the {self.seeker.role} within {waited_s:g} s ({self._trouble}); {REMEDY}"
         )
 
     def learn(self, neighbours: m.Neighbours) -> None:

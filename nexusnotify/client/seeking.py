@@ -16,7 +16,7 @@ from nexusnotify.transport.handshake import DialError, dial_first, preference
 from nexusnotify.transport.registry import checked_urls
 from nexusnotify.wire.hello import Hello, Role, Welcome
 
-REMEDY = "start one with `nexusnotify node`, or give the URL of one that is running"
+REMEDY = "if none is running there, start one with `nexusnotify node`, or give the URL of another"
 
 
 class EmbeddedNode(Protocol):

@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 
 from nexusnotify import NotificationNode
 from tests.overlay.fakes import VirtualLoop
-from tests.support import MEMORY, Cluster
+from tests.support import MEMORY, TCP, Cluster
 
 
 class Limit(NamedTuple):
-    """`attempt` takes a size, and if it is async, first a cluster and a node in virtual time."""
+    """`attempt` takes a size, and if it is async, first a cluster and a node."""
 
     attempt: Callable[..., Any]
     under: float
     over: float
     named: str  # what the refusal must say
     fills: bool = False  # it is reached only by doing all the work below it
+    node: dict[str, Any] | None = None  # settings of a node on sockets; else time is virtual
 
     def try_at(self, size: float) -> None:
         if not inspect.iscoroutinefunction(self.attempt):
@@ -25,11 +26,11 @@ class Limit(NamedTuple):
             return
 
         async def run() -> None:
-            async with Cluster(MEMORY) as cluster:
-                node: NotificationNode = await cluster.node()
+            async with Cluster(MEMORY if self.node is None else TCP) as cluster:
+                node: NotificationNode = await cluster.node(**self.node or {})
                 await self.attempt(cluster, node, size)
 
-        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        with asyncio.Runner(loop_factory=VirtualLoop if self.node is None else None) as runner:
             runner.run(run())
 
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import msgspec
 
+from nexusnotify import NotificationSource
 from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import KIB, MIB
 from nexusnotify.transport.memory import MemoryTransport
@@ -24,6 +25,15 @@ def _events(each):
             await source.advertise(f"e/{number}")
 
     return attempt
+
+
+async def _sources(cluster, node, count):
+    for _ in range(count):
+        source = NotificationSource(node.urls, connect_timeout=2)
+        try:
+            await source.advertise("e")
+        finally:
+            await source.close()
 
 
 def _link(role, frames):
@@ -58,6 +68,7 @@ def _batch(size):
 LIMITS = {
     "a source's events": Limit(_events(10**9), 100_000, 10**7, "100,000", fills=True),
     "a node's events": Limit(_events(50_000), 200_000, 10**7, "200,000", fills=True),
+    "a node's sources": Limit(_sources, 50_000, 10**7, "50,000", fills=True),
     "hello": Limit(
         _link(None, lambda n: [_encode(Hello("inspector", token="t" * (n - 200)))]),
         *(32 * KIB, 100 * MIB, "32,768"),
