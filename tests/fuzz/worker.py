@@ -13,6 +13,8 @@ from tests.fuzz.mutation import mutated
 from tests.fuzz.target import Target
 
 _OURS = ["nexusnotify", "nexusnotify_overlay", "nexusnotify_tools", "nexusnotify_transports"]
+# atheris never frees the result of a comparison that it traces, and here those are arrays.
+_UNTRACED = [f"nexusnotify.matching.{name}" for name in ("areas", "figures", "relations")]
 
 
 def _mutate(data: bytes, max_size: int, seed: int) -> bytes:
@@ -28,7 +30,7 @@ def _mutate(data: bytes, max_size: int, seed: int) -> bytes:
 def main() -> None:
     name, corpus = sys.argv[1], Path(sys.argv[2])
     # Making the seeds and running them loads what is imported only when it is used.
-    with atheris.instrument_imports(include=_OURS):
+    with atheris.instrument_imports(include=_OURS, exclude=_UNTRACED):
         target = Target(name)
         for number, seed in enumerate(target.seeds()):
             target.run(seed)
