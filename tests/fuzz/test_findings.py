@@ -1,13 +1,16 @@
 """What fuzzing and the trials of the limits have found."""
 
+import base64
 import json
 import tracemalloc
 from functools import reduce
 
 import msgpack
+import msgspec
 import pytest
 
 from nexusnotify import Notification
+from nexusnotify.client.derived.packing import unpacked
 from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.errors import (
     InvalidArgument,
@@ -114,3 +117,21 @@ def test_a_foreign_value_past_the_depth_limit_is_malformed(layer):
     assert len(values.decode_list(nested(100))) == 2
     with pytest.raises(ValueError, match="nested more than 100 deep"):
         values.decode_list(nested(101))
+
+
+_SAVED = ["e", 1, None, msgpack.Timestamp(0), None, None, {}, "source", "name", 1]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (["source", "name", 1, 2, []], "Expected `str`, got `array`"),
+        (["source", "name", "1", 2, "lost"], "Expected `int`, got `str`"),
+        ([*_SAVED[:-1], None], "Expected `int`, got `null`"),
+        (["e", msgpack.ExtType(5, b"x"), *_SAVED[2:]], "extension 5"),
+    ],
+)
+def test_a_saved_result_with_a_field_of_another_type_is_refused(row, cause):
+    assert unpacked(base64.b64encode(msgpack.packb(_SAVED))).data == 1
+    with pytest.raises((ValueError, msgspec.ValidationError), match=cause):
+        unpacked(base64.b64encode(msgpack.packb(row)))

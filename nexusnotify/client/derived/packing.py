@@ -2,6 +2,8 @@
 
 import base64
 from dataclasses import astuple
+from datetime import datetime
+from typing import Any
 
 import msgspec
 
@@ -12,6 +14,8 @@ _FIELDS = (
     *("event", "data", "key", "time", "location", "crs", "headers"),
     *("source", "source_name", "seq"),
 )
+_NotificationRow = tuple[str, Any, Any, datetime, Any, str | None, dict[str, str], str, str, int]
+_GapRow = tuple[str, str, int, int | None, str]
 
 
 def packed(item: Notification | Gap) -> str:
@@ -24,9 +28,14 @@ def packed(item: Notification | Gap) -> str:
 
 
 def unpacked(text: str) -> Notification | Gap:
-    row = msgspec.msgpack.decode(base64.b64decode(text, validate=True))
+    row = msgspec.msgpack.decode(base64.b64decode(text, validate=True), ext_hook=_no_extension)
     if len(row) == len(_FIELDS):
+        msgspec.convert(row, _NotificationRow)
         return Notification(**dict(zip(_FIELDS, row, strict=True)))
     if len(row) == 1 and isinstance(left_out := unpacked(row[0]), Notification):
         return Aside.of(left_out)
-    return Gap(*row)
+    return Gap(*msgspec.convert(row, _GapRow))
+
+
+def _no_extension(code: int, _data: memoryview) -> None:
+    raise ValueError(f"unknown msgpack extension {code}")
