@@ -229,6 +229,21 @@ async def test_a_damaged_file_is_refused_or_gives_the_right_rows(cluster, path, 
     assert refused > 100
 
 
+def change_with_checksum(path, **changes) -> None:
+    content = {**json.loads(path.read_bytes()), **changes}
+    members = (json.dumps(content[name]) for name in _SUMMED)
+    path.write_text(json.dumps({**content, "checksum": _checksum(content["cursor"], members)}))
+
+
+@pytest.mark.parametrize("seq", [-1, 2**64 - 1])
+@virtual
+async def test_an_impossible_count_of_rows_is_refused_despite_its_checksum(cluster, path, seq):
+    receiver, _ = await saved(cluster, path)
+    change_with_checksum(path, seq=seq)
+    with pytest.raises(InvalidCursor, match="count of results"):
+        await receiver.query(SQL, checkpoint=path, **PATIENT)
+
+
 @pytest.mark.parametrize(
     ("group", "state"),
     [
@@ -244,12 +259,10 @@ async def test_a_state_whose_row_could_not_be_saved_is_refused_despite_its_check
     cluster, path, group, state
 ):
     def forge(group, state) -> None:
-        content = json.loads(path.read_bytes())
-        *rest, _ = unpack(base64.b64decode(content["state"]["windows"]))
-        forged = pack([*rest, [[[group], 0, 1, state]]])
-        content["state"]["windows"] = base64.b64encode(forged).decode()
-        members = (json.dumps(content[name]) for name in _SUMMED)
-        path.write_text(json.dumps({**content, "checksum": _checksum(content["cursor"], members)}))
+        stored = json.loads(path.read_bytes())["state"]
+        *rest, _ = unpack(base64.b64decode(stored["windows"]))
+        windows = base64.b64encode(pack([*rest, [[[group], 0, 1, state]]])).decode()
+        change_with_checksum(path, state={**stored, "windows": windows})
 
     sql = 'SELECT key, count(v), max(v) FROM "lab/*" GROUP BY key, SESSION(time, INTERVAL 1 HOUR)'
     receiver, _ = await saved(cluster, path, sql)

@@ -90,6 +90,8 @@ class StateKeeper(Keeper):
                 pump.source, pump.seq, self._unread = source, seq, unread
             case _:
                 raise self._file.damaged("a part of it is missing")
+        if not 0 <= seq < 2**63:
+            raise self._file.damaged("its count of results cannot be true")
         # A changed state often still loads, and then gives wrong results or fails much later.
         members = (json.dumps(content[name]) for name in _SUMMED)
         if "checksum" in content and content["checksum"] != _checksum(content["cursor"], members):
