@@ -12,7 +12,7 @@ import pytest
 
 from nexusnotify import NotificationReceiver, NotificationSource
 from nexusnotify.client.inspection import node_status
-from nexusnotify.limits import MIB
+from nexusnotify.limits import KIB, MIB
 from nexusnotify_tools.chaos.jobs import ReceiverJob, SourceJob, event_of
 from nexusnotify_tools.chaos.layout import layout_of
 from nexusnotify_tools.chaos.trial import Trial
@@ -23,6 +23,7 @@ from nexusnotify_tools.processes import NodeProcess
 LENGTH_S = 60 * float(os.environ.get("SOAK_MINUTES", 20))
 # The source fills this limit in 7 s. The churn's logs, which are tiny, end by retention.
 LIMIT_BYTES = 8 * MIB
+BATCH_BYTES = 256 * KIB  # a node that is below its limit takes one more, whatever its size
 OPTIONS = ["--memory-bytes", str(LIMIT_BYTES), "--retention", "10", "--lease", "5"]
 JOBS = [
     SourceJob("s1", "n1", rate=60, size_bytes=20_000),
@@ -40,7 +41,8 @@ class Sample(NamedTuple):
     sockets: float
 
 
-# How far the last quarter's median may lie above the second quarter's. The first is for filling up.
+# How far the last quarter's median may lie above the second quarter's. The first is for filling up,
+# and the second for the caches of patterns and ids, which are bounded but still filling.
 SLACK = Sample(buffers_mib=1, resident_mib=2, tasks=3, sockets=2)
 
 
@@ -127,7 +129,7 @@ async def test_memory_tasks_and_sockets_level_off() -> None:
     assert outcome.ok
     assert {gap.subscription for gap in outcome.history.of(h.Missed)} == {"r2"}
     peaks_mib = [max(one.buffers_mib for one in its) for its in samples.values()]
-    assert 0.8 < max(peaks_mib) * MIB / LIMIT_BYTES <= 1, "the limit must be reached, and hold"
+    assert 0.8 * LIMIT_BYTES < max(peaks_mib) * MIB <= LIMIT_BYTES + BATCH_BYTES
     for name, its in samples.items():
         before, after = medians(its, 2), medians(its, 4)
         for what, early, late, slack in zip(Sample._fields, before, after, SLACK, strict=True):
