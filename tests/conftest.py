@@ -20,6 +20,9 @@ for name in [name for name in os.environ if name.startswith("NEXUSNOTIFY_")]:
     del os.environ[name]
 os.environ["NEXUSNOTIFY_DISCOVERY"] = "false"
 
+# Children buffer as they do for users. Unbuffered, Python drops the rest of an interrupted write.
+os.environ.pop("PYTHONUNBUFFERED", None)
+
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(
     "repeatable",

@@ -13,7 +13,6 @@ COMMAND = (sys.executable, "-m", "nexusnotify_tools")
 ENVIRONMENT = {
     **{name: value for name, value in os.environ.items() if not name.startswith("NEXUSNOTIFY_")},
     "NEXUSNOTIFY_DISCOVERY": "false",  # no test here may send multicast
-    "PYTHONUNBUFFERED": "",  # as for users: output must not depend on it
 }
 
 Process = subprocess.Popen[str]

@@ -1,9 +1,14 @@
 import asyncio
 import json
 import os
+import select
+import signal
+from pathlib import Path
 
-from nexusnotify import NotificationSource
-from tests.cli.commands import finished
+import pytest
+
+from nexusnotify import NotificationSource, sync
+from tests.cli.commands import ENVIRONMENT, finished, started
 
 ODD_NAME = "[red]door\x1b[0m"
 
@@ -37,9 +42,34 @@ async def test_events_takes_a_pattern_and_gives_json(url: str) -> None:
     assert [replica["urls"] for replica in listed[0]["replicas"]] == [[url]]
 
 
+@pytest.mark.parametrize("form", [[], ["--json"]], ids=["table", "json"])
+def test_unbuffered_output_is_whole_after_an_interrupted_write(url: str, form: list[str]) -> None:
+    events = [f"many/{'long' * 100}/{number:03}" for number in range(300)]  # more than a pipe holds
+    unbuffered = ENVIRONMENT | {"PYTHONUNBUFFERED": "1"}
+    with sync.NotificationSource(url) as source:
+        for event in events:
+            source.advertise(event)
+        source.flush()
+        with started("events", "many/**", "--node", url, *form, env=unbuffered) as process:
+            select.select([process.stdout], [], [])
+            process.send_signal(signal.SIGSTOP)  # as Ctrl-Z and `fg` do to `| less`
+            os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            process.send_signal(signal.SIGCONT)
+            output, errors = process.communicate()
+    assert (process.returncode, errors) == (0, "")
+    assert sum(event in output for event in events) == 300
+
+
 def test_a_closed_pipe_is_no_error(url: str) -> None:
     reading, writing = os.pipe()
     os.close(reading)
     result = finished("status", "--node", url, stdout=writing)
     os.close(writing)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a file that is always full")
+def test_a_full_disk_is_a_failure_that_is_said_once(url: str) -> None:
+    with Path("/dev/full").open("w") as full:
+        result = finished("status", "--node", url, stdout=full)
+    assert (result.returncode, result.stderr) == (1, "Error: [Errno 28] No space left on device\n")

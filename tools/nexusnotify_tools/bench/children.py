@@ -41,7 +41,8 @@ async def python_module(
         *(sys.executable, "-P", "-m", module, *arguments),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={**os.environ, **(variables or {})},
+        # Unbuffered, Python drops the rest of a long line if its write is interrupted.
+        env={**os.environ, "PYTHONUNBUFFERED": "", **(variables or {})},
         limit=_MAX_LINE_BYTES,
         start_new_session=True,  # Ctrl-C is for the parent, which then releases its children
     )

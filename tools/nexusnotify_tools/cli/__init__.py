@@ -1,16 +1,13 @@
 """The `nexusnotify` command: its table of subcommands, and how failures become exit codes."""
 
 import importlib
-import io
 import logging
-import os
-import sys
 from typing import Any
 
 import click
 
 from nexusnotify.errors import InvalidArgument, NexusNotifyError
-from nexusnotify_tools.cli.output import say, without_secrets
+from nexusnotify_tools.cli.output import finish_stdout, prepare_streams, say, without_secrets
 
 # Each is the `command` of the module of that name, which is imported only when it is run.
 COMMANDS = {
@@ -56,11 +53,11 @@ class _Commands(click.Group):
             ctx.exit(2 if isinstance(error, InvalidArgument) else 1)
         except KeyboardInterrupt:
             ctx.exit(1)
-        except BrokenPipeError:
-            # The reader has all it wants, as with `| head`. Python flushes once more on exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        except BrokenPipeError:  # the reader has all it wants, as with `| head`
+            finish_stdout()
             ctx.exit(0)
         except OSError as error:  # such as a full disk
+            finish_stdout()
             say(f"Error: {error}")
             ctx.exit(1)
 
@@ -79,10 +76,5 @@ The exit code is 0 for success, 1 for a failure, and 2 for bad usage or input.""
 @click.version_option(package_name="nexusnotify", message="nexusnotify %(version)s")
 def main() -> None:
     """Brokerless event notification."""
-    # A standard stream that is closed would go to the next socket or file that is opened.
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(descriptor)
+    prepare_streams()
     logging.basicConfig(format="%(levelname)s: %(message)s")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that are not UTF-8

@@ -1,17 +1,46 @@
 """Text for people. What came from users or peers is never markup or a terminal command."""
 
+import io
 import json
 import logging
 import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 # Control characters, line separators, and the marks that reverse the direction of text.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # A secret or a token, even cut short, or a secret without its prefix. Ids are shorter than that.
 _SECRET_LIKE = re.compile(r"nn[st]1[_.][\w.-]+|[0-9a-f]{48,}", re.IGNORECASE)
+
+
+def prepare_streams() -> None:
+    # A standard stream that is closed would go to the next socket or file that is opened.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+    sys.stdout, sys.stderr = _lossless(sys.stdout), _lossless(sys.stderr)
+
+
+def _lossless(stream: TextIO) -> TextIO:
+    if not isinstance(stream, io.TextIOWrapper):
+        return stream
+    if isinstance(stream.buffer, io.RawIOBase):
+        # With PYTHONUNBUFFERED, Python silently drops the rest of a write that is interrupted.
+        descriptor, encoding = stream.fileno(), stream.encoding
+        stream = os.fdopen(descriptor, "w", buffering=1, encoding=encoding, closefd=False)
+    stream.reconfigure(errors="backslashreplace")  # for terminals that are not UTF-8
+    return stream
+
+
+def finish_stdout() -> None:
+    """Write what still can be. Python tries again on exit, and would then change the exit code."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def without_secrets(text: str) -> str:
