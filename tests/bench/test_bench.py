@@ -15,6 +15,7 @@ from nexusnotify.security.authority import new_secret
 from nexusnotify_tools.bench import scale, systems
 from nexusnotify_tools.bench.cases import CASES, Entry
 from nexusnotify_tools.bench.plan import Choice
+from nexusnotify_tools.bench.scale.outcome import Outcome
 from nexusnotify_tools.bench.suite import run_suite
 from nexusnotify_tools.bench.systems import OURS_WITH_TLS, OVER_SOAP, programs
 from nexusnotify_tools.bench.systems.nexus_crowded import NexusCrowded
@@ -100,8 +101,10 @@ def test_wrong_flags_are_refused_before_anything_runs(flags, complaint) -> None:
     assert done.exit_code == 2 and complaint in done.output
 
 
-def test_scale_findings_are_printed_as_a_table_or_as_json(monkeypatch) -> None:
+def test_scale_findings_are_printed_and_only_a_loss_is_a_failure(monkeypatch) -> None:
     async def run_scale(cases, say):
+        if "crowd" in cases:
+            return Outcome(owed=5, missing=1).findings("crowd")
         return [scale.Finding(case, "time", 21.5, "s", "under 20", False) for case in cases]
 
     def run_plainly(coroutine):
@@ -116,6 +119,9 @@ def test_scale_findings_are_printed_as_a_table_or_as_json(monkeypatch) -> None:
     assert "| events | time | 21.50 s | under 20 | NOT MET |" in table
     (finding,) = json.loads(CliRunner().invoke(command, [*flags, "--json"]).output)["findings"]
     assert (finding["value"], finding["met"]) == (21.5, False)
+    assert CliRunner().invoke(command, flags).exit_code == 0
+    lossy = CliRunner().invoke(command, ["--scale", "--case", "crowd"])
+    assert lossy.exit_code == 1 and "all 5" in lossy.output and "lost" in str(lossy.exception)
 
 
 async def test_the_crowded_node_is_measured_once_it_has_its_subscriptions() -> None:

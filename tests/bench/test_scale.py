@@ -7,7 +7,7 @@ import pytest
 
 from nexusnotify import NexusNotifyError
 from nexusnotify_tools.bench.overlay_scale import EXACT, LOGARITHMIC
-from nexusnotify_tools.bench.scale import Finding
+from nexusnotify_tools.bench.scale import Finding, stage
 from nexusnotify_tools.bench.scale.crowd import crowd
 from nexusnotify_tools.bench.scale.events import events
 from nexusnotify_tools.bench.scale.fences import fences
@@ -32,6 +32,22 @@ async def test_a_crowd_gets_everything_from_one_copy_for_each_node() -> None:
     assert figures["delivered"] == 7 * 20
     assert figures["most sent to nodes"] == 2
     assert figures["the same, by all bytes on links"] >= 2
+
+
+async def test_what_arrives_after_the_first_count_is_waited_for(monkeypatch) -> None:
+    early = iter([True, False])
+    really_heard = stage.Stage._heard
+
+    async def heard(self):
+        found = await really_heard(self)
+        if next(early):
+            del found[0].takers[-1], found[0].numbers[-1], found[0].times[-1]
+        return found
+
+    monkeypatch.setattr(stage.Stage, "_heard", heard)
+    monkeypatch.setattr(stage, "_SILENCE_S", 0.01)
+    figures = kept_promise(await crowd(nodes=1, receivers=1, count=3, rate=1000, workers=1))
+    assert figures["delivered"] == 3
 
 
 async def test_events_are_stored_and_found_from_another_node() -> None:

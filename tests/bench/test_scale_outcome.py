@@ -5,17 +5,19 @@ from collections.abc import Sequence
 
 import pytest
 
+from nexusnotify import Gap
 from nexusnotify_tools.bench.scale.outcome import Heard, Outcome, Span, judge
-from nexusnotify_tools.bench.scale.script import Script
+from nexusnotify_tools.bench.scale.script import Client, Script
 
 START = 100.0
 # One a second: three of source 0, one of source 1, and one of an event that nobody wants.
-SCRIPT = Script([], [], [(0, "a/x"), (0, "a/y"), (0, "a/x"), (1, "a/z"), (1, "b")], interval_s=1)
+PUBLISHED = [(0, "a/x"), (0, "a/y"), (0, "a/x"), (1, "a/z"), (1, "b")]
+SCRIPT = Script([Client(0, []), Client(0, [])], [], PUBLISHED, interval_s=1)
 
 
-def judged(numbers: Sequence[int], since: float = 0, until: float = math.inf) -> Outcome:
+def judged(numbers: Sequence[int], since: float = 0, until: float = math.inf, gaps=()) -> Outcome:
     heard = Heard()
-    heard.spans.append(Span("a/*", since, until))
+    heard.spans.append(Span("a/*", since, until, gaps))
     for number in numbers:
         heard.add(0, number, START + number + 0.5)
     return judge(SCRIPT, START, [START + number + 0.25 for number in range(5)], [heard])
@@ -39,6 +41,26 @@ def test_losses_repeats_disorder_and_strays_are_counted(
     outcome = judged(numbers)
     assert (outcome.owed, outcome.missing, outcome.faulty) == (4, missing, faulty)
     assert all(one.met for one in outcome.findings("case")) == (missing + faulty == 0)
+
+
+@pytest.mark.parametrize(
+    ("source", "first", "last", "silent"),
+    [
+        ("0", 2, 3, 1),
+        ("0", 2, None, 1),
+        ("0", 3, 3, 2),
+        ("0", 1, 1, 3),
+        ("1", 1, 1, 2),
+        ("1", 2, 3, 3),
+    ],
+)
+def test_a_gap_explains_only_its_own_range_of_its_own_source(source, first, last, silent) -> None:
+    outcome = judged([0], gaps=(Gap("id", source, first, last, "overrun"),))
+    assert (outcome.missing, outcome.silent, outcome.gaps) == (3, silent, 1)
+
+
+def test_an_open_gap_does_not_explain_a_hole_after_the_source_returned() -> None:
+    assert judged([0, 2, 3], gaps=(Gap("id", "0", 2, None, "lost"),)).silent == 1
 
 
 def test_a_changed_subscription_is_owed_what_was_published_while_it_stood() -> None:

@@ -24,6 +24,7 @@ from nexusnotify_tools.cli.output import print_json, print_table, say
 from nexusnotify_tools.cli.running import run
 from nexusnotify_tools.processes import forget_user_settings
 
+_LOSS = "notifications were lost, repeated, damaged or out of order"
 # The flags that each flag leaves without a meaning.
 _EXCLUDES = {
     "--scale": (
@@ -173,6 +174,8 @@ def command(
         findings = run(scale.run_scale(cases or scale.CASES, say))
         everything = {"machine": machine(), "findings": [asdict(each) for each in findings]}
         show(everything, [f"{machine()}.", findings_table(findings)])
+        if any(finding.shows_loss for finding in findings):
+            raise NexusNotifyError(_LOSS)
     elif soap:
         size, count = size or USUAL_BYTES, count or USUAL_COUNT
         soap_report = run(run_soap_suite(size_bytes=size, count=count, runs=runs, say=say))
@@ -226,4 +229,4 @@ def _print_blocks(blocks: Iterable[Block], markdown: bool) -> None:
 def _fail_on_loss(results: Sequence[Result | SoapResult]) -> None:
     peers = [peer.name for peer in PEERS]
     if any(result.lost or result.faulty for result in results if result.system not in peers):
-        raise NexusNotifyError("notifications were lost, repeated, damaged or out of order")
+        raise NexusNotifyError(_LOSS)

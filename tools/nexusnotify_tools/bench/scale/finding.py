@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 MB = 1_000_000
+_OF_DELIVERY = ("delivered", "counted", "repeated or out of order")
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,10 @@ class Finding:
     unit: str
     target: str = ""
     met: bool | None = None
+
+    @property
+    def shows_loss(self) -> bool:
+        return self.figure in _OF_DELIVERY and not self.met
 
 
 def under(case: str, figure: str, value: float, unit: str, limit: float) -> Finding:

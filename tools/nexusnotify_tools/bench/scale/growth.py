@@ -75,6 +75,7 @@ async def growth(usual: Mapping[str, int] = USUAL) -> list[Finding]:
         for outcome in (small.outcome, large.outcome):
             total.owed += outcome.owed
             total.missing += outcome.missing
+            total.silent += outcome.silent
             total.faulty += outcome.faulty
             total.gaps += outcome.gaps
     return findings + total.findings("growth")

@@ -51,6 +51,9 @@ class Listeners:
             await asyncio.sleep(_QUIET_S)
         return self._heard
 
+    async def arrivals(self) -> int:
+        return len(self._heard.numbers)
+
     async def close(self) -> None:
         await together(*(receiver.close() for receiver in self._receivers.values()))
 
@@ -58,7 +61,8 @@ class Listeners:
         span = Span(pattern)
         note = partial(self._note, len(self._heard.spans))
         self._heard.spans.append(span)
-        subscription = await self._receivers[receiver].subscribe(pattern, note, on_gap=self._gap)
+        on_gap = partial(_note_gap, span)
+        subscription = await self._receivers[receiver].subscribe(pattern, note, on_gap=on_gap)
         span.since = perf_counter()
         self._open[receiver, pattern] = subscription, span
 
@@ -76,5 +80,6 @@ class Listeners:
     def _note(self, span: int, notification: Notification) -> None:
         self._heard.add(span, NUMBER.unpack_from(notification.data)[0], perf_counter())
 
-    def _gap(self, _: Gap) -> None:
-        self._heard.gaps += 1
+
+def _note_gap(span: Span, gap: Gap) -> None:
+    span.gaps += (gap,)

@@ -5,7 +5,9 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
+from nexusnotify import Gap
 from nexusnotify.matching.patterns import matching
 from nexusnotify_tools.bench.scale.finding import Finding
 from nexusnotify_tools.bench.scale.script import Script
@@ -21,6 +23,7 @@ class Span:
     pattern: str
     since: float = math.inf
     until: float = math.inf
+    gaps: tuple[Gap, ...] = ()
 
 
 class Heard:
@@ -32,7 +35,6 @@ class Heard:
         self.numbers = array("I")
         self.times = array("d")
         self.changes_s = array("d")
-        self.gaps = 0
 
     def add(self, span: int, number: int, time: float) -> None:
         self.takers.append(span)
@@ -44,6 +46,7 @@ class Heard:
 class Outcome:
     owed: int = 0
     missing: int = 0
+    silent: int = 0  # missing, and in none of its subscription's gaps
     faulty: int = 0  # repeated, out of its source's order, or not asked for
     gaps: int = 0
     owed_to_changed: int = 0
@@ -55,6 +58,7 @@ class Outcome:
         delivered, complete = self.owed - self.missing, not self.missing and self.owed > 0
         return [
             Finding(case, "delivered", delivered, "notifications", f"all {self.owed:,}", complete),
+            Finding(case, "missing and in no gap", self.silent, "", "0", not self.silent),
             Finding(case, "repeated or out of order", self.faulty, "", "0", not self.faulty),
             Finding(case, "gaps", self.gaps, "", "0", not self.gaps),
         ]
@@ -67,6 +71,9 @@ def percentile_ms(sorted_s: Sequence[float], percent: int) -> float:
 
 def judge(script: Script, start: float, sent: Sequence[float], heard: Iterable[Heard]) -> Outcome:
     published: dict[str, list[int]] = {}
+    counters = [count(1) for _ in script.sources]
+    # A source is named by its place in the script.
+    origins = [(str(source), next(counters[source])) for source, _ in script.notifications]
     for number, (_, event) in enumerate(script.notifications):
         published.setdefault(event, []).append(number)
     outcome = Outcome()
@@ -80,14 +87,30 @@ def judge(script: Script, start: float, sent: Sequence[float], heard: Iterable[H
             owed = {n for n in wanted if span.since < sent[n] < span.until - IN_FLIGHT_S}
             outcome.owed += len(owed)
             outcome.owed_to_changed += len(owed) if span.since > start else 0
-            outcome.missing += len(owed.difference(handed[taker]))
+            missing = owed.difference(handed[taker])
+            outcome.missing += len(missing)
+            outcome.silent += _count_silent(missing, handed[taker], span.gaps, origins)
+            outcome.gaps += len(span.gaps)
             outcome.faulty += _count_faulty(script, handed[taker], wanted)
-        outcome.gaps += one.gaps
         outcome.changes_s += one.changes_s
         outcome.ended_at = max([outcome.ended_at, *one.times[-1:]])
     outcome.delays_s.sort()
     outcome.changes_s.sort()
     return outcome
+
+
+def _count_silent(
+    missing: set[int], handed: list[int], gaps: Sequence[Gap], origins: list[tuple[str, int]]
+) -> int:
+    latest = dict(origins[number] for number in handed) if missing else {}
+
+    def explains(gap: Gap, source: str, seq: int) -> bool:
+        if gap.source_name != source or seq < gap.first:
+            return False
+        # An open gap does not excuse a hole in what came after the source's return.
+        return seq > latest.get(source, 0) if gap.last is None else seq <= gap.last
+
+    return sum(not any(explains(gap, *origins[number]) for gap in gaps) for number in missing)
 
 
 def _count_faulty(script: Script, numbers: Iterable[int], wanted: set[int]) -> int:

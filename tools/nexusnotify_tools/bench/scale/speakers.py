@@ -26,7 +26,9 @@ class Speakers:
         self._notifications: list[tuple[int, str]] = []
 
     async def advertise(self, urls: Sequence[str], clients: Sequence[Client]) -> None:
-        self._sources = [NotificationSource(urls[client.node]) for client in clients]
+        self._sources = [
+            NotificationSource(urls[client.node], name=str(n)) for n, client in enumerate(clients)
+        ]
         events = list(zip(self._sources, (client.names for client in clients), strict=True))
         firsts = (source.advertise(event) for source, names in events for event in names[:1])
         await overlapped(firsts, LINKS_AT_ONCE)
@@ -44,6 +46,6 @@ class Speakers:
             await until(start + number * interval_s)
             sent.append(perf_counter())
             await self._sources[source].publish(event, NUMBER.pack(number) + _PADDING)
-        with suppress(Timeout):  # what has not arrived by then is counted as missing
+        with suppress(Timeout):  # the stage goes on waiting while anything arrives
             await together(*(source.flush(_FLUSH_WITHIN_S) for source in self._sources))
         return sent

@@ -1,5 +1,6 @@
 """The processes that play a script: nodes, one worker of sources, and workers of receivers."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from time import perf_counter
@@ -11,7 +12,7 @@ from nexusnotify.client.inspection import node_status
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify_tools.bench.idle import processor_s
 from nexusnotify_tools.bench.scale.listeners import Listeners
-from nexusnotify_tools.bench.scale.outcome import Outcome, judge
+from nexusnotify_tools.bench.scale.outcome import Heard, Outcome, judge
 from nexusnotify_tools.bench.scale.script import Script
 from nexusnotify_tools.bench.scale.speakers import Speakers
 from nexusnotify_tools.bench.scale.workers import Worker, together, worker
@@ -20,6 +21,8 @@ from nexusnotify_tools.processes import NodeProcess, local_cluster
 # For the order to start to reach every worker.
 _LEAD_S = 0.02
 _START_WITHIN_S = 120
+# Two leases: time for a client to move, or for a source to be reported lost.
+_SILENCE_S = 30
 
 
 class Stage:
@@ -62,8 +65,12 @@ class Stage:
             sent.extend(await self._speakers.call(Speakers.play, start, script.interval_s))
 
         await together(publish(), *(one.call(Listeners.play, start, own) for one, own in shares))
-        heard = await together(*(one.call(Listeners.heard) for one, _ in self._listeners))
-        return judge(script, start, sent, heard)
+        outcome = judge(script, start, sent, await self._heard())
+        if outcome.silent:
+            # On an overloaded machine the flush ends first, and late is not lost.
+            await self._until_silent()
+            outcome = judge(script, start, sent, await self._heard())
+        return outcome
 
     async def close_receivers(self) -> None:
         await together(*(one.call(Listeners.close) for one, _ in self._listeners))
@@ -76,6 +83,18 @@ class Stage:
 
     def resident_bytes(self) -> list[int]:
         return [process.memory_info().rss for process in self._processes]
+
+    async def _heard(self) -> list[Heard]:
+        return await together(*(one.call(Listeners.heard) for one, _ in self._listeners))
+
+    async def _arrivals(self) -> list[int]:
+        return await together(*(one.call(Listeners.arrivals) for one, _ in self._listeners))
+
+    async def _until_silent(self) -> None:
+        before = None
+        while (now := await self._arrivals()) != before:
+            before = now
+            await asyncio.sleep(_SILENCE_S)
 
 
 @asynccontextmanager
