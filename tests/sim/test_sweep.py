@@ -22,10 +22,14 @@ from nexusnotify_tools.cli.sim import command
 from nexusnotify_tools.sim.sweep import run_seed, sweep
 
 SEEDS = range(300)
+# The timeout of a test is there for hangs, and must not judge the machine's speed.
+SEEDS_A_TEST = 25
 
 
-def test_every_seed_of_the_sweep_keeps_the_promise():
-    failures = {seed: failure for seed, failure in sweep(SEEDS) if failure}
+@pytest.mark.parametrize("first", SEEDS[::SEEDS_A_TEST])
+def test_every_seed_of_the_sweep_keeps_the_promise(first):
+    seeds = SEEDS[first : first + SEEDS_A_TEST]
+    failures = {seed: failure for seed, failure in sweep(seeds) if failure}
     assert not failures, f"seeds {list(failures)} failed:\n{failures[min(failures)]}"
 
 
