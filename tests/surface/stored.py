@@ -20,24 +20,12 @@ from nexusnotify.spatial import (
     Updates,
     Zones,
 )
-from nexusnotify.stream.cursor import Place
-from nexusnotify.wire.messages import State
-from nexusnotify_overlay.discovery.datagram import Card
-from nexusnotify_overlay.ports import Contact
 from tests.spatial.walks import rectangle, when
 
 SAMPLES = Path(__file__).with_name("samples")
 SECRET = (SAMPLES / "secret-1.txt").read_text().strip()
 TIME = datetime(2026, 1, 2, 3, 4, 5, 678901, UTC)
 
-# As of the loop time 100.
-CURSOR = {
-    b"a" * 16: Place(7, State.LIVE, 100),
-    b"b" * 16: Place(300, State.ENDED, 40),
-    b"c" * 16: Place(2**40, State.LOST, 99),
-    b"d" * 16: Place(5, State.LIVE, 100, latest_until=9),
-    b"e" * 16: Place(6, State.LIVE, 100, left_behind=True),
-}
 NOTIFICATION = Notification(
     "bus/7",
     {"speed": 31.5, "seen": [TIME, b"\0", None, True, -(2**63), "Zürich"]},
@@ -51,8 +39,6 @@ NOTIFICATION = Notification(
     seq=12,
 )
 GAP = Gap("ab" * 16, "depot", 13, None, "lost")
-CARD = Card(Contact(b"n" * 20, ("tcp://127.0.0.1:8100", "http://127.0.0.1:8180/soap")), 3)
-NONCE = bytes(range(16))
 DEPLOYED_AREA = rectangle(0, 0, 100, 80)
 
 _FENCES = {"box": rectangle(2, 2, 12, 12), "disc": Circle((13, 13), 6)}

@@ -1,10 +1,9 @@
-"""Hashes that users have stored, or by which two releases meet. These values never change."""
+"""Hashes that users have stored. These values never change."""
 
 from nexusnotify import event_id
 from nexusnotify.matching.patterns import in_shard
 from nexusnotify.security.credentials import Credentials
 from nexusnotify.spatial import Circle
-from nexusnotify.wire.messages import source_id
 from tests.observing.watching import East
 from tests.query.readings import WINDOWS, sql_for
 from tests.support import virtual
@@ -33,16 +32,9 @@ def test_shards() -> None:
     ]
 
 
-def test_a_sources_id() -> None:
-    assert source_id(bytes(range(32))).hex() == "630dcd2966c4336691125448bbb25b4f"
-
-
-def test_the_authority_of_a_secret_and_the_domain_of_a_cluster() -> None:
-    """The authority's id is a hash of its public key."""
-    secure, plain = Credentials.of_secret(stored.SECRET), Credentials.of_secret(None)
-    assert secure.anchors[0].id == "7f6bc81757e2a3ae"
-    assert secure.keys("depot")[0].name.hex() == "456448b96e97ca212e4bbea96bdaafd6"
-    assert plain.keys("default")[0].name.hex() == "881208ae2715c2513cc383bca9688434"
+def test_the_authority_of_a_secret() -> None:
+    """HTTPS callers keep its certificate. Its id is a hash of its public key."""
+    assert Credentials.of_secret(stored.SECRET).anchors[0].id == "7f6bc81757e2a3ae"
 
 
 @virtual

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.surface.listing import promises, python
+from tests.surface.listing import manual, promises, python
 
 ROOT = promises.FOLDER.parents[2]
 
@@ -16,7 +16,11 @@ def test_the_surface_is_as_promised() -> None:
     command = [sys.executable, "-m", "tests.surface.listing", "--json"]
     today = json.loads(subprocess.check_output(command, cwd=ROOT, timeout=100))
     parts = sorted({*today, *(path.stem for path in promises.FOLDER.glob("*.txt"))})
-    found = (promises.complaint(promises.FOLDER / f"{p}.txt", today.get(p, ())) for p in parts)
+    found = [
+        promises.complaint(promises.FOLDER / f"{part}.txt", lines, manual.shown(part, lines))
+        for part in parts
+        for lines in [today.get(part, [])]
+    ]
     if complaints := "\n\n".join(filter(None, found)):
         pytest.fail(complaints, pytrace=False)
 
@@ -42,13 +46,22 @@ def path(tmp_path):
 )
 def test_a_change_is_a_broken_promise_and_the_command_does_not_hide_it(path, changed) -> None:
     lines = list(python._function("publish", changed))
-    assert "promise is broken" in promises.complaint(path, lines)
+    assert "promise is broken" in promises.complaint(path, lines, lines)
     promises.add(path, lines)
-    assert "promise is broken" in promises.complaint(path, lines)
+    assert "promise is broken" in promises.complaint(path, lines, lines)
 
 
 def test_an_addition_names_the_command_that_accepts_it(path) -> None:
     lines = list(python._function("publish", with_a_new_keyword))
-    assert promises.COMMAND in promises.complaint(path, lines)
+    assert promises.COMMAND in promises.complaint(path, lines, lines)
     assert promises.add(path, lines) == ["publish argument, by name: crs=None"]
-    assert promises.complaint(path, lines) is None
+    assert promises.complaint(path, lines, lines) is None
+
+
+def test_only_what_the_docs_show_is_promised(path) -> None:
+    shown = ["nexusnotify.Subscription.cursor attribute", "nexusnotify.event_id(kind) function"]
+    inner = ["nexusnotify.Subscription.cursor_of_feed attribute"]
+    assert manual.shown("python", shown + inner) == shown
+    assert manual.shown("json", ["status: .peers", "status: .peers[].inner"]) == ["status: .peers"]
+    promised = list(python._function("publish", released))
+    assert promises.complaint(path, promised + inner, []) is None

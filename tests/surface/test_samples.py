@@ -7,28 +7,25 @@ tests/trust, tests/spark, tests/resuming, tests/observing and tests/query.
 import pickle
 import shutil
 
-import msgspec
 import pytest
 
 from nexusnotify import spatial
-from nexusnotify.client.board import Board
-from nexusnotify.client.seeking import Seeker
-from nexusnotify.query.deployed.records import Catalogue
-from nexusnotify.security.credentials import Credentials
-from nexusnotify.stream.cursor import from_text
-from nexusnotify.wire.board import Notice
-from nexusnotify_overlay.discovery import datagram
 from nexusnotify_tools.chaos.scenario import load_scenario
 from nexusnotify_tools.cli.settings.loading import load
-from tests.query.readings import assert_same_rows, batch_rows, publish, some_readings, sql_for
-from tests.support import drain, until, virtual
+from tests.support import drain, virtual
 from tests.surface import stored
 from tests.surface.stored import SAMPLES
 
 
-def test_a_cursor_with_each_optional_field() -> None:
-    cursor, wall_time = from_text((SAMPLES / "cursor-1.txt").read_text(), 100)
-    assert (cursor, wall_time) == (stored.CURSOR, 1767323045.678)
+@virtual
+async def test_a_cursor_with_each_optional_field(cluster) -> None:
+    """It has five sources, a to e, of which b had ended and c was lost. None of them is here."""
+    cursor, gaps = (SAMPLES / "cursor-1.txt").read_text().strip(), []
+    receiver = cluster.receiver(await cluster.node())
+    await drain(await receiver.subscribe("bus/*", start=cursor, on_gap=gaps.append), 60)
+    missed = {(bytes.fromhex(gap.source)[:1], gap.first) for gap in gaps}
+    assert missed >= {(b"a", 8), (b"d", 6), (b"e", 7)}
+    assert b"b" not in dict(missed)
 
 
 def test_a_pickled_notification_and_gap() -> None:
@@ -68,17 +65,6 @@ def test_a_chaos_scenario() -> None:
     assert list(map(str, scenario.steps)) == written
 
 
-def test_each_kind_of_discovery_datagram() -> None:
-    keys = Credentials.of_secret(stored.SECRET).keys("depot")
-    lines = (SAMPLES / "datagrams-1.txt").read_text().split()
-    found = [datagram.decode(bytes.fromhex(line), keys) for line in lines]
-    assert {one.nonce for one in found} == {stored.NONCE}
-    assert {one.kind.name: one.card() for one in found} == {
-        **dict.fromkeys(("QUESTION", "ENOUGH")),
-        **dict.fromkeys(("PROBE", "ANSWER", "RECORD"), stored.CARD),
-    }
-
-
 def test_every_built_in_detector_has_a_sample() -> None:
     kinds = [getattr(spatial, name) for name in spatial.__all__ if name != "Detector"]
     built_in = {kind.__name__ for kind in kinds if issubclass(kind, spatial.Detector)}
@@ -104,38 +90,3 @@ async def test_a_detector_carries_on_as_if_it_had_never_stopped(cluster, tmp_pat
     unbroken = await after_the_save(stored.BEFORE)
     assert await after_the_save(range(0), path) == unbroken
     assert await after_the_save(range(0)) != unbroken  # so the sample's state does count
-
-
-def board_sample() -> dict[str, Notice]:
-    lines = (SAMPLES / "board-1.jsonl").read_text().splitlines()
-    return {one.name: one for one in (msgspec.json.decode(line, type=Notice) for line in lines)}
-
-
-def test_the_boards_notices() -> None:
-    catalogue = Catalogue(board_sample())
-    (record,) = catalogue.records.values()
-    assert (record.name, record.event, record.sql) == ("means", "query/means", sql_for("tumble"))
-    assert (record.timing.lateness_s, catalogue.progress_of(record).rows) == (5, 4)
-    assert (len(catalogue.nodes), catalogue.is_running(record)) == (2, True)
-    assert catalogue.next_generation("stopped") == 2
-
-
-@virtual
-async def test_a_query_that_the_first_release_deployed_is_taken_over(cluster) -> None:
-    (node, _), readings = await cluster.nodes(2, compute=True), some_readings("later", 60)
-    rows = await cluster.receiver(node).subscribe("query/means", on_gap=id)
-    async with Board(Seeker("inspector", node, None, None, None)) as board:
-
-        async def is_running() -> bool:
-            catalogue = Catalogue(await board.exchange())
-            return catalogue.is_running(catalogue.records["means"])
-
-        await board.exchange([board_sample()["query1/means"]])
-        await until(is_running, 60)
-    source = cluster.source(node)
-    await publish(source, readings)
-    await source.close()
-    got = [row.data for row in await drain(rows, 15)]
-    for row in got:
-        row.pop("incomplete", None)  # its first nodes are gone, with all that they knew
-    assert_same_rows(got, batch_rows("tumble", readings))

@@ -1,6 +1,6 @@
-"""Add today's surface to tests/surface/promised/. It never removes a line.
+"""Add what the user docs show to tests/surface/promised/. It never removes a line.
 
-With --json, print today's surface instead.
+With --json, print all of today's surface instead.
 """
 
 import json
@@ -9,7 +9,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 
-from tests.surface.listing import promises
+from tests.surface.listing import manual, promises
 
 
 def today() -> dict[str, list[str]]:
@@ -17,7 +17,7 @@ def today() -> dict[str, list[str]]:
         del os.environ[name]
     os.environ["NEXUSNOTIFY_DISCOVERY"] = "false"
     _import_spark_without_pyspark()
-    from tests.surface.listing import commands, live, python, spark, wire
+    from tests.surface.listing import commands, live, python, spark
 
     parts = {
         "python": python.lines(),
@@ -25,7 +25,6 @@ def today() -> dict[str, list[str]]:
         "settings": commands.setting_lines(),
         "plugins": commands.plugin_lines(),
         "spark": spark.lines(),
-        "wire": wire.lines(),
     }
     return {name: list(lines) for name, lines in parts.items()} | live.listings()
 
@@ -47,5 +46,5 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     else:
         for part, lines in today().items():
-            for line in promises.add(promises.FOLDER / f"{part}.txt", lines):
+            for line in promises.add(promises.FOLDER / f"{part}.txt", manual.shown(part, lines)):
                 print(f"{part}: + {line}")

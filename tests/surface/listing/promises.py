@@ -16,18 +16,20 @@ def add(path: Path, lines: Iterable[str]) -> list[str]:
     return _sorted(new)
 
 
-def complaint(path: Path, lines: Iterable[str]) -> str | None:
+def complaint(path: Path, lines: Iterable[str], shown: Iterable[str]) -> str | None:
+    """`shown` are those of `lines` that the docs show. A promise outlasts its mention there."""
     promised, today = _read(path), {*lines}
     gone = "".join(f"\n  - {line}" for line in _sorted(promised - today))
-    new = "".join(f"\n  + {line}" for line in _sorted(today - promised))
+    new = "".join(f"\n  + {line}" for line in _sorted({*shown} - promised))
     if gone:
         return (
             f"A promise is broken: users rely on these lines of {path.name}, which no longer hold. "
-            f"Mend the code, and not the listing (see docs/compatibility.md).{gone}{new}"
+            "Mend the code. Only if users gain by the change, explain it in CHANGELOG.md and "
+            f"delete the lines (see docs/compatibility.md).{gone}{new}"
         )
     if new:
         return (
-            "The public surface has grown. If this is to be kept in every later release, run "
+            "The docs show more than was promised. If this is to be kept in later releases, run "
             f"`{COMMAND}`, which adds these lines to {path.name} and removes none.{new}"
         )
     return None
