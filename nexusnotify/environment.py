@@ -1,10 +1,11 @@
-"""The chance and the network that nodes and clients are given.
+"""The chance, the network and the wall clock that nodes and clients are given.
 
-Time comes from the event loop and everything else from here, so a simulator can run the real
+Elapsed time comes from the event loop and all else from here, so a simulator can run the real
 code and replay it. Each node and client keeps the environment that it was constructed in.
 """
 
 import random
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,6 +19,9 @@ from nexusnotify.transport.registry import installed_transport
 class Environment:
     rng: random.Random = field(default_factory=random.SystemRandom)
     transport_for: Callable[[str], Transport] = installed_transport
+    wall_time: Callable[[], float] = time.time
+    # A simulated client is not closed when the real loop or the real process ends.
+    closes_at_exit: bool = True
 
     @contextmanager
     def active(self) -> Iterator[None]:

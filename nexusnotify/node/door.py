@@ -39,6 +39,7 @@ class Door:
         self._node = node
         self._settings = settings = node.settings
         self._transport_for = environment.transport_for
+        self._wall_time = environment.wall_time
         self._authorities: list[Authority] = []
         self._options: dict[str, Any] = {"exposed": settings.insecure or bool(settings.secret)}
         if settings.secret:
@@ -103,7 +104,7 @@ class Door:
         for channel, (_, account) in list(self.guests.items()):
             try:
                 if account.grant:
-                    account.grant.check_time()
+                    account.grant.check_time(self._wall_time())
             except Refused as error:
                 channel.close(str(error))
 
@@ -130,7 +131,8 @@ class Door:
         settings, version = self._settings, agreed_version(hello) or NEWEST_VERSION
         heartbeat_s = min(settings.heartbeat, hello.heartbeat_s or settings.heartbeat)
         terms = settings.cluster, heartbeat_s, settings.retention
-        greeter.send(Welcome(version, self._host.me(), *terms, now()))
+        left_s = verdict.grant.expires - self._wall_time() if verdict.grant else None
+        greeter.send(Welcome(version, self._host.me(), *terms, now(), expires_in_s=left_s))
         channel = greeter.open_channel(heartbeat_s)
         if verdict.grant:
             quota = verdict.grant.quota
@@ -159,11 +161,12 @@ class Door:
                 f"it is in the cluster {cluster!r}, not {hello.cluster!r} (give both the same name)"
             )
         if len(self.guests) >= MAX_NODE_LINKS:
-            return Rejection(f"it has {MAX_NODE_LINKS:,} links, which is its limit", final=False)
+            reason = f"it has {MAX_NODE_LINKS:,} links, which is its limit (use another node)"
+            return Rejection(reason, final=False, limit=True)
         try:
             account.take("connections")
         except LimitExceeded as error:
-            return Rejection(str(error), final=False)
+            return Rejection(str(error), final=False, limit=True)
         return account
 
     def _grant(self, link: Link, hello: Hello) -> Grant | None:
@@ -179,7 +182,7 @@ class Door:
             )
         from nexusnotify.security.tokens import verify_token
 
-        return verify_token(hello.token, self._authorities)
+        return verify_token(hello.token, self._authorities, self._wall_time())
 
 
 def _rank(url: str) -> tuple[bool, bool]:

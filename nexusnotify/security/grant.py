@@ -32,10 +32,13 @@ class Grant(msgspec.Struct, frozen=True):
     quota: Quota
     authority: bytes
 
-    def check_time(self) -> None:
-        if time.time() >= self.expires:
-            when = datetime.fromtimestamp(self.expires, UTC).isoformat(" ", "seconds")
-            raise Refused(f"the token expired at {when} (ask for a new one)")
+    def check_time(self, wall_time: float | None = None) -> None:
+        if (time.time() if wall_time is None else wall_time) >= self.expires:
+            raise self.expired()
+
+    def expired(self) -> Refused:
+        when = datetime.fromtimestamp(self.expires, UTC).isoformat(" ", "seconds")
+        return Refused(f"the token expired at {when} (ask for a new one)")
 
     def check_publish(self, event: str) -> None:
         if not self.publish or not matcher(self.publish)(event):

@@ -74,13 +74,13 @@ def read_token(token: str) -> Grant:
     raise Refused("the token is malformed or has been altered (copy all that was issued)")
 
 
-def verify_token(token: str, held: Sequence[Authority]) -> Grant:
+def verify_token(token: str, held: Sequence[Authority], wall_time: float | None = None) -> Grant:
     signed, _, mac = token.encode(errors="replace").rpartition(b".")
     # The text is compared, because a change in its last character may decode to the same bytes.
     if not any(hmac.compare_digest(_base64(one.token_mac(signed)).encode(), mac) for one in held):
         raise Refused("the token has been altered, or is for another secret (ask for a new one)")
     grant = read_token(token)
-    grant.check_time()
+    grant.check_time(wall_time)
     return grant
 
 

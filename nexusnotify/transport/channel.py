@@ -65,9 +65,10 @@ class Channel:
         self.heartbeat_s = heartbeat_s
         self.open = True
         self.reason = ""
-        self.was_idle = False
+        self.was_idle = self.met_limit = False
         self.max_open_questions = _MAX_OPEN_QUESTIONS
         self.on_closed: Callable[[], None] | None = None
+        self.on_cluster_time: Callable[[m.ClusterTime], None] | None = None
         self._loop = asyncio.get_running_loop()
         self.heard_at = self._loop.time()
         self._session: Session | None = None
@@ -125,9 +126,13 @@ class Channel:
         lead_s = self._clocks.lead_s
         return time - (our_clock - their_clock if lead_s is None else lead_s)
 
-    def close(self, reason: str, *, idle: bool = False) -> None:
+    def our_time(self, their_time: float) -> float:
+        """When something happened at the other end, however long it has waited to be read."""
+        return min(self._loop.time(), their_time + self._clocks.offset_s)
+
+    def close(self, reason: str, *, idle: bool = False, limit: bool = False) -> None:
         if self.open:
-            self.send(m.Bye(reason, idle))
+            self.send(m.Bye(reason, idle, limit))
             self.was_idle = idle
             self.link.close()
             self._end(reason)
@@ -205,11 +210,13 @@ class Channel:
             if future and not future.done():
                 future.set_result(message)
         elif kind is m.Bye:
-            self.was_idle = message.idle
+            self.was_idle, self.met_limit = message.idle, message.limit
             self.abort(message.reason[:500])
         elif kind is m.Ping:
             if self._clocks.heard(message, self._loop.time()):
                 self._ping()
+        elif kind is m.ClusterTime and self.on_cluster_time:
+            self.on_cluster_time(message)
         else:
             raise ProtocolError(f"{kind.__name__} is not expected on this link")
 
@@ -254,7 +261,7 @@ class Channel:
     def _fail(self, error: Exception) -> None:
         if isinstance(error, NexusNotifyError):
             log.warning("closing the link with %s: %s", self.link.remote, error)
-            self.close(str(error))
+            self.close(str(error), limit=isinstance(error, LimitExceeded))
         else:
             log.error("closing the link with %s", self.link.remote, exc_info=error)
             self.close("internal error")

@@ -102,6 +102,10 @@ class Denied(Refused):
     certain = False
 
 
+class Full(ConnectionError):
+    """The node, or the token's quota there, has no room for another link."""
+
+
 async def dial(
     transport: Transport, url: str, hello: Hello, credentials: Shown, timeout_s: float
 ) -> tuple[Channel, Welcome]:
@@ -134,7 +138,9 @@ async def dial(
         if isinstance(refusal, Denied):
             refusal.certain = link.trust is Trust.SECRET
         raise refusal
-    raise ConnectionError(reply.reason if isinstance(reply, Rejection) else greeter.reason)
+    if isinstance(reply, Rejection):
+        raise (Full if reply.limit else ConnectionError)(reply.reason)
+    raise ConnectionError(greeter.reason)
 
 
 async def _resolve(transport: Transport, url: str, timeout_s: float) -> list[str]:
@@ -220,7 +226,7 @@ async def dial_first(
             won.append((url, channel, welcome))
         except (OSError, Refused, InvalidURL) as error:
             inner = error.causes.values() if isinstance(error, DialError) else [error]
-            causes[url] = max(inner, key=lambda cause: isinstance(cause, Refused), default=error)
+            causes[url] = max(inner, key=lambda one: isinstance(one, Refused | Full), default=error)
         finally:
             changed.notify()
 

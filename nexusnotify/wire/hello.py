@@ -40,9 +40,11 @@ class Welcome(msgspec.Struct, tag="nexusnotify/welcome"):
     retention_s: Period
     clock: float
     features: tuple[Name, ...] = ()
+    expires_in_s: float | None = None  # of the token, by the node's clock
 
 
 class Rejection(msgspec.Struct, tag="nexusnotify/rejection"):
     reason: str
     final: bool = True
     credential: bool = False
+    limit: bool = False  # a quota or the node is full

@@ -52,7 +52,7 @@ class SourceSession(Session):
             m.Attach: self._attach,
             m.Advertise: self._advertise,
             m.Unadvertise: lambda request: self._sources.unadvertise(self._stream, request.events),
-            m.Local: lambda request: self._sources.keep_local(self._stream, request.events),
+            m.Local: self._local,
             m.Evicted: self._evicted,
             m.Skip: self._skip,
             m.Flush: self._flush,
@@ -144,6 +144,10 @@ class SourceSession(Session):
             self._confirmed_before.update(filter(stream.events.__contains__, request.events))
         self._announce_if_due()
         return self._sources.advertisements.listed(request.events)
+
+    def _local(self, request: m.Local) -> None:
+        change = self._sources.forget_local if request.undo else self._sources.keep_local
+        change(self._stream, request.events)
 
     def _evicted(self, evicted: m.Evicted) -> None:
         stream = self._stream

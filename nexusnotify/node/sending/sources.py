@@ -104,6 +104,12 @@ class Sources:
             _check_event(stream, event)
             stream.local[event] = None
 
+    def forget_local(self, stream: HomeStream, events: Sequence[str]) -> None:
+        self.unadvertise(stream, events)
+        for event in events:
+            if event not in stream.events:  # else something was published, and must stay here
+                stream.local.pop(event, None)
+
     def advertise(
         self, stream: HomeStream, events: Sequence[str], offer: Offer | None, reach: Reach | None
     ) -> None:
@@ -160,7 +166,7 @@ class Sources:
                 stream.charge_for_tables()
             except LimitExceeded as error:
                 if stream.channel:
-                    stream.channel.close(str(error))
+                    stream.channel.close(str(error), limit=True)
         self.budget.enforce()
         holds_s = (stream.info.hold_s for stream in self.streams.values())
         self.advertisements.strangers.forget(now() - max([DEFAULT_HOLD_S, *holds_s]))

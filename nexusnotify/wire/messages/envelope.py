@@ -30,7 +30,7 @@ from nexusnotify.wire.messages.inspection import (
     ListFences,
     Survey,
 )
-from nexusnotify.wire.messages.link import Answer, Bye, Failure, Neighbours, Ping
+from nexusnotify.wire.messages.link import Answer, Bye, ClusterTime, Failure, Neighbours, Ping
 from nexusnotify.wire.messages.receiver import (
     Forget,
     Hurry,
@@ -87,7 +87,7 @@ class Question(Message, tag=3):
 
 
 AnyMessage = (
-    (Ping | Bye | Question | Answer | Failure | Neighbours)
+    (Ping | Bye | Question | Answer | Failure | Neighbours | ClusterTime)
     | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip | Local)
     | (Report | Unsubscribe | Forget | Status | Missed | Terms | Slow | Hurry)
     | (Joined | Passed)

@@ -22,6 +22,15 @@ class Ping(Message, tag=1):
 class Bye(Message, tag=2):
     reason: str
     idle: bool = False
+    limit: bool = False  # the reason is a limit or a quota
+
+
+class ClusterTime(Message, tag=7):
+    """A reading of the cluster's clock, and the sender's own clock at that instant."""
+
+    epoch: Count
+    time: Instant
+    clock: Instant
 
 
 class Answer(Message, tag=4):

@@ -95,9 +95,13 @@ class Latest(Message, tag=19):
 
 
 class Local(Message, tag=9):
-    """These events stay at the source's node. It comes before any other news of them."""
+    """These events stay at the source's node. It comes before any other news of them.
+
+    With `undo`, advertising them has failed, and the node forgets that it ever heard of them.
+    """
 
     events: Sequence[str]
+    undo: bool = False
 
 
 class Tally(Part):

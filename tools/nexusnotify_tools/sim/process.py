@@ -22,7 +22,7 @@ class Process:
         rng = random.Random(network.rng.getrandbits(64))
         self.loop = ProcessLoop(network.scheduler, name, rng.uniform(0, _MAX_CLOCK_OFFSET_S))
         self.host = Host(network, self.loop)
-        with Environment(rng, lambda _: self.host).active():
+        with Environment(rng, lambda _: self.host, closes_at_exit=False).active():
             self.loop.context = contextvars.copy_context()
 
     @property
