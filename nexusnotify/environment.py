@@ -19,7 +19,7 @@ from nexusnotify.transport.registry import installed_transport
 class Environment:
     rng: random.Random = field(default_factory=random.SystemRandom)
     transport_for: Callable[[str], Transport] = installed_transport
-    wall_time: Callable[[], float] = time.time
+    wall_time: Callable[[], float] = lambda: time.time()  # late, so that it can be patched
     # A simulated client is not closed when the real loop or the real process ends.
     closes_at_exit: bool = True
 
