@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Generic, TypeVar
 
-from nexusnotify.events import has_wildcard
+from nexusnotify.events import RESERVED, has_wildcard
 
 T = TypeVar("T", bound=Hashable)
 
@@ -67,8 +67,11 @@ class PatternIndex(Generic[T]):
 
     def _search(self, event: str) -> tuple[T, ...]:
         found = dict.fromkeys(self._exact.get(event, ()))
-        branches = [self._root]
-        for segment in [*event.split("/"), None]:
+        branches, segments = [self._root], event.split("/")
+        if event.startswith(RESERVED):
+            named = self._root.children.get(segments.pop(0))
+            branches = [named] if named else []
+        for segment in [*segments, None]:
             deeper = []
             for branch in branches:
                 if "**" in branch.children:

@@ -8,7 +8,7 @@ from itertools import repeat, zip_longest
 from operator import length_hint
 
 from nexusnotify.errors import InvalidEvent, ProtocolError
-from nexusnotify.events import has_wildcard, normal_pattern
+from nexusnotify.events import RESERVED, has_wildcard, normal_pattern
 from nexusnotify.limits import KIB, MAX_PATTERNS, quoted
 from nexusnotify.matching.filters import Rows, check_filter
 from nexusnotify.wire.batch import Batch
@@ -58,6 +58,8 @@ def matcher(patterns: tuple[str, ...]) -> Callable[[str], object]:
 
 def covers(wide: str, narrow: str) -> bool:
     """Whether every event that matches `narrow` matches `wide`."""
+    if narrow.startswith(RESERVED) and not wide.startswith(RESERVED):
+        return False
     if wide == "*/**":
         return True  # as `**` does, for every id has a first segment
     for outer, inner in zip_longest(wide.split("/"), narrow.split("/")):
@@ -68,12 +70,25 @@ def covers(wide: str, narrow: str) -> bool:
     return True
 
 
+def overlap(first: str, second: str) -> bool:
+    """Whether some event matches both patterns."""
+    if first.startswith(RESERVED) != second.startswith(RESERVED):
+        return False
+    for ours, theirs in zip_longest(first.split("/"), second.split("/")):
+        if "**" in (ours, theirs):
+            return True
+        if None in (ours, theirs) or (ours != theirs and "*" not in (ours, theirs)):
+            return False
+    return True
+
+
 def _expression(pattern: str) -> str:
+    guard = f"(?!{RESERVED})" if pattern.startswith("*") else ""
     if pattern == "**":
-        return ".*"
+        return guard + ".*"
     stem = pattern.removesuffix("/**")
     segments = ("[^/]*+" if segment == "*" else re.escape(segment) for segment in stem.split("/"))
-    return "/".join(segments) + ("" if stem == pattern else "(?:/.*)?")
+    return guard + "/".join(segments) + ("" if stem == pattern else "(?:/.*)?")
 
 
 def in_shard(shard: tuple[int, int] | None, event: str, key: str | None) -> bool:

@@ -19,6 +19,8 @@ pattern_sets = st.sets(patterns, min_size=1, max_size=3).map(lambda some: tuple(
 
 
 def matches(wanted: Iterable[str], event: str) -> bool:
+    if event.startswith("nexusnotify/"):
+        wanted = [pattern for pattern in wanted if pattern.startswith("nexusnotify/")]
     return any(_fits(pattern.split("/"), event.split("/")) for pattern in wanted)
 
 

@@ -128,10 +128,10 @@ async def test_a_link_opens_on_a_pattern_and_a_reload_keeps_it(
         await page.reload()
 
 
-async def test_a_users_events_come_before_those_of_tasks(cluster: Cluster, page: Page) -> None:
+async def test_the_events_of_tasks_are_not_listed(cluster: Cluster, page: Page) -> None:
     node, root = await web_node(cluster)
     source, events = cluster.source(node), ["depot/visits", "van/position", "nexusnotify/flow/a/0"]
     for event in events:
         await source.advertise(event)
     await page.goto(root)
-    await expect(page.locator("#events button")).to_have_text(events)
+    await expect(page.locator("#events button")).to_have_text(events[:2])

@@ -334,7 +334,7 @@ async def test_area_queries_that_cannot_share_windows_read_at_one_node(cluster):
     [
         ({"name": "a/b"}, InvalidArgument, "letters, digits"),
         ({"event": "lab/means"}, InvalidArgument, "come round again"),
-        ({"sql": 'SELECT v FROM "*/*/*/*"'}, InvalidArgument, "begin its patterns with a name"),
+        ({"sql": 'SELECT v FROM "nexusnotify/*/a"'}, InvalidArgument, "leave those out"),
         ({"start": "last"}, InvalidArgument, "'now' or 'retained'"),
         ({"partition": "halves"}, InvalidArgument, "'whole', 'operators', 'stateful', or a"),
         ({"partition": lambda operators: []}, InvalidArgument, "must hold scan"),

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.events import normal_pattern
+from nexusnotify.matching.patterns import overlap
 from nexusnotify.node.accounts import Account
-from nexusnotify.node.inspection.sight import overlap, visible_to
+from nexusnotify.node.inspection.sight import visible_to
 from nexusnotify.wire import messages as m
 from nexusnotify_overlay.ports import Contact, UnreachableError
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import normal_pattern
 from nexusnotify.limits import size_text
-from nexusnotify.matching.patterns import check_choice, in_shard, matcher, matching
-from nexusnotify.node.inspection.sight import overlap, visible_to
+from nexusnotify.matching.patterns import check_choice, in_shard, matcher, matching, overlap
+from nexusnotify.node.inspection.sight import visible_to
 from nexusnotify.node.inspection.totals import is_overrun, lagging, state_of
 from nexusnotify.node.receiving.interest import Interest
 from nexusnotify.node.receiving.subscriber import Subscriber

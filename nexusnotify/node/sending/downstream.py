@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from nexusnotify.errors import LimitExceeded, ProtocolError
+from nexusnotify.events import EVERYTHING
 from nexusnotify.limits import MAX_NODE_SUBSCRIPTIONS
 from nexusnotify.matching.patterns import check_choice
 from nexusnotify.matching.router import Router
@@ -48,7 +49,7 @@ class Downstream(Reader):
 
     @property
     def patterns(self) -> tuple[str, ...]:
-        return ("**",)  # the other node finds out for each subscription what a gap meant to it
+        return EVERYTHING  # the other node finds out for each subscription what a gap meant to it
 
     def has_room(self) -> bool:
         return not self._channel.link.congested

@@ -17,7 +17,7 @@ from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.errors import InvalidArgument, InvalidQuery, NexusNotifyError, Timeout
 from nexusnotify.events import normal_event
 from nexusnotify.limits import check_timeout, quoted
-from nexusnotify.matching.patterns import matching
+from nexusnotify.matching.patterns import matching, overlap
 from nexusnotify.query.deployed import layout, strategies
 from nexusnotify.query.deployed.drafting import Wish, draft, equal_to
 from nexusnotify.query.deployed.records import Catalogue, Record
@@ -110,10 +110,10 @@ class Deployments:
                 f"the event {quoted(event)} is one that the query itself reads or uses, so its "
                 "rows would come round again (give another event, or narrower patterns)"
             )
-        if any(matching(plan.patterns, post.SAMPLES)):
+        if any(overlap(pattern, post.PREFIX + "**") for pattern in plan.patterns):
             raise InvalidArgument(
                 f"the query would read the events under {post.PREFIX}, by which deployed queries "
-                "talk (begin its patterns with a name, and not with a wildcard)"
+                "talk (leave those out of its patterns)"
             )
         async with self._drafting:
             record = await self._post(wish, name, event)

@@ -8,7 +8,7 @@ from nexusnotify.client.derived.intake import Intake
 from nexusnotify.model import Notification
 from nexusnotify.query.flow.merger import PATIENCE_S, Merger
 from nexusnotify.query.flow.pieces import Piece, from_data
-from nexusnotify.query.flow.post import PREFIX, Assembler
+from nexusnotify.query.flow.post import Assembler
 from nexusnotify.query.scan import News, Scan
 from nexusnotify.query.windows.base import DAWN
 
@@ -38,7 +38,6 @@ class FromSources(Input):
 
     def take(self, intake: Intake) -> list[Piece]:
         batch, gap = intake.next_batch(_READINGS)
-        batch = [one for one in batch if not one.event.startswith(PREFIX)]
         news = self._scan.step(batch, gap, intake)
         self.now_s, self.spell = intake.listened_s, intake.spell
         self.is_whole = self._scan.has_reviewed

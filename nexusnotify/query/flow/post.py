@@ -7,14 +7,14 @@ from nexusnotify.client.derived.intake import Intake
 from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.source import NotificationSource
 from nexusnotify.client.subscription import Subscription
+from nexusnotify.events import RESERVED
 from nexusnotify.limits import KIB, MIB
 from nexusnotify.matching.patterns import normal_patterns
 from nexusnotify.model import Notification
 from nexusnotify.query.codec import pack, unpack
 from nexusnotify.wire.messages import Choice
 
-PREFIX = "nexusnotify/flow/"
-SAMPLES = [PREFIX + rest for rest in ("a/0.0", "a/0.0/b", "a/b/journal/0")]  # one of each depth
+PREFIX = RESERVED + "flow/"
 
 _PART_BYTES = 512 * KIB
 _MAX_PARTS = 1024 * MIB // _PART_BYTES

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nexusnotify.events import ROOT_SUMMARY, summary_name, watch_name
-from nexusnotify.matching.patterns import matcher, matching, select
+from nexusnotify.matching.index import PatternIndex
+from nexusnotify.matching.patterns import covers, matcher, matching, overlap, select
 from nexusnotify.wire.messages import Choice
 from tests.core.reference import batch_of, events, matches, pattern_sets
 
@@ -24,6 +25,23 @@ PATTERNS = ["**", "/**", *STEMS, *(f"{stem}/**" for stem in STEMS)]
 def test_every_short_pattern_matches_what_the_rules_say() -> None:
     for pattern, event in product(PATTERNS, EVENTS):
         assert bool(matcher((pattern,))(event)) == matches([pattern], event), (pattern, event)
+
+
+def test_the_matcher_the_index_and_the_comparisons_agree_on_reserved_ids() -> None:
+    stems = spelled(["nexusnotify", "a", "*"], 2)
+    patterns = ["**", *stems, *(f"{stem}/**" for stem in stems)]
+    known = spelled(["nexusnotify", "a", "nexusnotify2"], 3)
+    index: PatternIndex[str] = PatternIndex()
+    found = {one: {event for event in known if matches([one], event)} for one in patterns}
+    for pattern in patterns:
+        index.add([pattern], pattern)
+        assert set(matching((pattern,), known)) == found[pattern]
+        assert {event for event in known if pattern in index.match(event)} == found[pattern]
+    for wide, narrow in product(patterns, patterns):
+        assert covers(wide, narrow) == (found[narrow] <= found[wide]), (wide, narrow)
+        if shared := found[wide] & found[narrow] - {"nexusnotify"}:
+            assert overlap(wide, narrow), shared
+    assert not overlap("*/*", "nexusnotify/**")
 
 
 def test_a_pattern_watches_a_name_under_which_every_match_is_advertised() -> None:

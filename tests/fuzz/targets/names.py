@@ -25,6 +25,8 @@ _CURSOR = to_text(
 
 def _matches(pattern, event):
     wanted, given = pattern.split("/"), event.split("/")
+    if event.startswith("nexusnotify/") and wanted[0] != "nexusnotify":
+        return False
     if wanted[-1] == "**":
         wanted, given = wanted[:-1], given[: len(wanted) - 1]
     return len(wanted) == len(given) and all(

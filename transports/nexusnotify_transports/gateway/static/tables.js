@@ -76,9 +76,6 @@ export function drawLagging(scenes, earlier) {
   fill("lagging", rows, 5, "Every receiver keeps up.");
 }
 
-/** A deployed query's tasks have several events each, which would push the user's own out of view. */
-const isInternal = (event) => event.startsWith("nexusnotify/flow/");
-
 export function drawEvents(scenes, pattern) {
   const events = new Map();
   for (const node of scenes) {
@@ -89,9 +86,9 @@ export function drawEvents(scenes, pattern) {
   }
   const idle = (sources) => Math.min(...sources.map((one) => one.idle_s ?? Infinity));
   const rows = [...events]
-    .sort(([one, a], [other, b]) => isInternal(one) - isInternal(other) || idle(a) - idle(b) || 0)
+    .sort(([, a], [, b]) => idle(a) - idle(b) || 0)
     .slice(0, MAX_EVENTS)
-    .sort(([a], [b]) => isInternal(a) - isInternal(b) || a.localeCompare(b, "en", { numeric: true }))
+    .sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }))
     .map(([event, sources]) =>
       html("tr", {},
         cell("", html("button", { class: "id", type: "button", title: "Follow this event" }, event)),
