@@ -144,7 +144,8 @@ class NotificationSource:
     async def flush(self, timeout: float | None = None) -> FlushResult:
         """Wait until every known, reachable subscription has all that was published in its queue.
 
-        One that is too slow to wait for is counted as `overrun`, which is no error.
+        One that is too slow to wait for is counted as `overrun`, which is no error. So is one that
+        has lost notifications in that way since the last flush, even if it has caught up or left.
         """
         self._publisher.check_open()
         return await self._publisher.flush(check_timeout(timeout))

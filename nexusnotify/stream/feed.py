@@ -119,6 +119,10 @@ class Feed:
             return acknowledged
         return head if self.live else self.position
 
+    def lacks(self, head: int) -> bool:
+        """Whether its reader has yet to queue some of the log."""
+        return self.needs_after(self.received, head) < head
+
     def begin(self, position: int) -> None:
         self.position = self.told = self.received = self.kept = position
 

@@ -180,7 +180,7 @@ class Publisher:
                 "they are still on their way (allow more time, or flush again)"
             ) from None
         self._flushed = max(self._flushed, position)
-        return FlushResult(tally.delivered, tally.overrun)
+        return self.identity.overruns.result(tally, position)
 
     async def close(self, timeout_s: float | None) -> FlushResult:
         """A second call waits for the first, and gives its result but not its error."""
@@ -218,7 +218,7 @@ class Publisher:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(NodeSettings.heartbeat + _END_PATIENCE_S):
                     tally = await connection.ask(m.End(head), m.Tally, _END_PATIENCE_S)
-                    result = result or FlushResult(tally.delivered, tally.overrun)
+                    result = result or self.identity.overruns.result(tally, head)
         return result or FlushResult(0, 0)
 
     def _send_open_batch(self) -> None:

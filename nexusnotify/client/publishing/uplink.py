@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from nexusnotify.client.publishing.descriptions import NOT_DESCRIBED, Description
 from nexusnotify.client.publishing.outbox import Outbox
+from nexusnotify.client.publishing.overruns import Overruns
 from nexusnotify.errors import ProtocolError
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel, Handlers, Session
@@ -28,6 +29,7 @@ class Identity:
     local: dict[str, None] = field(default_factory=dict)
     confirmed: set[str] = field(default_factory=set)  # the events that the audience covers
     held_until: dict[int, float] = field(default_factory=dict)  # for those who are absent
+    overruns: Overruns = field(default_factory=Overruns)
 
 
 class Uplink(Session):
@@ -89,6 +91,7 @@ class Uplink(Session):
     def handlers(self) -> Handlers:
         return {
             m.Progress: self._progress,
+            m.Overran: self._identity.overruns.note,
             m.Latest: self._latest,
             m.Neighbours: self._on_neighbours,
         }

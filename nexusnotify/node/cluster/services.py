@@ -60,6 +60,7 @@ class PeerService:
             m.Want: self._want,
             m.Ack: self._downstream.acknowledge,
             m.Absent: self._downstream.absent,
+            m.Overran: self._downstream.overran,
             m.Fetch: self._fetch,
             m.Rejoin: self._downstream.rejoin,
             m.Follow: self._follow,

@@ -16,7 +16,7 @@ from nexusnotify.stream.feed import Feed
 from nexusnotify.stream.log import Mark
 from nexusnotify.stream.stream import Stream
 from nexusnotify.wire.batch import Batch, Columns
-from nexusnotify.wire.messages import Choice, Fetch, Offer, Page, SourceInfo, State
+from nexusnotify.wire.messages import Choice, Fetch, Offer, Overran, Page, SourceInfo, State
 
 if TYPE_CHECKING:
     from nexusnotify.node.budget import Budget
@@ -73,6 +73,9 @@ class LocalStream(Stream):
     @abstractmethod
     def expect(self, receiver: int, subscriptions: int, position: int, vanished_at: float) -> None:
         """Have the source hold its log for a receiver that vanished."""
+
+    @abstractmethod
+    def tell_source(self, news: Overran) -> None: ...
 
     @abstractmethod
     def locate(self, interest: Interest, since: float) -> int | None:

@@ -108,6 +108,9 @@ class Mirror(LocalStream):
         age_s, position = m.age_of(vanished_at, now()), self.held_for_cursors(position)
         self._channel.send(m.Absent(self.info.id, receiver, subscriptions, position, age_s))
 
+    def tell_source(self, news: m.Overran) -> None:
+        self._channel.send(news)
+
     def locate(self, interest: Interest, since: float) -> int | None:
         mark = self.covered[interest]
         if since <= max(mark.time, self.log.floor.time):
@@ -135,7 +138,8 @@ class Mirror(LocalStream):
         behind += [follower.position for follower in self.followers]
         self._trim(min(behind, default=self.log.head))
         kept = self.held_for_cursors(standing.kept)
-        ack = (self.epoch, standing.received, kept, len(standing.overrun), self.log.head)
+        short = sum(feed.lacks(self.log.head) for feed in standing.overrun)
+        ack = (self.epoch, standing.received, kept, short, self.log.head)
         if (ack != self._last_ack or self._changed) and not self.muted:
             changed, self._changed, self._last_ack = self._changed, {}, ack
             arrived = self.log.head, self._arrived_count, self._arrived_bytes

@@ -9,7 +9,7 @@ from nexusnotify.node.receiving.interest import Interest, LocalStream
 from nexusnotify.node.receiving.source_feed import SourceFeed
 from nexusnotify.node.receiving.thinned_feed import ThinnedFeed
 from nexusnotify.node.traffic import Traffic
-from nexusnotify.stream.feed import Feed, Reader
+from nexusnotify.stream.feed import OVERRUN, Feed, Reader
 from nexusnotify.stream.pace import Pace
 from nexusnotify.stream.stream import Stream
 from nexusnotify.tasks import now
@@ -127,6 +127,8 @@ class Subscriber(Reader):
         self.channel.send(m.Missed(self.id, feed.source, first, last, reason))
         self._traffic.add_gap(reason)
         self._await_report(feed, OVERHEAD_BYTES)
+        if reason == OVERRUN:
+            self._report_overrun(feed, last)
 
     def hurry(self, feed: Feed, position: int) -> None:
         if feed.received < min(position, feed.told) and self._hurried_at < self._sent:
@@ -233,6 +235,8 @@ class Subscriber(Reader):
 
     def close(self) -> None:
         for feed in self.feeds.values():
+            if feed.stream and feed.overrun and feed.lacks(feed.stream.log.head):
+                self._report_overrun(feed, feed.stream.log.head)
             self._detach(feed)
         # With no cycle left, it is freed even where the garbage collector does not look.
         self.feeds, self._unreceived, self._unkept, self.convoy_key = {}, [], [], None
@@ -278,6 +282,11 @@ class Subscriber(Reader):
         self._sent += size_bytes
         self._unreceived.append((self._sent, feed, feed.told))
         _thin(self._unreceived, len(self.feeds))
+
+    def _report_overrun(self, feed: Feed, last: int) -> None:
+        assert isinstance(feed, SourceFeed)
+        if feed.stream and self.weight:
+            feed.stream.tell_source(m.Overran(feed.source, self.receiver, self.id, last))
 
     def _detach(self, feed: SourceFeed) -> None:
         if feed.timer:

@@ -205,6 +205,10 @@ class Downstream(Reader):
             self._set_audience(feed, {absent.receiver: 0})
             feed.stream.expect(absent.receiver, absent.count, absent.position, now() - absent.age_s)
 
+    def overran(self, news: m.Overran) -> None:
+        if feed := self._feeds.get(news.source):
+            feed.stream.tell_source(news)
+
     def drop(self, stream: "HomeStream") -> None:
         feed = self._feeds.pop(stream.info.id)
         self._set_audience(feed, dict.fromkeys(feed.audience, 0))

@@ -226,6 +226,10 @@ class HomeStream(LocalStream):
         self.settlement.expect(receiver, subscriptions, position, vanished_at + hold_s)
         self.touch()
 
+    def tell_source(self, news: m.Overran) -> None:
+        if self.channel:
+            self.channel.send(news)
+
     def await_strangers(self, position: int, deadline: float) -> None:
         """Hold the log for a node that cannot be reached, whose receivers may turn up elsewhere."""
         self.settlement.hold(position, deadline, reachable=False)

@@ -53,6 +53,7 @@ from nexusnotify.wire.messages.source import (
     Flush,
     Latest,
     Local,
+    Overran,
     Probe,
     Progress,
     Skip,
@@ -88,7 +89,7 @@ class Question(Message, tag=3):
 
 AnyMessage = (
     (Ping | Bye | Question | Answer | Failure | Neighbours | ClusterTime)
-    | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip | Local)
+    | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip | Local | Overran)
     | (Report | Unsubscribe | Forget | Status | Missed | Terms | Slow | Hurry)
     | (Joined | Passed)
     | (Opened | Matched | Finished | Retired | Dropped | Ack | Absent | Clock)

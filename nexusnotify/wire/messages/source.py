@@ -10,10 +10,12 @@ from nexusnotify.wire.messages.common import (
     Audience,
     Choice,
     Count,
+    Handle,
     Message,
     Offer,
     Part,
     Size,
+    SourceId,
     SourceInfo,
 )
 from nexusnotify.wire.places import Reach
@@ -102,6 +104,15 @@ class Local(Message, tag=9):
 
     events: Sequence[str]
     undo: bool = False
+
+
+class Overran(Message, tag=49):
+    """A subscription lacks some of the log up to `last`. It goes from its node to the source."""
+
+    source: SourceId
+    receiver: Count
+    subscription: Handle
+    last: Count
 
 
 class Tally(Part):
