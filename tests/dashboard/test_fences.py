@@ -3,6 +3,7 @@ import json
 import pytest
 
 from nexusnotify.node.inspection import fences
+from nexusnotify.query import Deployments
 from nexusnotify.security.authority import new_secret
 from nexusnotify.security.tokens import issue_token
 from tests.dashboard.serving import web_node
@@ -10,29 +11,35 @@ from tests.dashboard.test_routes import get
 from tests.support import Cluster, acquainted
 
 
-async def test_a_token_is_shown_the_areas_that_it_could_subscribe_to(cluster: Cluster) -> None:
+async def test_a_token_is_shown_only_its_own_areas(cluster: Cluster) -> None:
     secret = new_secret()
     node, root = await web_node(cluster, secret=secret)
-    other = await cluster.node(secret=secret)
+    other = await cluster.node(secret=secret, compute=True)
     await acquainted([node, other])
+    mine, theirs, idle = (issue_token(secret, subscribe=["**"], ttl_s=600) for _ in range(3))
+    place = {"crs": "yard", "relation": "covers"}
     for at, x in ((node, 1), (other, 2)):
-        receiver = cluster.receiver(at, secret=secret)
-        for pattern in ("bus/*", "bus/7", "staff/*", "**"):
-            await receiver.subscribe(pattern, area=(x, 0), crs="yard", relation="covers")
-        await receiver.subscribe("bus/*")
+        for pattern in ("bus/*", "bus/7"):
+            await cluster.receiver(at, token=mine).subscribe(pattern, area=(x, 0), **place)
+        await cluster.receiver(at, token=mine).subscribe("bus/*")
+        for y in (0, 1):  # the first is also one of ours
+            await cluster.receiver(at, token=theirs).subscribe("bus/*", area=(x, y), **place)
+        await cluster.receiver(at, secret=secret).subscribe("bus/*", area=(x, 2), **place)
+    async with Deployments(other, secret=secret) as deployments:
+        await deployments.deploy("SELECT v FROM 'bus/*'", area=(3, 3), **place)
 
-    async def shown(pattern: str, **rights: list[str]) -> list[dict]:
-        bearer = f"Bearer {issue_token(secret, ttl_s=600, **rights)}"
-        _, text = await get(f"{root}/dashboard/fences?pattern={pattern}", Authorization=bearer)
+    async def shown(pattern: str, token: str) -> list[dict]:
+        url = f"{root}/dashboard/fences?pattern={pattern}"
+        _, text = await get(url, Authorization=f"Bearer {token}")
         assert not json.loads(text)["cut_short"]
         return json.loads(text)["fences"]
 
-    assert await shown("*/8", subscribe=["bus/*"]) == [
-        {"pattern": "bus/*", "area": area, "relation": "covers", "crs": "yard"}
-        for area in ({"type": "Point", "coordinates": [x, 0]} for x in (1, 2))
+    assert await shown("*/8", mine) == [
+        {"pattern": "bus/*", "area": {"type": "Point", "coordinates": [x, 0]}, **place}
+        for x in (1, 2)
     ]
-    assert len(await shown("**", subscribe=["**"])) == 8
-    assert await shown("**", publish=["**"]) == []
+    assert len(await shown("**", mine)) == len(await shown("**", theirs)) == 4
+    assert await shown("**", idle) == []
     assert (await get(f"{root}/dashboard/fences"))[0].status == 401
 
 

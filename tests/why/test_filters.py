@@ -7,11 +7,15 @@ from typing import Any
 
 import pytest
 
+from nexusnotify.client.inspection import inspecting, node_status
+from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.survey import survey
 from nexusnotify.errors import Refused
+from nexusnotify.query import Deployments
 from nexusnotify.security.authority import new_secret
-from nexusnotify.security.tokens import issue_token
-from nexusnotify.wire.messages import Choice
+from nexusnotify.security.tokens import issue_token, read_token
+from nexusnotify.wire.messages import Choice, Survey, Viewer
+from nexusnotify.wire.survey import Scene
 from nexusnotify_tools.cli.diagnosis import Step, diagnose
 from nexusnotify_tools.cli.why import filter_of
 from tests.cli.commands import finished
@@ -134,6 +138,34 @@ async def test_a_token_learns_only_of_what_it_may_subscribe_to(cluster: Cluster)
     seen = await survey(b.urls, "bus/*", thorough=True, trials=trials, token=token)
     assert sum(node.verdicts[0].tried for node in seen.nodes) == 3
     assert not any(word in repr(seen) for word in ("salary", "private", "'803'"))
+
+
+async def test_a_token_reads_only_its_own_filters(cluster: Cluster) -> None:
+    secret = new_secret()
+    a, b = await cluster.nodes(2, secret=secret, compute=True)
+    await buses(cluster, a, secret=secret)
+    mine, theirs = (issue_token(secret, subscribe=["**"], ttl_s=600) for _ in range(2))
+    for node in (a, b):
+        await cluster.receiver(node, token=mine).subscribe("bus/*", where="speed > 0")
+        await cluster.receiver(node, token=theirs).subscribe("bus/*", where="private = 1")
+        await cluster.receiver(node, secret=secret).subscribe("bus/*", where="private = 2")
+    async with Deployments(a, secret=secret) as deployments:
+        await deployments.deploy("SELECT v FROM 'bus/*' WHERE private = 3", area=box(0, 0, 1, 1))
+    own = Choice(("bus/*",), filter=filter_of(where="speed > 0"))
+    seen = await survey(b.urls, "**", thorough=True, token=mine)
+    assert [(node.filters, node.more_filters) for node in seen.nodes] == [([own], True)] * 2
+    assert "private" not in repr(seen) + repr(await node_status(a.urls, token=mine))
+    assert "private" in repr(await survey(b.urls, "**", thorough=True, secret=secret))
+
+    steps = await diagnose(
+        partial(survey, b.urls, "bus/*", thorough=True, token=mine), "bus/*", None, 10_000
+    )
+    assert not steps[-1].problem
+    assert any("other filters were not tried" in step.found for step in steps)
+
+    async with inspecting(Seeker("inspector", b.urls, None, None, mine)) as channel:
+        posing = Survey("bus/*", thorough=True, viewer=Viewer(read_token(theirs).id, ("**",)))
+        assert (await channel.ask(posing, Scene)).filters == [own]
 
 
 async def test_the_command_takes_a_filter(cluster: Cluster) -> None:

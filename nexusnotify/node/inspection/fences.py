@@ -10,7 +10,7 @@ from nexusnotify.errors import NexusNotifyError
 from nexusnotify.events import normal_pattern
 from nexusnotify.matching.patterns import overlap
 from nexusnotify.node.accounts import Account
-from nexusnotify.node.inspection.sight import visible_to
+from nexusnotify.node.inspection.sight import may_read_filter, viewer_of
 from nexusnotify.wire import messages as m
 from nexusnotify_overlay.ports import Contact, UnreachableError
 
@@ -25,14 +25,14 @@ _WITHIN_S = 3.0
 
 
 def own_fences(core: "Core", query: m.ListFences) -> m.Fences:
-    pattern, visible = normal_pattern(query.pattern), query.visible
+    pattern = normal_pattern(query.pattern)
     found = m.Fences([], core.subscriptions.count > _MAX_SCANNED, list(core.register.peers()))
     room_bytes = query.room_bytes
     for interest in islice(core.subscriptions.interests, _MAX_SCANNED):
         filter, theirs = interest.choice.filter, interest.choice.patterns
         if filter is None or filter.area is None or not interest.is_wanted:
             continue
-        if not visible_to(visible, theirs):
+        if not any(may_read_filter(query.viewer, one, core.door) for one in interest.subscribers):
             continue
         if shared := next((one for one in theirs if overlap(pattern, one)), None):
             room_bytes -= _add(
@@ -44,11 +44,8 @@ def own_fences(core: "Core", query: m.ListFences) -> m.Fences:
 
 
 async def cluster_fences(core: "Core", account: Account, query: m.ListFences) -> m.Fences:
-    """An area may be where its receiver is, so a token that only publishes is shown none.
-
-    Addresses come only from nodes, so an asker cannot make this one dial anywhere.
-    """
-    query = replace(query, visible=account.grant.subscribe if account.grant else None)
+    """Addresses come only from nodes, so an asker cannot make this one dial anywhere."""
+    query = replace(query, viewer=viewer_of(account))
     found = own_fences(core, query)
     query.room_bytes -= sum(map(_size_bytes, found.fences))
     waiting, found.peers = found.peers, []

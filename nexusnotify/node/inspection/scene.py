@@ -13,7 +13,7 @@ from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import normal_pattern
 from nexusnotify.limits import size_text
 from nexusnotify.matching.patterns import check_choice, in_shard, matcher, matching, overlap
-from nexusnotify.node.inspection.sight import visible_to
+from nexusnotify.node.inspection.sight import may_list, may_read_filter
 from nexusnotify.node.inspection.totals import is_overrun, lagging, state_of
 from nexusnotify.node.receiving.interest import Interest
 from nexusnotify.node.receiving.subscriber import Subscriber
@@ -53,11 +53,11 @@ _Pair = tuple[HomeStream, str]
 
 def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
     """For a `remote` asker, local events are left out."""
-    pattern, visible = normal_pattern(query.pattern), query.visible
+    pattern, viewer = normal_pattern(query.pattern), query.viewer
     if any(share >= shares for share, shares in query.shards):
         raise InvalidArgument("a shard is (i, n), with i from 0 to n - 1")
     check_trials(query)
-    may_see: Callable[[str], object] = bool if visible is None else matcher(visible)
+    may_see: Callable[[str], object] = bool if viewer is None else matcher(viewer.patterns)
 
     def pairs(events: Iterable[str]) -> Iterator[_Pair]:
         for event in filter(may_see, events):
@@ -68,7 +68,7 @@ def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
 
     def concerns(interest: Interest) -> bool:
         theirs = interest.choice.patterns
-        shown = visible_to(visible, theirs)
+        shown = may_list(viewer, theirs)
         return shown and interest.is_wanted and any(overlap(pattern, one) for one in theirs)
 
     advertised = core.advertisements.streams
@@ -95,7 +95,7 @@ def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
         peers=list(map(place, core.register.peers())),
         lost=[Loss(one.id.hex(), list(one.urls), age) for one, age in losses if age < _LOST_FOR_S],
         events=_events(shown),
-        subscriptions=[_subscribed(*one, with_address=visible is None) for one in subscribers],
+        subscriptions=[_subscribed(*one, with_address=viewer is None) for one in subscribers],
         cut_short=len(newest) > _MAX_EVENTS,
         reading=[one.info.id.hex() for one in islice(mirrors, _MAX_READING)],
     )
@@ -111,11 +111,12 @@ def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
             for shard in query.shards
         ]
     if query.thorough:
-        choices = {
-            one.interest.choice: None for one, _ in subscribers if one.interest.choice.filter
-        }
+        filtered = [one for one, _ in subscribers if one.interest.choice.filter]
+        readable = [one for one in filtered if may_read_filter(viewer, one, core.door)]
+        choices = {one.interest.choice: None for one in readable}
         scene.filters = fitting(choices, m.MAX_SURVEY_TRIALS)
-        scene.more_filters = len(scene.filters) < len(choices)
+        # Others' are not compared with its own, or a token could confirm a guess at one.
+        scene.more_filters = len(readable) < len(filtered) or len(scene.filters) < len(choices)
     if query.trials:
         from nexusnotify.node.inspection.trials import verdicts
 

@@ -1,10 +1,30 @@
-"""Which subscriptions an asker may see."""
+"""What an asker may see of subscriptions. With no viewer it is trusted, and sees everything."""
 
 from collections.abc import Sequence
 
 from nexusnotify.matching.patterns import covers
+from nexusnotify.node.accounts import Account
+from nexusnotify.node.door import Door
+from nexusnotify.node.receiving.subscriber import Subscriber
+from nexusnotify.wire.messages import Viewer
 
 
-def visible_to(visible: Sequence[str] | None, patterns: Sequence[str]) -> bool:
-    """`visible` are the patterns of the asker's token, or None for one with the secret."""
-    return visible is None or all(any(covers(own, one) for own in visible) for one in patterns)
+def viewer_of(account: Account) -> Viewer | None:
+    grant = account.grant
+    return Viewer(grant.id, grant.publish + grant.subscribe) if grant else None
+
+
+def may_list(viewer: Viewer | None, patterns: Sequence[str]) -> bool:
+    """Whether it may know that there is a subscription to these."""
+    if viewer is None:
+        return True
+    return all(any(covers(own, one) for own in viewer.patterns) for one in patterns)
+
+
+def may_read_filter(viewer: Viewer | None, subscriber: Subscriber, door: Door) -> bool:
+    """An area is often a person's position, so a token sees only those that it gave itself."""
+    if viewer is None:
+        return True
+    guest = door.guests.get(subscriber.channel)
+    grant = guest.account.grant if guest else None
+    return grant is not None and grant.id == viewer.token_id

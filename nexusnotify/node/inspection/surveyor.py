@@ -8,6 +8,7 @@ from nexusnotify.errors import NodeUnreachable
 from nexusnotify.events import normal_pattern, watch_name
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.inspection.scene import check_trials, place, scene_of
+from nexusnotify.node.inspection.sight import viewer_of
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.survey import Scene
 from nexusnotify_overlay.ports import Contact, UnreachableError
@@ -27,9 +28,8 @@ class Surveyor:
         self._known: dict[str, list[str]] = {}
 
     async def answer(self, query: m.Survey) -> Scene:
-        grant = self._account.grant
         query.pattern = normal_pattern(query.pattern)
-        query.visible = grant.publish + grant.subscribe if grant else None
+        query.viewer = viewer_of(self._account)
         if query.thorough or query.shards or query.trials:  # these tell of keys, fields and sources
             self._account.check_subscribe(query.pattern)
         check_trials(query)  # here too, or another node would blame this one for them

@@ -42,30 +42,36 @@ class Listed(Part):
     replicas: list[Contact]
 
 
+class Viewer(Part):
+    """The token of an asker. The asked node fills it in, whatever the asker sent."""
+
+    token_id: str
+    patterns: tuple[str, ...]
+
+
 class Survey(Message, tag=53):
     """What one node has to do with a pattern. The answer is a `wire.survey.Scene`.
 
-    With no `node_id` it is the asked node. That node sets `visible` from the asker's token.
+    With no `node_id` it is the asked node.
     """
 
     pattern: str
     node_id: NodeId | None = None
     thorough: bool = False  # look at every event, and for advertisers and near misses
     shards: Annotated[list[tuple[Handle, Handle]], msgspec.Meta(max_length=MAX_SURVEY_SHARDS)] = []
-    visible: tuple[str, ...] | None = None
+    viewer: Viewer | None = None
     trials: Annotated[list[Choice], msgspec.Meta(max_length=MAX_SURVEY_TRIALS)] = []
 
 
 class ListFences(Message, tag=54):
     """The areas of the subscriptions that overlap a pattern. The answer is `Fences`.
 
-    A node answers an inspector for the cluster, setting `visible` from its token, and another node
-    for itself.
+    A node answers an inspector for the cluster, and another node for itself.
     """
 
     pattern: str
     room_bytes: Annotated[int, msgspec.Meta(ge=0, le=MAX_FENCE_BYTES)] = MAX_FENCE_BYTES
-    visible: tuple[str, ...] | None = None
+    viewer: Viewer | None = None
 
 
 class Fence(Part):
