@@ -51,8 +51,8 @@ class Stream:
     async def take(self, count: int) -> list[Any]:
         taken: list[Any] = []
         while len(taken) < count:
-            if data := (await self.block()).get("data"):
-                taken.append(json.loads(data))
+            if "event" not in (block := await self.block()):
+                taken.append(json.loads(block["data"]))
         return taken
 
     async def take_data(self, count: int) -> list[Any]:

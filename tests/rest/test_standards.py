@@ -36,7 +36,7 @@ async def test_data_is_one_line_however_lines_are_split(caller: Caller) -> None:
     text = "a\nb\rc\x85d\u2028e\u2029f\x0c\x1cé"
     async with caller.stream("a") as stream:
         await caller.post("/v1/events/a", json.dumps(text).encode())
-        while "data" not in (block := await stream.block()):
+        while "event" in (block := await stream.block()):
             pass
     (line,) = block["data"].splitlines()
     assert json.loads(line)["data"] == text

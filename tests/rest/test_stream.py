@@ -2,6 +2,7 @@ import asyncio
 import json
 import shutil
 from subprocess import PIPE
+from unittest.mock import ANY
 
 import aiohttp
 import pytest
@@ -12,6 +13,8 @@ from nexusnotify_tools.processes import NodeProcess
 from nexusnotify_transports.gateway import rest_reader, sse
 from tests.rest.calls import LISTEN, Caller, base_of
 from tests.support import PATIENCE_S, Cluster, take, until
+
+CURSOR_EVENT = {"event": "cursor", "id": ANY, "data": "{}"}
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is absent")
@@ -27,8 +30,9 @@ async def test_curl_publishes_at_one_node_and_streams_at_another(cluster: Cluste
             posting = await asyncio.create_subprocess_exec(*curl, *data, url, stdout=PIPE)
             assert (await posting.communicate())[0] == b'{"accepted":1}\n'
         for expected in ("hello", [1]):
-            await reading.stdout.readuntil(b"data: ")
-            assert json.loads(await reading.stdout.readline())["data"] == expected
+            while (block := await reading.stdout.readuntil(b"\n\n")).startswith(b"event: cursor"):
+                pass
+            assert json.loads(block.partition(b"data: ")[2])["data"] == expected
     finally:
         reading.kill()
         await reading.communicate()
@@ -161,7 +165,9 @@ async def test_an_idle_stream_sends_ids_and_ends_with_the_node(
 ) -> None:
     monkeypatch.setattr(sse, "HEARTBEAT_S", 0.01)
     async with caller.stream("a") as stream:
-        assert [set(await stream.block()) for _ in range(2)] == [{"retry", "id"}, {"id"}]
+        # Firefox and npm's eventsource ignore the id of a block that has no data.
+        assert await stream.block() == {"retry": "1000", **CURSOR_EVENT}
+        assert await stream.block() == CURSOR_EVENT
         await node.close()
         with pytest.raises((aiohttp.ClientError, EOFError)):
             await stream.take(1)

@@ -39,10 +39,10 @@ async def stream(request: web.Request, reader: Reader, render: Render) -> web.St
     try:
         await response.prepare(request)
         # With an id from the start, a stream that breaks before its first event loses nothing.
-        await _write(response, b"retry: %d\n%b" % (_RETRY_MS, _only_id(reader)))
+        await _write(response, b"retry: %d\n%b" % (_RETRY_MS, _cursor_event(reader)))
         wait_s = min(_SECOND_ID_S, HEARTBEAT_S)
         while True:
-            await _write(response, await _events(reader, render, wait_s) or _only_id(reader))
+            await _write(response, await _events(reader, render, wait_s) or _cursor_event(reader))
             wait_s = HEARTBEAT_S
     except (ConnectionError, TimeoutError):
         if request.transport:
@@ -63,9 +63,12 @@ async def _events(reader: Reader, render: Render, wait_s: float) -> bytearray:
     return events
 
 
-def _only_id(reader: Reader) -> bytes:
-    """No event, but it keeps proxies from closing the stream, and the cursor from growing old."""
-    return b"id: %b\n\n" % reader.subscription.cursor.encode()
+def _cursor_event(reader: Reader) -> bytes:
+    """It keeps proxies from closing the stream, and the cursor from growing old.
+
+    Some clients ignore an id that comes with no data. The name keeps it from `onmessage`.
+    """
+    return b"event: cursor\nid: %b\ndata: {}\n\n" % reader.subscription.cursor.encode()
 
 
 async def _write(response: web.StreamResponse, data: bytes | bytearray) -> None:

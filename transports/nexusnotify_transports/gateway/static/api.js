@@ -36,7 +36,7 @@ export function eventPath(id) {
   return `v1/events/${encodeURIComponent(id)}`;
 }
 
-/** Server-sent events as `{id, data}`. `EventSource` cannot send a bearer header. */
+/** Server-sent events as `{event, id, data}`. `EventSource` cannot send a bearer header. */
 export async function* serverEvents(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";

@@ -67,10 +67,10 @@ async function read(mine) {
   const response = await call(eventPath(mine.pattern), { headers, signal: mine.controller.signal });
   note("tail-note", `Following ${mine.pattern}`, "good");
   let second = { ends: 0 };
-  for await (const { id, data } of serverEvents(response)) {
+  for await (const { event, id, data } of serverEvents(response)) {
     if (following !== mine) return;
     mine.cursor = id ?? mine.cursor;
-    if (!data) continue;
+    if (event) continue; // it only brings a cursor
     if (undrawn.push(data) === 1) setTimeout(draw, DRAW_AFTER_MS);
     if (performance.now() > second.ends) second = { ends: performance.now() + 1000, count: 0, size: 0 };
     if (++second.count > MAX_PER_SECOND || (second.size += data.length) > MAX_CHARACTERS_PER_SECOND) {
@@ -97,6 +97,7 @@ function row(text) {
     );
   if (item.gap) {
     const { source, source_name: name, first, last, reason } = item.gap;
+    if (!source) return line("gap", "any source", reason, { class: "warn" });
     const range = last === null ? `from ${first} on` : `${first} to ${last}`;
     return line("gap", name || source.slice(0, 8), `${range}: ${reason}`, { class: "warn" });
   }
