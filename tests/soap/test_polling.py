@@ -30,6 +30,38 @@ async def test_a_lost_answer_is_given_again(cluster, node, call) -> None:
     assert texts(await call.poll(subscribed, lost["cursor"])) == ["3"]
 
 
+async def test_a_repeat_with_a_smaller_max_gets_less_and_skips_nothing(cluster, node, call) -> None:
+    subscribed = await call("subscribe", pattern="a")
+    await publish(cluster.source(node), "1", "2")
+    await publish(cluster.source(node), "3", "4", "5")
+    assert texts(await call.poll(subscribed)) == list("12345")
+    assert texts(await call.poll(subscribed, max=4)) == list("1234")
+    first = await call.poll(subscribed, max=1)
+    assert await call.poll(subscribed) == first
+    second = await call.poll(subscribed, first["cursor"], max=2)
+    third = await call.poll(subscribed, second["cursor"])
+    assert [texts(page) for page in (first, second, third)] == [["1"], ["2", "3"], ["4", "5"]]
+    resumed = await cluster.receiver(node).subscribe("a", start=second["cursor"])
+    assert await take_data(resumed, 2) == ["4", "5"]
+
+
+@virtual
+async def test_a_smaller_max_counts_gaps_and_needs_no_log(cluster) -> None:
+    node = await cluster.node(retention=10)
+    reader = Reader(partial(cluster.receiver(node).subscribe, "a"))
+    cursor = await reader.open("now")
+    for lifetime in (1, 1, None):
+        async with cluster.source(node) as source:
+            await source.publish("a", "kept", lifetime=lifetime)
+    await asyncio.sleep(15)
+    assert len(await reader.after(cursor, 10, 1)) == 3
+    pages = []
+    while page := await reader.after(cursor, 1, 1):
+        pages.append((len(page.gaps), [one.data for one in page.notifications]))
+        cursor = page.cursor
+    assert pages == [(1, []), (1, []), (0, ["kept"])]
+
+
 async def test_an_earlier_cursor_goes_back(cluster, node, call) -> None:
     subscribed, cursors = await call("subscribe", pattern="a"), [None]
     await publish(cluster.source(node), "1", "2", "3")

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from nexusnotify import Closed, Gap, InvalidCursor, Notification, Subscription
+from nexusnotify import Closed, Gap, InvalidCursor, NexusNotifyError, Notification, Subscription
 from nexusnotify.limits import quoted
 from nexusnotify.stream.cursor import from_text
 from nexusnotify.tasks import now
@@ -19,8 +19,8 @@ class Page:
     gaps: Sequence[Gap] = ()
     notifications: Sequence[Notification] = ()
 
-    def __bool__(self) -> bool:
-        return bool(self.gaps or self.notifications)
+    def __len__(self) -> int:
+        return len(self.gaps) + len(self.notifications)
 
 
 class Reader:
@@ -29,7 +29,10 @@ class Reader:
     def __init__(self, subscribe: Callable[..., Awaitable[Subscription]]) -> None:
         """`subscribe` lacks only `start` and `on_gap`."""
         self._subscribe = subscribe
+        self.has_failed = False  # an error has ended the subscription
+        # What has been read from the subscription, and follows the cursor `_asked`.
         self._gaps: list[Gap] = []
+        self._notifications: list[Notification] = []
         self._waiting: asyncio.Timeout | None = None
         self._turn = asyncio.Lock()
         self._closed = False
@@ -39,7 +42,7 @@ class Reader:
     async def open(self, start: str) -> str:
         """Start, or start again, at this point, and return its cursor."""
         self._subscription = await self._subscribe(start=start, on_gap=self._on_gap)
-        self._gaps = []
+        self._gaps, self._notifications = [], []
         self._asked = self._subscription.cursor
         self._page = Page(self._asked)
         return self._asked
@@ -50,7 +53,10 @@ class Reader:
         await self._subscription.unsubscribe()
 
     async def after(self, cursor: str, limit: int, timeout_s: float) -> Page:
-        """What follows the cursor, or an empty page in time. Cancelling it loses nothing."""
+        """Up to `limit` items that follow the cursor, or an empty page in time.
+
+        Cancelling it loses nothing.
+        """
         deadline = now() + timeout_s
         try:
             # The caller may have given up on a call that is still waiting here.
@@ -59,13 +65,17 @@ class Reader:
         except TimeoutError:
             return Page(cursor)
         try:
-            if cursor != self._page.cursor:
-                if cursor != self._asked:
-                    await self._seek(cursor)
-                elif self._page:
-                    return self._page
+            if cursor == self._page.cursor:
+                del self._gaps[: len(self._page.gaps)]
+                del self._notifications[: len(self._page.notifications)]
+            elif cursor != self._asked:
+                await self._seek(cursor)
+            elif 0 < len(self._page) <= limit:
+                return self._page
             self._asked, self._page = cursor, Page(cursor)
-            self._page = await self._read(limit, max(0, deadline - now()))
+            if not self._gaps and not self._notifications:
+                await self._read(limit, max(0, deadline - now()))
+            self._page = self._first(limit)
             return self._page
         finally:
             self._turn.release()
@@ -83,14 +93,24 @@ class Reader:
             await self._subscription.unsubscribe()
             raise Closed("the subscription has ended")
 
-    async def _read(self, limit: int, timeout_s: float) -> Page:
-        notifications: list[Notification] = []
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None) as self._waiting:
-                wait_s = 0 if self._gaps else timeout_s
-                notifications = await self._subscription.receive_many(limit, wait_s)
-        gaps, self._gaps = self._gaps, []
-        return Page(self._subscription.cursor, gaps, notifications)
+    async def _read(self, limit: int, timeout_s: float) -> None:
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None) as self._waiting:
+                    self._notifications = await self._subscription.receive_many(limit, timeout_s)
+        except NexusNotifyError:
+            self.has_failed = True
+            raise
+
+    def _first(self, limit: int) -> Page:
+        """The start of what has been read, with a cursor that leaves out the rest."""
+        gaps = self._gaps[:limit]
+        notifications = self._notifications[: limit - len(gaps)]
+        rest: list[Gap | Notification] = [*self._gaps[limit:]]
+        rest += self._notifications[len(notifications) :]
+        subscription = self._subscription
+        cursor = subscription._bookmark.text(subscription._ordered.cursor(rest), rest)
+        return Page(cursor, gaps, notifications)
 
     def _on_gap(self, gap: Gap) -> None:
         """The read that calls this would go on waiting for a notification, so end it."""
