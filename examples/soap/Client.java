@@ -17,7 +17,6 @@ public class Client {
     greeting.setText("grüße from java");
     var deliver = new DeliverNotification();
     deliver.getNotification().add(greeting);
-    deliver.setFlush(true);
     nexus.deliverNotification(deliver);
 
     var poll = new GetNotifications();

@@ -25,14 +25,12 @@ int main() {
   check(nexus.subscribe(&subscribe, subscription));
 
   std::string text = "grüße from gsoap";
-  bool flush = true;
   ns1__Publication greeting;
   greeting.event = "greeting/gsoap";
   greeting.text = &text;
   ns1__deliverNotification deliver;
   ns1__deliverNotificationResponse delivered;
   deliver.notification = {&greeting};
-  deliver.flush = &flush;
   check(nexus.deliverNotification(&deliver, delivered));
 
   int most = 1;

@@ -6,7 +6,6 @@ async function main() {
   let [{ subscriptionId, cursor }] = await nexus.subscribeAsync({ pattern: ["greeting/python"] });
   await nexus.deliverNotificationAsync({
     notification: [{ event: "greeting/node", text: "grüße from node" }],
-    flush: true,
   });
 
   for (let received = 0; received < 2; ) {

@@ -9,7 +9,6 @@ $subscription = $nexus->subscribe(['pattern' => ['greeting/python']]);
 $id = ['subscriptionId' => $subscription->subscriptionId];
 $nexus->deliverNotification([
     'notification' => [['event' => 'greeting/php', 'text' => 'grüße from php']],
-    'flush' => true,
 ]);
 
 $cursor = $subscription->cursor;

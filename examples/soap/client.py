@@ -6,7 +6,7 @@ import zeep
 
 nexus = zeep.Client(sys.argv[1]).service
 subscription = nexus.subscribe(pattern=["greeting/python"])
-nexus.deliverNotification([{"event": "greeting/zeep", "text": "grüße from zeep"}], flush=True)
+nexus.deliverNotification([{"event": "greeting/zeep", "text": "grüße from zeep"}])
 
 cursor, received = subscription.cursor, 0
 while received < 2:

@@ -2,10 +2,11 @@
 
 import asyncio
 
-from playwright.async_api import Page, expect
+from playwright.async_api import Page, Route, expect
 
 from nexusnotify.security.authority import new_secret
 from nexusnotify.security.tokens import issue_token
+from nexusnotify.stream.cursor import to_text
 from tests.cli.commands import running_node
 from tests.dashboard.browsing import MARKUP, follow, needs_chromium
 from tests.dashboard.serving import web_node
@@ -111,3 +112,34 @@ async def test_a_token_opens_its_part_of_the_page(cluster: Cluster, page: Page) 
     await expect(page.locator("#tail-note")).to_contain_text("could slow its sources")
     await expect(page.locator("#tail li")).to_have_count(200)
     await until(lambda: node.status()["subscriptions"] == 0)
+
+
+async def test_publishing_again_after_a_lost_answer_repeats_nothing(
+    cluster: Cluster, page: Page
+) -> None:
+    node, root = await web_node(cluster)
+    subscription = await cluster.receiver(node).subscribe("a")
+
+    async def lose_the_answer(route: Route) -> None:
+        await route.fetch()
+        await route.abort()
+
+    await page.goto(root)
+    await page.route("**/v1/events/a?*", lose_the_answer, times=1)
+    await publish(page, "a", "first")
+    await expect(page.locator("#publish-note.bad")).to_contain_text("may or may not")
+    for _ in range(2):  # the second is a new notification, since the first has succeeded
+        await page.get_by_role("button", name="Publish").click()
+        await expect(page.locator("#publish-note.good")).to_be_visible()
+    await publish(page, "a", "last")
+    assert [one.data for one in await take(subscription, 3)] == ["first", "first", "last"]
+
+
+async def test_the_tail_shows_a_gap_that_names_no_source(cluster: Cluster, page: Page) -> None:
+    _, root = await web_node(cluster)
+    old = {"Last-Event-ID": to_text({}, 0, 0)}
+    await page.route("**/v1/events/a", lambda route: route.continue_(headers=old))
+    await page.goto(root)
+    await follow(page, "a")
+    await expect(page.locator("#tail .event")).to_have_text("any source")
+    await expect(page.locator("#tail .data")).to_contain_text("expired")

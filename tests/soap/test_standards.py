@@ -92,3 +92,24 @@ async def test_the_wsdl_is_in_order_and_asks_java_for_whole_messages(call, query
     assert root.findtext("{*}bindings/{*}enableWrapperStyle") == "false"
     actions = root.xpath("//@soapAction")
     assert {one.rpartition(":")[0] for one in actions} == {NAMESPACE}
+
+
+async def test_the_wsdl_gives_defaults_so_that_dotnet_sends_what_differs(call) -> None:
+    async with call.session.get(f"{call.url}?wsdl") as response:
+        root = etree.fromstring(await response.read())
+    assert {one.get("name"): one.get("default") for one in root.xpath("//*[@default]")} == {
+        "flush": "true",
+        "local": "false",
+        "escaped": "false",
+        "lease": "60.0",
+        "max": "1000",
+        "timeout": "20.0",
+    }
+
+
+async def test_an_empty_element_has_its_default(call) -> None:
+    subscribed = await call("subscribe", pattern="a", lease="")
+    assert subscribed["lease"] == "60.0"
+    answer = await call("deliverNotification", notification={"event": "a"}, flush="")
+    assert answer["delivered"] == "1"
+    assert len((await call.poll(subscribed, max="", timeout=""))["notification"]) == 1

@@ -1,12 +1,10 @@
 """The ordinary sources and receivers that a node runs for its foreign callers."""
 
 import asyncio
-import hashlib
 import socket
 import time
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -15,22 +13,23 @@ from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.source import NotificationSource
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.errors import BufferFull, Closed, InvalidArgument, LimitExceeded, NexusNotifyError
-from nexusnotify.limits import MIB, check_text
+from nexusnotify.limits import MIB
 from nexusnotify.model import FlushResult, QoS
 from nexusnotify.security.credentials import Credentials
-from nexusnotify.tasks import Tasks, log
+from nexusnotify.tasks import Signal, Tasks, log, now
 from nexusnotify_transports.gateway.allowance import Allowance
+from nexusnotify_transports.gateway.message_ids import Message, MessageIds, Progress
 from nexusnotify_transports.gateway.place_input import Place, Wanted, read_place
 from nexusnotify_transports.gateway.rows import Checked, Outgoing, add_all, check_all
+from nexusnotify_transports.gateway.shared_flush import SharedFlush
 
 MAX_TOKENS = 1000
-MAX_MESSAGE_ID_BYTES = 1024
 REMEMBERED_IDS = 100_000
 REMEMBERED_IDS_AT_LEAST = 1000
 SOURCE_BUFFER_BYTES = 16 * MIB
 QUEUE_BYTES = 2 * MIB
 PUBLISH_WITHIN_S = 10.0
-FLUSH_WITHIN_S = 30.0
+LAST_CALLS_WITHIN_S = 2.0
 CLOSE_WITHIN_S = 5.0
 
 
@@ -42,8 +41,7 @@ class _Holder:
         self.turn = asyncio.Lock()
         self.allowance = Allowance()
         self.advertisements = 0  # how many have been made or withdrawn
-        # How many notifications of each message have been published, the oldest message first.
-        self.progress: OrderedDict[bytes, int] = OrderedDict()
+        self.message_ids = MessageIds()
         self._url, self._token = url, token
 
     @cached_property
@@ -58,17 +56,27 @@ class _Holder:
         )
 
     @cached_property
+    def shared_flush(self) -> SharedFlush:
+        return SharedFlush(self.source)
+
+    @cached_property
     def receiver(self) -> NotificationReceiver:
         return NotificationReceiver(
             self._url, buffer_bytes=QUEUE_BYTES, cluster="", secret="", token=self._token
         )
 
+    async def stop_waiting(self) -> None:
+        if "source" in vars(self):
+            await self.shared_flush.close()
+
     async def close(self, flush: bool) -> None:
+        await self.stop_waiting()
         if "source" in vars(self) and not flush:
             await self.source._publisher.connection.close()  # or it would seek another node
         # The receiver goes first, or the flush would wait for subscriptions that nobody reads.
         if "receiver" in vars(self):
-            await self.receiver.close()
+            with suppress(NexusNotifyError):  # it ended a subscription, whose caller will resume
+                await self.receiver.close()
         if "source" in vars(self):
             try:
                 await self.source.close(CLOSE_WITHIN_S)
@@ -85,6 +93,8 @@ class Clients:
         self._holders: dict[str, _Holder] = {}
         self._expiries = Tasks()
         self._closed = False
+        self._publishing = 0  # how many calls are under way
+        self._published = Signal()
 
     def source(self, token: str) -> NotificationSource:
         return self._holder(token).source
@@ -136,14 +146,37 @@ class Clients:
         items: Sequence[Outgoing],
         *,
         message_id: str | None = None,
-        flush: bool = False,
+        flush: bool = True,
     ) -> FlushResult | None:
         """Check all the items, then publish them in order and with no others between them.
 
-        If a full buffer or a cancellation stops it part of the way, a repeat with the same
-        `message_id` publishes only the rest.
+        With `flush`, it returns only once the node's crash can no longer lose them. If it is cut
+        short, a repeat with the same `message_id` publishes only the rest, and waits for them all.
         """
         holder = self._holder(token)
+        self._publishing += 1
+        try:
+            position = await self._accept(token, holder, items, message_id)
+            return await holder.shared_flush.reach(position) if flush else None
+        finally:
+            self._publishing -= 1
+            self._published.notify()
+
+    async def close(self, *, flush: bool = True) -> None:
+        self._closed = True
+        await self._expiries.stop()
+        deadline = now() + LAST_CALLS_WITHIN_S
+        while flush and self._publishing and await self._published.wait(deadline):
+            pass
+        # Before any receiver closes: a flush would then succeed without its subscriptions.
+        await asyncio.gather(*(holder.stop_waiting() for holder in self._holders.values()))
+        await asyncio.gather(*(holder.close(flush) for holder in self._holders.values()))
+        self._holders.clear()  # only now, so that a close that was cancelled can be repeated
+
+    async def _accept(
+        self, token: str, holder: _Holder, items: Sequence[Outgoing], message_id: str | None
+    ) -> int:
+        """Put the items in the source's buffer, and return its number for the last."""
         places, units = [one.location for one in items], [one.units for one in items]
         async with holder.allowance.turn(places, units):
             rows = check_all(self.source(token), items)  # the node may have closed meanwhile
@@ -151,43 +184,34 @@ class Clients:
         if holder.grant:
             for event in {row[0] for row, _ in rows}:
                 holder.grant.check_publish(event)
-        digest = None
-        if message_id:
-            check_text("the message id", message_id, MAX_MESSAGE_ID_BYTES)
-            digest = hashlib.blake2b(message_id.encode(), digest_size=16).digest()
+        message = Message(message_id, items) if message_id else None
+        # A source that the node turns away would send them later, although the call had failed.
+        connection = holder.source._publisher.connection
+        await connection.ready(connection.timeout_s)
         try:
             async with asyncio.timeout(PUBLISH_WITHIN_S), holder.turn:
                 if holder.advertisements != advertisements:  # an area may have changed
                     rows = check_all(holder.source, items)
-                await self._put(holder, rows, digest)
+                return await self._put(holder, rows, message)
         except TimeoutError:
             raise BufferFull(
                 f"the buffer stayed full for {PUBLISH_WITHIN_S:g} s because receivers have yet to "
                 "read it; part of a batch may be published (send it again with the same message id)"
             ) from None
-        return await holder.source.flush(FLUSH_WITHIN_S) if flush else None
 
-    async def close(self, *, flush: bool = True) -> None:
-        self._closed = True
-        await self._expiries.stop()
-        await asyncio.gather(*(holder.close(flush) for holder in self._holders.values()))
-        self._holders.clear()  # only now, so that a close that was cancelled can be repeated
-
-    async def _put(self, holder: _Holder, rows: list[Checked], digest: bytes | None) -> None:
-        source, progress = holder.source, holder.progress
-        done = progress.get(digest, 0) if digest else 0
-        if done < 0:
-            return
-        before = source._outbox.published
+    async def _put(self, holder: _Holder, rows: list[Checked], message: Message | None) -> int:
+        outbox = holder.source._outbox
+        done, position = holder.message_ids.progress(message) if message else (0, 0)
+        before = outbox.published
         try:
-            await add_all(source, rows[done:])
+            await add_all(holder.source, rows[done:])
         finally:
-            done += source._outbox.published - before
-            if digest and done:
-                progress[digest] = -1 if done >= len(rows) else done  # -1: all of it
-                share = max(REMEMBERED_IDS // (len(self._holders) or 1), REMEMBERED_IDS_AT_LEAST)
-                while len(progress) > share:
-                    progress.popitem(last=False)
+            if added := outbox.published - before:
+                position = outbox.published
+                if message:
+                    keep = max(REMEMBERED_IDS // (len(self._holders) or 1), REMEMBERED_IDS_AT_LEAST)
+                    holder.message_ids.note(message, Progress(done + added, position), keep=keep)
+        return position
 
     def _holder(self, token: str) -> _Holder:
         if self._closed:

@@ -61,13 +61,11 @@ class _Api:
         else:
             query = Query(request, *_OF_A_NOTIFICATION, "flush")
             items = [_outgoing(event, body, request.headers.get("Content-Type", ""), query)]
+        flush = query.choice("flush", "true", "false")
         flushed = await self._site.clients.publish(
-            token_of(request),
-            items,
-            message_id=_idempotency_key(request),
-            flush=query.flag("flush"),
+            token_of(request), items, message_id=_idempotency_key(request), flush=flush != "false"
         )
-        if flushed is None:
+        if flushed is None or flush is None:  # the counts are for those who ask
             return _json({"accepted": len(items)}, status=202)
         return _json(
             {"accepted": len(items), "delivered": flushed.delivered, "overrun": flushed.overrun}

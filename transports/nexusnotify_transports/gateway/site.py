@@ -14,6 +14,7 @@ from nexusnotify.settings import NodeSettings
 from nexusnotify.transport import Link, Tls
 from nexusnotify_transports.gateway.clients import Clients
 from nexusnotify_transports.gateway.media import essence
+from nexusnotify_transports.gateway.message_ids import MessageIdReused
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -26,6 +27,7 @@ BODY_BYTES_PER_S = 32 * 1024
 _STATUSES: dict[type, int] = {
     errors.InvalidArgument: 400,
     errors.Refused: 403,
+    MessageIdReused: 422,
     errors.LimitExceeded: 429,
     errors.BufferFull: 503,
     errors.NodeUnreachable: 503,
@@ -126,7 +128,7 @@ async def read_body(request: web.Request, limit_bytes: int) -> bytes:
 
 def problem(error: errors.NexusNotifyError) -> tuple[int, str]:
     """The HTTP status, and the stable code, which is the name of the public class."""
-    kinds = [kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__]
+    kinds = [k for k in type(error).__mro__ if k in _STATUSES or k.__module__ == errors.__name__]
     for kind in kinds:
         if kind in _STATUSES:
             return _STATUSES[kind], kinds[0].__name__

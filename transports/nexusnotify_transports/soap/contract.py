@@ -2,8 +2,9 @@
 
 import base64
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from lxml import etree
@@ -66,11 +67,16 @@ class Contract:
         if not validator.validate(element):
             cause = validator.error_log[0].message.replace(_OURS, "")
             raise Fault("InvalidRequest", f"the request does not follow the WSDL: {cause}")
+        kind = self._methods[name].in_message
         try:
-            return name, self._protocol.from_element(None, self._methods[name].in_message, element)
+            asked = self._protocol.from_element(None, kind, element)
         except (spyne.Fault, ValueError, OverflowError) as error:
             cause = getattr(error, "faultstring", error)
             raise Fault("InvalidRequest", f"a value cannot be read: {cause}") from None
+        # In XML Schema a default fills an empty element, but spyne gives it to an absent one too.
+        for field in set(kind._type_info) - {one.tag.removeprefix(_OURS) for one in element}:
+            setattr(asked, field, None)
+        return name, asked
 
     def request(self, name: str, fields: Mapping[str, Any]) -> bytes:
         return _message(self._methods[name].in_message, fields)
@@ -120,7 +126,7 @@ def _method(name: str, takes: schema.Fields, gives: schema.Fields) -> Any:
 
 def _mend(protocol: Any) -> None:
     """spyne misreads the offset -03:30 and " true ", and decodes base64 a character at a time."""
-    readers = {
+    readers: dict[Any, Callable[[str], Any]] = {
         spyne.Unicode: str,
         spyne.Integer: int,
         spyne.Boolean: lambda text: text.strip() in ("true", "1"),
@@ -128,9 +134,13 @@ def _mend(protocol: Any) -> None:
         spyne.ByteArray: _read_base64,
     }
     for kind, read in readers.items():
-        protocol.deserialization_handlers[kind] = lambda _context, _kind, element, read=read: read(
-            element.text or ""
-        )
+        protocol.deserialization_handlers[kind] = partial(_read_value, read)
+
+
+def _read_value(read: Callable[[str], Any], _context: Any, kind: Any, element: Any) -> Any:
+    if not element.text and kind.Attributes.default is not None:
+        return kind.Attributes.default
+    return read(element.text or "")
 
 
 def _read_time(text: str) -> datetime:

@@ -17,8 +17,9 @@ from nexusnotify_transports.soap.faults import Fault, Version
 from nexusnotify_transports.soap.leases import Lease, Leases, unknown
 from nexusnotify_transports.soap.push import Push
 from nexusnotify_transports.soap.reader import Reader
+from nexusnotify_transports.soap.schema import DEFAULT_LEASE_S
 
-DEFAULT_LEASE_S, MIN_LEASE_S, MAX_LEASE_S = 60.0, 1.0, 3600.0
+MIN_LEASE_S, MAX_LEASE_S = 1.0, 3600.0
 
 Fields = dict[str, Any]
 
@@ -88,10 +89,11 @@ class Operations:
     async def _deliver_notification(self, caller: Caller, asked: Any) -> Fields:
         batch = [items.outgoing(one) for one in asked.notification]
         flushed = await self._site.clients.publish(
-            caller.token, batch, message_id=asked.messageId or None, flush=bool(asked.flush)
+            caller.token, batch, message_id=asked.messageId or None, flush=asked.flush is not False
         )
-        counts = {"delivered": flushed.delivered, "overrun": flushed.overrun} if flushed else {}
-        return {"accepted": len(batch), **counts}
+        if flushed is None or asked.flush is None:  # the counts are for those who ask
+            return {"accepted": len(batch)}
+        return {"accepted": len(batch), "delivered": flushed.delivered, "overrun": flushed.overrun}
 
     async def _subscribe(self, caller: Caller, asked: Any) -> Fields:
         length_s = _granted(asked.lease, DEFAULT_LEASE_S)
@@ -128,6 +130,10 @@ class Operations:
         except Closed:
             await self._leases.end(lease)
             raise unknown(lease.id) from None
+        except NexusNotifyError:
+            if lease.reader.has_failed:  # or a caller that tries again would renew it for ever
+                await self._leases.end(lease)
+            raise
         return items.page_fields(page)
 
 

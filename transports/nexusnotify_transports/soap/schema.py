@@ -7,8 +7,11 @@ sent just to callers who ask for it, since strict clients fail on an element tha
 
 from typing import Any
 
+from nexusnotify_transports.gateway import polls
 from nexusnotify_transports.soap.compat import spyne
 from nexusnotify_transports.soap.faults import NAMESPACE
+
+DEFAULT_LEASE_S = 60.0
 
 Fields = dict[str, Any]
 # For each operation: what it takes, and what it gives.
@@ -19,9 +22,10 @@ def _one(kind: Any) -> Any:
     return kind.customize(min_occurs=1, nillable=False)
 
 
-def _optional(kind: Any) -> Any:
+def _optional(kind: Any, default: Any = None) -> Any:
+    """Without a default, .NET sends a boolean or a number only if a second property is set too."""
     # An element that is nillable as well would make generated Java wrap it in a JAXBElement.
-    return kind.customize(min_occurs=0, nillable=False)
+    return kind.customize(min_occurs=0, nillable=False, default=default)
 
 
 def _many(kind: Any, least: int = 0) -> Any:
@@ -55,7 +59,11 @@ _LOCATION = {
 _AREA = {"area": _optional(_TEXT), "near": _optional(_record("Circle", **_XY, radius=_one(_REAL)))}
 _UNITS = _many(_record("Unit", field=_one(_TEXT), name=_one(_TEXT)))
 _PUBLICATION = _record(
-    "Publication", **_CONTENT, lifetime=_optional(_SECONDS), **_LOCATION, unit=_UNITS
+    "Publication",
+    **_CONTENT | {"escaped": _optional(_FLAG, False)},
+    lifetime=_optional(_SECONDS),
+    **_LOCATION,
+    unit=_UNITS,
 )
 _NOTIFICATION = _record(
     "Notification",
@@ -84,7 +92,7 @@ SERVICE: Operations = {
             "event": _one(_TEXT),
             "maxLatency": _optional(_SECONDS),
             "maxSilence": _optional(_SECONDS),
-            "local": _optional(_FLAG),
+            "local": _optional(_FLAG, False),
             **_AREA,
             "crs": _optional(_TEXT),
         },
@@ -95,7 +103,7 @@ SERVICE: Operations = {
         {
             "notification": _many(_PUBLICATION, 1),
             "messageId": _optional(_TEXT),
-            "flush": _optional(_FLAG),
+            "flush": _optional(_FLAG, True),
         },
         {"accepted": _one(_INT), "delivered": _optional(_INT), "overrun": _optional(_INT)},
     ),
@@ -103,7 +111,7 @@ SERVICE: Operations = {
         {
             "pattern": _many(_TEXT, 1),
             "start": _optional(_TEXT),
-            "lease": _optional(_SECONDS),
+            "lease": _optional(_SECONDS, DEFAULT_LEASE_S),
             "callbackUrl": _optional(_TEXT),
             "shard": _optional(_record("Shard", index=_one(_INT), count=_one(_INT))),
             **_AREA,
@@ -120,7 +128,12 @@ SERVICE: Operations = {
     ),
     "unsubscribe": (_ID, {}),
     "getNotifications": (
-        {**_ID, "cursor": _one(_TEXT), "max": _optional(_INT), "timeout": _optional(_SECONDS)},
+        {
+            **_ID,
+            "cursor": _one(_TEXT),
+            "max": _optional(_INT, polls.MAX_COUNT),
+            "timeout": _optional(_SECONDS, polls.DEFAULT_TIMEOUT_S),
+        },
         _PAGE,
     ),
 }

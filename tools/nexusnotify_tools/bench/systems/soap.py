@@ -22,7 +22,8 @@ _HTTP = "http://127.0.0.1:0"
 _CALL_WITHIN_S = 60
 _CALL = (
     b'<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/"><s:Body>'
-    b'<deliverNotification xmlns="%b">%b%b</deliverNotification></s:Body></s:Envelope>'
+    b'<deliverNotification xmlns="%b">%b<flush>%b</flush></deliverNotification>'
+    b"</s:Body></s:Envelope>"
 )
 
 
@@ -66,7 +67,10 @@ class SoapTransport(OverSoap):
 
 
 class ForeignCalls(OverSoap):
-    """The caller writes its own XML, and waits for each answer before it calls again."""
+    """The caller writes its own XML, and waits for each answer before it calls again.
+
+    Like the Python source of the other cases, it does not wait for the receivers each time.
+    """
 
     def __init__(self, name: str, batch: int, share: float) -> None:
         super().__init__(name)
@@ -89,7 +93,7 @@ class ForeignCalls(OverSoap):
 
         one = b"<notification><event>%b</event><base64>%%b</base64></notification>" % event.encode()
         notifications = b"".join(one % base64.b64encode(payload) for payload in payloads)
-        return _CALL % (NAMESPACE.encode(), notifications, b"<flush>true</flush>" if flush else b"")
+        return _CALL % (NAMESPACE.encode(), notifications, b"true" if flush else b"false")
 
     async def send(self, url: str, event: str, supply: Supply) -> None:
         payloads, most = supply.payloads(), self.per_request(supply.size_bytes)

@@ -4,16 +4,25 @@ import { Refusal, call, eventPath } from "./api.js";
 import { byId, counted, note } from "./dom.js";
 
 const form = byId("publish");
+// The same until the form is edited or published, so that trying again publishes nothing twice.
+let idempotencyKey = newKey();
 
+function newKey() {
+  return crypto.getRandomValues(new Uint32Array(4)).join("-"); // randomUUID needs HTTPS
+}
+
+form.addEventListener("input", () => (idempotencyKey = newKey()));
 form.addEventListener("submit", async (submitted) => {
   submitted.preventDefault();
   const { event, key, data, type, send } = form.elements;
   const query = new URLSearchParams({ flush: true, ...(key.value && { key: key.value }) });
-  const request = { method: "POST", headers: { "Content-Type": type.value }, body: data.value };
+  const headers = { "Content-Type": type.value, "Idempotency-Key": idempotencyKey };
+  const request = { method: "POST", headers, body: data.value };
   send.disabled = true;
   note("publish-note", "Publishing…");
   try {
     const { overrun } = await (await call(`${eventPath(event.value)}?${query}`, request)).json();
+    idempotencyKey = newKey();
     const slow = overrun ? ` Too slow to wait for: ${counted(overrun, "subscription")}.` : "";
     note("publish-note", `Published and flushed.${slow}`, "good");
   } catch (error) {
