@@ -29,7 +29,7 @@ def test_the_building_raises_and_clears_its_alarm() -> None:
             assert [alarm.stdout.readline() for _ in expected[1:]] == expected[1:]
             with urlopen(panel) as stream:
                 told = (json.loads(line[5:]) for line in stream if line.startswith(b"data:"))
-                last = next(one for one in told if one["data"]["state"] == "cleared")
+                last = next(one for one in told if one and one["data"]["state"] == "cleared")
     assert (last["key"], last["data"]["celsius"]) == ("server-room", 20)
 
 
