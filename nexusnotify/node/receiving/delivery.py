@@ -99,6 +99,7 @@ class ReceiverSession(Session):
     async def _established(self, subscriber: Subscriber, replaces: int) -> None:
         """Until then, the subscription that it replaces holds the sources."""
         await self._subscriptions.established(subscriber)
+        subscriber.is_awaited = False
         if replaces:
             self._unsubscribe(m.Unsubscribe(replaces))
 

@@ -43,6 +43,8 @@ class Fetcher:
         if feed.earlier and (start is not m.Start.LAST or feed.earlier[0][1].notifications):
             before, choice = feed.stream.home_time_of_move(feed.earlier[0][0]), feed.earlier[0][1]
         fetch = m.Fetch(feed.source, choice, after, since, until, budget_bytes, start, before)
+        if not subscriber.earlier or (before is not None and len(feed.earlier) == 1):
+            fetch.past = feed.past
         if isinstance(feed, ThinnedFeed):
             feed.prepare(fetch)
             budget_bytes = 0 if fetch.waits else budget_bytes

@@ -66,6 +66,11 @@ class LocalStream(Stream):
         self._index = index
         self._thinned: dict[ThinnedFeed, None] = {}
 
+    @property
+    def known_head(self) -> int:
+        """The highest number that the source is known here to have published."""
+        return self.log.head
+
     @abstractmethod
     def count(self, receiver: int, change: int) -> None:
         """Note that a receiver has more or fewer subscriptions on this stream."""

@@ -43,7 +43,7 @@ class Mirror(LocalStream):
         self.log = Log(budget)
         self.log.head = opened.position
         self.state = opened.state
-        self.epoch = 0
+        self.epoch = self.matched_head = 0
         self.muted = False  # a closing node must not acknowledge for receivers that it sent away
         self.clocks = (0.0, 0.0)  # ours when the other node's arrived, and that
         self.followers: dict[Follower, None] = {}
@@ -56,6 +56,10 @@ class Mirror(LocalStream):
         self._changed: m.Audience = {}
         self._last_ack: tuple[int, ...] = ()
 
+    @property
+    def known_head(self) -> int:
+        return max(self.log.head, self.matched_head)
+
     def reopen(self, opened: m.Opened) -> None:
         self.info, self.state = opened.info, opened.state
         self.complete, self.gone_at = False, math.inf
@@ -65,6 +69,7 @@ class Mirror(LocalStream):
         old_head = self.log.head
         if previous != old_head or batch.first <= old_head:
             raise ProtocolError(f"a feed at {old_head} went on from {previous} with {batch.first}")
+        batch.time = m.latest(batch.time, now())
         self.log.append(batch)
         self._arrived_count += batch.count
         self._arrived_bytes += batch.size

@@ -10,7 +10,7 @@ from nexusnotify.errors import ProtocolError
 from nexusnotify.stream.feed import OVERRUN, Feed
 from nexusnotify.tasks import now
 from nexusnotify.wire.batch import Batch
-from nexusnotify.wire.messages import Choice, Fetch, Page, State
+from nexusnotify.wire.messages import Choice, Fetch, Page, State, latest
 
 if TYPE_CHECKING:
     from nexusnotify.node.receiving.interest import LocalStream
@@ -31,6 +31,7 @@ class SourceFeed(Feed):
         "joined_at",
         "latest_until",
         "name",
+        "past",
         "reported",
         "timer",
     )
@@ -44,6 +45,7 @@ class SourceFeed(Feed):
         self.fresh = position < 0  # no cursor says that the source was there before
         self.latest_until = 0  # up to here it wants only the latest values
         self.earlier: tuple[tuple[float, Choice], ...] = reader.earlier  # still to be fetched
+        self.past = 0  # up to here it was published before `subscribe` or the last `move` returned
         self.name = ""
         self.joined_at = 0.0
         self.reported: State | None = None
@@ -78,7 +80,8 @@ class SourceFeed(Feed):
             self.miss(page.missed, OVERRUN if fetch.choice.notifications else _FORGOTTEN)
         try:
             for body, end_age_s, age_s in page.batches:
-                self.deliver(Batch.parse(body, now() - end_age_s, now() - age_s))
+                time = now()
+                self.deliver(Batch.parse(body, latest(time - end_age_s, time), time - age_s))
         except ProtocolError:
             self.miss(max(page.end, self.position + 1), _MALFORMED)
             return False

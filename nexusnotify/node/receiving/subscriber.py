@@ -30,7 +30,7 @@ class Subscriber(Reader):
     __slots__ = (
         *("_credit", "_ease_at", "_eased", "_hurried_at", "_on_congested", "_sent", "_sent_count"),
         *("_since", "_slow_s", "_starved", "_traffic", "_unkept", "_unreceived", "channel"),
-        *("convoy_key", "earlier", "feeds", "id", "interest", "receiver"),
+        *("convoy_key", "earlier", "feeds", "id", "interest", "is_awaited", "receiver"),
         *("reserved_bytes", "start"),
     )
 
@@ -58,6 +58,8 @@ class Subscriber(Reader):
         self._on_congested = on_congested
         self._traffic = traffic
         self._since = now() if request.since is None else request.since
+        # `subscribe` or `move` has yet to return, so all that is known by now came before it.
+        self.is_awaited = request.since is None or bool(request.replaces)
         self._credit = request.credit
         self._sent = self._ease_at = request.totals.received
         # What is queued from an earlier node takes more than a byte a row.
@@ -169,6 +171,10 @@ class Subscriber(Reader):
             return
         self._detach(feed)
         feed.name, feed.joined_at = stream.info.name, now()
+        if feed.since > -math.inf:
+            feed.since = m.earliest_stamp(self._since, now())
+        if self.is_awaited:
+            feed.past = stream.known_head
         if not self._starved:
             feed.pace = None
         elif feed.pace is None and self._slow_s:
@@ -222,7 +228,8 @@ class Subscriber(Reader):
             self._lose_at(feed, lost_at)
             return
         if feed.position < 0:
-            self.begin(feed, stream.log.head if self._predates(feed, stream) else 0)
+            predates = self._predates(feed, stream) and stream.gone_at < feed.since
+            self.begin(feed, stream.log.head if predates else 0)
         if feed.position < stream.log.head:
             feed.miss(stream.log.head, _EXPIRED)
         self._tell(feed, State.ENDED)
@@ -259,7 +266,11 @@ class Subscriber(Reader):
         if self.start is Start.FIRST:
             feed.fresh = False
             return 0
-        return stream.locate(self.interest, feed.since) if self.start is Start.NOW else None
+        if self.start is not Start.NOW:
+            return None
+        if self.is_awaited and not self.earlier:
+            return feed.past
+        return stream.locate(self.interest, feed.since)
 
     def _predates(self, feed: SourceFeed, stream: Stream) -> bool:
         """Whether the source went before anything was asked of it. What is retained was."""

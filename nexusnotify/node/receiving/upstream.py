@@ -205,11 +205,13 @@ class Upstream:
 
     def _matched(self, mirror: Mirror, matched: m.Matched) -> None:
         mirror.epoch, mirror.clocks = matched.epoch, self._clocks
+        mirror.matched_head, time = matched.head, now()
         self._leave_detour(mirror)  # its filter is out of date, and a new route follows
-        overtaken = Mark(mirror.log.head, now()) if mirror.log.head > matched.passed else None
+        overtaken = Mark(mirror.log.head, time) if mirror.log.head > matched.passed else None
         for number, seq, age_s in matched.interests:
             if number in self._numbered:
-                mirror.cover(self._numbered[number], overtaken or Mark(seq, now() - age_s))
+                mark = overtaken or Mark(seq, m.latest(time - age_s, time))
+                mirror.cover(self._numbered[number], mark)
         mirror.touch()
 
     def _route(self, mirror: Mirror, route: m.Route) -> None:

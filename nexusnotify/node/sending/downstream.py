@@ -161,7 +161,7 @@ class Downstream(Reader):
                 (n, seq, m.age_of(at, time)) for n, (seq, at) in zip(part, marks, strict=True)
             ]
             feed.epoch = next(self._epochs)
-            self._channel.send(m.Matched(source, feed.epoch, entries, feed.passed))
+            self._channel.send(m.Matched(source, feed.epoch, entries, feed.passed, stream.log.head))
         feed.interests.update(dict.fromkeys(new, True))
         feed.received = feed.kept = -1
         stream.stir(feed)

@@ -32,7 +32,6 @@ from nexusnotify.wire.batch import Batch
 
 _LATEST_WITHIN_S = 30.0
 _ENTRY_BYTES = 512
-_EARLY_S = 0.001  # a timer may fire this much too soon, and would be set again in a busy loop
 
 
 class HomeStream(LocalStream):
@@ -179,7 +178,7 @@ class HomeStream(LocalStream):
             return await self._read_log(fetch, self.local if remote else {})
         after, until = fetch.after or 0, fetch.until
         if fetch.after is None:
-            until = self.log.start_at(fetch.since, fetch.choice.patterns)
+            until = pages.starting_point(self.log, fetch)
         # Only the source has the latest values. If it moves instead, the feed follows it.
         request = m.Latest(fetch.choice, after, until, fetch.budget_bytes, remote)
         while until > after and not self.complete:
@@ -236,7 +235,8 @@ class HomeStream(LocalStream):
         self.touch()
 
     def settle(self, standing: Standing) -> None:
-        deadline = self.settlement.expire(now() + _EARLY_S)
+        # A timer may fire a tick too soon, and would be set again in a busy loop.
+        deadline = self.settlement.expire(now() + m.MAX_TICK_S)
         if self._expiry and deadline != self._expires_at:
             self._expiry.cancel()
             self._expiry = None

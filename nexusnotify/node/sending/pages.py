@@ -12,16 +12,21 @@ from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
 
 _BATCHES_PER_PAGE = 4096
+# A move's time passes through up to two clocks on its way here, and so does a batch's.
+_MOVE_ERROR_S = 4 * m.MAX_TICK_S
+# With no number to go by, early is as wrong as late. This much suits clocks of a millisecond.
+_USUAL_MOVE_ERROR_S = 0.005
 
 
 def read(log: History, fetch: m.Fetch, hidden: Collection[str], matters_after: int) -> m.Page:
     patterns, time = fetch.choice.patterns, now()
-    start = log.start_at(fetch.since, patterns) if fetch.after is None else fetch.after
+    start = starting_point(log, fetch) if fetch.after is None else fetch.after
     if fetch.start is m.Start.RETAINED:
         start = min(start, log.floor.seq)
     until = fetch.until
     if fetch.before is not None:
-        until = log.start_at(fetch.before, patterns)
+        error_s = _MOVE_ERROR_S if fetch.past else _USUAL_MOVE_ERROR_S
+        until = max(log.start_at(fetch.before - error_s, patterns), min(fetch.past, log.head))
         matters_after = min(matters_after, until)
     start = max(start, matters_after)
     if fetch.before is not None and start >= until:
@@ -49,11 +54,17 @@ def read(log: History, fetch: m.Fetch, hidden: Collection[str], matters_after: i
     return page
 
 
+def starting_point(log: History, fetch: m.Fetch) -> int:
+    past = min(fetch.past, log.head) if fetch.before is None else 0
+    return max(log.start_at(fetch.since, fetch.choice.patterns), past)
+
+
 def _age_after(log: History, position: int) -> float:
+    """Never too low, since the moves from before that time are passed over."""
     if position < log.floor.seq:
         return m.MAX_AGE_S
     batch = log.next_after(position)
-    return m.age_of(batch.time, now()) if batch else 0.0
+    return m.age_of(batch.time - _MOVE_ERROR_S, now()) if batch else 0.0
 
 
 def missed(

@@ -25,6 +25,8 @@ MAX_FENCE_BYTES = 2**21
 MAX_SCOPE_NODES = 64
 MAX_SURVEY_SHARDS = 32
 MAX_SURVEY_TRIALS = 8
+# A loop's clock may move in steps of up to this, so a reading of it may be that much behind.
+MAX_TICK_S = 0.016
 _DRIFT = 0.0005  # two machines' clocks run at rates closer than this
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -49,7 +51,20 @@ def age_of(time: float, now: float) -> float:
 def earliest(time: float, our_clock: float, their_clock: float) -> float:
     """Our `time` in another's clock, which had reached `their_clock` by `our_clock`. Never late."""
     elapsed_s = max(time - our_clock, -MAX_AGE_S)
-    return their_clock + elapsed_s - abs(elapsed_s) * _DRIFT
+    return their_clock + elapsed_s - abs(elapsed_s) * _DRIFT - MAX_TICK_S
+
+
+def latest(time: float, now: float) -> float:
+    """A `time` that was worked out from another node's age for it, moved so as not to be early."""
+    return min(now, time + (now - time) * _DRIFT + MAX_TICK_S)
+
+
+def earliest_stamp(time: float, now: float) -> float:
+    """The lowest time that a log can give to a batch that was published after `time`.
+
+    The source reads its clock to tell the batch's age, and its node reads another to date it.
+    """
+    return time - (now - time) * _DRIFT - 2 * MAX_TICK_S
 
 
 def chunks(items: Sequence[T], size: int = 1000) -> Iterator[Sequence[T]]:

@@ -42,13 +42,15 @@ class Opened(Message, tag=31):
 class Matched(Message, tag=32):
     """The feed holds all that these interests want after their numbers, which have these ages.
 
-    Up to `passed` it was filtered without them. A relay may already have gone further.
+    Up to `passed` it was filtered without them. A relay may already have gone further. The whole
+    log has reached `head`.
     """
 
     source: SourceId
     epoch: Count
     interests: Sequence[tuple[Count, Count, Age]]
     passed: Count = 0
+    head: Count = 0
 
 
 class Finished(Message, tag=33):
@@ -98,6 +100,8 @@ class Fetch(Message, tag=37):
 
     With a tolerance, `ticket` is that of the page before. A fetch that `waits` for something to
     send goes on with that page's choice.
+
+    Whatever their times, the numbers up to `past` come before `before`, or else before `since`.
     """
 
     source: SourceId
@@ -110,6 +114,7 @@ class Fetch(Message, tag=37):
     before: Instant | None = None  # stop at this time, and not at `until`
     ticket: Count = 0
     waits: bool = False
+    past: Count = 0
 
 
 class Page(Part):

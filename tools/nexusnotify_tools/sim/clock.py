@@ -3,8 +3,10 @@
 import asyncio
 import contextvars
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import Any, TypeVarTuple
 
@@ -19,6 +21,17 @@ _MAX_STEPS_WITHOUT_REST = 2_000_000
 
 class Stuck(Exception):
     """The simulation cannot reach its end."""
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How a host keeps time."""
+
+    tick_s: float = 0.0  # its clocks move in steps of this, and so are up to that much behind
+    timer_error_s: float = 0.0  # its timers are late by this, or early, by a tick at most
+
+
+EXACT = Clock()
 
 
 class Call:
@@ -97,7 +110,9 @@ class Scheduler:
 class ProcessLoop(asyncio.BaseEventLoop):
     """Its clock is ahead of the scheduler's by `offset_s`, and it can be frozen."""
 
-    def __init__(self, scheduler: Scheduler, name: str, offset_s: float) -> None:
+    def __init__(
+        self, scheduler: Scheduler, name: str, offset_s: float, clock: Clock = EXACT
+    ) -> None:
         super().__init__()
         self.set_debug(False)
         self.name = name
@@ -106,6 +121,7 @@ class ProcessLoop(asyncio.BaseEventLoop):
         self.tasks: dict[asyncio.Task[Any], None] = {}
         self._scheduler = scheduler
         self._offset_s = offset_s
+        self._tick_s, self._timer_error_s = clock.tick_s, clock.timer_error_s
 
     def freeze(self) -> None:
         if self.held is None:
@@ -116,7 +132,8 @@ class ProcessLoop(asyncio.BaseEventLoop):
         self.held = None
 
     def time(self) -> float:
-        return self._scheduler.now + self._offset_s
+        time = self._scheduler.now + self._offset_s
+        return math.floor(time / self._tick_s) * self._tick_s if self._tick_s else time
 
     def call_soon(self, callback: Callable[[*Ts], object], *args: *Ts, context: Any = None) -> Any:
         call = Call(self, callback, args, context)
@@ -127,16 +144,18 @@ class ProcessLoop(asyncio.BaseEventLoop):
         self, when: float, callback: Callable[[*Ts], object], *args: *Ts, context: Any = None
     ) -> Any:
         call = Call(self, callback, args, context, when)
-        self._scheduler.at(when - self._offset_s + _ROUNDING_S, call)
+        time = when - self._offset_s + self._timer_error_s + _ROUNDING_S
+        if self._tick_s:
+            # Code that sets an early timer again would otherwise take a million steps a second.
+            soonest = self._scheduler.now + self._tick_s / 8
+            time = max(time, soonest) if when > self.time() else self._scheduler.now
+        self._scheduler.at(time, call)
         return call
 
     def call_later(
         self, delay: float, callback: Callable[[*Ts], object], *args: *Ts, context: Any = None
     ) -> Any:
-        time = self._scheduler.now + delay
-        call = Call(self, callback, args, context, time + self._offset_s)
-        self._scheduler.at(time + _ROUNDING_S, call)
-        return call
+        return self.call_at(self.time() + delay, callback, *args, context=context)
 
     def create_task(self, coro: Any, *, name: Any = None, context: Any = None) -> Any:
         task = asyncio.Task(coro, loop=self, name=name, context=context or self.context.copy())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from nexusnotify.environment import Environment
-from nexusnotify_tools.sim.clock import ProcessLoop
+from nexusnotify_tools.sim.clock import EXACT, Clock, ProcessLoop
 from nexusnotify_tools.sim.network import Host, Network
 
 T = TypeVar("T")
@@ -17,10 +17,11 @@ _WIND_DOWN_S = 0.01
 
 
 class Process:
-    def __init__(self, network: Network, name: str) -> None:
+    def __init__(self, network: Network, name: str, clock: Clock = EXACT) -> None:
         self.name = name
         rng = random.Random(network.rng.getrandbits(64))
-        self.loop = ProcessLoop(network.scheduler, name, rng.uniform(0, _MAX_CLOCK_OFFSET_S))
+        offset_s = rng.uniform(0, _MAX_CLOCK_OFFSET_S)
+        self.loop = ProcessLoop(network.scheduler, name, offset_s, clock)
         self.host = Host(network, self.loop)
         with Environment(rng, lambda _: self.host, closes_at_exit=False).active():
             self.loop.context = contextvars.copy_context()

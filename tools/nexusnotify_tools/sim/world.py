@@ -11,7 +11,7 @@ from nexusnotify.settings import NodeSettings
 from nexusnotify_tools.checker import Recorder, Verdict, check
 from nexusnotify_tools.checker.history import Cluster, Finished, History
 from nexusnotify_tools.checker.judge import recovery_s
-from nexusnotify_tools.sim.clock import Scheduler, Stuck
+from nexusnotify_tools.sim.clock import EXACT, Clock, Scheduler, Stuck
 from nexusnotify_tools.sim.network import Network, url_of
 from nexusnotify_tools.sim.process import Process
 from nexusnotify_tools.sim.reader import Reader, Tap
@@ -37,6 +37,7 @@ class World:
         self.readers: list[Reader] = []
         self.first_node_has_seeds = False
         self.on_client: Callable[[], None] = lambda: None
+        self.clock_for: Callable[[str], Clock] = lambda _: EXACT  # asked at each start of a process
         self._settings: dict[str, Any] = {}
 
     @property
@@ -48,7 +49,7 @@ class World:
         return [*self.writers.values(), *self.readers]
 
     def new_process(self, name: str) -> Process:
-        process = self.processes[name] = Process(self.network, name)
+        process = self.processes[name] = Process(self.network, name, self.clock_for(name))
         return process
 
     def is_up(self, name: str) -> bool:
