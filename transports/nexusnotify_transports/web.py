@@ -94,11 +94,14 @@ async def _until_expiry(grant: Grant, request: web.Request, handler: Handler) ->
     limit = asyncio.timeout(grant.expires - time.time())
     try:
         async with limit:
-            return await handler(request)
-    except TimeoutError:
-        if not limit.expired():
+            response = await handler(request)
+        if response.status < 400 or time.time() < grant.expires:
+            return response
+    except (TimeoutError, NexusNotifyError):
+        # The clients that serve the token may notice its expiry first, and fail in their own way.
+        if not limit.expired() and time.time() < grant.expires:
             raise
-        raise Denied(401, "Unauthorized", "the token has expired (ask for a new one)") from None
+    raise Denied(401, "Unauthorized", "the token has expired (ask for a new one)")
 
 
 def _error_response(request: web.Request, status: int, code: str, text: str) -> web.StreamResponse:
