@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from nexusnotify.client.publishing.descriptions import checked_units
-from nexusnotify.client.reading.bookmark import Bookmark, Keeper
-from nexusnotify.client.reading.checkpoint import CheckpointFile
+from nexusnotify.client.reading.bookmark import Bookmark, Positions
+from nexusnotify.client.reading.checkpoint import PLAIN, CheckpointFile
 from nexusnotify.client.reading.estimates import EstimatingInbox
 from nexusnotify.client.reading.inbox import Inbox
+from nexusnotify.client.reading.keeper import Keeper
 from nexusnotify.client.reading.orders import Orders
 from nexusnotify.client.reading.presence import PresenceInbox
+from nexusnotify.client.reading.selection import Selection
 from nexusnotify.client.reading.watchdog import QoSCallback, Watchdog
 from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.client.subscription import (
@@ -111,7 +113,7 @@ class NotificationReceiver:
         inbox.units = wanted_units
         if qos:
             inbox.watchdog = Watchdog(qos, on_qos_lost, on_qos_restored)
-        return await self._open(inbox, choice, callback, start, checkpoint, on_gap)
+        return await self._open(inbox, choice, callback, start, checkpoint, on_gap, where)
 
     async def observe(
         self,
@@ -144,7 +146,10 @@ class NotificationReceiver:
             filter=new_filter(None, "intersects", None, where, wanted_units),
         )
         observer = Observer(detector, patterns, where, wanted_units, lateness)
-        observation = Observation(patterns, observer, start, checkpoint, on_gap, self._orders)
+        saved = None if checkpoint is None else Selection.of(choice, where)
+        observation = Observation(
+            patterns, observer, start, checkpoint, on_gap, self._orders, saved
+        )
         observation._ordered.units = wanted_units
         await observation._place(choice, callback)
         return observation
@@ -221,15 +226,17 @@ class NotificationReceiver:
         inbox: Inbox,
         choice: Choice,
         callback: Callback | None,
-        start: str,
+        start: str | Positions,
         checkpoint: object,
         on_gap: GapCallback | None,
+        where: str | None = None,
     ) -> Subscription:
         orders = self._orders
-        bookmark = Bookmark(inbox, start, orders.retention_s)
+        bookmark = Bookmark(inbox, start)
         keeper = None
         if checkpoint is not None:
-            keeper = Keeper(CheckpointFile(checkpoint, orders.new_id()), inbox, bookmark)
+            file = CheckpointFile(checkpoint, orders.new_id(), PLAIN, Selection.of(choice, where))
+            keeper = Keeper(file, inbox, bookmark)
         subscription = Subscription(choice.patterns, inbox, bookmark, keeper, on_gap, orders)
         await subscription._place(choice, callback)
         return subscription

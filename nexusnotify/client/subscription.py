@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
-from nexusnotify.client.reading.bookmark import Bookmark, Keeper
+from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.estimates import EstimatingInbox
 from nexusnotify.client.reading.inbox import Inbox
+from nexusnotify.client.reading.keeper import Keeper
 from nexusnotify.client.reading.unpacking import UNITS
 from nexusnotify.errors import (
     CheckpointError,
@@ -152,7 +153,6 @@ class Subscription:
         orders, inbox, keeper = self._orders, self._ordered, self._keeper
         try:
             await orders.connection.ready(orders.connection.timeout_s)
-            self._bookmark.check_age(orders.retention_s() or 0)
             await orders.place(self, inbox, choice, self._bookmark.start)
             if inbox.unit_error:
                 raise inbox.unit_error
@@ -285,6 +285,7 @@ class Subscription:
 
     def _stop(self, error: NexusNotifyError | None) -> None:
         self._closed, self._error = True, error
+        self._bookmark.freeze()
         self._inbox.clear()
 
     def _fail(self, error: NexusNotifyError) -> None:

@@ -12,6 +12,7 @@ from nexusnotify.node.cluster.board import BoardService
 from nexusnotify.node.cluster.finding import Finder
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.cluster.services import PeerService
+from nexusnotify.node.cluster_clock import ClusterClock
 from nexusnotify.node.door import Door, Guest, Host
 from nexusnotify.node.inspection.fences import cluster_fences, own_fences
 from nexusnotify.node.inspection.listing import InspectorSession
@@ -36,6 +37,7 @@ from nexusnotify_overlay.register import AdvertisementRegister
 _NEIGHBOURS = 16
 _MAX_NEIGHBOUR_URLS = 256
 _LOOK_AT_INTERFACES_S = 0.9
+_CLOCK_READINGS_PER_RETENTION = 20
 
 
 class Core:
@@ -45,7 +47,8 @@ class Core:
         me = Contact(node_id, door.urls)
         self.settings = settings
         self.door = door
-        self.started_at = self._looked_at = now()
+        self.started_at = self._looked_at = self._told_time_at = now()
+        self._clock = ClusterClock(node_id, environment.wall_time(), self._tell_time)
         index: Router[Interest] = Router()
         self.budget = Budget(settings.memory_bytes)
         self.forwarded = Traffic()
@@ -141,6 +144,7 @@ class Core:
         elif hello.role == "source":
             channel.serve(SourceSession(channel, self.sources, account))
         elif hello.role == "receiver":
+            channel.send(self._clock.read())
             channel.serve(
                 ReceiverSession(channel, self.subscriptions, self.settings.lease, account)
             )
@@ -153,6 +157,8 @@ class Core:
             channel.send(Neighbours(self._neighbours))
 
     def _service(self, channel: Channel, peer: Contact) -> PeerService:
+        channel.on_cluster_time = self._clock.heard
+        channel.send(self._clock.read())
         parts = self.register, self.sources, self.subscriptions, self.forwarded
         answers = partial(scene_of, self), partial(own_fences, self)
         board = partial(self.board.answer_node, peer)
@@ -179,6 +185,14 @@ class Core:
             for channel in self._clients():
                 channel.send(Neighbours(urls))
 
+    def _tell_time(self) -> None:
+        self._told_time_at, reading = now(), self._clock.read()
+        for session in self.peers.sessions:
+            session.channel.send(reading)
+        for channel, (hello, _) in self.door.guests.items() if self._waiting is None else ():
+            if hello.role == "receiver":
+                channel.send(reading)
+
     def _distance(self, peer: Contact) -> int:
         return int.from_bytes(peer.id) ^ int.from_bytes(self.me.id)
 
@@ -197,6 +211,8 @@ class Core:
             if self.door.urls != self.me.urls:
                 self.peers.move_to(self.door.urls)
         self._tell_neighbours()
+        if now() - self._told_time_at >= self.settings.retention / _CLOCK_READINGS_PER_RETENTION:
+            self._tell_time()
 
 
 def _best_urls(peer: Contact) -> list[str]:

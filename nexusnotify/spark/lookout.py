@@ -8,16 +8,16 @@ Each look also moves the *anchor* up to what Spark has committed.
 import asyncio
 import contextlib
 import math
-import time
 from dataclasses import replace
 
+from nexusnotify.client.reading.bookmark import Positions
 from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.errors import Timeout
 from nexusnotify.model import Gap
 from nexusnotify.spark.offsets import Offset, gap_error, spans_between
 from nexusnotify.spark.options import Reading
-from nexusnotify.spark.tallies import Anchor, Tally, fresh_text, probing, sliver
+from nexusnotify.spark.tallies import Anchor, Tally, probing, sliver
 from nexusnotify.stream.cursor import Cursor, Place, from_text, outdated, to_text
 from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
@@ -78,8 +78,11 @@ class Lookout:
     async def close(self) -> None:
         await self._receiver.close()
 
-    async def _start_watch(self, start: str) -> Subscription:
-        cursor = {} if start in ("now", "retained") else from_text(start, now())[0]
+    async def _start_watch(self, start: str | Positions) -> Subscription:
+        if isinstance(start, Positions):
+            cursor = start.cursor
+        else:
+            cursor = {} if start in ("now", "retained") else from_text(start, now())[0]
         self._tally.units = self._reading.units
         self._tally.begins = {s: place.position for s, place in cursor.items()} | self._tally.begins
         choice = sliver(self._reading.choice)
@@ -88,11 +91,11 @@ class Lookout:
 
     async def _renew_watch(self, committed: Cursor) -> Subscription:
         tally, orders = self._tally, self._receiver._orders
-        text = fresh_text(self._furthest(committed, {}))
+        positions = Positions(self._furthest(committed, {}))
         orders.withdraw(tally)
         tally.number, tally.is_outdated = next(orders.numbers), False
         tally.leave_convoys()
-        return await self._start_watch(text)
+        return await self._start_watch(positions)
 
     async def _move_anchor(self, committed: Cursor) -> None:
         if not self._receiver.connected:
@@ -107,7 +110,7 @@ class Lookout:
         anchor, choice = Anchor(self._receiver), self._reading.choice
         with contextlib.suppress(TimeoutError):  # then the old one stays
             async with asyncio.timeout(_STEP_WITHIN_S):
-                await self._receiver._open(anchor, choice, None, fresh_text(cursor), None, None)
+                await self._receiver._open(anchor, choice, None, Positions(cursor), None, None)
             if self._anchor:
                 self._receiver._orders.withdraw(self._anchor)
             self._anchor = anchor
@@ -152,12 +155,13 @@ class Lookout:
             raise gap_error(gaps[0])
         # An idle query renews its cursor now and then, or a restart would find it too old.
         retention_s = self._receiver._orders.retention_s()
-        is_due = retention_s and time.time() - stamp > retention_s / _STAMPS_PER_RETENTION
+        assert self._watch
+        present = self._watch._bookmark.stamp.cluster_time
+        is_due = retention_s and abs(present - stamp) > retention_s / _STAMPS_PER_RETENTION
         if start.cursor and not gaps and not is_due and _standing(before) == _standing(cursor):
             return start
         begins = {s.hex(): self._tally.begins[s] for s in cursor if s not in before}
-        stamp = time.time() if retention_s or not stamp else stamp
-        return Offset(cursor=to_text(cursor, stamp, now()), begins=begins, gaps=gaps)
+        return Offset(cursor=to_text(cursor, present, now()), begins=begins, gaps=gaps)
 
     def _forget(self, start: Offset, committed: Cursor) -> None:
         """Drop the gaps that Spark has had, and the sources that it has seen go long ago."""

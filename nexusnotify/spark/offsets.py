@@ -47,7 +47,7 @@ class Offset(msgspec.Struct, frozen=True):
         return dict(msgspec.to_builtins(self))
 
     def places(self, loop_time: float = 0) -> tuple[Cursor, float]:
-        """The cursor, and the wall time at which it was current."""
+        """The cursor, and the cluster's time at which it was current."""
         return ({}, 0) if self.cursor is None else from_text(self.cursor, loop_time)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from nexusnotify.client.reading.bookmark import Positions
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.unpacking import Item
 from nexusnotify.client.receiver import NotificationReceiver
@@ -15,7 +16,7 @@ from nexusnotify.errors import Timeout
 from nexusnotify.model import Gap, Notification
 from nexusnotify.spark.offsets import Offset, Span, gap_error, spans_between
 from nexusnotify.spark.options import Reading
-from nexusnotify.spark.tallies import fresh_text, last_matches
+from nexusnotify.spark.tallies import last_matches
 from nexusnotify.stream.cursor import Place
 from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
@@ -59,6 +60,9 @@ class _Bounded(Inbox):
         else:
             item = item._replace(content=[])
         super().enqueue(item)
+
+    def add_doubt(self, reason: str) -> None:
+        """Its spans say exactly what it wants, so no source can have gone unseen."""
 
     def add_status(self, status: m.Status) -> None:
         super().add_status(status)
@@ -123,7 +127,7 @@ class ShareReader:
             for source, span in self._share.spans.items()
         }
         self._inbox.units = self._reading.units
-        start = fresh_text(cursor)
+        start = Positions(cursor)
         self._subscription = await self._receiver._open(
             self._inbox, choice, None, start, None, None
         )

@@ -1,6 +1,5 @@
 """Subscriptions that are sent next to no data: to learn positions, and to hold logs."""
 
-import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -12,7 +11,7 @@ from nexusnotify.client.reading.unpacking import Item
 from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.limits import MAX_BUFFER_BYTES, MAX_SHARDS
 from nexusnotify.model import Gap
-from nexusnotify.stream.cursor import Cursor, to_text
+from nexusnotify.stream.cursor import Cursor
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import LinkClosed
 from nexusnotify.wire import messages as m
@@ -99,10 +98,6 @@ class Anchor(Inbox):
 def sliver(choice: m.Choice) -> m.Choice:
     """One shard in a million of it."""
     return structs.replace(choice, shard=(MAX_SHARDS - 1, MAX_SHARDS), terms=True)
-
-
-def fresh_text(cursor: Cursor) -> str:
-    return to_text(cursor, time.time(), now())
 
 
 @asynccontextmanager

@@ -1,6 +1,6 @@
 """A cursor: how far a subscription has got in each source that it has heard of.
 
-As text it is `c1.` and URL-safe base64 of a CRC-32 and a msgpack array: the wall time at which it
+As text it is `c1.` and URL-safe base64 of a CRC-32 and a msgpack array: the cluster's time when it
 was current, in milliseconds, and `[source, position, state, seconds since it went]` per source.
 A fifth number says how far the source's latest values reach, while they are being read, and a
 sixth, `true`, that the subscription's area has moved since it heard of the source.
@@ -57,7 +57,7 @@ def outdated(cursor: Cursor, ended_before: float) -> list[bytes]:
     return [source for _, source, _ in ended + lost[:-MAX_LOST_PLACES]]
 
 
-def to_text(cursor: Cursor, wall_time: float, loop_time: float) -> str:
+def to_text(cursor: Cursor, cluster_time: float, loop_time: float) -> str:
     """The two times are one instant: that at which the cursor listed every source heard of."""
     entries = [
         (
@@ -69,7 +69,7 @@ def to_text(cursor: Cursor, wall_time: float, loop_time: float) -> str:
         )
         for source, p in cursor.items()
     ]
-    body = msgspec.msgpack.encode((_count(wall_time * 1000), entries))
+    body = msgspec.msgpack.encode((_count(cluster_time * 1000), entries))
     text = base64.urlsafe_b64encode(zlib.crc32(body).to_bytes(4) + body).rstrip(b"=")
     return f"c{_VERSION}.{text.decode()}"
 
@@ -87,7 +87,7 @@ def _optional(place: Place) -> tuple[int, ...]:
 
 
 def from_text(text: str, loop_time: float) -> tuple[Cursor, float]:
-    """Return the cursor and its wall time, or raise `InvalidCursor`."""
+    """Return the cursor and its time, or raise `InvalidCursor`."""
     parts = re.fullmatch(r"c([0-9]{1,4})\.([A-Za-z0-9_-]+)", text.strip())
     if parts and int(parts[1]) > _VERSION:
         raise InvalidCursor(
@@ -104,7 +104,7 @@ def from_text(text: str, loop_time: float) -> tuple[Cursor, float]:
         raw = base64.urlsafe_b64decode(parts[2] + "==")
         if zlib.crc32(raw[4:]).to_bytes(4) != raw[:4]:
             raise ValueError
-        wall_ms, entries = msgspec.msgpack.decode(raw[4:], type=_Encoded)
+        time_ms, entries = msgspec.msgpack.decode(raw[4:], type=_Encoded)
     except (ValueError, msgspec.MsgspecError):
         raise InvalidCursor(
             f"{quoted(text)} is not a whole cursor; "
@@ -120,4 +120,4 @@ def from_text(text: str, loop_time: float) -> tuple[Cursor, float]:
         )
         for e in entries
     }
-    return cursor, wall_ms / 1000
+    return cursor, time_ms / 1000

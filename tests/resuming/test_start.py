@@ -1,7 +1,6 @@
 """Where a subscription starts: from the latest values, from what is retained, or from a cursor."""
 
 import asyncio
-import time
 import zlib
 
 import pytest
@@ -195,21 +194,8 @@ async def test_a_listed_source_whose_log_is_gone_is_an_open_gap(cluster) -> None
     seen = await Transcript.of(cluster.receiver(node), "e", start=subscription.cursor)
     with pytest.raises(Timeout):
         await seen.subscription.receive(5)
-    assert [(gap.source, gap.first, gap.last) for gap in seen.gaps] == [(source.id, 2, None)]
-
-
-@virtual
-async def test_a_cursor_older_than_the_retention_yields_a_gap(cluster, monkeypatch) -> None:
-    receiver = cluster.receiver(await cluster.node())
-    cursor, real = (await receiver.subscribe("e")).cursor, time.time
-    monkeypatch.setattr(time, "time", lambda: real() + 700)
-    unread = await receiver.subscribe("e", start=cursor)
-    seen = await Transcript.of(receiver, "e", start=unread.cursor)  # which has yet to be told
-    await nothing_more(seen.subscription)
-    assert [(gap.source, gap.last) for gap in seen.gaps] == [("", None)]
-    again = await Transcript.of(receiver, "e", start=seen.subscription.cursor)
-    await nothing_more(again.subscription)
-    assert not again.gaps
+    gaps = [(gap.source, gap.first, gap.last) for gap in seen.gaps]
+    assert gaps == [("", 1, None), (source.id, 2, None)]  # the cursor is too old as well
 
 
 async def test_a_cursor_of_the_first_format_still_reads(cluster, node) -> None:

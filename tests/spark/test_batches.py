@@ -3,7 +3,6 @@
 import asyncio
 import json
 import random
-import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -108,16 +107,15 @@ async def test_workers_at_another_node_pass_what_is_not_for_them(cluster):
 
 
 @virtual
-async def test_an_idle_stream_makes_no_batches_but_keeps_its_cursor_young(cluster, monkeypatch):
+async def test_an_idle_stream_makes_no_batches_but_keeps_its_cursor_young(cluster):
     node = await cluster.node()
     async with Query(node) as query:
         await query.batch()
         await query.plan()
         assert query.end == query.start
-        later = time.time() + 31
-        monkeypatch.setattr(time, "time", lambda: later)
+        await asyncio.sleep(46)
         await query.plan()
-        assert query.end.places()[1] == pytest.approx(later, abs=0.01)
+        assert query.end.places()[1] - query.start.places()[1] == pytest.approx(45, abs=1)
         assert shares(query.start, query.end, 3, ()) == []
 
 
@@ -308,12 +306,11 @@ async def test_a_lost_source_fails_the_query_or_is_one_gap(cluster, far):
 
 
 @virtual
-async def test_a_checkpoint_older_than_the_logs_is_a_gap(cluster, monkeypatch):
+async def test_a_checkpoint_older_than_the_logs_is_a_gap(cluster):
     node = await cluster.node()
     async with Query(node) as first:
         await first.batch()
-    later = time.time() + 301
-    monkeypatch.setattr(time, "time", lambda: later)
+    await asyncio.sleep(301)
     async with Query(node, first.end) as query:
         with pytest.raises(NexusNotifyError, match="expired: the cursor is 301 s old"):
             await query.batch()

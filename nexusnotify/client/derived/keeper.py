@@ -7,8 +7,9 @@ from typing import Any
 
 from nexusnotify.client.derived.packing import packed, unpacked
 from nexusnotify.client.derived.pump import Pump
-from nexusnotify.client.reading.bookmark import Bookmark, Keeper
+from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.checkpoint import CheckpointFile
+from nexusnotify.client.reading.keeper import Keeper
 from nexusnotify.errors import CheckpointError, InvalidCursor
 from nexusnotify.limits import quoted
 
@@ -52,7 +53,7 @@ class StateKeeper(Keeper):
             changed = True
         cursor = intake.cursor()
         text = self._bookmark.text(cursor)
-        if changed or text != self._text:
+        if changed or text != self._text or self._file.is_outdated:
             self._write_all(began, text)
         made, pump.made = pump.made, []
         pump.outlet.put(made)

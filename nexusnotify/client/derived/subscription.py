@@ -13,6 +13,7 @@ from nexusnotify.client.derived.transformation import Aside, Transformation
 from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.checkpoint import WITH_STATE, CheckpointFile
 from nexusnotify.client.reading.orders import Orders
+from nexusnotify.client.reading.selection import Selection
 from nexusnotify.client.subscription import Callback, GapCallback, Subscription
 from nexusnotify.errors import Closed, InvalidArgument, LimitExceeded, NexusNotifyError
 from nexusnotify.model import Gap
@@ -31,15 +32,16 @@ class DerivedSubscription(Subscription):
         checkpoint: object,
         on_gap: GapCallback | None,
         orders: Orders,
+        selection: Selection | None = None,
     ) -> None:
         intake, outlet = Intake(next(orders.numbers), orders.progressed), Outlet()
-        bookmark = Bookmark(intake, start, orders.retention_s)
+        bookmark = Bookmark(intake, start)
         source = f"{orders.new_id():016x}{orders.new_id():016x}"
         self._pump = Pump(transformation, intake, outlet, source)
         self._tasks = Tasks()
         keeper = None
         if checkpoint is not None:
-            file = CheckpointFile(checkpoint, orders.new_id(), WITH_STATE)
+            file = CheckpointFile(checkpoint, orders.new_id(), WITH_STATE, selection)
             keeper = StateKeeper(file, self._pump, bookmark)
         super().__init__(patterns, outlet, bookmark, keeper, on_gap, orders)
         self._ordered = intake
@@ -51,6 +53,7 @@ class DerivedSubscription(Subscription):
         """
         if self._closed:
             raise self._error or Closed("the subscription has ended")
+        self._bookmark.freeze()
         self._ordered.open = False
         self._ordered.changed.notify()
         if self._caller and self._caller is not asyncio.current_task():
@@ -80,6 +83,7 @@ class DerivedSubscription(Subscription):
             ending = partial(self._fail, error if isinstance(error, LimitExceeded) else failure)
             if self._keeper:
                 self._keeper.spoilt = True
+            self._bookmark.freeze()
             self._ordered.clear()
             self._orders.withdraw(self._ordered)
         if self._keeper:

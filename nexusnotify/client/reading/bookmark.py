@@ -1,16 +1,11 @@
-"""Where a subscription starts, and how far it has got: as text, and in a checkpoint file."""
+"""Where a subscription starts, and how far it has got."""
 
-import asyncio
-import math
-import threading
-import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from nexusnotify.client.reading.checkpoint import CheckpointFile
+from nexusnotify.client.reading.age import UNKNOWN, LinkClock, Stamp, doubt
 from nexusnotify.client.reading.inbox import Inbox
-from nexusnotify.client.reading.unpacking import Item
-from nexusnotify.errors import CheckpointError, InvalidArgument, InvalidCursor
+from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
 from nexusnotify.model import Gap, Notification
 from nexusnotify.stream.cursor import Cursor, from_text, to_text
@@ -18,19 +13,28 @@ from nexusnotify.tasks import now
 from nexusnotify.wire.messages import Start
 
 _NAMED_STARTS = {"now": Start.NOW, "last": Start.LAST, "retained": Start.RETAINED}
-_SAVE_EVERY_S = 0.02
+
+
+class Positions(NamedTuple):
+    """A start for one who sees to a cursor's age elsewhere."""
+
+    cursor: Cursor
 
 
 class Bookmark:
-    """`retention` gives the cluster's retention time while there is a node, and else None."""
+    """Its stamp is the last instant at which the cursor is known to have listed every source."""
 
-    __slots__ = ("_clock", "_inbox", "_retention", "_stamp", "start")
+    __slots__ = ("_doubted", "_inbox", "_link", "_resumed_at", "_stamp", "start")
 
-    def __init__(self, inbox: Inbox, start: object, retention: Callable[[], float | None]) -> None:
+    def __init__(self, inbox: Inbox, start: object) -> None:
         self._inbox = inbox
-        self._retention = retention
-        self._clock = asyncio.get_running_loop().time
-        self._stamp = time.time(), now()
+        self._link: LinkClock | None = None
+        self._stamp: Stamp | None = None
+        self._doubted = UNKNOWN
+        self._resumed_at = now()
+        if isinstance(start, Positions):
+            inbox.arrived, self.start = start.cursor, Start.FIRST
+            return
         if not isinstance(start, str):
             raise InvalidArgument(
                 f"start is {quoted(start)}; give 'now', 'last', 'retained' or a cursor"
@@ -39,129 +43,44 @@ class Bookmark:
         if self.start is Start.FIRST:
             self.resume(start)
 
-    def resume(self, text: str) -> None:
-        self._inbox.arrived, wall_time = from_text(text, now())
-        self.start, self._stamp = Start.FIRST, (wall_time, now())
-
-    def check_age(self, retention_s: float) -> None:
-        """A source may have come and gone since an old cursor, and no log would tell of it."""
-        age_s = time.time() - self._stamp[0]
-        if self.start is Start.FIRST and age_s > retention_s:
-            reason = (
-                f"expired: the cursor is {age_s:.0f} s old and logs are kept for "
-                f"{retention_s:g} s, so sources may have come and gone unseen"
-            )
-            self._inbox.enqueue(Item(b"", Gap("", "", 1, None, reason), 0))
-
-    def text(self, cursor: Cursor, withheld: Sequence[Notification | Gap] = ()) -> str:
-        # The stamp moves in steps, so that a cursor that has not moved reads the same. It stays
-        # while the gap for an old cursor has yet to be dealt with, so that it is reported again.
-        retention_s = self._retention()
-        pending = self._inbox.starts_with_stale_gap or any(not item.source for item in withheld)
-        if retention_s and not pending and abs(time.time() - self._stamp[0]) > retention_s / 20:
-            self._stamp = time.time(), self._clock()
-        return to_text(cursor, *self._stamp)
+    @property
+    def stamp(self) -> Stamp:
+        return (self._link and self._link.stamp) or self._stamp or UNKNOWN
 
     @property
     def refresh_s(self) -> float:
-        return (self._retention() or 20) / 20
+        """How often the stamp moves on."""
+        return self._link.retention_s / 20 if self._link else 1.0
 
+    def resume(self, text: str) -> None:
+        self._inbox.arrived, cluster_time = from_text(text, self._resumed_at)
+        self.start, self._stamp = Start.FIRST, Stamp(cluster_time)
 
-class Keeper:
-    """Saves a subscription's cursor, without what the application may still be dealing with.
-
-    An item has been dealt with once the next is asked for. Hold `lock` while taking items and
-    noting them in `in_hand`, so that a save never falls between the two.
-    """
-
-    def __init__(self, file: CheckpointFile, inbox: Inbox, bookmark: Bookmark) -> None:
-        self.lock = threading.RLock()
-        self.in_hand: list[Notification | Gap] = []
-        self.on_failure: Callable[[CheckpointError], None] = lambda _: None
-        self._file = file
-        self._inbox = inbox
-        self._bookmark = bookmark
-        self._loop = asyncio.get_running_loop()
-        self._text: str | None = None
-        self._dealt_bytes = 0
-        self._next_save_at = -math.inf
-        self._asked = self._closed = False
-        self._timer: asyncio.TimerHandle | None = None
-        try:
-            if content := self._file.load():
-                self._resume(content)
-        except BaseException:
-            self._file.release()
-            raise
-        self.holder = self._file.holder
-        inbox.saved = inbox.cursor(), 0
-
-    def asked(self, *, on_loop: bool = True) -> None:
-        """The application asks for more, so it has dealt with all that it has had."""
-        with self.lock:
-            self.in_hand = []
-            self._dealt_bytes = self._inbox.handed_bytes
-        self.save_soon(on_loop=on_loop)
-
-    def save_soon(self, *, on_loop: bool = True) -> None:
-        with self.lock:
-            was_asked, self._asked = self._asked, True
-        if on_loop and self._loop.time() >= self._next_save_at:
-            self._save_when_due()  # an application that never has to wait lets no timer run
-        elif not was_asked:
-            self._loop.call_soon_threadsafe(self._schedule, self._next_save_at)
-
-    def save(self) -> None:
-        began = self._loop.time()
-        with self.lock:
-            self._asked = False
-            cursor, dealt_bytes = self._inbox.cursor(self.in_hand), self._dealt_bytes
-            text = self._bookmark.text(cursor, self.in_hand)
-        if text != self._text:
-            self._write(began, text)
-        self._note_saved(cursor, dealt_bytes)
-
-    def close(self, *, save: bool = True) -> None:
-        if self._closed:
+    def judge(self, link: LinkClock) -> None:
+        """At each node, before anything else comes from it: report an absence that is too long."""
+        self.freeze()
+        assert link.stamp
+        then, present = self._stamp, link.stamp.at(now())
+        if then and (reason := doubt(then, present, link.retention_s)):
+            self._inbox.add_doubt(reason)
+            is_plainly_old = present.cluster_time - then.cluster_time > link.retention_s
+            self._doubted = then if is_plainly_old else UNKNOWN
+        elif then:
             return
-        try:
-            if save:
-                self.save()
-        finally:
-            self._closed = True
-            if self._timer:
-                self._timer.cancel()
-            self._file.release()
+        self._stamp = link.stamp
 
-    def _write(self, began: float, text: str, **encoded: str) -> None:
-        self._file.save(text, **encoded)
-        self._text = text
-        # On a slow disk, saving takes at most a fifth of the time.
-        pause_s = max(_SAVE_EVERY_S, 4 * (self._loop.time() - began))
-        self._next_save_at = self._loop.time() + pause_s
+    def follow(self, link: LinkClock) -> None:
+        """The node has the subscription, so it hears of every source for as long as this lasts."""
+        if self._inbox.open:
+            self._link = link
 
-    def _note_saved(self, cursor: Cursor, dealt_bytes: int) -> None:
-        self._inbox.saved = cursor, dealt_bytes
-        self._inbox.on_progress(self._inbox)
-        self._schedule(self._loop.time() + self._bookmark.refresh_s)
+    def freeze(self) -> None:
+        if self._link:
+            self._stamp, self._link = self.stamp, None
 
-    def _resume(self, content: dict[str, Any]) -> None:
-        self._text = content["cursor"]
-        try:
-            self._bookmark.resume(content["cursor"])
-        except InvalidCursor as error:
-            raise self._file.damaged(str(error).partition(";")[0]) from None
-
-    def _schedule(self, time: float) -> None:
-        if self._timer:
-            self._timer.cancel()
-        if not self._closed:
-            self._timer = self._loop.call_at(max(time, self._loop.time()), self._save_when_due)
-
-    def _save_when_due(self) -> None:
-        if not self._closed:
-            try:
-                self.save()
-            except CheckpointError as error:
-                self.close(save=False)
-                self.on_failure(error)
+    def text(self, cursor: Cursor, withheld: Sequence[Notification | Gap] = ()) -> str:
+        # Until the gap for a long absence has been dealt with, whoever resumes must get it again.
+        is_owed = self._inbox.doubts or any(not item.source for item in withheld)
+        stamp = self._doubted if is_owed else self.stamp
+        loop_time = self._resumed_at if stamp.epoch is None else stamp.loop_time
+        return to_text(cursor, stamp.cluster_time, loop_time)

@@ -8,13 +8,17 @@ import time
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from nexusnotify.client.reading.selection import Selection
 from nexusnotify.errors import CheckpointError, InvalidArgument, InvalidCursor
 from nexusnotify.limits import MAX_CURSOR_SOURCES, MIB, quoted, size_text
 
 PLAIN = "nexusnotify-checkpoint"
 WITH_STATE = "nexusnotify-state"
 _VERSION = 1
-_MAX_BYTES = {PLAIN: 64 * MAX_CURSOR_SOURCES + 1024, WITH_STATE: 1024 * MIB}
+_MAX_SELECTION_BYTES = 8 * MIB  # the longest patterns and condition, with every character escaped
+_MAX_BYTES = {PLAIN: 64 * MAX_CURSOR_SOURCES + _MAX_SELECTION_BYTES, WITH_STATE: 1024 * MIB}
 _REPLACE_PAUSES_S = (0.01, 0.03, 0.1, 0.3) if sys.platform == "win32" else ()
 _OWNERS = {PLAIN: "a plain subscription", WITH_STATE: "an observer or a query"}
 
@@ -22,10 +26,16 @@ _OWNERS = {PLAIN: "a plain subscription", WITH_STATE: "an observer or a query"}
 class CheckpointFile:
     """The lock is the system's, on `PATH.lock`, so it goes with a process that is killed."""
 
-    def __init__(self, path: object, holder: int, form: str = PLAIN) -> None:
+    def __init__(
+        self, path: object, holder: int, form: str = PLAIN, selection: Selection | None = None
+    ) -> None:
+        """A query gives no `selection`, since its state names all that it depends on."""
         import filelock
 
+        self.is_outdated = True  # the next save writes, even if the cursor has not moved
         self._format = form
+        self._selection = selection
+        self._folder_is_synced = False
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
             raise InvalidArgument(f"checkpoint is {quoted(path)}; give the path of a file")
         self.path = Path(os.path.realpath(path))
@@ -33,7 +43,7 @@ class CheckpointFile:
             raise InvalidArgument(f"checkpoint {self.path} is a folder; give the path of a file")
         # Who holds the sources' logs. A restart shows the same, which ends the wait for the dead.
         self.holder = holder
-        self._lock = filelock.FileLock(f"{self.path}.lock", thread_local=False)
+        self._lock = filelock.FileLock(f"{self.path}.lock", mode=0o600, thread_local=False)
         try:
             self._lock.acquire(timeout=0)
         except filelock.Timeout:
@@ -73,12 +83,24 @@ class CheckpointFile:
         if not isinstance(holder, str) or not re.fullmatch("[0-7][0-9a-f]{15}", holder):
             raise self.damaged("it names no holder")
         self.holder = int(holder, 16)
+        if self._selection and "selection" in content:
+            self._check_selection(self._selection, content["selection"])
         return content
+
+    def note_move(self) -> None:
+        if self._selection and not self._selection.moves:
+            self._selection.moves = self.is_outdated = True
 
     def save(self, cursor: str, **encoded: str) -> None:
         """Further members are given as JSON, so that one that has not changed is encoded once."""
         draft = Path(f"{self.path}.new")
-        content = {"format": self._format, "version": _VERSION, "holder": f"{self.holder:016x}"}
+        content: dict[str, Any] = {
+            "format": self._format,
+            "version": _VERSION,
+            "holder": f"{self.holder:016x}",
+        }
+        if self._selection:
+            content["selection"] = msgspec.to_builtins(self._selection)
         rest = "".join(f', "{name}": {value}' for name, value in encoded.items())
         text = json.dumps({**content, "cursor": cursor}).removesuffix("}") + rest + "}\n"
         if len(text) > _MAX_BYTES[self._format]:
@@ -87,13 +109,18 @@ class CheckpointFile:
                 f"{size_text(_MAX_BYTES[self._format])} (split the work with shard=)"
             )
         try:
-            with draft.open("w", encoding="ascii") as file:
+            draft.unlink(missing_ok=True)  # one that a crash left would keep its mode
+            with open(draft, "x", encoding="ascii", opener=_for_owner_only) as file:
                 file.write(text)
                 file.flush()
                 os.fsync(file.fileno())
             _replace(draft, self.path)
+            if not self._folder_is_synced:
+                # Or a power cut could leave no file at all, and the next run would start afresh.
+                _sync_folder(self.path.parent)
         except OSError as error:
             raise self._failure("write", error) from None
+        self.is_outdated, self._folder_is_synced = False, True
 
     def release(self) -> None:
         self._lock.release()
@@ -103,6 +130,19 @@ class CheckpointFile:
             f"checkpoint {self.path} is damaged: {why} "
             "(restore it from a copy, or delete it to start afresh)"
         )
+
+    def _check_selection(self, present: Selection, stored: object) -> None:
+        try:
+            saved = msgspec.convert(stored, Selection)
+        except (msgspec.ValidationError, ValueError):
+            raise self.damaged("what it says of its subscription is malformed") from None
+        if difference := present.difference(saved):
+            raise InvalidCursor(
+                f"checkpoint {self.path} was written by a subscription with {difference}; carrying "
+                "on from it would skip notifications (subscribe as before, or give this one a new "
+                "file and start='retained')"
+            )
+        present.moves = saved.moves
 
     def _check_owner(self, text: bytes) -> None:
         for form, owner in _OWNERS.items():
@@ -114,6 +154,19 @@ class CheckpointFile:
 
     def _failure(self, action: str, error: OSError) -> CheckpointError:
         return CheckpointError(f"cannot {action} checkpoint {self.path}: {error.strerror or error}")
+
+
+def _for_owner_only(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _sync_folder(folder: Path) -> None:
+    if sys.platform != "win32":  # which cannot open one, and has no need to
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _replace(draft: Path, path: Path) -> None:

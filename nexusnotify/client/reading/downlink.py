@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from weakref import WeakValueDictionary
 
+from nexusnotify.client.reading.age import LinkClock
 from nexusnotify.client.reading.inbox import Convoy, Inbox
 from nexusnotify.limits import ACK_DELAY_S, KIB
 from nexusnotify.tasks import Later, Soon
@@ -24,7 +25,7 @@ class Downlink(Session):
         credit_bytes: int,
     ) -> None:
         self.channel = channel
-        self.retention_s = welcome.retention_s
+        self.clock = LinkClock(welcome.retention_s)
         self._inboxes = inboxes
         self._on_neighbours = on_neighbours
         self._convoys: WeakValueDictionary[int, Convoy] = WeakValueDictionary()
@@ -96,5 +97,5 @@ class Downlink(Session):
         if inbox := self._inbox(status.subscription):
             inbox.add_status(status)
             if status.state is not m.State.LIVE:
-                for part in m.chunks(inbox.prune(self.retention_s)):
+                for part in m.chunks(inbox.prune(self.clock.retention_s)):
                     self.channel.send(m.Forget(inbox.number, part))

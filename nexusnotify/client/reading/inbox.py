@@ -59,7 +59,7 @@ class Inbox:
         self._received_bytes = self._taken_bytes = self._taken_count = self._before_ready_bytes = 0
         self.unreturned_bytes = 0  # the credit that the node takes to be in use
         self._pruned_at = now()
-        self._dropped_stale_gap = False
+        self.doubts = 0  # the gaps that name no source, and have not been handed over
         self.slow_s = 0.0  # the node's word, passed on to the next node
 
     @property
@@ -69,11 +69,6 @@ class Inbox:
     @property
     def has_queue(self) -> bool:
         return bool(self._queue)
-
-    @property
-    def starts_with_stale_gap(self) -> bool:
-        """Whether the gap that an old cursor yields, which names no source, is still to come."""
-        return self._dropped_stale_gap or (bool(self._queue) and not self._queue[0].source)
 
     def cursor(self, withheld: Sequence[Notification | Gap] = ()) -> Cursor:
         """What has been handed over, but for `withheld`, the last items that were."""
@@ -137,6 +132,10 @@ class Inbox:
         self.enqueue(Item(missed.source, gap if first <= last else [], last, OVERHEAD_BYTES))
         place.position, place.state = last, State.LIVE
 
+    def add_doubt(self, reason: str) -> None:
+        self.doubts += 1
+        self.enqueue(Item(b"", Gap("", "", 1, None, reason), 0))
+
     def add_status(self, status: m.Status) -> None:
         self._follow_convoys([status.source])
         new = Place(status.position, latest_until=status.latest_until)
@@ -198,6 +197,8 @@ class Inbox:
             self._pop()
             if not isinstance(content, list):
                 assert isinstance(content, Gap)
+                if self.doubts and not content.source:
+                    self.doubts -= 1
                 return self._widen(content)
             if item.expires_at == SKIPPED:
                 one, self._taken_count = content[0], self._taken_count + 1
@@ -233,7 +234,6 @@ class Inbox:
         self.open = False
         rest = self.take(len(self.ready))
         self.arrived, self._convoys = self.cursor(rest), {}
-        self._dropped_stale_gap = self.starts_with_stale_gap
         self._queue.clear()
         self._backlogs.clear()
         if self.watchdog:

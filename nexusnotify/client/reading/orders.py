@@ -10,6 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from nexusnotify.client.connection import Connection
+from nexusnotify.client.reading.age import Stamp
 from nexusnotify.client.reading.downlink import Downlink
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.moves import MAX_WEIGHT, Moves, remembered
@@ -65,7 +66,8 @@ class Orders:
         return [order.subscription for order in self._orders.values() if order.established]
 
     def retention_s(self) -> float | None:
-        return self._downlink.retention_s if self._downlink and self.connection.connected else None
+        link = self._downlink
+        return link.clock.retention_s if link and self.connection.connected else None
 
     def progressed(self, inbox: Inbox) -> None:
         if self._downlink:
@@ -85,12 +87,15 @@ class Orders:
             choice = replace(choice, filter=replace(choice.filter, been=None))
         order = self._orders[inbox.number] = _Order(subscription, choice, start, now())
         self._inboxes[inbox.number] = inbox
+        self._judge_age(order)
         self._send(inbox, since=None)
         while not order.established:
             try:
-                assert order.answer
+                assert order.answer and self._downlink
+                clock = self._downlink.clock
                 await order.answer
                 order.established, order.answer = True, None
+                subscription._bookmark.follow(clock)
             except LinkClosed:
                 await self.connection.ready(self.connection.timeout_s)  # a new link asks again
         self.connection.check()
@@ -107,6 +112,8 @@ class Orders:
         new = replace(new, been=wanted_by(order.choice.filter))
         for place in inbox.arrived.values():
             place.left_behind = True
+        if order.subscription._keeper:
+            order.subscription._keeper.note_move()
         old_number, inbox.number = inbox.number, next(self.numbers)
         self._orders[inbox.number] = self._orders.pop(old_number)
         self._inboxes[inbox.number] = self._inboxes.pop(old_number)
@@ -114,7 +121,7 @@ class Orders:
         order.choice = replace(order.choice, filter=new)
         self._send(inbox, m.earliest(order.since, *self._clocks), replaces=old_number)
         assert self._downlink and order.answer
-        finishing = self._finish_move(order, order.answer, self._downlink.channel, old_number)
+        finishing = self._finish_move(order, order.answer, self._downlink, old_number)
         if error := await asyncio.shield(self._tasks.spawn(finishing)):
             raise error
 
@@ -138,17 +145,18 @@ class Orders:
         await self._tasks.stop()
 
     async def _finish_move(
-        self, order: _Order, answer: Awaitable[None], channel: Channel, old_number: int
+        self, order: _Order, answer: Awaitable[None], downlink: Downlink, old_number: int
     ) -> NexusNotifyError | None:
         try:
             await answer
+            order.subscription._bookmark.follow(downlink.clock)
         except LinkClosed:
             pass  # the next node is told of the move
         except NexusNotifyError as error:
             order.subscription._fail(error)
             return error
         finally:
-            channel.send(m.Unsubscribe(old_number))
+            downlink.channel.send(m.Unsubscribe(old_number))
         return None
 
     def _fail_all(self, error: NexusNotifyError) -> None:
@@ -176,6 +184,7 @@ class Orders:
             channel, welcome, self._inboxes, self.connection.learn, self._credit_bytes
         )
         self._clocks = now(), welcome.clock
+        channel.on_cluster_time = partial(self._heard_time, self._downlink)
         established = [number for number, order in self._orders.items() if order.established]
         # The established go first. Sources count those that are back, and hold for no others.
         first = self._send_again(established[:_RENEWALS_AT_ONCE])
@@ -184,6 +193,20 @@ class Orders:
             rest = established[_RENEWALS_AT_ONCE:]
             self._tasks.spawn(self._renew(self._downlink, first, rest))
         return self._downlink
+
+    def _heard_time(self, downlink: Downlink, reading: m.ClusterTime) -> None:
+        """A node says this first on every link, and then from time to time."""
+        clock, sent_at = downlink.clock, downlink.channel.our_time(reading.clock)
+        wall_time = self.connection.seeker.environment.wall_time() - (now() - sent_at)
+        is_first = clock.stamp is None
+        clock.stamp = Stamp(reading.time, reading.epoch, sent_at, wall_time)
+        for order in self._orders.values() if is_first else ():
+            self._judge_age(order)
+
+    def _judge_age(self, order: _Order) -> None:
+        link, subscription = self._downlink, order.subscription
+        if link and link.clock.stamp and order.choice.notifications and subscription._ordered.open:
+            subscription._bookmark.judge(link.clock)
 
     def _send_again(self, numbers: Sequence[int]) -> list[_Order]:
         orders = {number: self._orders[number] for number in numbers if number in self._orders}
@@ -201,6 +224,7 @@ class Orders:
                 try:
                     if answer:
                         await answer
+                        order.subscription._bookmark.follow(downlink.clock)
                 except LinkClosed:
                     return
                 except NexusNotifyError as error:

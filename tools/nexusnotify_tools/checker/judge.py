@@ -45,6 +45,10 @@ def check(history: h.History) -> Verdict:
             if isinstance(item, h.Resumed):
                 for reading in readings.values():
                     reading.see(item)
+            elif isinstance(item, h.Missed) and not item.source:
+                if not _was_long_away(subscribed, item.time, outages, cluster):
+                    text = f"{name} was told that it had been away past the retention"
+                    verdict.violations.append(Violation("needless-gap", item.time, text, "", name))
             elif item.source in readings:
                 readings[item.source].see(item)
             else:
@@ -58,6 +62,15 @@ def check(history: h.History) -> Verdict:
         verdict.violations += stoppages(ledger, waits, sources, outages, cluster.memory_bytes)
     verdict.violations.sort(key=lambda violation: violation.time)
     return verdict
+
+
+def _was_long_away(
+    subscribed: h.Subscribed, time: float, outages: Outages, cluster: h.Cluster
+) -> bool:
+    # A cursor's stamp is up to a second or a twentieth of the retention old, and has a margin.
+    least_s = 0.9 * cluster.retention_s - 1
+    spans = outages.between(subscribed.process, subscribed.subscription)
+    return any(span.length_s >= least_s and span.start + least_s <= time for span in spans)
 
 
 def _ledgers(history: h.History) -> dict[str, Ledger]:

@@ -1,0 +1,120 @@
+"""Keeps a subscription's checkpoint file up to date."""
+
+import asyncio
+import math
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from nexusnotify.client.reading.bookmark import Bookmark
+from nexusnotify.client.reading.checkpoint import CheckpointFile
+from nexusnotify.client.reading.inbox import Inbox
+from nexusnotify.errors import CheckpointError, InvalidCursor
+from nexusnotify.model import Gap, Notification
+from nexusnotify.stream.cursor import Cursor
+
+_SAVE_EVERY_S = 0.02
+
+
+class Keeper:
+    """Saves a subscription's cursor, without what the application may still be dealing with.
+
+    An item has been dealt with once the next is asked for. Hold `lock` while taking items and
+    noting them in `in_hand`, so that a save never falls between the two.
+    """
+
+    def __init__(self, file: CheckpointFile, inbox: Inbox, bookmark: Bookmark) -> None:
+        self.lock = threading.RLock()
+        self.in_hand: list[Notification | Gap] = []
+        self.on_failure: Callable[[CheckpointError], None] = lambda _: None
+        self._file = file
+        self._inbox = inbox
+        self._bookmark = bookmark
+        self._loop = asyncio.get_running_loop()
+        self._text: str | None = None
+        self._dealt_bytes = 0
+        self._next_save_at = -math.inf
+        self._asked = self._closed = False
+        self._timer: asyncio.TimerHandle | None = None
+        try:
+            if content := self._file.load():
+                self._resume(content)
+        except BaseException:
+            self._file.release()
+            raise
+        self.holder = self._file.holder
+        inbox.saved = inbox.cursor(), 0
+
+    def note_move(self) -> None:
+        self._file.note_move()
+        self.save_soon()
+
+    def asked(self, *, on_loop: bool = True) -> None:
+        """The application asks for more, so it has dealt with all that it has had."""
+        with self.lock:
+            self.in_hand = []
+            self._dealt_bytes = self._inbox.handed_bytes
+        self.save_soon(on_loop=on_loop)
+
+    def save_soon(self, *, on_loop: bool = True) -> None:
+        with self.lock:
+            was_asked, self._asked = self._asked, True
+        if on_loop and self._loop.time() >= self._next_save_at:
+            self._save_when_due()  # an application that never has to wait lets no timer run
+        elif not was_asked:
+            self._loop.call_soon_threadsafe(self._schedule, self._next_save_at)
+
+    def save(self) -> None:
+        began = self._loop.time()
+        with self.lock:
+            self._asked = False
+            cursor, dealt_bytes = self._inbox.cursor(self.in_hand), self._dealt_bytes
+            text = self._bookmark.text(cursor, self.in_hand)
+        if text != self._text or self._file.is_outdated:
+            self._write(began, text)
+        self._note_saved(cursor, dealt_bytes)
+
+    def close(self, *, save: bool = True) -> None:
+        if self._closed:
+            return
+        try:
+            if save:
+                self.save()
+        finally:
+            self._closed = True
+            if self._timer:
+                self._timer.cancel()
+            self._file.release()
+
+    def _write(self, began: float, text: str, **encoded: str) -> None:
+        self._file.save(text, **encoded)
+        self._text = text
+        # On a slow disk, saving takes at most a fifth of the time.
+        pause_s = max(_SAVE_EVERY_S, 4 * (self._loop.time() - began))
+        self._next_save_at = self._loop.time() + pause_s
+
+    def _note_saved(self, cursor: Cursor, dealt_bytes: int) -> None:
+        self._inbox.saved = cursor, dealt_bytes
+        self._inbox.on_progress(self._inbox)
+        self._schedule(self._loop.time() + self._bookmark.refresh_s)
+
+    def _resume(self, content: dict[str, Any]) -> None:
+        self._text = content["cursor"]
+        try:
+            self._bookmark.resume(content["cursor"])
+        except InvalidCursor as error:
+            raise self._file.damaged(str(error).partition(";")[0]) from None
+
+    def _schedule(self, time: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if not self._closed:
+            self._timer = self._loop.call_at(max(time, self._loop.time()), self._save_when_due)
+
+    def _save_when_due(self) -> None:
+        if not self._closed:
+            try:
+                self.save()
+            except CheckpointError as error:
+                self.close(save=False)
+                self.on_failure(error)

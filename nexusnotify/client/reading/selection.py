@@ -1,0 +1,58 @@
+"""What a checkpoint records of the subscription that wrote it.
+
+A cursor passes over all that its subscription did not want. One that wanted something else would
+carry on from there, and never learn what it had skipped.
+"""
+
+from typing import Any
+
+import msgspec
+
+from nexusnotify.errors import NexusNotifyError
+from nexusnotify.events import event_id
+from nexusnotify.limits import quoted
+from nexusnotify.model import geometry_of
+from nexusnotify.wire.messages import Choice
+
+
+class Selection(msgspec.Struct, omit_defaults=True):
+    """It is stored, so it holds what the user gave and nothing that a later release may change."""
+
+    patterns: list[str]
+    shard: tuple[int, int] | None = None
+    where: str | None = None
+    units: dict[str, str] = {}  # those that `where` is in
+    area: str | None = None  # a hash
+    relation: str = "intersects"
+    crs: str | None = None
+    moves: bool = False  # so it may be anywhere when it is back
+
+    @classmethod
+    def of(cls, choice: Choice, where: str | None) -> "Selection":
+        made = cls(sorted(choice.patterns), choice.shard, where)
+        if given := choice.filter:
+            made.relation, made.crs = given.relation, given.crs
+            if where is not None:
+                made.units = {unit.field: unit.name for unit in given.units}
+            if given.area is not None:
+                made.area = event_id("area", geometry=geometry_of(given.area))
+        return made
+
+    def difference(self, saved: "Selection") -> str | None:
+        """How the subscription that wrote the checkpoint differed from this one."""
+        for name in ("patterns", "shard", "where", "units", "relation", "crs"):
+            then, present = getattr(saved, name), getattr(self, name)
+            if then != present and not (name == "where" and _mean_the_same(then, present)):
+                return f"{name}={quoted(then)}, and this one has {name}={quoted(present)}"
+        if saved.area != self.area and not (saved.moves and self.area):
+            return "another area" if saved.area else "no area"
+        return None
+
+
+def _mean_the_same(first: Any, second: Any) -> bool:
+    from nexusnotify.matching.where_parser import parse
+
+    try:
+        return parse(first) == parse(second)
+    except NexusNotifyError:
+        return False

@@ -1,0 +1,32 @@
+"""The clock by which a cluster tells the age of a cursor.
+
+It starts from the node's wall clock, advances with loop time, as the expiry of logs does, and jumps
+forward to any peer that is ahead. So within a cluster it never runs slow, whatever the hosts' wall
+clocks say. Nodes that share an `epoch` have readings that can be subtracted.
+"""
+
+from collections.abc import Callable
+
+from nexusnotify.tasks import now
+from nexusnotify.wire.messages import ClusterTime
+
+# Well above a clock's tick, or two nodes would push each other forward for ever.
+_TOLERANCE_S = 0.1
+
+
+class ClusterClock:
+    def __init__(self, node_id: bytes, wall_time: float, on_change: Callable[[], None]) -> None:
+        self._epoch = int.from_bytes(node_id[:7])
+        self._offset_s = wall_time - now()
+        self._on_change = on_change
+
+    def read(self) -> ClusterTime:
+        clock = now()
+        return ClusterTime(self._epoch, clock + self._offset_s, clock)
+
+    def heard(self, peer: ClusterTime) -> None:
+        lead_s = peer.time - self.read().time
+        if lead_s > _TOLERANCE_S or (lead_s > -_TOLERANCE_S and peer.epoch > self._epoch):
+            self._epoch = peer.epoch
+            self._offset_s += max(lead_s, 0.0)
+            self._on_change()
