@@ -1,13 +1,12 @@
 """A subscription that was away past the retention is told so, whatever the wall clocks say."""
 
 import asyncio
-import random
 import signal
 import sys
 
 import pytest
 
-from nexusnotify.environment import Environment
+from nexusnotify.environment import Environment, current_environment
 from tests.support import Transcript, drain, until, virtual
 
 YEAR_S = 365 * 86400
@@ -15,7 +14,7 @@ YEAR_S = 365 * 86400
 
 def host(wall_s):
     """What is made in here has a wall clock that stands at this time."""
-    return Environment(rng=random.Random(wall_s), wall_time=lambda: wall_s).active()
+    return Environment(rng=current_environment().rng, wall_time=lambda: wall_s).active()
 
 
 async def doubts(seen):

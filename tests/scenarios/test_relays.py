@@ -108,7 +108,9 @@ async def test_a_relay_sends_each_node_only_what_it_wants(world, faults):
     await sleep(1)
     assert (narrow.count, other.count) == (31, 6)
     sent = {name: count - before[name] for name, count in forwarded(world).items()}
-    assert sent == {"n1": 5 + 35, "n2": 0, "n3": 30, "n4": 0}
+    relayed = sent["n3"]  # to n2 or to n4, whichever attached last
+    assert relayed in (30, 5)
+    assert sent == {"n1": 35 + 35 - relayed, "n2": 0, "n3": relayed, "n4": 0}
 
 
 @simulated

@@ -13,6 +13,7 @@ from nexusnotify_tools.sim.network import Host, Network
 T = TypeVar("T")
 
 _MAX_CLOCK_OFFSET_S = 1e6
+_WALL_TIME_AT_START = 1.8e9
 _WIND_DOWN_S = 0.01
 
 
@@ -23,7 +24,8 @@ class Process:
         offset_s = rng.uniform(0, _MAX_CLOCK_OFFSET_S)
         self.loop = ProcessLoop(network.scheduler, name, offset_s, clock)
         self.host = Host(network, self.loop)
-        with Environment(rng, lambda _: self.host, closes_at_exit=False).active():
+        wall = lambda: _WALL_TIME_AT_START + network.scheduler.now  # noqa: E731
+        with Environment(rng, lambda _: self.host, wall, closes_at_exit=False).active():
             self.loop.context = contextvars.copy_context()
 
     @property
