@@ -1,6 +1,7 @@
 import asyncio
 import csv
 import gzip
+import json
 import re
 from datetime import datetime
 from pathlib import Path
@@ -9,8 +10,9 @@ import psutil
 import pytest
 
 from nexusnotify import NexusNotifyError
+from nexusnotify.client.inspection import node_status
 from nexusnotify_tools.processes import NodeProcess, local_cluster
-from tests.cli.commands import finished, json_lines, started, subscribed
+from tests.cli.commands import finished, started, subscribed
 
 BUSES = Path(__file__).parents[3] / "shared" / "data" / "austin-buses" / "2016-02-07.csv.gz"
 
@@ -41,21 +43,29 @@ async def test_a_node_that_cannot_start_is_an_error() -> None:
 
 
 @pytest.mark.skipif(not BUSES.exists(), reason="the public data sets are absent")
-async def test_a_day_of_buses_crosses_three_nodes_in_order_and_equal() -> None:
+async def test_a_day_of_buses_crosses_three_nodes_in_order_while_the_sources_node_dies() -> None:
     with gzip.open(BUSES, "rt", newline="") as file:
         rows = list(csv.DictReader(file))
     assert len(rows) == 49_081
 
+    def receive(count: int) -> list[dict]:
+        return [json.loads(sub.stdout.readline()) for _ in range(count)]
+
+    # The rate keeps the file from ending before the kill. `pub` is told of no other node.
+    flags = "--file", str(BUSES), "--key", "vehicle_id", "--time", "timestamp", "--rate", "10000"
     async with local_cluster(3) as nodes:
-        with subscribed(nodes[2].url, "bus/*", "--json", "--count", str(len(rows))) as sub:
-            flags = ("--file", str(BUSES), "--key", "vehicle_id", "--time", "timestamp")
-            received, result = await asyncio.gather(
-                asyncio.to_thread(json_lines, sub),
-                asyncio.to_thread(
-                    finished, "pub", "bus/{vehicle_id}", *flags, "--node", nodes[1].url
-                ),
-            )
-    assert (result.returncode, result.stderr) == (0, "")
+        with (
+            subscribed(nodes[2].url, "bus/*", "--json", "--count", str(len(rows))) as sub,
+            started("pub", "bus/{vehicle_id}", *flags, "--node", nodes[1].url) as pub,
+        ):
+            received = await asyncio.to_thread(receive, 10_000)
+            killed_at = (await node_status(nodes[1].url))["sources"][0]["published"]
+            await nodes[1].kill()
+            received += await asyncio.to_thread(receive, len(rows) - len(received))
+            assert (sub.wait(), sub.stdout.read(), sub.stderr.read()) == (0, "", "")
+            assert pub.wait() == 0
+            assert "lost its node" in pub.stderr.read()
+    assert killed_at < len(rows)
 
     text_columns = ("timestamp", "trip_headsign")
     for seq, (row, got) in enumerate(zip(rows, received, strict=True), 1):
