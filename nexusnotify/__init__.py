@@ -26,7 +26,10 @@ from nexusnotify.errors import (
 )
 from nexusnotify.events import event_id
 from nexusnotify.model import FlushResult, Gap, Notification, QoS
+from nexusnotify.printable import filter_our_logs
 from nexusnotify.version import VERSION
+
+filter_our_logs()
 
 __version__ = VERSION
 __all__ = [

@@ -93,7 +93,7 @@ def test_a_terminal_gets_a_progress_bar(url: str, tmp_path: Path) -> None:
     assert b"1,500 rows" in shown
 
 
-def test_a_stuck_reader_gets_a_gap_and_the_publisher_a_warning(url: str) -> None:
+def test_a_stuck_reader_gets_a_gap_and_both_commands_fail(url: str) -> None:
     rows = 400  # 200 MB, which is more than the buffers on the way can hold
     with (
         subscribed(url, "flood", "--json") as sub,
@@ -102,7 +102,7 @@ def test_a_stuck_reader_gets_a_gap_and_the_publisher_a_warning(url: str) -> None
         for _ in range(rows):
             pub.stdin.write("x" * 500_000 + "\n")
         pub.stdin.close()
-        assert pub.wait() == 0
+        assert pub.wait() == 1
         assert "1 subscription could not keep up" in pub.stderr.read()
 
         numbers: list[int] = []
@@ -112,6 +112,9 @@ def test_a_stuck_reader_gets_a_gap_and_the_publisher_a_warning(url: str) -> None
             gap = got.get("gap")
             gaps += bool(gap)
             numbers += range(gap["first"], gap["last"] + 1) if gap else [got["seq"]]
+        sub.terminate()
+        assert sub.wait() == 1
+        assert "(overrun: " in sub.stderr.read()
     assert gaps
     assert numbers == list(range(1, rows + 1))
 

@@ -7,7 +7,9 @@ from typing import Any
 import click
 
 from nexusnotify.errors import InvalidArgument, NexusNotifyError
-from nexusnotify_tools.cli.output import finish_stdout, prepare_streams, say, without_secrets
+from nexusnotify.printable import make_printable, printable
+from nexusnotify_tools.cli.output import say, without_secrets
+from nexusnotify_tools.cli.streams import finish_stdout, prepare_streams
 
 # Each is the `command` of the module of that name, which is imported only when it is run.
 COMMANDS = {
@@ -30,6 +32,10 @@ COMMANDS = {
 
 
 class _Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        prepare_streams()  # before the arguments are read, since click's errors quote them
+        return super().main(*arguments, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -47,7 +53,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
-            raise click.UsageError(without_secrets(error.format_message()), error.ctx) from None
+            message = printable(without_secrets(error.format_message()))
+            raise click.UsageError(message, error.ctx) from None
         except NexusNotifyError as error:
             say(f"Error: {without_secrets(str(error))}")
             ctx.exit(2 if isinstance(error, InvalidArgument) else 1)
@@ -76,5 +83,6 @@ The exit code is 0 for success, 1 for a failure, and 2 for bad usage or input.""
 @click.version_option(package_name="nexusnotify", message="nexusnotify %(version)s")
 def main() -> None:
     """Brokerless event notification."""
-    prepare_streams()
-    logging.basicConfig(format="%(levelname)s: %(message)s")
+    handler = logging.StreamHandler()
+    handler.addFilter(make_printable)
+    logging.basicConfig(format="%(levelname)s: %(message)s", handlers=[handler])

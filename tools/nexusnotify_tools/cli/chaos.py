@@ -110,6 +110,8 @@ def run_scenario(
         _check_writable(path, Path(name))
     say(f"Starting {counted(len(scenario.layout), 'node')} for {scenario.steps[-1].at_s:g} s.")
     outcome = run(play(scenario, lambda step: say(str(step))))
+    for path in filter(None, (report, history)):
+        path.touch(0o600)
     report.write_text(html_report(scenario, outcome), encoding="utf-8", errors="replace")
     if history:
         outcome.history.save(history)

@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from nexusnotify_tools.cli.output import printable
+from nexusnotify.printable import printable
 
 _OUR_LOGGERS = ("nexusnotify", "nexusnotify_overlay", "nexusnotify_transports")
 
@@ -21,7 +21,7 @@ class _Json(logging.Formatter):
             "time": _time(record),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": record.getMessage(),
+            "message": getattr(record, "exact_message", None) or record.getMessage(),
         }
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)

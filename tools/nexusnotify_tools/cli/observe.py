@@ -7,7 +7,14 @@ from typing import Any
 
 import click
 
-from nexusnotify import Closed, Gap, Notification, NotificationReceiver, NotificationSource
+from nexusnotify import (
+    Closed,
+    FlushResult,
+    Gap,
+    Notification,
+    NotificationReceiver,
+    NotificationSource,
+)
 from nexusnotify.events import normal_event, normal_pattern
 from nexusnotify.matching.patterns import covers
 from nexusnotify.spatial import Detector
@@ -21,7 +28,7 @@ from nexusnotify_tools.cli.options import (
     unit_option,
     where_option,
 )
-from nexusnotify_tools.cli.output import say
+from nexusnotify_tools.cli.output import overrun_text, say
 from nexusnotify_tools.cli.printing import Printer, reading_options
 
 
@@ -86,18 +93,32 @@ def command(
 class _Output(Printer):
     source: NotificationSource | None = None
     event = ""
+    _overrun = 0
 
     async def gap(self, gap: Gap) -> None:
         """Those who read what is republished must also learn that some of it may be missing."""
         await super().gap(gap)
         if self.source:
             await self.source.publish(self.event, {"kind": "gap", **asdict(gap)})
-            await self.source.flush()
+            self._note(await self.source.flush())
 
     async def hand_on(self, batch: Sequence[Notification]) -> None:
-        await (
-            _republish(self.source, self.event, batch) if self.source else super().hand_on(batch)
-        )
+        if not self.source:
+            await super().hand_on(batch)
+            return
+        await _republish(self.source, self.event, batch)
+        self._note(await self.source.flush())  # the checkpoint moves when the next is asked for
+
+    async def note_last_flush(self) -> None:
+        """The source is closed by now, and a second `close` repeats the result."""
+        if self.source:
+            self._note(await self.source.close())
+
+    def losses(self) -> list[str]:
+        return super().losses() + ([overrun_text(self._overrun)] if self._overrun else [])
+
+    def _note(self, flushed: FlushResult) -> None:
+        self._overrun = max(self._overrun, flushed.overrun)
 
 
 def _as_line(one: Notification) -> str:
@@ -116,7 +137,6 @@ async def _republish(source: NotificationSource, event: str, batch: Sequence[Not
             location=one.location,
             headers={"detection": one.id},
         )
-    await source.flush()  # the checkpoint moves when the next is asked for
 
 
 async def _observe(
@@ -138,7 +158,9 @@ async def _observe(
         stack.callback(lambda: _report_skipped(observation.skipped))
         output.event = event or observation.event
         if publish:
-            output.source = await stack.enter_async_context(NotificationSource(nodes, **client))
+            output.source = NotificationSource(nodes, **client)
+            stack.push_async_callback(output.note_last_flush)
+            await stack.enter_async_context(output.source)
             await output.source.advertise(output.event, crs=detector.crs)
         say(f"event {output.event}")
         say("subscribed")

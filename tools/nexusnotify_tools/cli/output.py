@@ -5,52 +5,22 @@ import json
 import logging
 import os
 import re
+import stat
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any, TextIO
+from typing import Any
 
-# Control characters, line separators, and the marks that reverse the direction of text.
-_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from nexusnotify.errors import NexusNotifyError
+from nexusnotify.printable import printable
+from nexusnotify_tools.cli.streams import for_styles
+
 # A secret or a token, even cut short, or a secret without its prefix. Ids are shorter than that.
 _SECRET_LIKE = re.compile(r"nn[st]1[_.][\w.-]+|[0-9a-f]{48,}", re.IGNORECASE)
-
-
-def prepare_streams() -> None:
-    # A standard stream that is closed would go to the next socket or file that is opened.
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(descriptor)
-    sys.stdout, sys.stderr = _lossless(sys.stdout), _lossless(sys.stderr)
-
-
-def _lossless(stream: TextIO) -> TextIO:
-    if not isinstance(stream, io.TextIOWrapper):
-        return stream
-    if isinstance(stream.buffer, io.RawIOBase):
-        # With PYTHONUNBUFFERED, Python silently drops the rest of a write that is interrupted.
-        descriptor, encoding = stream.fileno(), stream.encoding
-        stream = os.fdopen(descriptor, "w", buffering=1, encoding=encoding, closefd=False)
-    stream.reconfigure(errors="backslashreplace")  # for terminals that are not UTF-8
-    return stream
-
-
-def finish_stdout() -> None:
-    """Write what still can be. Python tries again on exit, and would then change the exit code."""
-    try:
-        if sys.stdout:
-            sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def without_secrets(text: str) -> str:
     """For messages that quote what was typed: a secret may have been pasted in the wrong place."""
     return _SECRET_LIKE.sub("(hidden)", text)
-
-
-def printable(text: str) -> str:
-    """The text on one line, with anything that a terminal would act on spelled out."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(message: str) -> None:
@@ -66,10 +36,36 @@ def report_lost_nodes() -> None:
 
 
 def write_stdout(data: bytes) -> None:
-    """Write at once. It takes no lock, so a thread that is stuck here cannot hold up the exit."""
+    """Write at once, and unguarded: the data must be printable, and a closed pipe raises.
+
+    It takes no lock, so a thread that is stuck here cannot hold up the exit.
+    """
     unwritten = memoryview(data)
     while unwritten:
         unwritten = unwritten[os.write(1, unwritten) :]
+
+
+def print_secret(text: str) -> None:
+    """With `> FILE`, the shell has made a file that others can read."""
+    try:
+        descriptor = sys.stdout.fileno()
+    except (AttributeError, io.UnsupportedOperation):  # there is none, or it is not the system's
+        pass
+    else:
+        _keep_private(descriptor)
+    print(text, flush=True)
+
+
+def _keep_private(descriptor: int) -> None:
+    mode = os.fstat(descriptor).st_mode
+    if sys.platform != "win32" and stat.S_ISREG(mode) and mode & 0o077:
+        try:
+            os.fchmod(descriptor, mode & 0o600)
+        except OSError as error:
+            raise NexusNotifyError(
+                f"others can use the output file (mode {stat.S_IMODE(mode):04o}), which cannot be "
+                f"made 0600: {error.strerror} (write to a file of your own)"
+            ) from None
 
 
 def print_json(value: Any) -> None:
@@ -89,10 +85,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | list[str]
         cells = ([cell] if isinstance(cell, str) else cell for cell in row)
         table.add_row(*(Text("\n".join(map(printable, lines))) for lines in cells))
     # In a pipe nothing wraps, so that `grep` sees whole ids.
-    console = Console(width=None if sys.stdout.isatty() else 100_000)
+    is_terminal = sys.stdout.isatty()
+    console = Console(width=None if is_terminal else 100_000, force_terminal=is_terminal)
     with console.capture() as captured:
         console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+    lines = (line.rstrip() for line in captured.get().splitlines())
+    print("\n".join(lines), file=for_styles(sys.stdout), flush=True)
 
 
 def short_id(node_or_source_id: str) -> str:
@@ -101,3 +99,10 @@ def short_id(node_or_source_id: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def overrun_text(count: int) -> str:
+    return (
+        f"{counted(count, 'subscription')} could not keep up, and may lack some notifications "
+        "(overrun: read faster, or publish more slowly)"
+    )

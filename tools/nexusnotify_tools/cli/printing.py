@@ -8,14 +8,14 @@ from typing import Any
 import click
 
 from nexusnotify import Gap, Notification, Subscription
-from nexusnotify.errors import NodeUnreachable, Timeout
+from nexusnotify.errors import NexusNotifyError, NodeUnreachable, Timeout
+from nexusnotify.printable import printable, printable_json
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.tasks import deadline_in, now
 from nexusnotify.wire.jsonform import gap_to_json, notification_to_json
 from nexusnotify_tools.cli.options import positive_number, seconds, shard_value
 from nexusnotify_tools.cli.output import (
     counted,
-    printable,
     report_lost_nodes,
     say,
     short_id,
@@ -32,7 +32,7 @@ _OPTIONS = (
         type=seconds,
         callback=positive_number,
         metavar="S",
-        help="End after S seconds in all. That is a failure only if --count was not reached.",
+        help="End after S seconds in all. That is a failure if --count was not reached.",
     ),
     click.option(
         "--start",
@@ -75,28 +75,43 @@ class Printer:
         self._as_text, self._as_json = as_text, as_json
         self._count, self._timeout_s = count, timeout_s
         self._deadline: float | None = None
-        self._printed = 0
+        self._printed = self._gaps = 0
+        self._first_gap = ""
 
     @property
     def has_enough(self) -> bool:
         return self._printed == self._count
 
     def run(self, work: Coroutine[Any, Any, None], noun: str) -> None:
-        """Raises if that ends before the count is reached."""
+        """Raises if something was lost, however that ends, or if the count was not reached."""
 
         async def timed() -> None:
             report_lost_nodes()
             self._deadline = deadline_in(self._timeout_s)
             await work
 
+        problems = []
         try:
             run(timed())
+        except BrokenPipeError:
+            pass  # the reader has all it wants, as with `| head`
         except KeyboardInterrupt:
-            if self._count is not None and not self.has_enough:
-                raise
-        if self._count is not None and not self.has_enough:
-            wanted = counted(self._count, noun)
-            raise Timeout(f"received {self._printed:,} of {wanted} in {self._timeout_s:g} s")
+            problems += self._shortfall(noun, "before it was interrupted")
+        else:
+            problems += self._shortfall(noun, f"in {self._timeout_s or 0:g} s")
+        if problems := problems + self.losses():
+            raise NexusNotifyError("; ".join(problems))
+
+    def losses(self) -> list[str]:
+        if not self._gaps:
+            return []
+        gaps = counted(self._gaps, "gap") + (", the first" if self._gaps > 1 else "")
+        return [f"the output is incomplete: it met {gaps} from {self._first_gap}"]
+
+    def _shortfall(self, noun: str, when: str) -> list[str]:
+        if self._count is None or self.has_enough:
+            return []
+        return [f"received {self._printed:,} of {counted(self._count, noun)} {when}"]
 
     async def print_from(self, subscription: Subscription, *, to_the_end: bool = False) -> None:
         while not self.has_enough:
@@ -115,16 +130,19 @@ class Printer:
 
     async def hand_on(self, batch: Sequence[Notification]) -> None:
         if self._as_json:
-            lines = list(map(notification_to_json, batch))
+            lines = printable_json(b"\n".join(map(notification_to_json, batch)))
         else:
-            lines = [printable(self._as_text(one)).encode() for one in batch]
-        await in_thread(partial(write_stdout, b"\n".join(lines) + b"\n"))
+            lines = "\n".join([printable(self._as_text(one)) for one in batch]).encode()
+        await in_thread(partial(write_stdout, lines + b"\n"))
 
     async def gap(self, gap: Gap) -> None:
-        if self._as_json:
-            with suppress(BrokenPipeError):  # here it would only be logged; the next write ends us
-                await in_thread(partial(write_stdout, gap_to_json(gap) + b"\n"))
-            return
         end = "onwards" if gap.last is None else f"to {gap.last}"
         source = gap.source_name or short_id(gap.source) or "unknown sources"
-        await in_thread(partial(say, f"gap: {source}, numbers {gap.first} {end} ({gap.reason})"))
+        text = f"{source}, numbers {gap.first} {end} ({gap.reason})"
+        self._gaps += 1
+        self._first_gap = self._first_gap or text
+        if self._as_json:
+            with suppress(BrokenPipeError):  # here it would only be logged; the next write ends us
+                await in_thread(partial(write_stdout, printable_json(gap_to_json(gap)) + b"\n"))
+        else:
+            await in_thread(partial(say, f"gap: {text}"))

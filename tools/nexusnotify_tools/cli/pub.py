@@ -229,7 +229,8 @@ def command(
 
     Rows come from --file, or with --json from objects on standard input. For them, EVENT may hold
     {column} fields. A bad row or line is reported, the rest still go, and the exit code is 2. The
-    command ends once every subscription has what was sent.
+    command ends once every subscription has what was sent, or with exit code 1 if one was too slow
+    to wait for.
     """
     options = ReadOptions(crs=crs, **reading)
     if not options.time and (options.timezone or options.time_format):

@@ -11,8 +11,9 @@ from nexusnotify import NotificationSource
 from nexusnotify.errors import InvalidArgument, NexusNotifyError
 from nexusnotify_tools.cli.inputs import FileInput, Input, OneInput
 from nexusnotify_tools.cli.options import Access
-from nexusnotify_tools.cli.output import counted, report_lost_nodes, say
+from nexusnotify_tools.cli.output import counted, overrun_text, report_lost_nodes, say
 from nexusnotify_tools.cli.running import read_in_thread
+from nexusnotify_tools.cli.streams import for_styles
 from nexusnotify_tools.files import BadRow, Row, UnreadableFile
 from nexusnotify_tools.files.model import in_part
 
@@ -35,25 +36,21 @@ class Common(NamedTuple):
 async def publish_all(
     rows: Input, nodes: list[str] | None, access: Access, rate: float | None, common: Common
 ) -> bool:
-    """Publish every good row, and return whether all were good."""
+    """Publish every good row, and return whether all were good. An overrun raises."""
     report_lost_nodes()
     source = NotificationSource(nodes, **access)
     sender = _Sender(source, rate, common)
     try:
         with _progress_bar(rows, lambda: sender.sent):
             await sender.send(rows)
+    except asyncio.CancelledError:
+        await sender.close(_LAST_FLUSH_S)
+        raise
     except BaseException:
         with suppress(NexusNotifyError):  # the first failure is the one to report
             await source.close(_LAST_FLUSH_S)
         raise
-    result = await source.close()
-    if result.overrun:
-        say(
-            f"Warning: {counted(result.overrun, 'subscription')} could not keep up, "
-            "and may get a gap in place of some notifications"
-        )
-    if sender.faults:
-        say(f"published {counted(sender.sent, 'row')}, with {counted(sender.faults, 'error')}")
+    await sender.close()
     return not sender.faults
 
 
@@ -64,6 +61,7 @@ class _Sender:
         self._advertised: set[str] = set()
         self._interval_s = 1 / rate if rate else 0
         self._due = 0.0
+        self._overrun = 0
         self.sent = 0
         self.faults = 0
 
@@ -86,12 +84,19 @@ class _Sender:
                 self.sent += 1
                 if self.sent == 1:
                     # Otherwise a missing node would be noticed only when the input ends.
-                    await self._source.flush()
+                    self._overrun = (await self._source.flush()).overrun
                     self._due = asyncio.get_running_loop().time()
         except UnreadableFile as error:
             if not self.sent:
                 raise
             self._fault(f"Error: {error}")  # what was read before it still gets its full flush
+
+    async def close(self, timeout_s: float | None = None) -> None:
+        flushed = await self._source.close(timeout_s)
+        if self.faults:
+            say(f"published {counted(self.sent, 'row')}, with {counted(self.faults, 'error')}")
+        if overrun := max(self._overrun, flushed.overrun):
+            raise NexusNotifyError(overrun_text(overrun))
 
     async def _publish(self, row: Row) -> None:
         area, crs, units, location, headers, lifetime, key, time = self._common
@@ -130,7 +135,7 @@ def _progress_bar(rows: Input, sent: Callable[[], int]) -> Iterator[None]:
     from rich.console import Console
     from rich.live import Live
 
-    console = Console(stderr=True)
+    console = Console(file=for_styles(sys.stderr))
     bar = progress.Progress(
         progress.BarColumn(),
         progress.TaskProgressColumn(),

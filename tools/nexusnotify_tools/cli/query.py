@@ -1,20 +1,22 @@
 """`nexusnotify query`"""
 
+import os
 import re
 from contextlib import AsyncExitStack, suppress
 from datetime import datetime
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import click
 
 from nexusnotify import Closed, Notification, NotificationReceiver, Subscription
 from nexusnotify.errors import NexusNotifyError
+from nexusnotify.printable import printable, printable_json
 from nexusnotify.query.explain import explain
 from nexusnotify.query.sql.parser import parse
 from nexusnotify.wire.jsonform import notification_to_json, value_to_json
 from nexusnotify_tools.cli.options import Access
-from nexusnotify_tools.cli.output import counted, printable, say, write_stdout
+from nexusnotify_tools.cli.output import counted, say, write_stdout
 from nexusnotify_tools.cli.printing import Printer, reading_options
 from nexusnotify_tools.cli.query_deployed import FORMS
 from nexusnotify_tools.cli.query_options import query_options
@@ -74,7 +76,8 @@ def command(
     plan, is_explained = parse(sql)  # now, so that a mistake does not wait for a node
     if is_explained:
         for line in explain(plan):
-            shown = value_to_json({"plan": line}) if as_json else printable(line).encode()
+            plain = printable(line).encode()
+            shown = printable_json(value_to_json({"plan": line})) if as_json else plain
             write_stdout(shown + b"\n")
         return
     printer = Printer(_as_line, as_json, count, timeout)
@@ -107,13 +110,13 @@ class _LateFile:
         self._path = path
         self._failure: OSError | None = None
         try:
-            self._file = Path(path).open("ab")  # noqa: SIM115
+            self._file = open(path, "ab", opener=partial(os.open, mode=0o600))  # noqa: SIM115
         except OSError as error:
-            raise click.UsageError(f"--late {printable(path)}: {error.strerror}") from None
+            raise click.UsageError(f"--late {path}: {error.strerror}") from None
 
     async def write(self, late: Notification) -> None:
         try:
-            self._file.write(notification_to_json(late) + b"\n")
+            self._file.write(printable_json(notification_to_json(late)) + b"\n")
             self._file.flush()
         except OSError as error:
             # A callback's error would only be logged. Stopping here leaves this one unread.

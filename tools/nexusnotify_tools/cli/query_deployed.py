@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from nexusnotify.printable import printable
 from nexusnotify.query import Deployment, Deployments
 from nexusnotify.query.deployed.strategies import ALLOCATIONS, PARTITIONS
 from nexusnotify_tools.cli.options import (
@@ -15,7 +16,7 @@ from nexusnotify_tools.cli.options import (
     positive_number,
     seconds,
 )
-from nexusnotify_tools.cli.output import print_json, print_table, printable, say, short_id
+from nexusnotify_tools.cli.output import print_json, print_table, say, short_id
 from nexusnotify_tools.cli.query_options import query_options
 from nexusnotify_tools.cli.running import run
 

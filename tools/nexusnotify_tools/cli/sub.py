@@ -86,7 +86,7 @@ def command(
 
     In a pattern, * is one segment and a final ** is any number of them. Quote it, or the shell
     will expand it. Once `subscribed` appears on standard error, everything that is published is
-    printed or reported as a gap.
+    printed or reported as a gap. After a gap, the exit code is 1.
     """
     printer = Printer(_as_text, as_json, count, timeout)
     wanted, choice = list(map(normal_pattern, patterns)), {**position, **filtering}

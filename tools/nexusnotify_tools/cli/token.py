@@ -10,6 +10,7 @@ from nexusnotify.limits import MIB, check_bytes, parse_size
 from nexusnotify.security.credentials import read_secret_file, secret_from_environment
 from nexusnotify.security.tokens import Quota, issue_token
 from nexusnotify_tools.cli.options import no_secret_option
+from nexusnotify_tools.cli.output import print_secret
 from nexusnotify_tools.cli.settings.values import SIZE, parse_duration
 
 _DEFAULT = Quota()
@@ -74,4 +75,4 @@ def command(
     token = issue_token(
         secret, publish=publish, subscribe=subscribe, ttl_s=ttl, quota=Quota(**quota)
     )
-    print(token, flush=True)
+    print_secret(token)

@@ -10,6 +10,7 @@ from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.client.survey import survey
 from nexusnotify.events import normal_pattern
 from nexusnotify.matching.filters import RELATIONS, new_filter
+from nexusnotify.printable import printable
 from nexusnotify.wire.places import Filter
 from nexusnotify_tools.cli.diagnosis import diagnose
 from nexusnotify_tools.cli.options import (
@@ -21,7 +22,7 @@ from nexusnotify_tools.cli.options import (
     seconds,
     shard_value,
 )
-from nexusnotify_tools.cli.output import print_json, printable, without_secrets
+from nexusnotify_tools.cli.output import print_json, without_secrets
 from nexusnotify_tools.cli.running import run
 
 
