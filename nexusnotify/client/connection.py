@@ -89,9 +89,7 @@ class Connection:
         )
 
     def learn(self, neighbours: m.Neighbours) -> None:
-        urls = list(neighbours.urls)
-        self.seeker.environment.rng.shuffle(urls)  # so that a dead node's clients spread out
-        self.seeker.neighbours = urls
+        self.seeker.learn(neighbours)
 
     async def close(self) -> None:
         self.closed = True

@@ -10,11 +10,13 @@ from nexusnotify.environment import current_environment
 from nexusnotify.errors import InvalidArgument, InvalidURL
 from nexusnotify.limits import MAX_NAME_BYTES, check_text
 from nexusnotify.security.credentials import Credentials
+from nexusnotify.security.owners import Owners
 from nexusnotify.settings import DEFAULT_URL, NodeSettings, parse_bool
 from nexusnotify.transport.channel import Channel
 from nexusnotify.transport.handshake import DialError, dial_first, preference
 from nexusnotify.transport.registry import checked_urls
 from nexusnotify.wire.hello import Hello, Role, Welcome
+from nexusnotify.wire.messages import Neighbours
 
 REMEDY = "if none is running there, start one with `nexusnotify node`, or give the URL of another"
 
@@ -41,6 +43,7 @@ class Seeker:
         self.environment = current_environment()
         self.role = role
         self.neighbours: list[str] = []
+        self.owners = Owners()
         self.last_urls: tuple[str, ...] = ()
         for name, given in (("secret", secret), ("token", token)):
             if not isinstance(given, str | None):
@@ -52,7 +55,10 @@ class Seeker:
         if self._cluster is not None and not check_text("cluster", self._cluster, MAX_NAME_BYTES):
             self._cluster = None
         self._timeout_s = NodeSettings.heartbeat
-        self._tiers = self._given_urls(node)
+        self._given = self._given_urls(node)
+        self._tiers = [self._given] if self._given else []
+        if node is None:
+            self._tiers.append((DEFAULT_URL,))
         self._discovers = node is None and _is_on("DISCOVERY")
 
     @cached_property
@@ -62,20 +68,38 @@ class Seeker:
     async def connect(self) -> tuple[Channel, Welcome]:
         """One round of every place to look, or `DialError`."""
         credentials, causes = self.credentials, {}
-        hello = Hello(self.role, self._cluster, token=credentials.token)
         async with aclosing(self._places()) as places:
             async for urls in places:
                 try:
                     url, channel, welcome = await dial_first(
-                        self.environment.transport_for, urls, hello, credentials, self._timeout_s
+                        self.environment.transport_for,
+                        urls,
+                        self._hello,
+                        credentials,
+                        self._timeout_s,
                     )
                 except DialError as error:
                     causes.update(error.causes)
                     continue
                 self._cluster, self._timeout_s = welcome.cluster, welcome.heartbeat_s
                 self.last_urls = (url, *welcome.node.urls)
+                if url in self._given:
+                    self.owners.met(url, welcome.owner)
                 return channel, welcome
         raise DialError(causes)
+
+    def learn(self, neighbours: Neighbours) -> None:
+        """A client that was given no URL keeps to its own user's nodes, whoever joins those."""
+        self.neighbours = list(neighbours.urls)
+        self.environment.rng.shuffle(self.neighbours)  # so that a dead node's clients spread out
+        if self._given:
+            self.owners.add(neighbours.owners)
+
+    def _hello(self, url: str) -> Hello:
+        hello = Hello(self.role, self._cluster, token=self.credentials.token)
+        if not self.credentials.anchors:
+            hello.accepted = self.owners.accepted_at(url, is_given=url in self._given)
+        return hello
 
     async def _places(self) -> AsyncGenerator[list[str], None]:
         """A tier is tried only when all of the one before have failed."""
@@ -87,19 +111,25 @@ class Seeker:
             from nexusnotify_overlay.discovery.seek import seek
 
             keys = self.credentials.keys(self._cluster or NodeSettings.cluster)
-            methods = {"multicast": _is_on("MULTICAST"), "mdns": _is_on("MDNS")}
-            found = await seek(keys, self.environment.rng, max_ttl=_max_ttl(), **methods)
+            found = await seek(
+                keys,
+                self.environment.rng,
+                multicast=_is_on("MULTICAST"),
+                mdns=_is_on("MDNS"),
+                max_ttl=_max_ttl(),
+                exposed=bool(self.credentials.anchors),
+            )
             yield sorted(found, key=preference(self._tiers[0]))
 
-    def _given_urls(self, node: NodeArgument) -> list[tuple[str, ...]]:
+    def _given_urls(self, node: NodeArgument) -> tuple[str, ...]:
         transport_for = self.environment.transport_for
         if node is None:
             named = os.environ.get("NEXUSNOTIFY_NODE", "").replace(",", " ").split()
-            return [*([checked_urls(named, transport_for)] if named else []), (DEFAULT_URL,)]
+            return checked_urls(named, transport_for)
         nodes = node if isinstance(node, list | tuple | set | frozenset) else [node]
         if not nodes:
             raise InvalidURL("the list of nodes is empty; give a URL, or None for the default")
-        return [checked_urls([getattr(one, "_local_url", one) for one in nodes], transport_for)]
+        return checked_urls([getattr(one, "_local_url", one) for one in nodes], transport_for)
 
 
 def _is_on(name: str) -> bool:

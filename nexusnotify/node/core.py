@@ -140,6 +140,7 @@ class Core:
             self._waiting.append((channel, guest))
             return
         if hello.role == "node" and hello.node and hello.node.id != self.me.id:
+            self.peers.owners.add([hello.owner])
             self.peers.adopt(channel, hello.node)
         elif hello.role == "source":
             channel.serve(SourceSession(channel, self.sources, account))
@@ -154,7 +155,7 @@ class Core:
             board = partial(self.board.answer_client, account)
             channel.serve(InspectorSession(lambda: describe(self, account), *parts, fences, board))
         if hello.role in ("source", "receiver") and self._neighbours:
-            channel.send(Neighbours(self._neighbours))
+            channel.send(Neighbours(self._neighbours, self.peers.owners.known))
 
     def _service(self, channel: Channel, peer: Contact) -> PeerService:
         channel.on_cluster_time = self._clock.heard
@@ -182,8 +183,9 @@ class Core:
         urls = [url for rank in ranks for url in rank if url][:_MAX_NEIGHBOUR_URLS]
         if urls and urls != self._neighbours:
             self._neighbours = urls
+            news = Neighbours(urls, self.peers.owners.known)
             for channel in self._clients():
-                channel.send(Neighbours(urls))
+                channel.send(news)
 
     def _tell_time(self) -> None:
         self._told_time_at, reading = now(), self._clock.read()

@@ -9,6 +9,7 @@ from nexusnotify.errors import LimitExceeded, Refused
 from nexusnotify.limits import MAX_NODE_LINKS
 from nexusnotify.node.accounts import Account, Accounts
 from nexusnotify.security.grant import Grant
+from nexusnotify.security.owners import objection, own_owner
 from nexusnotify.tasks import log, now
 from nexusnotify.transport.base import Hosting, Link, Listener, Tls, Trust
 from nexusnotify.transport.channel import Channel
@@ -132,7 +133,9 @@ class Door:
         heartbeat_s = min(settings.heartbeat, hello.heartbeat_s or settings.heartbeat)
         terms = settings.cluster, heartbeat_s, settings.retention
         left_s = verdict.grant.expires - self._wall_time() if verdict.grant else None
-        greeter.send(Welcome(version, self._host.me(), *terms, now(), expires_in_s=left_s))
+        owner = b"" if self._authorities else own_owner()
+        me = self._host.me()
+        greeter.send(Welcome(version, me, *terms, now(), expires_in_s=left_s, owner=owner))
         channel = greeter.open_channel(heartbeat_s)
         if verdict.grant:
             quota = verdict.grant.quota
@@ -150,10 +153,16 @@ class Door:
                 f"it speaks protocol versions {OLDEST_VERSION} to {NEWEST_VERSION}, "
                 f"not {oldest} to {newest} (upgrade the older side)"
             )
+        stranger = objection(hello.accepted)
         try:
             account = self._host.accounts.of(self._grant(link, hello))
         except Refused as error:
-            return Rejection(str(error), credential=True)
+            # A client whose own node is restarting must not give up on a stranger's word.
+            return Rejection(str(error), credential=not stranger)
+        if hello.to not in (None, self._host.me().id):
+            return Rejection("another node listens there now", final=False)
+        if stranger:
+            return Rejection(stranger, final=False, stranger=True)
         if hello.role == "node" and (hello.node is None or hello.cluster is None):
             return Rejection("a node must give its id and its cluster")
         if hello.cluster not in (None, cluster):

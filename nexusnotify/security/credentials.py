@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nexusnotify.errors import InvalidArgument, Refused
+from nexusnotify.security.owners import own_user
 from nexusnotify.transport.base import Tls
 
 if TYPE_CHECKING:
@@ -38,10 +39,13 @@ def secret_from_environment() -> str | None:
 
 
 class DomainKey:
-    """Tells one cluster's discovery traffic from another's, and signs it if there is a secret."""
+    """Tells one cluster's discovery traffic from another's, and signs it if there is a secret.
+
+    With none, each user's nodes are a cluster of their own.
+    """
 
     def __init__(self, cluster: str, anchor: "Anchor | None") -> None:
-        description = f"{anchor.id if anchor else ''}/{cluster}"
+        description = f"{anchor.id if anchor else own_user().hex()}/{cluster}"
         self.name = hashlib.sha256(description.encode()).digest()[:16]
         self._anchor = anchor
 

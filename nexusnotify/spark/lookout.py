@@ -39,10 +39,10 @@ class Lookout:
         self._next_look_at = -math.inf
 
     @property
-    def neighbours(self) -> list[str]:
+    def neighbours(self) -> m.Neighbours:
         """Nodes for the workers to try, should those that the user named be gone."""
         seeker = self._receiver._connection.seeker
-        return [*seeker.neighbours, *seeker.last_urls]
+        return m.Neighbours([*seeker.neighbours, *seeker.last_urls], seeker.owners.known)
 
     async def hold_batch(self, start: Offset, end: Offset) -> None:
         """After a restart, Spark runs its unfinished batch before it asks for an offset."""

@@ -35,10 +35,10 @@ class Share:
     shard: int
     spans: dict[bytes, Span]
     gaps: Sequence[Gap] = ()  # those that the driver found
-    neighbours: Sequence[str] = ()
+    neighbours: m.Neighbours | None = None
 
 
-def shares(start: Offset, end: Offset, count: int, neighbours: Sequence[str]) -> list[Share]:
+def shares(start: Offset, end: Offset, count: int, neighbours: m.Neighbours | None) -> list[Share]:
     spans = spans_between(start, end)
     if all(span.after >= span.until for span in spans.values()):
         count = 1 if end.gaps and start != end else 0
@@ -88,7 +88,10 @@ class ShareReader:
         self._until = {source.hex(): span.until for source, span in share.spans.items()}
         self._gaps = list(share.gaps)
         self._receiver = NotificationReceiver(**reading.client)
-        self._receiver._connection.seeker.neighbours = list(share.neighbours)
+        if share.neighbours:
+            seeker = self._receiver._connection.seeker
+            seeker.neighbours = list(share.neighbours.urls)
+            seeker.owners.add(share.neighbours.owners)
         self._inbox = _Bounded(self._receiver, share.spans)
         self._subscription: Subscription | None = None
         self._trimmed_at = now()

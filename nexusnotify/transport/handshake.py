@@ -106,6 +106,14 @@ class Full(ConnectionError):
     """The node, or the token's quota there, has no room for another link."""
 
 
+class Stranger(ConnectionError):
+    """The node belongs to someone whom the dialler does not accept."""
+
+
+# Of the failures at a name's addresses, these say more than that nothing listens.
+_TELLING = Refused, Full, Stranger
+
+
 async def dial(
     transport: Transport, url: str, hello: Hello, credentials: Shown, timeout_s: float
 ) -> tuple[Channel, Welcome]:
@@ -139,7 +147,8 @@ async def dial(
             refusal.certain = link.trust is Trust.SECRET
         raise refusal
     if isinstance(reply, Rejection):
-        raise (Full if reply.limit else ConnectionError)(reply.reason)
+        kind = Full if reply.limit else Stranger if reply.stranger else ConnectionError
+        raise kind(reply.reason)
     raise ConnectionError(greeter.reason)
 
 
@@ -198,12 +207,11 @@ def _is_soap(url: str) -> bool:
 async def dial_first(
     transport_for: Callable[[str], Transport],
     urls: Sequence[str],
-    hello: Hello,
+    hello_for: Callable[[str], Hello],
     credentials: Shown,
     timeout_s: float,
-    node_id: bytes | None = None,
 ) -> tuple[str, Channel, Welcome]:
-    """The first address that answers, as `node_id` if that is given, or else `DialError`.
+    """The first address that answers, or else `DialError`.
 
     Addresses are tried in order, but a silent one does not hold up the next.
     """
@@ -213,20 +221,17 @@ async def dial_first(
 
     async def attempt(url: str) -> None:
         try:
-            transport = transport_for(url)
+            transport, hello = transport_for(url), hello_for(url)
             addresses = await _resolve(transport, url, timeout_s)
             if addresses != [url]:
-                rest = hello, credentials, timeout_s, node_id
+                rest = (lambda _: hello), credentials, timeout_s
                 won.append((url, *(await dial_first(transport_for, addresses, *rest))[1:]))
                 return
             channel, welcome = await dial(transport, url, hello, credentials, timeout_s)
-            if node_id not in (None, welcome.node.id):
-                channel.close("another node was expected", idle=True)
-                raise ConnectionError("another node listens there now")
             won.append((url, channel, welcome))
         except (OSError, Refused, InvalidURL) as error:
             inner = error.causes.values() if isinstance(error, DialError) else [error]
-            causes[url] = max(inner, key=lambda one: isinstance(one, Refused | Full), default=error)
+            causes[url] = max(inner, key=lambda one: isinstance(one, _TELLING), default=error)
         finally:
             changed.notify()
 

@@ -5,18 +5,31 @@ from typing import Annotated, Literal
 import msgspec
 
 from nexusnotify.limits import MAX_NAME_BYTES
-from nexusnotify_overlay.ports import Contact
+from nexusnotify_overlay.ports import Contact, NodeId
 
 OLDEST_VERSION = 1
 NEWEST_VERSION = 1
+MAX_OWNERS = 64
 
 Role = Literal["node", "source", "receiver", "inspector"]
 Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_BYTES)]
 Period = Annotated[float, msgspec.Meta(ge=0.1, le=1e6)]
+Owner = Annotated[bytes, msgspec.Meta(max_length=16)]
+OwnerList = Annotated[tuple[Owner, ...], msgspec.Meta(max_length=MAX_OWNERS)]
+
+
+class Accepted(msgspec.Struct):
+    """Whose nodes a dialler will use: these owners', and this user's on any host."""
+
+    owners: OwnerList
+    user: Owner = b""
 
 
 class Hello(msgspec.Struct, tag="nexusnotify/hello"):
-    """From the side that dialled. A client names no cluster until it has been in one."""
+    """From the side that dialled. A client names no cluster until it has been in one.
+
+    It says whom it means to reach, because a node that welcomes another has already joined it.
+    """
 
     role: Role
     cluster: Name | None = None
@@ -25,6 +38,9 @@ class Hello(msgspec.Struct, tag="nexusnotify/hello"):
     versions: tuple[int, int] = (OLDEST_VERSION, NEWEST_VERSION)
     features: tuple[Name, ...] = ()
     token: str | None = None
+    to: NodeId | None = None
+    accepted: Accepted | None = None
+    owner: Owner = b""  # of a node with no secret
 
     def __repr__(self) -> str:
         return f"<Hello of a {self.role}>"  # never the token
@@ -41,6 +57,7 @@ class Welcome(msgspec.Struct, tag="nexusnotify/welcome"):
     clock: float
     features: tuple[Name, ...] = ()
     expires_in_s: float | None = None  # of the token, by the node's clock
+    owner: Owner = b""  # of a node with no secret
 
 
 class Rejection(msgspec.Struct, tag="nexusnotify/rejection"):
@@ -48,3 +65,4 @@ class Rejection(msgspec.Struct, tag="nexusnotify/rejection"):
     final: bool = True
     credential: bool = False
     limit: bool = False  # a quota or the node is full
+    stranger: bool = False  # its owner is not one that the dialler accepts

@@ -116,7 +116,7 @@ async def test_an_idle_stream_makes_no_batches_but_keeps_its_cursor_young(cluste
         await asyncio.sleep(46)
         await query.plan()
         assert query.end.places()[1] - query.start.places()[1] == pytest.approx(45, abs=1)
-        assert shares(query.start, query.end, 3, ()) == []
+        assert shares(query.start, query.end, 3, None) == []
 
 
 @FAR

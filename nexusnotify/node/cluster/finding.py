@@ -9,7 +9,7 @@ from nexusnotify.environment import Environment
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.security.credentials import Credentials
 from nexusnotify.settings import NodeSettings
-from nexusnotify.tasks import Tasks, now
+from nexusnotify.tasks import Tasks, log, now
 from nexusnotify_overlay.ports import Contact, UnreachableError
 from nexusnotify_overlay.register import AdvertisementRegister
 
@@ -51,6 +51,8 @@ class Finder:
         if settings.discovery and (settings.multicast or settings.mdns):
             from nexusnotify_overlay.discovery.beacon import Beacon
 
+            if exposed and not settings.secret:
+                log.info("with no secret, nodes on other hosts are not sought (use --join)")
             self._beacon = Beacon(
                 credentials.keys(settings.cluster),
                 lambda: self._peers.me,
@@ -60,7 +62,7 @@ class Finder:
                 multicast=settings.multicast,
                 mdns=settings.mdns,
                 max_ttl=settings.max_ttl,
-                exposed=exposed,
+                exposed=exposed and bool(settings.secret),
             )
             await self._beacon.start()
 
@@ -99,7 +101,7 @@ class Finder:
     async def _introduce(self, name: bytes | str, where: Contact | str) -> None:
         try:
             if isinstance(where, str):
-                node = await self._peers.greet(where)
+                node = await self._peers.greet(where, is_given=True)
             else:
                 node = (await self._peers.connect(where)).peer
         except UnreachableError:

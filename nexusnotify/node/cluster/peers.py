@@ -11,10 +11,11 @@ from nexusnotify.errors import NexusNotifyError
 from nexusnotify.node.cluster.peer_session import PeerSession, Service
 from nexusnotify.node.cluster.reachability import Reachability
 from nexusnotify.security.credentials import Credentials
+from nexusnotify.security.owners import Owners, own_owner
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Tasks, log, now
 from nexusnotify.transport.channel import Channel
-from nexusnotify.transport.handshake import DialError, dial_first, preference
+from nexusnotify.transport.handshake import DialError, Stranger, dial_first, preference
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Hello, Welcome
 from nexusnotify_overlay.ports import Contact, UnreachableError
@@ -44,6 +45,7 @@ class Peers:
         on_lost: Callable[[bytes], None],
     ) -> None:
         self.me = me
+        self.owners = Owners()
         self._credentials = credentials
         self._urls: dict[bytes, tuple[str, ...]] = {}
         self._settings = settings
@@ -83,7 +85,7 @@ class Peers:
 
     async def dial_back(self, peer: Contact) -> str:
         try:
-            _, channel, _ = await self._dial_first(peer.urls, Hello("inspector"), peer.id)
+            _, channel, _ = await self._dial_first(peer.urls, Hello("inspector", to=peer.id))
         except DialError as error:
             return str(error)
         channel.close("it was only a check", idle=True)
@@ -144,9 +146,11 @@ class Peers:
     async def request(self, peer: Contact, payload: bytes, *, passing: bool = False) -> bytes:
         return await self.ask(peer, m.Overlay(payload), bytes, passing=passing)
 
-    async def greet(self, url: str) -> Contact:
+    async def greet(self, url: str, *, is_given: bool = False) -> Contact:
+        """Unless the user gave the URL, it is a lost peer's, where a stranger may be by now."""
+        is_given = is_given or url in self._settings.join
         known = self._open_session(self._seeds.get(url, b""))
-        outcome = known.peer if known else await self._dial([url], None)
+        outcome = known.peer if known else await self._dial([url], None, is_given)
         if isinstance(outcome, UnreachableError):
             raise outcome
         self._seeds[url] = outcome.id
@@ -179,16 +183,27 @@ class Peers:
         follows = self.me.id > peer_id
         return max(sessions, key=lambda one: (one.has_feeds, one.served_at if follows else 0))
 
-    async def _dial(self, urls: Sequence[str], peer_id: bytes | None) -> Contact | UnreachableError:
+    async def _dial(
+        self, urls: Sequence[str], peer_id: bytes | None, is_given: bool = False
+    ) -> Contact | UnreachableError:
+        hello = Hello("node", self._settings.cluster, self.me, self._settings.heartbeat, to=peer_id)
+        if not self._settings.secret:
+            hello.owner = own_owner()
+            if peer_id is None:
+                hello.accepted = self.owners.accepted_at(urls[0], is_given=is_given)
         try:
-            hello = Hello("node", self._settings.cluster, self.me, self._settings.heartbeat)
-            url, channel, welcome = await self._dial_first(urls, hello, peer_id)
+            url, channel, welcome = await self._dial_first(urls, hello)
         except DialError as error:
             if error.refusal and peer_id is None:
                 self._warn_once(error.refusal)
+            elif is_given and isinstance(error.causes[urls[0]], Stranger):
+                self._warn_once(str(error))
             if peer_id and not self._open_session(peer_id):
                 self._lost_at.setdefault(peer_id, now())
             return UnreachableError(str(error))
+        if is_given:
+            self.owners.met(url, welcome.owner)
+        self.owners.add([welcome.owner])
         if welcome.node.id == self.me.id or self._stopped:
             channel.close("not needed", idle=True)
             return welcome.node
@@ -215,15 +230,13 @@ class Peers:
     def _check_soon(self, peer: Contact, url: str) -> None:
         self._reachability.check_soon(url, partial(self.ask, peer, m.DialBack(), str))
 
-    async def _dial_first(
-        self, urls: Sequence[str], hello: Hello, peer_id: bytes | None
-    ) -> tuple[str, Channel, Welcome]:
+    async def _dial_first(self, urls: Sequence[str], hello: Hello) -> tuple[str, Channel, Welcome]:
         timeout_s = self._settings.heartbeat
-        if peer_id:  # another machine's loopback address may well be ours too
+        if hello.to:  # another machine's loopback address may well be ours too
             urls = [url for url in urls if url not in self.me.urls] or urls
         urls = sorted(urls, key=preference(self.me.urls))
         return await dial_first(
-            self._transport_for, urls, hello, self._credentials, timeout_s, peer_id
+            self._transport_for, urls, lambda _: hello, self._credentials, timeout_s
         )
 
     def _warn_once(self, text: str) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import msgspec
 
+from nexusnotify.wire.hello import OwnerList
 from nexusnotify.wire.messages.common import (
     Count,
     Instant,
@@ -45,6 +46,7 @@ class Failure(Message, tag=5):
 
 
 class Neighbours(Message, tag=6):
-    """Other nodes that a client can move to."""
+    """Other nodes that a client can move to, and whose they may be."""
 
     urls: Annotated[list[Url], msgspec.Meta(max_length=256)]
+    owners: OwnerList = ()

@@ -17,6 +17,7 @@ from nexusnotify_overlay.ports import MAX_URLS
 from nexusnotify_overlay.tasks import Signal, Tasks, now
 
 _MDNS_WAITS_S = (0.3, 0.6)
+_THIS_HOST_SEARCHES = 4
 
 
 async def seek(
@@ -26,16 +27,17 @@ async def seek(
     multicast: bool = True,
     mdns: bool = True,
     max_ttl: int = 8,
+    exposed: bool = True,
 ) -> list[str]:
     """URLs of nodes, the nearest first and then the least loaded, or none after about 1.5 s.
 
-    Cancelling it leaves no task or socket.
+    Unless `exposed`, only this host is asked. Cancelling it leaves no task or socket.
     """
-    search = _Search(keys, rng)
+    search = _Search(keys, rng, exposed)
     tasks = Tasks()
     ways = []
     if multicast:
-        ways.append(tasks.spawn(search.by_ring(max_ttl)))
+        ways.append(tasks.spawn(search.by_ring(max_ttl if exposed else 0)))
     if mdns:
         # mDNS reaches as far as TTL 1, and costs more, so it waits until that ring has failed.
         ways.append(tasks.spawn(search.by_mdns(THIS_HOST_WAIT_S + RING_WAIT_S if multicast else 0)))
@@ -60,17 +62,21 @@ def best_first(found: Sequence[tuple[int, Card]], rng: random.Random) -> list[st
 
 
 class _Search:
-    def __init__(self, keys: Sequence[Key], rng: random.Random) -> None:
+    def __init__(self, keys: Sequence[Key], rng: random.Random, exposed: bool) -> None:
         self.found: list[tuple[int, Card]] = []  # with the ring of each
         self._keys = keys
         self._rng = rng
+        self._exposed = exposed
 
     async def by_ring(self, max_ttl: int) -> None:
         sockets = Sockets(lambda *heard: asker.received(*heard), None, exposed=max_ttl > 0)
         asker: Asker = Asker(self._keys, sockets, self._rng, lambda *one: self.found.append(one))
         try:
             await sockets.refresh()
-            await asker.search(max_ttl)
+            # One ring alone is over so soon that a busy node would miss it.
+            for _ in range(1 if max_ttl else _THIS_HOST_SEARCHES):
+                if await asker.search(max_ttl):
+                    return
         finally:
             await sockets.close()
 
@@ -91,7 +97,7 @@ class _Search:
                     self.found.append((ring, Card(node, card.load)))
                     answered.set()
 
-        sockets: Sockets = Sockets(received, None, exposed=True)
+        sockets: Sockets = Sockets(received, None, exposed=self._exposed)
         try:
             await sockets.refresh()
             for wait_s in _MDNS_WAITS_S:
