@@ -156,6 +156,7 @@ class Authority(Anchor):
         )
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "member.pem")
+            path.touch(0o600)
             path.write_bytes(pem)
             context.load_cert_chain(path, password=password)
 
