@@ -1,15 +1,16 @@
 """A client's link to some node, made again whenever it breaks."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from nexusnotify.client.seeking import REMEDY, Seeker
-from nexusnotify.errors import Closed, NodeUnreachable, Refused
+from nexusnotify.errors import Closed, LimitExceeded, NodeUnreachable, Refused
 from nexusnotify.limits import check_timeout
 from nexusnotify.tasks import Signal, backoff_s, log, now
 from nexusnotify.transport.channel import Channel, LinkClosed, Session
-from nexusnotify.transport.handshake import DialError
+from nexusnotify.transport.handshake import Denied, DialError, Full
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Welcome
 
@@ -18,6 +19,9 @@ T = TypeVar("T")
 # Short, because a killed node that comes straight back should cost less than a second.
 _LONGEST_BACKOFF_S = 0.5
 _STEADY_AFTER_S = 1.0
+# A node counts a broken link against a quota until it has noticed, which takes a heartbeat.
+_HEARTBEATS_TO_FREE_A_QUOTA = 2
+_LEAST_GOODBYE_S = 0.02
 
 
 class Connection:
@@ -32,19 +36,28 @@ class Connection:
         self.timeout_s = check_timeout(timeout_s, "connect_timeout")
         self.closed = self.has_waited = False
         self.changed = Signal()
-        self.on_abandoned: Callable[[], None] | None = None
+        self.on_started: Callable[[], None] | None = None  # on a loop, for the first time
         self.on_refused: Callable[[Refused], None] | None = None
+        self.on_blocked: Callable[[], None] | None = None  # calls have begun to raise
         self._session_for = session_for
         self._trouble = "no attempt has finished"
         self._refusal = ""
+        # What calls raise for now. Unlike a refusal it may pass, so dialling goes on.
+        self._obstacle: LimitExceeded | Refused | None = None
+        self._full_nodes: set[str] = set()
+        self._quota_is_free_at = -math.inf
         self._task: asyncio.Task[None] | None = None
 
     @property
     def connected(self) -> bool:
         return self.channel is not None and self.channel.open
 
+    @property
+    def is_blocked(self) -> bool:
+        return bool(self._refusal or self._obstacle)
+
     def check(self) -> None:
-        """Start connecting if need be, and raise if that can never succeed."""
+        """Start connecting if need be, and raise if the nodes have said no."""
         if self.closed:
             raise Closed(f"the {self.seeker.role} is closed (make a new one)")
         if self._refusal:
@@ -52,6 +65,21 @@ class Connection:
         if self._task is None or self._task.done():
             _ = self.seeker.credentials  # malformed ones raise here, and not in the background
             self._task = asyncio.get_running_loop().create_task(self._run())
+            if self.on_started:
+                self.on_started()
+        if self._obstacle:
+            raise type(self._obstacle)(*self._obstacle.args)
+
+    def refuse(self, error: Refused) -> None:
+        """For good."""
+        self._refusal = str(error)
+        self._blocked()
+        if self.on_refused:
+            self.on_refused(error)
+
+    def leave_loop(self) -> None:
+        """Its loop has ended. The next call dials again, on whichever loop that is made."""
+        self.channel = self._task = self._obstacle = None
 
     async def ready(self, patience_s: float | None) -> Channel:
         deadline = None if patience_s is None else now() + patience_s
@@ -91,37 +119,42 @@ class Connection:
     def learn(self, neighbours: m.Neighbours) -> None:
         self.seeker.learn(neighbours)
 
-    async def close(self) -> None:
+    async def close(self, deadline: float | None = None) -> None:
         self.closed = True
         self.changed.notify()
+        await self.pause(deadline)
+
+    async def pause(self, deadline: float | None = None) -> None:
+        """Hang up, and dial no more until the next call."""
         channel = self.channel
         if channel:
             channel.close(f"the {self.seeker.role} closed")
         if self._task:
             self._task.cancel()
             await asyncio.gather(self._task, return_exceptions=True)
+        if channel:
+            try:
+                async with asyncio.timeout_at(deadline and max(deadline, now() + _LEAST_GOODBYE_S)):
+                    await channel.wait_closed()
+            except TimeoutError:
+                channel.link.abort()
+                await channel.wait_closed()
 
     async def _run(self) -> None:
+        """Cancelling it leaves the link open, for what is still to be sent when a loop ends."""
         failures = 0
-        try:
-            while not self._refusal:
-                began = now()
+        while not self._refusal:
+            began = now()
+            if not self.channel:
                 await self._connect()
-                if self.channel:
-                    await self._stay(self.channel)
-                failures = (
-                    0 if now() - began > _STEADY_AFTER_S and self.seeker.last_urls else failures + 1
-                )
-                await asyncio.sleep(
-                    backoff_s(failures, self.seeker.environment.rng, _LONGEST_BACKOFF_S)
-                )
-        finally:
             if self.channel:
-                if self.channel.open:
-                    self.channel.abort("the program is ending")
-                await self.channel.wait_closed()
-            if self.on_abandoned and not self.closed and not self._refusal:
-                self.on_abandoned()
+                await self._stay(self.channel)
+            failures = (
+                0 if now() - began > _STEADY_AFTER_S and self.seeker.last_urls else failures + 1
+            )
+            await asyncio.sleep(
+                backoff_s(failures, self.seeker.environment.rng, _LONGEST_BACKOFF_S)
+            )
 
     async def _connect(self) -> None:
         try:
@@ -129,17 +162,50 @@ class Connection:
         except DialError as error:
             self._trouble, self.has_waited = str(error), True
             if error.is_hopeless or (error.refusal and not self.seeker.last_urls):
-                self._refusal = error.refusal
-                if self.on_refused:
-                    self.on_refused(Refused(error.refusal))
+                self.refuse(Refused(error.refusal))
+            else:
+                self._set_obstacle(self._obstacle_in(error))
         else:
             self.channel = channel
+            if not self._full_nodes:
+                self._set_obstacle(None)
             channel.serve(self._session_for(channel, welcome))
         self.changed.notify()
 
+    def _obstacle_in(self, error: DialError) -> LimitExceeded | Refused | None:
+        for url, cause in error.causes.items():
+            if isinstance(cause, Denied):
+                return Refused(str(cause))
+            if isinstance(cause, Full) and now() >= self._quota_is_free_at:
+                return LimitExceeded(f"{url} has no room for the {self.seeker.role}: {cause}")
+        return None
+
     async def _stay(self, channel: Channel) -> None:
-        await channel.wait_closed()
-        self.channel = None
-        self._trouble = f"{self.seeker.last_urls[0]}: {channel.reason}"
+        timer = asyncio.get_running_loop().call_later(_STEADY_AFTER_S, self._is_steady)
+        try:
+            await channel.wait_closed()
+        finally:
+            timer.cancel()
+        self.channel, url = None, self.seeker.last_urls[0]
+        self._trouble = f"{url}: {channel.reason}"
+        self._quota_is_free_at = now() + _HEARTBEATS_TO_FREE_A_QUOTA * channel.heartbeat_s
         log.info("the %s lost its node, and seeks another (%s)", self.seeker.role, self._trouble)
+        if channel.met_limit:
+            if url in self._full_nodes:  # so any other node has been tried in between
+                self._set_obstacle(LimitExceeded(self._trouble))
+            self._full_nodes.add(url)
         self.changed.notify()
+
+    def _is_steady(self) -> None:
+        self._full_nodes.clear()
+        self._set_obstacle(None)
+
+    def _set_obstacle(self, obstacle: LimitExceeded | Refused | None) -> None:
+        is_new, self._obstacle = obstacle and not self._obstacle, obstacle
+        if is_new:
+            self._blocked()
+
+    def _blocked(self) -> None:
+        self.changed.notify()
+        if self.on_blocked:
+            self.on_blocked()

@@ -1,9 +1,13 @@
 """Subscribing."""
 
 import os
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+from nexusnotify.client import shutdown
+from nexusnotify.client.closing import CLOSE_TIMEOUT_S, end_all, report
 from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.client.reading.bookmark import Bookmark, Positions
 from nexusnotify.client.reading.checkpoint import PLAIN, CheckpointFile
@@ -15,20 +19,22 @@ from nexusnotify.client.reading.presence import PresenceInbox
 from nexusnotify.client.reading.selection import Selection
 from nexusnotify.client.reading.watchdog import QoSCallback, Watchdog
 from nexusnotify.client.seeking import NodeArgument, Seeker
+from nexusnotify.client.shutdown import Stage
 from nexusnotify.client.subscription import (
     Callback,
     GapCallback,
     Subscription,
     check_callbacks,
-    end_all,
+    current_taker,
 )
-from nexusnotify.errors import InvalidArgument
-from nexusnotify.limits import MAX_SHARDS, MIB, check_bytes, quoted
+from nexusnotify.errors import InvalidArgument, NexusNotifyError
+from nexusnotify.limits import MAX_SHARDS, MIB, check_bytes, check_timeout, quoted
 from nexusnotify.matching.filters import new_filter
 from nexusnotify.matching.patterns import normal_patterns
 from nexusnotify.matching.tolerances import Tolerance, checked_bounds
 from nexusnotify.model import QoS, check_qos
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, DEFAULT_IDLE_S, DEFAULT_MAX_STATE
+from nexusnotify.tasks import deadline_in, log
 from nexusnotify.wire.messages import Choice
 
 if TYPE_CHECKING:
@@ -57,9 +63,11 @@ class NotificationReceiver:
         connect_timeout: float | None = DEFAULT_CONNECT_TIMEOUT_S,
     ) -> None:
         check_bytes("buffer_bytes", buffer_bytes)
-        seeker = Seeker("receiver", node, cluster, secret, token)
-        self._orders = Orders(seeker, buffer_bytes, connect_timeout)
-        self._connection = self._orders.connection
+        self._new_orders: Callable[[], Orders] = lambda: Orders(
+            Seeker("receiver", node, cluster, secret, token), buffer_bytes, connect_timeout
+        )
+        self._start_afresh()
+        _receivers.add(self)
 
     @property
     def connected(self) -> bool:
@@ -207,19 +215,47 @@ class NotificationReceiver:
         inbox = PresenceInbox(next(self._orders.numbers), self._orders.progressed, "presence")
         return await self._open(inbox, choice, callback, "now", None, None)
 
-    async def close(self) -> None:
-        """End every subscription."""
-        try:
-            await end_all(self._orders.subscriptions)
-        finally:
-            await self._orders.close()
+    async def close(self, timeout: float | None = CLOSE_TIMEOUT_S) -> int:
+        """End every subscription, once callbacks have worked off their queues or time is up.
+
+        It returns how many notifications they did not get to. If an error has ended a
+        subscription, and no read has raised it, this does.
+        """
+        return await self._close(check_timeout(timeout), current_taker())
 
     async def __aenter__(self) -> Self:
         self._connection.check()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await self._close(CLOSE_TIMEOUT_S, current_taker(), is_clean=kind is None)
+
+    async def _close(self, timeout_s: float | None, taker: object, *, is_clean: bool = True) -> int:
+        orders, deadline = self._orders, deadline_in(timeout_s)
+        shutdown.unregister(orders)
+        try:
+            dropped = await end_all(orders.subscriptions, timeout_s, drain=is_clean, taker=taker)
+        finally:
+            await orders.close(deadline)
+        count = report(dropped, "the receiver")
+        failures, orders.failures = orders.failures, {}
+        if failures and is_clean:  # else raising would hide the exception that is on its way
+            raise next(iter(failures))
+        return count
+
+    async def _close_unclosed(self) -> None:
+        """Nobody can say whether the last item was dealt with, so it is taken not to be."""
+        self._orders.failures.clear()  # they have been logged
+        await self._close(CLOSE_TIMEOUT_S, None)
+        if not shutdown.is_exiting():
+            self._start_afresh()  # only its loop has ended
+
+    def _start_afresh(self) -> None:
+        self._orders = self._new_orders()
+        self._connection = self._orders.connection
+        if self._connection.seeker.environment.closes_at_exit:
+            steps = {Stage.RECONNECT: self._orders.reconnect, Stage.RECEIVERS: self._close_unclosed}
+            self._connection.on_started = partial(shutdown.register, self._orders, steps)
 
     async def _open(
         self,
@@ -240,6 +276,29 @@ class NotificationReceiver:
         subscription = Subscription(choice.patterns, inbox, bookmark, keeper, on_gap, orders)
         await subscription._place(choice, callback)
         return subscription
+
+
+_receivers: weakref.WeakSet[NotificationReceiver] = weakref.WeakSet()
+# A child must not close or finalise the parent's links, with which it shares descriptors.
+_inherited: list[Orders] = []
+
+
+def _disown_subscriptions() -> None:
+    dead: list[Subscription] = []
+    for receiver in list(_receivers):
+        _inherited.append(receiver._orders)
+        if not receiver._connection.closed:
+            dead += receiver._orders.subscriptions
+            receiver._start_afresh()
+    text = "a subscription does not survive a fork (if this process needs it, subscribe here)"
+    for subscription in dead:
+        subscription._disown(NexusNotifyError(text))
+    if dead:
+        log.warning("process %d gets nothing for %r: %s", os.getpid(), dead[0], text)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_subscriptions)
 
 
 def _checked_shard(shard: object) -> tuple[int, int] | None:

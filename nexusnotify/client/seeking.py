@@ -88,6 +88,9 @@ class Seeker:
                 return channel, welcome
         raise DialError(causes)
 
+    def was_given(self, url: str) -> bool:
+        return url in self._given
+
     def learn(self, neighbours: Neighbours) -> None:
         """A client that was given no URL keeps to its own user's nodes, whoever joins those."""
         self.neighbours = list(neighbours.urls)

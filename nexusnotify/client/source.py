@@ -5,6 +5,7 @@ import socket
 import weakref
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from functools import partial
 from time import time_ns
 from typing import Any, ClassVar, Literal, Self
 
@@ -140,6 +141,9 @@ class NotificationSource:
             await self._publisher.put(row, timeout)
         elif self._outbox.is_lone:
             self._publisher.send_lone_row()
+        time_slice = self._time_slice
+        if time_slice.clock() >= time_slice.ends_at:
+            await time_slice.renew()
 
     async def flush(self, timeout: float | None = None) -> FlushResult:
         """Wait until every known, reachable subscription has all that was published in its queue.
@@ -157,7 +161,7 @@ class NotificationSource:
         return await connection.ask(Probe(normal_event(event)), bool, connection.timeout_s)
 
     async def close(self, timeout: float | None = None) -> FlushResult:
-        """Flush, and mark the end of the log. It raises if no node took the notifications."""
+        """Flush, and mark the end of the log. It raises if anything may not have arrived."""
         return await self._publisher.close(check_timeout(timeout))
 
     async def __aenter__(self) -> Self:
@@ -261,6 +265,19 @@ class NotificationSource:
         self._descriptions = self._publisher.repertoire.descriptions
         self._events = self._publisher.repertoire.events
         self._encode = value_encoder()
+        self._time_slice = self._publisher.time_slice
+        self._publisher.on_loop_ended = partial(_carry_on, weakref.ref(self))
+
+    def _take_new_id(self) -> None:
+        earlier = self._publisher
+        self._start_afresh()
+        self._publisher.repertoire.inherit(earlier.repertoire)
+
+
+def _carry_on(source: weakref.ref[NotificationSource]) -> None:
+    """It was closed only because its loop ended, and may be used again on the next."""
+    if alive := source():
+        alive._take_new_id()
 
 
 _sources: weakref.WeakSet[NotificationSource] = weakref.WeakSet()
@@ -270,11 +287,9 @@ _inherited: list[Publisher] = []
 
 def _take_new_ids() -> None:
     for source in list(_sources):
-        parents = source._publisher
-        _inherited.append(parents)
-        if not parents.closing:
-            source._start_afresh()
-            source._publisher.repertoire.inherit(parents.repertoire)
+        _inherited.append(source._publisher)
+        if not source._publisher.closing:
+            source._take_new_id()
 
 
 if hasattr(os, "register_at_fork"):

@@ -2,13 +2,13 @@
 
 import asyncio
 import inspect
-import logging
-import math
 import sys
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
+from nexusnotify.client.closing import CLOSE_TIMEOUT_S, end_all, is_current, report
 from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.estimates import EstimatingInbox
 from nexusnotify.client.reading.inbox import Inbox
@@ -20,7 +20,6 @@ from nexusnotify.errors import (
     InvalidArgument,
     InvalidUnits,
     NexusNotifyError,
-    Refused,
     Timeout,
 )
 from nexusnotify.limits import check_timeout, quoted
@@ -34,9 +33,6 @@ if TYPE_CHECKING:
 Callback = Callable[[Notification], object]
 GapCallback = Callable[[Gap], object]
 
-# A reader that never has to wait must still let heartbeats and acknowledgements out.
-_YIELD_EVERY_S = 0.002
-CALLBACK_GRACE_S = 5.0
 HAS_CALLBACK = "this subscription has a callback, which gets all of its notifications"
 
 
@@ -66,10 +62,12 @@ class Subscription:
         self._orders = orders
         self._closed = False
         self._error: NexusNotifyError | None = None
-        self._yielded_at = -math.inf
-        self._caller: asyncio.Task[None] | None = None
+        self._time_slice = orders.time_slice
+        self._callback: Callback | None = None
+        self._caller: asyncio.Future[None] | None = None  # a task, or what stands for a thread
+        self._was_cut_off = False
         self._reporting: asyncio.Task[None] | None = None
-        self._taker: asyncio.Task[Any] | None = None
+        self._taker: object = None  # the task or thread that took the last item
         if keeper:
             keeper.on_failure = self._fail
 
@@ -80,7 +78,7 @@ class Subscription:
 
     async def receive(self, timeout: float | None = None) -> Notification:
         """The next notification, or `Timeout`. After `unsubscribe` it raises `Closed`."""
-        if self._ready:
+        if self._ready and self._time_slice.clock() < self._time_slice.ends_at:
             return self._ready.pop()
         return (await self._take(1, timeout))[0]
 
@@ -115,24 +113,21 @@ class Subscription:
         What is published once this has returned is matched against the new area, and what had
         reached its node before the call, against the old one.
         """
-        if self._closed:
-            raise self._error or Closed("the subscription has ended")
-        await self._orders.move(self._ordered, area)
+        self._check_open()
+        try:
+            await self._orders.move(self._ordered, area)
+        finally:
+            self._check_error()
 
     async def unsubscribe(self) -> None:
         """Stop, and drop what is still queued. A callback that is running may finish."""
-        if not self._closed:
-            self._stop(None)
-            try:
-                await self._finish(self._has_dealt_with_all())
-            finally:
-                await self._orders.withdrawn(self._ordered)
+        await self._close(current_taker(), drain=False, says=False)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Notification:
-        if self._ready:
+        if self._ready and self._time_slice.clock() < self._time_slice.ends_at:
             return self._ready.pop()
         try:
             return (await self._take(1, None))[0]
@@ -142,8 +137,8 @@ class Subscription:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.unsubscribe()
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await self._close(current_taker(), drain=kind is None, says=True)
 
     def __repr__(self) -> str:
         return f"<Subscription {' '.join(self._patterns)}>"
@@ -158,6 +153,7 @@ class Subscription:
                 raise inbox.unit_error
             if keeper:
                 keeper.save()
+                orders.forget_failures(keeper.path)  # carrying on from the checkpoint is the remedy
         except BaseException:
             orders.withdraw(inbox)
             inbox.clear()
@@ -167,6 +163,27 @@ class Subscription:
         self._begin()
         if callback:
             self._call_back(callback)
+
+    async def _close(self, taker: object, *, drain: bool, says: bool) -> None:
+        if not self._closed:
+            try:
+                dropped = await end_all([self], CLOSE_TIMEOUT_S, drain=drain, taker=taker)
+            finally:
+                await self._orders.withdrawn(self._ordered)
+            if says:
+                report(dropped, repr(self))
+
+    def _check_error(self) -> None:
+        """Once the application has been told, closing the receiver does not tell it again."""
+        if self._error:
+            if not is_current(self._caller):
+                self._orders.failures.pop(self._error, None)
+            raise self._error
+
+    def _check_open(self) -> None:
+        if self._closed:
+            self._check_error()
+            raise Closed("the subscription has ended")
 
     async def _take(self, count: int, timeout: float | None) -> list[Notification]:
         if self._caller and self._caller is not asyncio.current_task():
@@ -207,13 +224,14 @@ class Subscription:
 
     async def _wait(self, deadline: float | None, timeout: float | None) -> Gap | None:
         """Return with something ready in the inbox, or with the gap that comes first."""
-        loop, inbox, keeper = asyncio.get_running_loop(), self._inbox, self._keeper
-        if loop.time() - self._yielded_at > _YIELD_EVERY_S:
-            await asyncio.sleep(0)
-            self._yielded_at = loop.time()
-        while not inbox.ready:
-            if self._closed:
-                raise self._error or Closed("the subscription has ended")
+        inbox, keeper, time_slice = self._inbox, self._keeper, self._time_slice
+        while True:
+            self._check_open()
+            if time_slice.clock() >= time_slice.ends_at:
+                await time_slice.renew()
+                self._check_open()
+            if inbox.ready:
+                return None
             gap = inbox.advance()
             if gap and keeper:
                 keeper.in_hand = [gap]
@@ -222,24 +240,34 @@ class Subscription:
             if keeper:
                 keeper.asked()  # the cursor also moves without anything to hand over
             if not self._closed and not await inbox.changed.wait(deadline):
-                self._yielded_at = -math.inf  # or polling with timeout=0 would starve the loop
+                await asyncio.sleep(0)  # or polling with timeout=0 would get little from the node
                 raise Timeout(f"nothing came for {quoted(self)} within {timeout:g} s")
-            self._yielded_at = loop.time()
-        return None
 
     def _begin(self) -> None:
         if self._inbox.watchdog:
             self._inbox.watchdog.start()
 
     def _call_back(self, callback: Callback) -> None:
-        self._ready = []
+        self._ready, self._callback = [], callback
         self._caller = asyncio.get_running_loop().create_task(self._run_callbacks(callback))
 
+    def _call_back_on_thread(self) -> asyncio.Future[None]:
+        """The thread calls `_thread_ended` when it has had the last."""
+        self._caller = asyncio.get_running_loop().create_future()
+        return self._caller
+
+    def _thread_ended(self) -> None:
+        self._close_checkpoint()
+        if self._caller and not self._caller.done():
+            self._caller.set_result(None)
+
     async def _run_callbacks(self, callback: Callback) -> None:
-        ready = [] if self._keeper else self._inbox.ready
+        ready, time_slice = [] if self._keeper else self._inbox.ready, self._time_slice
         try:
             while True:
-                await self._call(callback, ready.pop() if ready else (await self._take(1, None))[0])
+                is_at_hand = ready and time_slice.clock() < time_slice.ends_at
+                one = ready.pop() if is_at_hand else (await self._take(1, None))[0]
+                await self._call(callback, one)
         except NexusNotifyError:
             pass
         finally:
@@ -253,6 +281,7 @@ class Subscription:
         except (Exception, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                self._was_cut_off = True
                 raise
             self._callback_failed(item, error)
 
@@ -288,38 +317,71 @@ class Subscription:
         self._bookmark.freeze()
         self._inbox.clear()
 
+    def _end(self) -> None:
+        self._stop(None)
+        self._close_checkpoint()
+        self._orders.withdraw(self._ordered)
+
     def _fail(self, error: NexusNotifyError) -> None:
-        # A reader gets the error from its next read. A callback has only the log.
-        level = logging.INFO if isinstance(error, Refused) and not self._caller else logging.ERROR
-        log.log(level, "%r has ended: %s", self, error, exc_info=error.__cause__)
+        log.error("%r has ended: %s", self, error, exc_info=error.__cause__)
+        self._orders.note_failure(error, self._keeper.path if self._keeper else None)
         self._stop(error)
         self._close_checkpoint()
         self._orders.withdraw(self._ordered)
 
-    def _has_dealt_with_all(self) -> bool:
+    def _disown(self, error: NexusNotifyError) -> None:
+        """After a fork. The loop, the link and the checkpoint are the parent's to touch."""
+        self._closed, self._error, self._keeper, self._caller = True, error, None, None
+        self._reporting = None
+        self._inbox.ready.clear()
+
+    def _drain(self) -> bool:
+        """Take no more in, and end after what is queued. False if no callback can work that off."""
+        if not self._caller or is_current(self._caller):
+            return False
+        if self._caller.done():  # the end of `asyncio.run` has cancelled it
+            if self._keeper or not self._callback:
+                return False
+            self._begin()
+            self._call_back(self._callback)
+        self._bookmark.freeze()
+        self._stop_taking()
+        return True
+
+    def _stop_taking(self) -> None:
+        self._inbox.stop_taking()
+        self._inbox.end_with(self._end)
+
+    def _give_up(self) -> Counter[str]:
+        """Stop, and return what its callback will never get. A checkpoint keeps that for later."""
+        dropped = Counter(notifications=int(self._was_cut_off)) + self._unread()
+        self._was_cut_off = False
+        if not self._closed:
+            self._stop(None)
+        return dropped if self._caller and not self._keeper else Counter()
+
+    def _unread(self) -> Counter[str]:
+        return self._inbox.unread()
+
+    def _work(self) -> list[asyncio.Future[Any]]:
+        """Whatever may be running one of the application's callbacks."""
+        watchdog = self._ordered.watchdog
+        own = [one for one in (self._caller, self._reporting) if one]
+        return [*own, *(watchdog.calls if watchdog else ())]
+
+    def _has_dealt_with_all(self, closer: object) -> bool:
         """Not if an exception is on its way, or another task is still at work on the last item."""
         taker = self._taker
-        if sys.exception() is not None or self._caller or taker is None:
+        if closer is None or self._caller or (self._reporting and not self._reporting.done()):
             return False
-        if taker.done():
+        if isinstance(taker, asyncio.Task) and taker.done():
             # One that returned something, as the task inside `wait_for` does, has passed it on.
             return not taker.cancelled() and taker.exception() is None and taker.result() is None
-        return taker is asyncio.current_task()
+        return taker is closer
 
-    async def _finish(self, dealt_with_all: bool) -> None:
-        caller = self._caller or self._reporting
-        if caller is None:
-            if self._keeper:
-                if dealt_with_all:
-                    self._keeper.in_hand = []
-                self._keeper.close()
-        elif caller is not asyncio.current_task():
-            await asyncio.wait([caller], timeout=CALLBACK_GRACE_S)
-            caller.cancel()
-            await asyncio.gather(caller, return_exceptions=True)
-            self._close_checkpoint()
-        elif caller is self._reporting:
-            self._close_checkpoint()
+    def _dealt_with_all(self) -> None:
+        if self._keeper:
+            self._keeper.in_hand = []
 
     def _close_checkpoint(self) -> None:
         if self._keeper:
@@ -327,20 +389,12 @@ class Subscription:
                 self._keeper.close()
             except CheckpointError as error:
                 log.error("%s", error)
+                self._orders.note_failure(error, self._keeper.path if self._keeper else None)
 
 
-async def end_all(subscriptions: Iterable[Subscription]) -> None:
-    """All stop at once, and only then are their callbacks waited for."""
-    ending = [(one, one._has_dealt_with_all()) for one in subscriptions if not one._closed]
-    for subscription, _ in ending:
-        subscription._stop(None)
-    try:
-        for subscription, dealt_with_all in ending:
-            await subscription._finish(dealt_with_all)
-    finally:
-        for subscription, _ in ending:
-            if subscription._caller is None:
-                subscription._close_checkpoint()
+def current_taker() -> object:
+    """This task, unless an exception on its way says that it has not dealt with its last item."""
+    return None if sys.exception() else asyncio.current_task()
 
 
 def check_max(count: object) -> None:

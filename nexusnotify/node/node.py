@@ -3,8 +3,12 @@
 import asyncio
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
+from nexusnotify.client import shutdown
+from nexusnotify.client.publishing.publisher import Publisher
+from nexusnotify.client.shutdown import Stage
 from nexusnotify.environment import current_environment
 from nexusnotify.errors import Closed
 from nexusnotify.node.core import Core
@@ -18,6 +22,8 @@ from nexusnotify_overlay.ports import ID_BYTES
 
 if TYPE_CHECKING:
     from nexusnotify.query.deployed.agent import Agent
+
+_SEEDS = 3
 
 
 class NotificationNode:
@@ -117,6 +123,8 @@ class NotificationNode:
             if self._settings.compute:
                 await self._offer_to_compute()
             self._joined = True
+            if self._environment.closes_at_exit:
+                shutdown.register(self, {Stage.RESTART: self._restart, Stage.NODES: self.close})
         except BaseException:
             door.shut()
             await self._crash()
@@ -127,7 +135,9 @@ class NotificationNode:
         """Send clients on to other nodes, hand the register's records over, and stop."""
         if not self._closed:
             self._closed = True
+            shutdown.unregister(self)
             try:
+                await asyncio.gather(*(one.flush_briefly() for one in self._own_sources()))
                 if self._agent:
                     await self._agent.stop(gently=True)
             finally:
@@ -144,6 +154,22 @@ class NotificationNode:
     def __repr__(self) -> str:
         return f"<NotificationNode {' '.join([self.id[:8], *self.urls])}>"
 
+    async def _restart(self) -> None:
+        """The end of `asyncio.run` has cancelled its tasks, and its sources still need a node."""
+        core = self._core
+        if core and not shutdown.is_exiting() and any(s.unsafe for s in self._own_sources()):
+            peers = [url for peer in core.register.peers()[:_SEEDS] for url in peer.urls]
+            await self._crash()
+            self._settings = replace(self._settings, join=(*self._settings.join, *peers))
+            self._id = self._environment.rng.randbytes(ID_BYTES)
+            self._started = self._joined = self._closed = False
+            await self.start()
+
+    def _own_sources(self) -> list[Publisher]:
+        """Those that were given this node and are still open. They may know of no other."""
+        sources = [one for one in shutdown.unclosed() if isinstance(one, Publisher)]
+        return [one for one in sources if one.connection.seeker.was_given(self._local_url)]
+
     def _is_ready(self) -> bool:
         return self._joined and not self._closed
 
@@ -156,6 +182,7 @@ class NotificationNode:
 
     async def _crash(self) -> None:
         self._closed = True
+        shutdown.unregister(self)
         agent = [self._agent.stop(gently=False)] if self._agent else []
         await asyncio.gather(*agent, *([self._core.abort()] if self._core else []))
 

@@ -69,8 +69,7 @@ class Lookout:
             )
         await asyncio.sleep(max(0, self._next_look_at - now()))
         probed = await self._probe()
-        if watch._error:
-            raise watch._error
+        watch._check_error()
         end = self._offset(start, self._furthest(committed, probed))
         self._offered = end, dict(self._tally.open_gaps)
         return end

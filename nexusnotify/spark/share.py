@@ -106,8 +106,8 @@ class ShareReader:
             rows = self._take()
             if self._gaps and not self._reading.allow_gaps:
                 raise gap_error(self._gaps[0])
-            if self._subscription and self._subscription._error:
-                raise self._subscription._error
+            if self._subscription:
+                self._subscription._check_error()
             if rows or self._gaps or inbox.is_complete():
                 gaps, self._gaps = self._gaps, []
                 return rows, gaps

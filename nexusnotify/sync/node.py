@@ -75,10 +75,8 @@ class NotificationNode:
 
     def start(self) -> None:
         runner.run(self._node.start())
-        runner.close_at_exit(self.close, rank=2)
 
     def close(self) -> None:
-        runner.was_closed(self.close)
         runner.run(self._node.close())
 
     def __enter__(self) -> Self:

@@ -2,18 +2,28 @@
 
 import asyncio
 import os
+import threading
 from collections.abc import Coroutine, Mapping, Sequence
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from nexusnotify.client import receiver, subscription
+from nexusnotify.client.closing import CLOSE_TIMEOUT_S, acting_for
 from nexusnotify.client.reading.watchdog import QoSCallback
 from nexusnotify.client.seeking import NodeArgument
 from nexusnotify.client.subscription import Callback, GapCallback
+from nexusnotify.limits import check_timeout
 from nexusnotify.matching.tolerances import Tolerance
 from nexusnotify.model import QoS
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, DEFAULT_IDLE_S, DEFAULT_MAX_STATE
 from nexusnotify.sync import runner
-from nexusnotify.sync.subscription import Observation, Query, Subscription, call_plainly
+from nexusnotify.sync.subscription import (
+    Observation,
+    Query,
+    Subscription,
+    call_plainly,
+    current_taker,
+)
 
 if TYPE_CHECKING:
     from nexusnotify.client.detector import Detector
@@ -42,7 +52,6 @@ class NotificationReceiver:
             token=token,
             connect_timeout=connect_timeout,
         )
-        self._subscriptions: set[Subscription] = set()
 
     @property
     def connected(self) -> bool:
@@ -160,15 +169,15 @@ class NotificationReceiver:
         subscription.check_callbacks(callback=callback)
         return self._open(Subscription, self._receiver.presence(pattern), callback)
 
-    def close(self) -> None:
-        self._close(trusting=True)
+    def close(self, timeout: float | None = CLOSE_TIMEOUT_S) -> int:
+        return runner.run(self._receiver._close(check_timeout(timeout), current_taker()))
 
     def __enter__(self) -> Self:
         runner.run(self._receiver.__aenter__())
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        runner.run(self._receiver._close(CLOSE_TIMEOUT_S, current_taker(), is_clean=kind is None))
 
     def _open(
         self,
@@ -176,30 +185,29 @@ class NotificationReceiver:
         opening: Coroutine[Any, Any, subscription.Subscription],
         callback: Callback | None,
     ) -> S:
-        runner.close_at_exit(self._close, rank=1)
-        made = kind(runner.run(opening), callback, self._subscriptions.discard)
-        self._subscriptions.add(made)
-        return made
-
-    def _close(self, *, trusting: bool = False) -> None:
-        """At exit nobody can say whether the last item was dealt with, so it is taken not to be."""
-        runner.was_closed(self._close)
-        ending = list(self._subscriptions)
-
-        def stop_all() -> None:
-            for made in ending:
-                made._inner._stop(made._inner._error)
-
-        try:
-            runner.call(stop_all)
-            for made in ending:
-                made._finish(trusting=trusting)
-        finally:
-            runner.run(self._receiver.close())
+        return kind(runner.run(opening), callback)
 
 
 def _on_a_thread(callback: QoSCallback | None) -> QoSCallback | None:
-    """So that it may block, and call us."""
+    """So that it may block, and call us. One that is stuck does not hold up the exit."""
     if callback is None:
         return None
-    return lambda reason: asyncio.to_thread(call_plainly, callback, reason)
+
+    async def call(reason: str) -> None:
+        outcome: Future[None] = Future()
+        task = asyncio.current_task()
+
+        def run() -> None:
+            acting_for.set(task)
+            try:
+                call_plainly(callback, reason)
+            except Exception as error:
+                outcome.set_exception(error)
+            else:
+                outcome.set_result(None)
+
+        outcome.set_running_or_notify_cancel()
+        threading.Thread(target=run, name="nexusnotify qos", daemon=True).start()
+        await asyncio.wrap_future(outcome)
+
+    return call

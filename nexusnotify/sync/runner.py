@@ -1,7 +1,6 @@
 """The one background event loop on which all blocking objects of a process run."""
 
 import asyncio
-import atexit
 import os
 import queue
 import sys
@@ -11,7 +10,6 @@ from concurrent.futures import Future, wait
 from typing import Any, TypeVar, cast
 
 from nexusnotify.errors import NexusNotifyError
-from nexusnotify.tasks import log
 
 T = TypeVar("T")
 
@@ -29,8 +27,6 @@ class _Runner:
         self.lock = threading.Lock()
         self.loop: asyncio.AbstractEventLoop | None = None
         self.thread: threading.Thread | None = None
-        # What to close when the program ends, with its rank: sources go before their nodes.
-        self.unclosed: dict[Callable[[], object], int] = {}
 
 
 _runner = _Runner()
@@ -97,24 +93,6 @@ def call(action: Callable[[], T]) -> T:
     if error:
         raise error
     return cast(T, result)
-
-
-def close_at_exit(close: Callable[[], object], rank: int) -> None:
-    _runner.unclosed[close] = rank
-
-
-def was_closed(close: Callable[[], object]) -> None:
-    _runner.unclosed.pop(close, None)
-
-
-@atexit.register
-def _close_the_rest() -> None:
-    unclosed = dict(_runner.unclosed)
-    for close in sorted(unclosed, key=unclosed.__getitem__):
-        try:
-            close()
-        except NexusNotifyError as error:
-            log.warning("%s", error)
 
 
 def _start_afresh() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Self
 
-from nexusnotify.client import source
+from nexusnotify.client import shutdown, source
 from nexusnotify.client.seeking import NodeArgument
 from nexusnotify.limits import check_timeout
 from nexusnotify.model import FlushResult, QoS
@@ -97,7 +97,6 @@ class NotificationSource:
         return runner.run(self._used().has_receivers(event))
 
     def close(self, timeout: float | None = None) -> FlushResult:
-        runner.was_closed(self.close)
         return runner.run(self._source.close(timeout))
 
     def __enter__(self) -> Self:
@@ -105,7 +104,6 @@ class NotificationSource:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        runner.was_closed(self.close)
         runner.run(self._source.__aexit__(kind))
 
     def _begin_batch(self) -> None:
@@ -116,5 +114,5 @@ class NotificationSource:
         publisher = self._source._publisher
         if not publisher.is_threaded and not publisher.closing:
             publisher.is_threaded = True
-            runner.close_at_exit(self.close, rank=0)
+            shutdown.watch_termination()
         return self._source

@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from nexusnotify.client import subscription
+from nexusnotify.client.closing import acting_for
 from nexusnotify.client.subscription import Callback
 from nexusnotify.errors import Closed, InvalidArgument, NexusNotifyError
 from nexusnotify.limits import check_timeout
@@ -26,20 +27,14 @@ if TYPE_CHECKING:
 class Subscription:
     """As `nexusnotify.Subscription`. A callback runs on a thread of the subscription's own."""
 
-    def __init__(
-        self,
-        inner: subscription.Subscription,
-        callback: Callback | None,
-        on_end: Callable[["Subscription"], None],
-    ) -> None:
+    def __init__(self, inner: subscription.Subscription, callback: Callback | None) -> None:
         self._inner = inner
         self._ready = [] if callback else inner._ready
-        self._on_end = on_end
         self._caller: threading.Thread | None = None
-        self._taker: threading.Thread | None = None
         if callback:
+            arguments = callback, runner.call(inner._call_back_on_thread)
             self._caller = threading.Thread(
-                target=self._run_callbacks, args=(callback,), name=repr(inner), daemon=True
+                target=self._run_callbacks, args=arguments, name=repr(inner), daemon=True
             )
             self._caller.start()
 
@@ -79,12 +74,7 @@ class Subscription:
         runner.run(self._inner.move(area))
 
     def unsubscribe(self) -> None:
-        inner = self._inner
-        runner.call(lambda: inner._stop(inner._error))
-        try:
-            self._finish(trusting=True)
-        finally:
-            runner.run(inner._orders.withdrawn(inner._ordered))
+        runner.run(self._inner._close(current_taker(), drain=False, says=False))
 
     def __iter__(self) -> Self:
         return self
@@ -102,15 +92,15 @@ class Subscription:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.unsubscribe()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        runner.run(self._inner._close(current_taker(), drain=kind is None, says=True))
 
     def __repr__(self) -> str:
         return repr(self._inner)
 
     def _take(self, count: int, timeout: float | None) -> list[Notification]:
         """Gaps are reported on the calling thread, so that `on_gap` may block and call us."""
-        if self._caller and self._caller is not threading.current_thread():
+        if self._inner._caller and self._caller is not threading.current_thread():
             raise InvalidArgument(subscription.HAS_CALLBACK)
         inner, timeout = self._inner, check_timeout(timeout)
         deadline = None if timeout is None else runner.now() + timeout
@@ -120,7 +110,7 @@ class Subscription:
             taken = self._pop(count)
             if taken:
                 return taken
-            if inner._inbox.has_queue and runner.call(inner._inbox.top_up):
+            if not inner._closed and inner._inbox.has_queue and runner.call(inner._inbox.top_up):
                 continue
             gap = runner.run(inner._wait(deadline, timeout))
             if gap:
@@ -135,10 +125,11 @@ class Subscription:
         with keeper.lock:
             taken = inbox.take(count)
             keeper.in_hand += taken
-        self._taker = threading.current_thread()
+        self._inner._taker = threading.current_thread()
         return taken
 
-    def _run_callbacks(self, callback: Callback) -> None:
+    def _run_callbacks(self, callback: Callback, stand_in: asyncio.Future[None]) -> None:
+        acting_for.set(stand_in)
         ready = self._inner._ready
         with contextlib.suppress(NexusNotifyError):
             while True:
@@ -147,7 +138,7 @@ class Subscription:
                 except IndexError:
                     one = None
                 self._call(callback, one or self._take(1, None)[0])
-        runner.call(self._inner._close_checkpoint)
+        runner.call(self._inner._thread_ended)
 
     def _call(self, callback: Callable[[Any], object], item: Notification | Gap) -> None:
         try:
@@ -157,24 +148,12 @@ class Subscription:
                 raise  # Ctrl-C, on the application's own thread
             runner.call(partial(self._inner._callback_failed, item, error))
 
-    def _finish(self, *, trusting: bool) -> None:
-        self._on_end(self)
-        here = threading.current_thread()
-        if self._caller is not here:
-            if self._caller:
-                self._caller.join(subscription.CALLBACK_GRACE_S)
-            dealt_with_all = trusting and self._taker is here and sys.exception() is None
-            runner.run(self._inner._finish(dealt_with_all))
-
 
 class _Derived(Subscription):
     _inner: "DerivedSubscription"
 
     def finish(self) -> None:
         runner.run(self._inner.finish())
-        if self._caller and self._caller is not threading.current_thread():
-            while self._caller.is_alive():
-                self._caller.join(runner.WAIT_SLICE_S)
 
 
 class Observation(_Derived):
@@ -203,6 +182,11 @@ class Query(_Derived):
     @property
     def late(self) -> int:
         return self._inner.late
+
+
+def current_taker() -> object:
+    """This thread, unless an exception on its way says that it has not dealt with its last item."""
+    return None if sys.exception() else threading.current_thread()
 
 
 def call_plainly(callback: Callable[[Any], object], argument: object) -> None:

@@ -215,8 +215,9 @@ class Channel:
         elif kind is m.Ping:
             if self._clocks.heard(message, self._loop.time()):
                 self._ping()
-        elif kind is m.ClusterTime and self.on_cluster_time:
-            self.on_cluster_time(message)
+        elif kind is m.ClusterTime:
+            if self.on_cluster_time:
+                self.on_cluster_time(message)
         else:
             raise ProtocolError(f"{kind.__name__} is not expected on this link")
 

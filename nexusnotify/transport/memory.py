@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,9 @@ from nexusnotify.wire.batch import Bytes
 _HIGH_WATER_BYTES = MIB
 _listeners: dict[str, "_MemoryListener"] = {}
 _numbers = itertools.count(1)
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_listeners.clear)  # their nodes run in the parent
 
 
 def _post(loop: asyncio.AbstractEventLoop, action: Callable[..., None], *args: Any) -> None:

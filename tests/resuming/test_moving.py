@@ -132,7 +132,7 @@ async def test_what_is_retained_of_a_lost_source_ends_in_an_open_gap(cluster) ->
     source = cluster.source(node)
     await source.publish("e")
     await source.flush()
-    source._publisher.connection._task.cancel()
+    await source._publisher.connection.pause()
     await sleep(20)
     for start, expected in (("retained", [(2, None)]), ("now", [])):
         seen = await Transcript.of(cluster.receiver(node), "e", start=start)

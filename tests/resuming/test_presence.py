@@ -53,7 +53,7 @@ async def test_a_source_is_lost_when_its_lease_lapses_and_appears_when_it_return
     source = cluster.source(nodes[0], name="s")
     await source.advertise("e")
     presence = await cluster.receiver(nodes[at]).presence("e")
-    source._publisher.connection._task.cancel()  # as if its program had ended
+    await source._publisher.connection.pause()  # as if its program had been killed
     assert await changes(presence, 10) == [("s", "appeared")]
     assert await changes(presence) == [("s", "lost")]
     await source.flush()

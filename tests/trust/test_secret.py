@@ -137,7 +137,7 @@ async def test_clients_of_an_embedded_node_need_no_credentials(cluster) -> None:
     assert await take_data(subscription, 1) == [1]
 
 
-async def test_a_cluster_changes_its_secret_a_node_at_a_time(cluster) -> None:
+async def test_a_cluster_changes_its_secret_a_node_at_a_time(cluster, error_log) -> None:
     nodes, both = await cluster.nodes(3, secret=SECRET), f"{OTHER},{SECRET}"
     old_token = issue_token(SECRET, subscribe=["e"], ttl_s=600)
     subscription = await cluster.receiver(nodes[0], secret=both).subscribe("e")
@@ -157,5 +157,6 @@ async def test_a_cluster_changes_its_secret_a_node_at_a_time(cluster) -> None:
             await acquainted(nodes)
     with pytest.raises(Refused):
         await take(on_old_token, 100)
+    assert error_log.claim("has ended")
     with pytest.raises(Refused):
         await node_status(nodes[0].urls, secret=SECRET)

@@ -89,7 +89,9 @@ async def test_listings_and_status_show_only_what_the_token_covers(cluster, node
     assert ([source["name"] for source in status["sources"]], status["links"]) == (["bus"], [])
 
 
-async def test_expiry_ends_a_live_connection_and_is_not_retried(cluster, node, monkeypatch) -> None:
+async def test_expiry_ends_a_live_connection_and_is_not_retried(
+    cluster, node, monkeypatch, error_log
+) -> None:
     short, real = token(ttl_s=100), time.time
     subscription = await cluster.receiver(node, token=short).subscribe("bus/*")
     lasting = await cluster.receiver(node, token=token()).subscribe("bus/*")
@@ -98,6 +100,7 @@ async def test_expiry_ends_a_live_connection_and_is_not_retried(cluster, node, m
     monkeypatch.setattr(time, "time", lambda: real() + 101)
     with pytest.raises(Refused, match="expired"):
         await subscription.receive(20)
+    assert error_log.claim("has ended")
     with pytest.raises(Refused, match="expired"):
         await source.flush()
     await cluster.source(node, secret=SECRET).publish("bus/1", 1)
@@ -170,7 +173,7 @@ async def test_connections_are_limited_per_token_and_given_back(cluster, node) -
     for receiver in (first, second):
         await receiver.subscribe("bus/1")
     third = cluster.receiver(node, token=limited, connect_timeout=1)
-    with pytest.raises(NodeUnreachable, match="quota is 2"):
+    with pytest.raises(LimitExceeded, match="quota is 2"):
         await third.subscribe("bus/1")
     await cluster.receiver(node, token=token(connections=2)).subscribe("bus/1")
     await first.close()

@@ -1,6 +1,6 @@
 """The queue from which the application reads what has been derived."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import groupby
 
 from nexusnotify.client.reading.inbox import Inbox
@@ -17,7 +17,6 @@ class Outlet(Inbox):
         self.eased = Signal()
         super().__init__(0, lambda _: self.eased.notify())
         self._dropped = 0
-        self._at_end: Callable[[], None] | None = None
 
     @property
     def handed(self) -> int:
@@ -36,16 +35,6 @@ class Outlet(Inbox):
                 self.enqueue(Item(b"", notifications, 0, len(notifications)))
             for gap in (one for one in run if isinstance(one, Gap)):
                 self.enqueue(Item(b"", gap, 0, 1))
-
-    def end_with(self, action: Callable[[], None]) -> None:
-        """It runs when the application has had everything, and asks for more."""
-        self._at_end = action
-        self.changed.notify()
-
-    def advance(self, *, past_gaps: bool = True) -> Gap | None:
-        if self._at_end and past_gaps and not self.has_queue:
-            self._at_end()
-        return super().advance(past_gaps=past_gaps)
 
     def cursor(self, withheld: object = ()) -> Cursor:
         return {}

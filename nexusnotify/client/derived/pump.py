@@ -28,11 +28,12 @@ class Pump:
         self.seq = 0
         self.made: list[Notification | Gap] = []
         self.steps = 0  # those that took or made something
+        self.finishes = True  # whether the end of the intake closes what is still open
 
     async def run(self, connection: Connection, pass_on: Callable[[], None]) -> None:
         """Return when the intake has been closed and all is made. Raise what the work raises."""
         intake, outlet = self.intake, self.outlet
-        while intake.open or intake.has_queue:
+        while intake.open or intake.has_queue or (outlet.open and self.transformation.has_backlog):
             if outlet.queued + len(self.made) >= MAX_UNREAD:
                 intake.stop_listening()
                 await outlet.eased.wait()
@@ -44,7 +45,7 @@ class Pump:
                 await asyncio.sleep(0)
             elif intake.open:
                 await intake.changed.wait(now() + TICK_S)
-        if outlet.open:
+        if outlet.open and self.finishes:
             self.steps += 1
             self._number(self.transformation.finish())
 

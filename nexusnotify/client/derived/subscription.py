@@ -1,10 +1,12 @@
 """A subscription that hands over what a transformation makes of the notifications that match."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from nexusnotify.client.closing import is_current
 from nexusnotify.client.derived.intake import Intake
 from nexusnotify.client.derived.keeper import StateKeeper
 from nexusnotify.client.derived.outlet import Outlet
@@ -15,7 +17,7 @@ from nexusnotify.client.reading.checkpoint import WITH_STATE, CheckpointFile
 from nexusnotify.client.reading.orders import Orders
 from nexusnotify.client.reading.selection import Selection
 from nexusnotify.client.subscription import Callback, GapCallback, Subscription
-from nexusnotify.errors import Closed, InvalidArgument, LimitExceeded, NexusNotifyError
+from nexusnotify.errors import InvalidArgument, LimitExceeded, NexusNotifyError
 from nexusnotify.model import Gap
 from nexusnotify.tasks import Tasks
 
@@ -51,12 +53,10 @@ class DerivedSubscription(Subscription):
 
         With a callback, this waits until that has had everything. Cancelling does not undo it.
         """
-        if self._closed:
-            raise self._error or Closed("the subscription has ended")
+        self._check_open()
         self._bookmark.freeze()
-        self._ordered.open = False
-        self._ordered.changed.notify()
-        if self._caller and self._caller is not asyncio.current_task():
+        self._ordered.stop_taking()
+        if self._caller and not is_current(self._caller):
             await asyncio.wait([self._caller])
 
     async def move(self, area: Any) -> None:
@@ -69,6 +69,13 @@ class DerivedSubscription(Subscription):
 
     def _begin(self) -> None:
         self._tasks.spawn(self._derive())
+
+    def _stop_taking(self) -> None:
+        self._pump.finishes &= not self._ordered.open  # what is still open stays in the checkpoint
+        self._ordered.stop_taking()
+
+    def _unread(self) -> Counter[str]:
+        return super()._unread() + self._ordered.unread()
 
     async def _derive(self) -> None:
         ending = self._end
@@ -98,11 +105,6 @@ class DerivedSubscription(Subscription):
         else:
             made, self._pump.made = self._pump.made, []
             self._pump.outlet.put(made)
-
-    def _end(self) -> None:
-        self._stop(None)
-        self._close_checkpoint()
-        self._orders.withdraw(self._ordered)
 
     def _stop(self, error: NexusNotifyError | None) -> None:
         super()._stop(error)

@@ -3,25 +3,31 @@
 import asyncio
 import contextlib
 import math
+from collections.abc import Callable
 
+from nexusnotify.client import shutdown
 from nexusnotify.client.connection import Connection
 from nexusnotify.client.publishing.descriptions import Description
 from nexusnotify.client.publishing.outbox import Outbox
-from nexusnotify.client.publishing.repertoire import Repertoire
+from nexusnotify.client.publishing.repertoire import Entry, Repertoire
 from nexusnotify.client.publishing.uplink import Identity, Uplink
 from nexusnotify.client.seeking import Seeker
+from nexusnotify.client.shutdown import Stage
+from nexusnotify.client.time_slice import TimeSlice
 from nexusnotify.errors import (
     BufferFull,
     Closed,
     LimitExceeded,
+    NexusNotifyError,
     NodeUnreachable,
+    Refused,
     Timeout,
 )
 from nexusnotify.limits import size_text
 from nexusnotify.model import FlushResult
 from nexusnotify.settings import NodeSettings
-from nexusnotify.tasks import Later, Soon, deadline_in, log, now
-from nexusnotify.transport.channel import Channel
+from nexusnotify.tasks import Later, Soon, Tasks, deadline_in, log, now
+from nexusnotify.transport.channel import Channel, LinkClosed
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Welcome
 from nexusnotify.wire.places import Location
@@ -30,6 +36,10 @@ Row = tuple[str, bytes, int, str | None, dict[str, str] | None, float | None, Lo
 
 # How long a source with nothing to lose waits for a node that will take its end marker.
 _END_PATIENCE_S = 1.0
+_LEAST_END_S = 0.05
+_BRIEF_FLUSH_S = 5.0
+# What is published up to then still reaches the node while the token is good.
+_STOP_BEFORE_EXPIRY_S = 0.25
 _WARN_AFTER_S = 10.0
 _BURST_S = 0.0003
 _BURST_DELAY_S = 0.001
@@ -51,7 +61,15 @@ class Publisher:
         self.closing = False
         self.is_threaded = False  # other threads add the rows
         self.connection = Connection(seeker, connect_timeout_s, self._attach)
-        self.connection.on_abandoned = self._warn_of_unsent
+        self.connection.on_started = self._started
+        self.connection.on_blocked = self._stop_taking
+        self.on_loop_ended: Callable[[], None] | None = None
+        self.time_slice = TimeSlice()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._tasks = Tasks()
+        self._expires_at = math.inf
+        self._expiry: asyncio.TimerHandle | None = None
+        self._ending: asyncio.Task[None] | None = None
         self._never_waits = never_waits
         self._uplink: Uplink | None = None
         self._seal_soon = Soon(self.send_unless_in_burst)
@@ -67,11 +85,15 @@ class Publisher:
     def check_open(self) -> None:
         if self.closing:
             raise Closed("the source is closed (make a new one)")
+        if self._expires_at != math.inf and now() >= self._expires_at:
+            self._expire()  # its timer is late if the loop was blocked
         self.connection.check()
 
     async def put(self, row: Row, timeout_s: float | None) -> None:
         """Add a row that does not fit the open batch, or whose event is new."""
         self.check_open()
+        if not self.identity.attachments:
+            await self._ask_about_token(timeout_s)
         event, size_bytes, outbox = row[0], row[-1], self.outbox
         with outbox.lock:
             if size_bytes <= outbox.room:
@@ -109,7 +131,8 @@ class Publisher:
         """The open batch is about to get its first row."""
         self.check_open()
         outbox, time = self.outbox, now()
-        outbox.is_lone = outbox.last_count == 1 and time - outbox.begun_at > _BURST_S
+        is_trickle = outbox.last_count == 1 and time - outbox.begun_at > _BURST_S
+        outbox.is_lone = is_trickle and not self.time_slice.is_running
         outbox.begun_at = time
         self._seal_soon()
 
@@ -133,9 +156,9 @@ class Publisher:
         self.seal()  # what is published already keeps its frame and units
         repertoire = self.repertoire
         repertoire.check_local(event, local)
-        was_known, description = event in repertoire.events, repertoire.widened(event, description)
+        before, description = repertoire.entry(event), repertoire.widened(event, description)
         self.note_event(event)
-        if local and event not in self.identity.local:
+        if local and not before.is_local:
             self.identity.local[event] = None
             if self._uplink:
                 self._uplink.keep_local([event])
@@ -147,10 +170,19 @@ class Publisher:
                 type(None),
                 self.connection.timeout_s,
             )
-        except (LimitExceeded, NodeUnreachable):
-            if not was_known:
-                repertoire.forget(event)
+        except BaseException:
+            self._take_back(event, before)
             raise
+
+    def _take_back(self, event: str, before: Entry) -> None:
+        """Undo an `advertise` that has failed, unless something was published by it meanwhile."""
+        self.seal()
+        was_local = event in self.identity.local
+        if self.repertoire.restore(event, before) and self._uplink:
+            if was_local and not before.is_local:
+                self._uplink.channel.send(m.Local([event], undo=True))
+            else:
+                self._uplink.unadvertise([event])
 
     async def unadvertise(self, event: str) -> None:
         self.check_open()
@@ -188,44 +220,120 @@ class Publisher:
             while not self.connection.closed:
                 await self.connection.changed.wait()
             return self._result
-        self.closing = True
+        self.closing, deadline = True, deadline_in(timeout_s)
         self.connection.changed.notify()
         try:
             self._result = await self._finish(timeout_s)
             return self._result
         finally:
-            self._seal_soon.cancel()
-            self._seal_later.cancel()
-            if self._timer:
-                self._timer.cancel()
+            shutdown.unregister(self)
+            self._cancel_timers()
             self.outbox.discard()
-            await self.connection.close()
+            await self.connection.close(deadline)
+            await self._tasks.stop()
+
+    async def flush_briefly(self) -> None:
+        """For whoever is about to close what this source may still need. It never raises."""
+        if self.unsafe:
+            with contextlib.suppress(NexusNotifyError):
+                await self.flush(_BRIEF_FLUSH_S)
 
     async def _finish(self, timeout_s: float | None) -> FlushResult:
         self.seal()
-        head, connection = self.outbox.log.head, self.connection
-        result = None
-        if self._unsafe() or connection.connected:
+        deadline, result, failure = deadline_in(timeout_s), None, None
+        if self._ending:
+            await asyncio.wait([self._ending], timeout=timeout_s)
+        if self.unsafe or self.connection.connected:
             try:
-                result = await self.flush(timeout_s)
-            except Timeout as error:
-                # A node that has the log keeps it for the receivers that are behind.
-                taken = connection.connected and self._uplink and self._uplink.accepted >= head
-                if self._unsafe() and not taken:
-                    lost = f"{self._unsafe():,} of {head:,} notifications may not have arrived"
-                    raise type(error)(f"{lost}: {error}") from None
-        if self.identity.attachments:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(NodeSettings.heartbeat + _END_PATIENCE_S):
-                    tally = await connection.ask(m.End(head), m.Tally, _END_PATIENCE_S)
+                # Some time is kept for the end marker, without which subscribers are told of a gap.
+                result = await self.flush(timeout_s and timeout_s - min(timeout_s / 4, 1.0))
+            except (Timeout, Refused, LimitExceeded) as error:
+                failure = error
+        if self.identity.attachments and (self.connection.connected or not self.unsafe):
+            latest = now() + NodeSettings.heartbeat + _END_PATIENCE_S
+            deadline = max(min(deadline or latest, latest), now() + _LEAST_END_S)
+            with contextlib.suppress(TimeoutError, Refused, LimitExceeded):
+                async with asyncio.timeout_at(deadline):
+                    head = self.outbox.log.head
+                    tally = await self.connection.ask(m.End(head), m.Tally, _END_PATIENCE_S)
                     result = result or self.identity.overruns.result(tally, head)
-        return result or FlushResult(0, 0)
+        if failure and self.unsafe:
+            raise self._lost(failure) from None
+        return result or self._result
+
+    def _lost(self, error: NexusNotifyError) -> NexusNotifyError:
+        counts = f"{self.unsafe:,} of {self.outbox.published:,}"
+        return type(error)(f"{counts} notifications may not have arrived: {error}")
+
+    def _started(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        if self.connection.seeker.environment.closes_at_exit:
+            steps = {Stage.FLUSH: self._flush_if_heard, Stage.SOURCES: self._close_unclosed}
+            shutdown.register(self, steps)
+
+    async def _flush_if_heard(self) -> None:
+        if any(not isinstance(one, Publisher) for one in shutdown.unclosed()):
+            await self.flush_briefly()
+
+    async def _close_unclosed(self) -> None:
+        if self._loop is not asyncio.get_running_loop():
+            self._leave_loop()
+        if self.unsafe and not shutdown.is_exiting():
+            try:
+                await self.flush(None)
+            except NexusNotifyError as error:
+                await self.connection.pause()  # a later loop may yet send them
+                self._leave_loop()
+                raise self._lost(error) from None
+        await self.close(None)
+        if self.on_loop_ended and not shutdown.is_exiting():
+            self.on_loop_ended()
+
+    def _leave_loop(self) -> None:
+        self._cancel_timers()
+        self.connection.leave_loop()
+        self._uplink, self._line = None, asyncio.Lock()
+
+    def _cancel_timers(self) -> None:
+        self.time_slice.reset()
+        for timer in (self._seal_soon, self._seal_later, self._timer, self._expiry):
+            if timer:
+                timer.cancel()
+
+    async def _ask_about_token(self, timeout_s: float | None) -> None:
+        """If it has expired by our clock, which may be wrong, a node must speak first."""
+        connection = self.connection
+        grant = connection.seeker.credentials.grant
+        if grant and grant.expires <= connection.seeker.environment.wall_time():
+            try:
+                await connection.ready(connection.timeout_s if timeout_s is None else timeout_s)
+            except NodeUnreachable as error:
+                raise Refused(f"{grant.expired()}, by this machine's clock; {error}") from None
+            self.check_open()
+
+    def _expire(self) -> None:
+        """Take no more, and end the log while the node still listens."""
+        connection, self._expires_at = self.connection, math.inf
+        if (grant := connection.seeker.credentials.grant) and not self.closing:
+            connection.refuse(grant.expired())
+            if connection.channel and not self._ending:
+                self._ending = self._tasks.spawn(self._end_on(connection.channel))
+
+    async def _end_on(self, channel: Channel) -> None:
+        head = self.outbox.log.head
+        with contextlib.suppress(LinkClosed):
+            await channel.ask(m.End(head), m.Tally)
+            tally = await channel.ask(m.Flush(head), m.Tally)
+            self._flushed, self._result = head, self.identity.overruns.result(tally, head)
+
+    def _stop_taking(self) -> None:
+        self.seal()  # with no open batch, the next `publish` has to ask
 
     def _send_open_batch(self) -> None:
         """The next is opened at once, so that its first row need wait for no loop or eviction."""
         self.seal()
         outbox = self.outbox
-        if not self._waiting and not self.closing:
+        if not self._waiting and not self.closing and not self.connection.is_blocked:
             with outbox.lock:
                 if outbox.make_room(1, by_force=False):
                     outbox.open(1)
@@ -240,7 +348,8 @@ class Publisher:
         if self.is_threaded:
             self._sealed_at = now()
 
-    def _unsafe(self) -> int:
+    @property
+    def unsafe(self) -> int:
         """How many notifications receivers may still need from this process."""
         return max(0, self.outbox.published - max(self._flushed, self.outbox.settled))
 
@@ -271,8 +380,12 @@ class Publisher:
     def _attach(self, channel: Channel, welcome: Welcome) -> Uplink:
         self._retention_s = welcome.retention_s
         self.repertoire.unannounced.clear()
-        if self._timer:
-            self._timer.cancel()
+        for timer in (self._timer, self._expiry):
+            if timer:
+                timer.cancel()
+        if welcome.expires_in_s is not None:
+            self._expires_at = now() + welcome.expires_in_s - _STOP_BEFORE_EXPIRY_S
+            self._expiry = asyncio.get_running_loop().call_at(self._expires_at, self._expire)
         self._tend()
         connection = self.connection
         self._uplink = Uplink(
@@ -299,13 +412,3 @@ class Publisher:
         if not self.connection.connected:
             error = self.connection.unreachable(_WARN_AFTER_S)
             log.warning("source %s has a full buffer and waits: %s", self.identity.name, error)
-
-    def _warn_of_unsent(self) -> None:
-        accepted = self._uplink.accepted if self._uplink else 0
-        if self.outbox.published > accepted:
-            log.warning(
-                "source %s was never closed, so up to %d notifications did not reach a node "
-                "(call close, or use `async with`)",
-                self.identity.name,
-                self.outbox.published - accepted,
-            )

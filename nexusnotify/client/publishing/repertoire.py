@@ -1,5 +1,7 @@
 """The events that a source has, and what it has said of each."""
 
+from typing import NamedTuple
+
 from nexusnotify.client.publishing.descriptions import NOT_DESCRIBED, Description
 from nexusnotify.client.publishing.outbox import Outbox
 from nexusnotify.client.publishing.uplink import Identity
@@ -8,6 +10,15 @@ from nexusnotify.limits import MAX_SOURCE_EVENTS, quoted
 from nexusnotify.matching.reach import merged
 from nexusnotify.security.grant import Grant
 from nexusnotify.stream.log import BEGINNING
+
+
+class Entry(NamedTuple):
+    """What was known of one event when the log had got to `head`."""
+
+    is_explicit: bool | None  # None if the source did not have it
+    description: Description
+    is_local: bool
+    head: int
 
 
 class Repertoire:
@@ -55,6 +66,23 @@ class Repertoire:
         self.unannounced.pop(event, None)
         self.events[event] = True
         self._describe(event, description)
+
+    def entry(self, event: str) -> Entry:
+        description, head = self.descriptions.get(event, NOT_DESCRIBED), self._outbox.log.head
+        return Entry(self.events.get(event), description, event in self._identity.local, head)
+
+    def restore(self, event: str, before: Entry) -> bool:
+        """Return whether the event is gone. One that was published since must stay as it is."""
+        if self._outbox.log.latest.get(event, BEGINNING).seq > before.head:
+            return False
+        if not before.is_local:
+            self._identity.local.pop(event, None)
+        if before.is_explicit is None:
+            self.forget(event)
+            return True
+        self.events[event] = before.is_explicit
+        self._describe(event, before.description)
+        return False
 
     def forget(self, event: str) -> None:
         self._drop(event)

@@ -13,7 +13,7 @@ from nexusnotify.events import normal_event
 from nexusnotify.limits import quoted
 from nexusnotify.model import FlushResult
 from nexusnotify.stream.log import Mark
-from nexusnotify.tasks import Tasks, now
+from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire.hello import Welcome
 from nexusnotify.wire.terms import MAX_TERM, SKIPPED, SUPERSEDED
@@ -28,7 +28,6 @@ class _TermPublisher(Publisher):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.superseded = self._abandoned = False
-        self._tasks = Tasks()
 
     def take_over(self, secret: bytes, term: int, head: int, event: str) -> None:
         self.identity.secret, self.identity.term = secret, term
@@ -61,11 +60,8 @@ class _TermPublisher(Publisher):
                 raise
             return FlushResult(0, 0)
 
-    async def close(self, timeout_s: float | None) -> FlushResult:
-        try:
-            return await super().close(timeout_s)
-        finally:
-            await self._tasks.stop()
+    def _started(self) -> None:
+        """It is not closed at exit, which would end the source for its successors too."""
 
     async def abandon(self) -> None:
         self._abandoned = True

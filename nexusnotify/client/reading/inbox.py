@@ -4,7 +4,7 @@ Batches stay encoded until the application is ready for them, so the byte limit 
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -59,6 +59,7 @@ class Inbox:
         self._received_bytes = self._taken_bytes = self._taken_count = self._before_ready_bytes = 0
         self.unreturned_bytes = 0  # the credit that the node takes to be in use
         self._pruned_at = now()
+        self._at_end: Callable[[], None] | None = None
         self.doubts = 0  # the gaps that name no source, and have not been handed over
         self.slow_s = 0.0  # the node's word, passed on to the next node
 
@@ -211,6 +212,8 @@ class Inbox:
                 if self.watchdog:
                     self.watchdog.handed_over(item.born, content[0].source_name)
                 break
+        if self._at_end and past_gaps and not self.ready and not self._queue:
+            self._at_end()
         return None
 
     def take(self, limit: int) -> list[Notification]:
@@ -228,6 +231,28 @@ class Inbox:
         if not self.ready:
             self.advance(past_gaps=False)
         return bool(self.ready)
+
+    def stop_taking(self) -> None:
+        self.open = False
+        self.leave_convoys()  # which would move the cursor past what is no longer taken
+        self.changed.notify()
+
+    def end_with(self, action: Callable[[], None]) -> None:
+        """It runs when the application has had everything, and asks for more."""
+        self._at_end = action
+        self.changed.notify()
+
+    def unread(self) -> Counter[str]:
+        """How many "notifications" and "gaps" have yet to be handed over."""
+        counts = Counter(notifications=len(self.ready))
+        for _, content, *_ in self._queue:
+            if isinstance(content, Gap):
+                counts["gaps"] += 1
+            else:
+                counts["notifications"] += (
+                    len(content) if isinstance(content, list) else content.count
+                )
+        return counts
 
     def clear(self) -> None:
         """Drop what was not handed over, and take no more. The cursor stays where it is."""

@@ -27,6 +27,7 @@ class Keeper:
         self.lock = threading.RLock()
         self.in_hand: list[Notification | Gap] = []
         self.on_failure: Callable[[CheckpointError], None] = lambda _: None
+        self.path = file.path
         self._file = file
         self._inbox = inbox
         self._bookmark = bookmark

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -16,6 +17,7 @@ from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.moves import MAX_WEIGHT, Moves, remembered
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.subscription import Subscription
+from nexusnotify.client.time_slice import TimeSlice
 from nexusnotify.errors import Closed, LimitExceeded, NexusNotifyError
 from nexusnotify.matching.filters import moved
 from nexusnotify.matching.patterns import weight
@@ -26,7 +28,9 @@ from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Welcome
 
 _UNSUBSCRIBE_WITHIN_S = 1.0
+_RECONNECT_WITHIN_S = 1.0
 _RENEWALS_AT_ONCE = 2000
+_MAX_FAILURES = 100
 # Time for what was published just before a move to reach its node, and count as before it.
 _MOVE_AFTER_S = 0.025
 
@@ -54,6 +58,9 @@ class Orders:
         self.new_id = partial(seeker.environment.rng.getrandbits, 63)
         self._id = self.new_id()
         self.numbers = itertools.count(1)
+        self.time_slice = TimeSlice()
+        # What has ended subscriptions and no read has raised, each with its checkpoint.
+        self.failures: dict[NexusNotifyError, Path | None] = {}
         self._clocks = (0.0, 0.0)  # ours when the node's arrived, and that
         self._credit_bytes = credit_bytes
         self._inboxes: dict[int, Inbox] = {}
@@ -68,6 +75,13 @@ class Orders:
     def retention_s(self) -> float | None:
         link = self._downlink
         return link.clock.retention_s if link and self.connection.connected else None
+
+    def note_failure(self, error: NexusNotifyError, checkpoint: Path | None) -> None:
+        if len(self.failures) < _MAX_FAILURES:
+            self.failures[error] = checkpoint
+
+    def forget_failures(self, checkpoint: Path) -> None:
+        self.failures = {one: path for one, path in self.failures.items() if path != checkpoint}
 
     def progressed(self, inbox: Inbox) -> None:
         if self._downlink:
@@ -138,10 +152,18 @@ class Orders:
                 async with asyncio.timeout(_UNSUBSCRIBE_WITHIN_S):
                     await self._downlink.channel.ask(m.Unsubscribe(inbox.number), type(None))
 
-    async def close(self) -> None:
+    async def reconnect(self) -> None:
+        """After the end of `asyncio.run` has cancelled what would have done so."""
+        if self._orders and not self.connection.connected:
+            with contextlib.suppress(NexusNotifyError, TimeoutError):
+                async with asyncio.timeout(_RECONNECT_WITHIN_S):
+                    await self.connection.ready(None)
+                    await asyncio.gather(*self._tasks)
+
+    async def close(self, deadline: float | None = None) -> None:
         for inbox in list(self._inboxes.values()):
             self.withdraw(inbox)
-        await self.connection.close()
+        await self.connection.close(deadline)
         await self._tasks.stop()
 
     async def _finish_move(

@@ -30,16 +30,22 @@ class Watchdog:
         self._calm_timer: asyncio.TimerHandle | None = None
         self._calls = Tasks()
         self._in_turn = asyncio.Lock()
+        self._stopped = False
 
     @property
     def times_each(self) -> bool:
         return self._required.max_latency is not None
+
+    @property
+    def calls(self) -> list[asyncio.Task[None]]:
+        return list(self._calls)
 
     def start(self) -> None:
         self._heard_at = now()
         self._check_silence()
 
     def stop(self) -> None:
+        self._stopped = True
         for timer in (self._silence_timer, self._calm_timer):
             if timer:
                 timer.cancel()
@@ -119,6 +125,6 @@ class Watchdog:
 
     async def _call(self, callback: QoSCallback, reason: str) -> None:
         async with self._in_turn:
-            result = callback(reason)
+            result = None if self._stopped else callback(reason)
             if inspect.isawaitable(result):
                 await result

@@ -98,7 +98,8 @@ async def test_a_flush_that_times_out_can_be_made_again(cluster, size) -> None:
 async def test_a_close_that_times_out_leaves_the_log_for_the_receiver(cluster, size) -> None:
     source, subscription = await behind(cluster, size, hold=60)
     began = now()
-    assert await source.close(timeout=1) == FlushResult(delivered=0, overrun=1)
+    with pytest.raises(Timeout, match=r"\d+ of 500 notifications may not have arrived"):
+        await source.close(timeout=1)
     assert now() - began < 1.1
     assert [one.seq for one in await take(subscription, 500)] == list(range(1, 501))
 

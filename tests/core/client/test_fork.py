@@ -1,4 +1,4 @@
-"""A source that is carried across a fork."""
+"""Clients that are carried across a fork."""
 
 import os
 
@@ -58,3 +58,35 @@ async def test_the_child_takes_a_new_id_and_the_parent_carries_on(cluster, node,
         streams.setdefault(one.source, []).append((one.seq, one.data))
     assert list(streams.values()) == [[(1, "before"), (2, "unsent"), (3, "after")], [(1, "child")]]
     assert [source["state"] for source in node.status()["sources"]] == ["ended", "ended"]
+
+
+async def test_an_inherited_subscription_is_dead_and_says_so(cluster, node, tmp_path) -> None:
+    program = """
+        import os, sys, warnings
+        from nexusnotify import NexusNotifyError
+        from nexusnotify.sync import NotificationReceiver, NotificationSource
+
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
+        receiver, source = NotificationReceiver(sys.argv[1]), NotificationSource(sys.argv[1])
+        read, called = receiver.subscribe("e", checkpoint=sys.argv[2]), receiver.subscribe("x", id)
+        source.publish("e", "before")
+        source.flush()
+        if os.fork() == 0:
+            print(receiver.connected)
+            for attempt in (read.receive, read.receive_many, lambda: next(read), called.receive):
+                try:
+                    attempt()
+                except NexusNotifyError as error:
+                    print("fork" in str(error))
+            read.unsubscribe()
+            own = receiver.subscribe("e")
+            source.publish("e", "child")
+            print(own.receive(20).data)
+            sys.exit()
+        assert os.wait()[1] == 0
+        print(read.receive(20).data, read.receive(20).data)
+    """
+    output, errors = await run_program(program, node.urls[0], str(tmp_path / "at"))
+    assert output.split() == ["False", *["True"] * 4, "child", "before", "child"]
+    (warning,) = errors.splitlines()
+    assert "does not survive a fork" in warning

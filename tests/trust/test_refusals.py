@@ -1,0 +1,95 @@
+"""A call that can no longer succeed raises, and what ends a subscription is never only logged."""
+
+import asyncio
+import time
+
+import pytest
+
+from nexusnotify import LimitExceeded, NotificationReceiver, Refused, sync
+from nexusnotify.security.authority import new_secret
+from nexusnotify.security.tokens import Quota, issue_token
+from tests.support import PATIENCE_S, Transcript, take_data, until
+
+SECRET = new_secret()
+
+
+def token(ttl_s=600, **quota):
+    return issue_token(SECRET, publish=["*"], subscribe=["*"], ttl_s=ttl_s, quota=Quota(**quota))
+
+
+@pytest.fixture
+async def node(cluster):
+    return await cluster.node(secret=SECRET)
+
+
+async def publish_until(error, source, match, event="e"):
+    """Return how many were accepted before the error."""
+    accepted, deadline = 0, time.monotonic() + PATIENCE_S
+    with pytest.raises(error, match=match):
+        while time.monotonic() < deadline:
+            if isinstance(source, sync.NotificationSource):
+                await asyncio.to_thread(source.publish, event, accepted)
+            else:
+                await source.publish(event, accepted)
+            accepted += 1
+            await asyncio.sleep(0.01)
+    return accepted
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_all_that_was_accepted_before_the_expiry_arrives(cluster, node, blocking):
+    seen = await Transcript.of(cluster.receiver(node, secret=SECRET), "e")
+    make = sync.NotificationSource if blocking else cluster.source
+    source = make(node.urls, token=token(ttl_s=2))
+    accepted = await publish_until(Refused, source, "expired")
+    await (asyncio.to_thread(source.close) if blocking else source.close())
+    assert await take_data(seen.subscription, accepted) == list(range(accepted))
+    assert [one["state"] for one in node.status()["sources"]] == ["ended"]
+    assert accepted and not seen.gaps
+
+
+async def test_the_first_publish_with_an_expired_token_raises(cluster, node, monkeypatch):
+    expired, real = token(), time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 601)
+    with pytest.raises(Refused, match="expired"):
+        await cluster.source(node, token=expired).publish("e")
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_publish_raises_once_the_secret_is_withdrawn(cluster, node, dead_url, blocking):
+    make = sync.NotificationSource if blocking else cluster.source
+    source = make([*node.urls, dead_url], token=token())
+    await (asyncio.to_thread(source.advertise, "e") if blocking else source.advertise("e"))
+    await node.close()
+    await (asyncio.to_thread(source.publish, "e") if blocking else source.publish("e"))
+    await cluster.node(listen=node.urls, join=(), secret=new_secret())
+    accepted = 1 + await publish_until(Refused, source, "secret")
+    with pytest.raises(Refused, match=f"{accepted} of {accepted} notifications may not have"):
+        await (asyncio.to_thread(source.close) if blocking else source.close())
+
+
+@pytest.mark.parametrize("quota", ["connections", "advertisements"])
+async def test_a_full_quota_raises_until_there_is_room(cluster, node, quota):
+    subscription = await cluster.receiver(node, secret=SECRET).subscribe("e")
+    limited = token(**{quota: 1})
+    first, second = (cluster.source(node, token=limited) for _ in range(2))
+    await first.advertise("other")
+    accepted = await publish_until(LimitExceeded, second, "quota is 1")
+    with pytest.raises(LimitExceeded):
+        await second.flush()
+    await first.close()
+    assert await take_data(subscription, accepted) == list(range(accepted))
+    await until(lambda: not second._publisher.connection.is_blocked)
+    await second.publish("e", "later")
+    assert await take_data(subscription, 1) == ["later"]
+
+
+@pytest.mark.parametrize("callback", [None, print])
+async def test_close_raises_the_error_that_no_read_has(node, monkeypatch, error_log, callback):
+    real = time.time
+    with pytest.raises(Refused, match="expired"):
+        async with NotificationReceiver(node.urls, token=token()) as receiver:
+            await receiver.subscribe("e", callback)
+            monkeypatch.setattr(time, "time", lambda: real() + 601)
+            await until(lambda: error_log.claim("<Subscription e> has ended"))
+    assert await receiver.close() == 0
