@@ -13,7 +13,7 @@ import pytest
 
 from nexusnotify import printable, sync
 from nexusnotify.wire.jsonform import value_to_json
-from tests.cli.commands import ENVIRONMENT, finished, running_node
+from tests.cli.commands import ENVIRONMENT, finished, running_node, started
 
 CONTROLS = "".join(map(chr, (*range(32), *range(0x7F, 0xA0), *range(0x202A, 0x202F))))
 CONTROLS += "\u2066\u2067\u2068\u2069"
@@ -106,6 +106,11 @@ def test_every_character_survives_json_and_only_controls_are_escaped() -> None:
 def test_mistakes_in_arguments(words) -> None:
     done = command(*words)
     assert (done.returncode, "u202e" in done.stderr) == (2, True)
+
+
+def test_the_ready_line() -> None:
+    with started("node", "--no-discovery", "--listen", "memory://a\x1b\x9bb") as node:
+        assert node.stdout.readline() == "ready memory://a\\x1b\\x9bb\n"
 
 
 def test_names_and_cells_of_files(url, tmp_path) -> None:

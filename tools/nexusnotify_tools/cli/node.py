@@ -14,6 +14,7 @@ import click
 
 from nexusnotify import NotificationNode
 from nexusnotify.errors import InvalidArgument, ListenError, NexusNotifyError
+from nexusnotify.printable import printable
 from nexusnotify.settings import DEFAULT_HTTP_URL, DEFAULT_URL
 from nexusnotify_tools.cli.logs import start_logging
 from nexusnotify_tools.cli.options import no_secret_option
@@ -104,7 +105,7 @@ async def _serve(settings: CommandSettings) -> None:
     try:
         urls = sorted(node.urls, key=lambda url: url.startswith("http"))
         with suppress(BrokenPipeError):  # a node serves whether or not anyone reads this
-            write_stdout(" ".join(["ready", *urls]).encode() + b"\n")
+            write_stdout(printable(" ".join(["ready", *urls])).encode() + b"\n")
         log.info("node %s serves the cluster %r", node.id, settings.cluster)
         await asyncio.Event().wait()
     finally:
