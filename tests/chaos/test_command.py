@@ -46,6 +46,8 @@ def test_a_partition_longer_than_the_lease_passes_and_is_reported(tmp_path: Path
     assert result.returncode == 0, result.stdout
     assert "partition n1" in result.stdout and "the promise held" in result.stdout
 
+    written = tmp_path / "saved", tmp_path / "chaos-<i>mine.html"
+    assert [path.stat().st_mode & 0o777 for path in written] == [0o600] * 2
     verdict = check(History.load(tmp_path / "saved"))
     assert verdict.ok and verdict.delivered == verdict.published > 0
     report = (tmp_path / "chaos-<i>mine.html").read_text()

@@ -1,11 +1,13 @@
 """Secrets and tokens, through real processes."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 
 import pytest
 from click.testing import CliRunner
 
+from nexusnotify import sync
 from nexusnotify.security.authority import new_secret
 from nexusnotify_tools.cli import main
 from tests.cli.commands import (
@@ -101,6 +103,44 @@ def test_a_quota_flag_reaches_the_node(url: str) -> None:
         result = finished("status", "--node", url, env=holder)
     assert result.returncode == 1
     assert "connection" in result.stderr
+
+
+@pytest.mark.parametrize("words", [("x",), ()], ids=["data", "lines"])
+def test_a_quota_that_another_source_has_filled_ends_pub(url: str, words) -> None:
+    shared = token("--publish", "full/*", "--advertisements", "1")
+    with sync.NotificationSource(url, token=shared) as other:
+        other.advertise("full/1")
+        holder = with_variables(token=shared)
+        result = finished("pub", "full/2", *words, "--node", url, given="a\nb\n", env=holder)
+    assert result.returncode == 1
+    assert re.match("Error: .*advertisements", result.stderr.splitlines()[-1])
+
+
+def test_a_quota_that_fills_in_mid_file_ends_pub(url: str) -> None:
+    shared = token("--publish", "part/*", "--advertisements", "3")
+    rows = "".join(f'{{"n": {number % 3}}}\n' for number in range(3000))
+    with sync.NotificationSource(url, token=shared) as other:
+        other.advertise("part/other")
+        holder = with_variables(token=shared)
+        result = finished("pub", "part/{n}", "--json", "--node", url, given=rows, env=holder)
+    assert result.returncode == 1
+    assert re.match("Error: .*advertisements", result.stderr.splitlines()[-1])
+
+
+def test_a_full_quota_of_connections_ends_pub(url: str) -> None:
+    holder = with_variables(token=token("--subscribe", "a", "--publish", "a", "--connections", "1"))
+    with subscribed(url, "a", env=holder):
+        result = finished("pub", "a", "x", "--node", url, env=holder)
+    assert result.returncode == 1
+    assert re.match("Error: .*connections", result.stderr.splitlines()[-1])
+
+
+def test_expiry_ends_a_pub_whose_input_goes_on(url: str) -> None:
+    holder = with_variables(token=token("--publish", "a", "--ttl", "3s"))
+    with started("pub", "a", "--rate", "100", "--node", url, env=holder) as pub:
+        print("line\n" * 10_000, file=pub.stdin, flush=True)
+        assert pub.wait(30) == 1
+        assert re.match("Error: .*expired", pub.stderr.readlines()[-1])
 
 
 @pytest.mark.parametrize(
