@@ -51,6 +51,10 @@ def issue_token(
         quota,
         authority.der,
     )
+    return sign_grant(grant, authority)
+
+
+def sign_grant(grant: Grant, authority: Authority) -> str:
     signed = f"nnt1.{_base64(msgspec.json.encode(grant))}"
     token = f"{signed}.{_base64(authority.token_mac(signed.encode()))}"
     if len(token) > MAX_TOKEN_BYTES:
