@@ -48,6 +48,16 @@ def crashed(at):
     return h.Closed(at, at, "id", crashed=True)
 
 
+def doubt(at):
+    return h.Missed(at, "sub", "", 1, None)
+
+
+def token(expires):
+    return h.Granted(0, "s", expires)
+
+
+CLOSED = h.Closed(10, 10.1, "id")
+FLUSHED = h.Flushed(10, 10.1, "id", 1000)
 ALL = got(1, 1000)
 OVERRUN = (got(1, 10), gap(11, 500), got(501, 1000, at=20))
 
@@ -80,9 +90,41 @@ ALLOWED = {
         ALL, *fault("partition", "s", 20, 60), h.Waited(20, 61, "id")
     ),
     "delivery waits for the healing": run(*fault("partition", "r", 9, 60), got(1, 1000, at=62)),
+    "a source comes and goes during an absence that is reported": run(
+        CLOSED, *fault("freeze", "r", 5, 400), doubt(401), end=500
+    ),
+    "a flush owns up to an overrun": run(h.Flushed(10, 10.1, "id", 1000, 1), *OVERRUN, hold_s=0),
+    "a token expires": run(token(20), ALL, h.Raised(21, "s")),
+    "a source with no node cannot know of its token's end": run(
+        token(5), *fault("partition", "s", 0, 12), h.Raised(13, "s")
+    ),
 }
 
 FORBIDDEN = {
+    "a long absence with no gap": (
+        "silent-absence",
+        run(ALL, *fault("partition", "r", 20, 400), end=500),
+    ),
+    "a source is missed in a short absence": (
+        "silent-loss",
+        run(CLOSED, *fault("partition", "r", 5, 100), end=500),
+    ),
+    "doubt after a short absence": (
+        "needless-gap",
+        run(ALL, *fault("freeze", "r", 20, 200), doubt(201), end=500),
+    ),
+    "doubt twice for one absence": (
+        "needless-gap",
+        run(ALL, *fault("freeze", "r", 20, 400), doubt(401), doubt(450), end=500),
+    ),
+    "a crash loses what was flushed": (
+        "false-success",
+        run(FLUSHED, crashed(12), *fault("kill", "n1", 12)),
+    ),
+    "a flush hides an overrun": ("false-success", run(FLUSHED, *OVERRUN, hold_s=0)),
+    "publishing with an expired token": ("false-success", run(token(9), ALL)),
+    "publishing after a refusal": ("false-success", run(token(10.1), h.Raised(9.9, "s"), ALL)),
+    "a good token is refused": ("needless-refusal", run(token(50), ALL, h.Raised(20, "s"))),
     "swapped": ("order", run(subscribed(at=10.1), got(5, 1000), got(4, 4))),
     "a gap behind the stream": ("order", run(ALL, gap(5, 6))),
     "twice": ("duplicate", run(got(1, 500), got(500, 1000))),

@@ -9,15 +9,21 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from nexusnotify.client.publishing.outbox import Outbox
+from nexusnotify.client.publishing.publisher import Publisher
+from nexusnotify.client.reading import bookmark
+from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.inbox import Inbox
+from nexusnotify.node.cluster_clock import ClusterClock
 from nexusnotify.node.receiving.detour import Detour
 from nexusnotify.node.receiving.relay import Follower
 from nexusnotify.node.receiving.subscriber import Subscriber
 from nexusnotify.node.receiving.upstream import Upstream
+from nexusnotify.node.sending.ingest import SourceSession
 from nexusnotify.stream.pace import Pace
 from nexusnotify.stream.settlement import Settlement
 from nexusnotify.tasks import now
 from nexusnotify.wire.batch import Batch
+from nexusnotify.wire.messages import Tally, common
 from nexusnotify_tools.cli.sim import command
 from nexusnotify_tools.sim.sweep import run_seed, sweep
 
@@ -114,7 +120,45 @@ def an_orphan_goes_on_from_the_head(patch):
     patch(Detour, "_request", from_the_head)
 
 
+def clocks_taken_to_be_exact(patch):
+    follow = Subscriber.follow
+
+    def by_time_alone(subscriber, stream):
+        subscriber.is_awaited = False
+        follow(subscriber, stream)
+
+    patch(common, "MAX_TICK_S", 0.0)
+    patch(Subscriber, "follow", by_time_alone)
+
+
+def flush_answered_before_delivery(patch):
+    patch(SourceSession, "_flush", lambda *_: Tally(0, 0))
+
+
+def publishing_past_a_tokens_end(patch):
+    patch(Publisher, "_expire", lambda _: None)
+
+
+def no_gap_for_a_long_absence(patch):
+    patch(bookmark, "doubt", lambda *_: None)
+
+
+def age_judged_only_when_resuming(patch):
+    judge = Bookmark.judge
+    patch(Bookmark, "judge", lambda one, link: one._link or judge(one, link))
+
+
+def each_node_goes_by_its_own_wall_clock(patch):
+    patch(ClusterClock, "heard", lambda *_: None)
+
+
 BUGS = {
+    clocks_taken_to_be_exact: "silent-loss",
+    flush_answered_before_delivery: "false-success",
+    publishing_past_a_tokens_end: "false-success",
+    no_gap_for_a_long_absence: "silent-loss",
+    age_judged_only_when_resuming: "silent-absence",
+    each_node_goes_by_its_own_wall_clock: "needless-gap",
     relay_passes_over_what_it_has_evicted: "silent-loss",
     an_orphan_goes_on_from_the_head: "silent-loss",
     no_duplicate_filter: "duplicate",
@@ -129,9 +173,8 @@ BUGS = {
 }
 # Where the search begins, for those that few seeds show. Any other seed will do, if these stop.
 LIKELY = {
-    no_repair_of_a_broken_feed: 112,
-    lost_source_not_reported: 60,
-    slow_receiver_never_overrun: 146,
+    clocks_taken_to_be_exact: 69,
+    lost_source_not_reported: 106,
 }
 
 

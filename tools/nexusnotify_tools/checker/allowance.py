@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from nexusnotify_tools.checker.history import Cluster, Missed, Resumed, Subscribed
+from nexusnotify_tools.checker.history import Cluster, Flushed, Missed, Resumed, Subscribed
 from nexusnotify_tools.checker.ledger import Ledger, room_bytes
 from nexusnotify_tools.checker.outages import FAILOVER_S, Outages, Span
 
@@ -29,6 +29,8 @@ class Allowance:
         parties = ledger.opened.process, subscribed.process, subscribed.subscription
         self._interruptions = outages.between(*parties)
         self.delays = outages.between(*parties, busy=True)
+        self._out_of_touch = outages.out_of_touch(ledger.opened.process, subscribed.process)
+        self._deaths = outages.deaths(subscribed.process)
         self._overrun_at = self._unheld_until = -math.inf
 
     def resumed(self, entry: Resumed) -> None:
@@ -71,9 +73,22 @@ class Allowance:
         if closed is None:
             return False
         since = self._ledger.run_of(first).until
-        cut_off = any(span.overlaps(since, closed.until) for span in self.delays)
+        # Its nodes do not tell a subscription what they lose, or never hear of.
+        outages = self._outages.of_source(self._ledger.opened.process)
+        cut_off = any(span.overlaps(since, closed.until) for span in outages)
         unsent = closed.crashed and closed.time - since < FAILOVER_S
-        return cut_off or unsent or self._log_may_be_gone(since, end)
+        expires_at = closed.time + self._cluster.retention_s
+        hidden = expires_at <= end and any(span.overlaps(since, expires_at) for span in outages)
+        return cut_off or unsent or hidden or self._outages.node_lost(since, end)
+
+    def is_bound_by(self, flush: Flushed, seq: int, time: float) -> bool:
+        """Whether the flush put `seq` in the subscription's queue, and that lasted until `time`."""
+        since = self._ledger.run_of(seq).time
+        return not (
+            flush.overrun
+            or any(span.overlaps(since, flush.until) for span in self._out_of_touch)
+            or any(span.overlaps(since, time) for span in self._deaths)
+        )
 
     def _log_may_be_gone(self, since: float, time: float) -> bool:
         """Once the source is gone, only a node has its log, and only for the retention time."""

@@ -84,6 +84,28 @@ class Waited(_Entry):
     source: str
 
 
+class Flushed(_Entry):
+    """`flush` or `close` was called at `time`, and at `until` said yes for all up to `last`."""
+
+    until: float
+    source: str
+    last: int
+    overrun: int = 0  # the subscriptions that it said were too slow
+
+
+class Granted(_Entry):
+    """A process was given a token."""
+
+    process: str
+    expires: float
+
+
+class Raised(_Entry):
+    """A call in this process raised `Refused`."""
+
+    process: str
+
+
 class Subscribed(_Entry):
     """`subscribe` returned. With `retained`, what was published earlier is asked for too.
 
@@ -114,7 +136,7 @@ class Delivered(_Run):
 
 
 class Missed(_Entry):
-    """A `Gap` was reported."""
+    """A `Gap` was reported. With no `source`, it says that some may have gone unseen."""
 
     subscription: str
     source: str
@@ -150,6 +172,9 @@ Entry = (
     | Closed
     | Published
     | Waited
+    | Flushed
+    | Granted
+    | Raised
     | Subscribed
     | Resumed
     | Unsubscribed

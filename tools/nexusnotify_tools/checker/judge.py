@@ -1,14 +1,17 @@
 """Judges a history against the promise."""
 
+import math
 from collections import defaultdict
 
 from nexusnotify.errors import InvalidArgument
 from nexusnotify_tools.checker import history as h
 from nexusnotify_tools.checker.allowance import Allowance
+from nexusnotify_tools.checker.doubts import needless_doubts, silent_absences
 from nexusnotify_tools.checker.ledger import Ledger
 from nexusnotify_tools.checker.outages import FAILOVER_S, Outages
 from nexusnotify_tools.checker.pacing import stoppages
 from nexusnotify_tools.checker.reading import Reading
+from nexusnotify_tools.checker.refusals import EARLY_STOP_S, wrong_refusals
 from nexusnotify_tools.checker.verdict import Verdict, Violation
 
 
@@ -23,7 +26,7 @@ def check(history: h.History) -> Verdict:
         raise InvalidArgument("the history has no cluster entry, so its settings are unknown")
     cluster = history.of(h.Cluster)[0]
     end = max(entry.time for entry in history.of(h.Finished) or history.entries)
-    outages, ledgers = Outages(history, cluster), _ledgers(history)
+    outages, ledgers = Outages(history, cluster), _ledgers(history, end)
     sources = list(ledgers.values())
     verdict = Verdict(
         published=sum(len(run.numbers) for run in history.of(h.Published)),
@@ -41,8 +44,10 @@ def check(history: h.History) -> Verdict:
         for source, ledger in ledgers.items():
             allowance = Allowance(cluster, outages, sources, ledger, subscribed)
             readings[source] = Reading(subscribed, ledger, allowance, recovery_s(cluster))
+        unsourced: list[h.Missed | h.Resumed] = []
         for item in seen[name]:
-            if isinstance(item, h.Resumed):
+            if isinstance(item, h.Resumed) or (isinstance(item, h.Missed) and not item.source):
+                unsourced.append(item)
                 for reading in readings.values():
                     reading.see(item)
             elif isinstance(item, h.Missed) and not item.source:
@@ -54,12 +59,17 @@ def check(history: h.History) -> Verdict:
             else:
                 text = f"{name} heard from {item.source}, which is no known source"
                 verdict.violations.append(Violation("never-published", item.time, text, "", name))
+        still_open = ended.get(name, end) >= end
+        verdict.violations += needless_doubts(subscribed, unsourced, outages, cluster)
+        if still_open:
+            verdict.violations += silent_absences(subscribed, unsourced, outages, cluster, end)
         for reading in readings.values():
-            reading.finish(min(end, ended.get(name, end)), still_open=ended.get(name, end) >= end)
+            reading.finish(min(end, ended.get(name, end)), still_open=still_open)
             verdict.violations += reading.violations
     for source, ledger in ledgers.items():
         waits = [wait for wait in history.of(h.Waited) if wait.source == source]
         verdict.violations += stoppages(ledger, waits, sources, outages, cluster.memory_bytes)
+    verdict.violations += wrong_refusals(history, sources, outages)
     verdict.violations.sort(key=lambda violation: violation.time)
     return verdict
 
@@ -73,12 +83,20 @@ def _was_long_away(
     return any(span.length_s >= least_s and span.start + least_s <= time for span in spans)
 
 
-def _ledgers(history: h.History) -> dict[str, Ledger]:
+def _ledgers(history: h.History, end: float) -> dict[str, Ledger]:
     runs: dict[str, list[h.Published]] = defaultdict(list)
     for run in history.of(h.Published):
         runs[run.source].append(run)
     closed = {entry.source: entry for entry in history.of(h.Closed)}
-    return {
-        opened.source: Ledger(opened, closed.get(opened.source), runs[opened.source])
-        for opened in history.of(h.Opened)
-    }
+    expiries = {one.process: one.expires for one in history.of(h.Granted)}
+    ledgers = {}
+    for opened in history.of(h.Opened):
+        source, ending = opened.source, closed.get(opened.source)
+        expires = expiries.get(opened.process, math.inf)
+        if expires - EARLY_STOP_S < (ending.until if ending else end):
+            # To its subscriptions, a source whose token expires may as well have crashed.
+            began = min(expires - EARLY_STOP_S, ending.time if ending else end)
+            ending = h.Closed(began, max(expires, opened.time), source, crashed=True)
+        flushes = [one for one in history.of(h.Flushed) if one.source == source]
+        ledgers[source] = Ledger(opened, ending, runs[source], flushes)
+    return ledgers

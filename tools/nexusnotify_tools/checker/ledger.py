@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from nexusnotify.client.publishing.outbox import ROW_BYTES
 from nexusnotify.wire.batch import OVERHEAD_BYTES
-from nexusnotify_tools.checker.history import Closed, Opened, Published, Subscribed
+from nexusnotify_tools.checker.history import Closed, Flushed, Opened, Published, Subscribed
 
 _first = attrgetter("first")
 
@@ -22,7 +22,14 @@ def matches(pattern: Sequence[str], event: Sequence[str]) -> bool:
 
 
 class Ledger:
-    def __init__(self, opened: Opened, closed: Closed | None, runs: Iterable[Published]) -> None:
+    def __init__(
+        self,
+        opened: Opened,
+        closed: Closed | None,
+        runs: Iterable[Published],
+        flushes: Sequence[Flushed],
+    ) -> None:
+        self.flushes = flushes
         self.opened = opened
         self.closed = closed
         self.runs = sorted(runs, key=_first)

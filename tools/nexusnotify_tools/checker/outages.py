@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nexusnotify_tools.checker.history import Cluster, Fault, Healed, History
+from nexusnotify_tools.checker.history import Cluster, Fault, Healed, History, Raised, Subscribed
 
 # What moving to another node may cost, once a client knows that its own is gone.
 FAILOVER_S = 1.0
@@ -49,6 +49,9 @@ class Outages:
     def __init__(self, history: History, cluster: Cluster) -> None:
         self._cluster = cluster
         self.faults: list[tuple[Fault, Span]] = []
+        receivers = {one.process for one in history.of(Subscribed)}
+        # To its sources, a receiver that is refused has vanished, and may be back with a new token.
+        self._refusals = [one.time for one in history.of(Raised) if one.process in receivers]
         healings = history.of(Healed)
         for fault in history.of(Fault):
             ends = (one.time for one in healings if one.name == fault.name)
@@ -58,15 +61,31 @@ class Outages:
 
     def between(self, *parties: str, busy: bool = False) -> list[Span]:
         """When these processes and subscriptions may be out of touch, or not keeping up."""
-        spans = list(self._shared)
-        for fault, span in self.faults:
-            if not any(party in fault.targets for party in parties):
-                continue
-            if fault.kind in _OF_PROCESSES:
-                spans.append(Span(span.start, span.end + FAILOVER_S))
-            elif fault.kind == "slow" or (busy and fault.kind == "busy"):
-                spans.append(span)
-        return joined(spans)
+        return joined(
+            [*self._shared, *self._own(*parties, kinds=_OF_READERS if busy else ("slow",))]
+        )
+
+    def out_of_touch(self, *processes: str) -> list[Span]:
+        """The same, however slowly anybody reads."""
+        return joined([*self._shared, *self._own(*processes)])
+
+    def of_source(self, process: str) -> list[Span]:
+        """When a source may be out of touch with the nodes, or they with each other."""
+        return joined([*self._of_network(process), *self._of_nodes(), *self._own(process)])
+
+    def absences(self, process: str) -> list[Span]:
+        """When a client surely had no word from any node.
+
+        One that is frozen later reads what its node sent until it gave the link up.
+        """
+        return joined(
+            Span(span.start + self._cluster.heartbeat_s * (fault.kind == "freeze"), span.end)
+            for fault, span in self.faults
+            if fault.kind in ("kill", "freeze", "partition") and fault.targets == (process,)
+        )
+
+    def deaths(self, process: str) -> list[Span]:
+        return [s for fault, s in self.faults if fault.kind == "kill" and process in fault.targets]
 
     def node_lost(self, start: float, end: float) -> bool:
         """Whether a node, and so perhaps the last copy of a log, went away in this time."""
@@ -77,7 +96,7 @@ class Outages:
 
     def client_onsets(self) -> list[float]:
         """When a fault struck a client, rather than a node or the network."""
-        return [
+        return self._refusals + [
             span.start
             for fault, span in self.faults
             if fault.kind in _OF_READERS + _OF_PROCESSES
@@ -95,6 +114,12 @@ class Outages:
     def network_failed(self, start: float, end: float) -> bool:
         return any(span.overlaps(start, end) for span in self._of_network())
 
+    def may_have_lost_time(self, end: float) -> bool:
+        """Whether a node may have started with no running node to tell it the cluster's time."""
+        restarts = [span.end for _, span in self._node_faults() if span.end <= end]
+        alone = [*self.blackouts(), *self._of_network()]
+        return any(span.overlaps(time, time) for span in alone for time in restarts)
+
     def blackouts(self) -> Iterable[Span]:
         """When no node at all was running."""
         faults = self._node_faults()
@@ -103,8 +128,24 @@ class Outages:
             if {name for fault, _ in down for name in fault.targets} >= set(self._cluster.nodes):
                 yield Span(start, min(span.end for _, span in down))
 
-    def _of_network(self) -> Iterable[Span]:
+    def _own(self, *parties: str, kinds: tuple[str, ...] = ()) -> Iterable[Span]:
         for fault, span in self.faults:
+            if not any(party in fault.targets for party in parties):
+                continue
+            if fault.kind in _OF_PROCESSES:
+                yield Span(span.start, span.end + FAILOVER_S)
+            elif fault.kind in kinds:
+                yield span
+
+    def _of_network(self, client: str | None = None) -> Iterable[Span]:
+        """Given a `client`, the faults that strike only other clients are left out."""
+        for fault, span in self.faults:
+            if (
+                client
+                and fault.targets
+                and {client, *self._cluster.nodes}.isdisjoint(fault.targets)
+            ):
+                continue
             if fault.kind not in _OF_READERS + _OF_PROCESSES:
                 # A link that fell silent just before the healing is yet to be given up.
                 yield Span(span.start, span.end + self._cluster.heartbeat_s + FAILOVER_S)

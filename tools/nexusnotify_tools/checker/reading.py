@@ -25,12 +25,16 @@ class Reading:
         self._position = 0
         self._heard_at = -math.inf
         self._told_lost = False
+        self._doubted_at = -math.inf
         self._may_repeat = False
 
     def see(self, entry: Delivered | Missed | Resumed) -> None:
         if isinstance(entry, Resumed):
             self._may_repeat = entry.may_repeat
             self._allowance.resumed(entry)
+            return
+        if not entry.source:
+            self._doubted_at = entry.time
             return
         if self._may_repeat and entry.first <= self._position:
             self._position = entry.first - 1
@@ -46,9 +50,14 @@ class Reading:
         first = self._owed.find(1, self._position + 1)
         if first < 0:
             return
+        if still_open:
+            self._check_flushes(first, self._ledger.head, time)
         if self._told_lost and self._ledger.closed:
             return
-        if self._heard_at == -math.inf and self._allowance.may_go_unheard(first, time):
+        if self._heard_at == -math.inf and (
+            (self._ledger.run_of(first).time < self._doubted_at and self._ledger.closed)
+            or self._allowance.may_go_unheard(first, time)
+        ):
             return
         if not still_open:
             self._check_delay(first, time)
@@ -93,6 +102,7 @@ class Reading:
         first = self._owed.find(1, gap.first, gap.last + 1)
         if first >= 0:
             self._check_delay(first, gap.time)
+            self._check_flushes(first, gap.last, gap.time)
         first, last = (
             find(1, gap.first, gap.last + 1) for find in (self._new.find, self._new.rfind)
         )
@@ -112,6 +122,15 @@ class Reading:
         if self._heard_at == -math.inf and self._subscribed.retained:
             after = self._position + 1
             self._owed[after:] = self._matching[after:]
+
+    def _check_flushes(self, first: int, last: int, time: float) -> None:
+        """These will never come. Each is the business of the first flush that covered it."""
+        for flush in self._ledger.flushes:
+            seq = self._new.find(1, first, min(last, flush.last) + 1)
+            if seq >= 0 and self._allowance.is_bound_by(flush, seq, time):
+                self._flag("false-success", time, f"never got {seq}, though a flush had said yes")
+                return
+            first = max(first, flush.last + 1)
 
     def _check_delay(self, seq: int, time: float) -> None:
         since = max(self._ledger.run_of(seq).until, self._heard_at, self._subscribed.time)

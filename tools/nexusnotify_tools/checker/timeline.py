@@ -51,6 +51,15 @@ def _describe(entry: h.Entry, names: dict[str, str], faults: dict[str, h.Fault])
             return f"{entry.subscription} resumes"
         case h.Unsubscribed():
             return f"{entry.subscription} ends"
+        case h.Flushed():
+            took = f"which takes {entry.until - entry.time:.3f} s"
+            return f"{names.get(entry.source)} flushes up to {entry.last}, {took}"
+        case h.Granted():
+            return f"{entry.process} gets a token for {entry.expires - entry.time:.1f} s"
+        case h.Raised():
+            return f"{entry.process} is refused"
+        case h.Missed(source=""):
+            return f"{entry.subscription} may have missed sources ({entry.reason})"
         case h.Missed():
             last = "onwards" if entry.last is None else f"to {entry.last}"
             source, cause = names.get(entry.source), entry.reason.partition(":")[0]

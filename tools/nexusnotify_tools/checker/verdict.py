@@ -13,6 +13,9 @@ Rule = Literal[
     "needless-gap",
     "source-stopped",
     "no-recovery",
+    "silent-absence",
+    "false-success",
+    "needless-refusal",
 ]
 
 _SHOWN = 5

@@ -18,6 +18,8 @@ _STEP_S = 1e-6
 _ROUNDING_S = 1e-9
 _MAX_STEPS_WITHOUT_REST = 2_000_000
 
+WALL_START = 1.8e9  # the true wall time at which every run begins
+
 
 class Stuck(Exception):
     """The simulation cannot reach its end."""
@@ -29,9 +31,17 @@ class Clock:
 
     tick_s: float = 0.0  # its clocks move in steps of this, and so are up to that much behind
     timer_error_s: float = 0.0  # its timers are late by this, or early, by a tick at most
+    wall_error_s: float = 0.0  # its wall clock is ahead by this
+
+    def wall_time(self, now: float) -> float:
+        return _in_steps(WALL_START + now + self.wall_error_s, self.tick_s)
 
 
 EXACT = Clock()
+
+
+def _in_steps(time: float, tick_s: float) -> float:
+    return math.floor(time / tick_s) * tick_s if tick_s else time
 
 
 class Call:
@@ -132,8 +142,7 @@ class ProcessLoop(asyncio.BaseEventLoop):
         self.held = None
 
     def time(self) -> float:
-        time = self._scheduler.now + self._offset_s
-        return math.floor(time / self._tick_s) * self._tick_s if self._tick_s else time
+        return _in_steps(self._scheduler.now + self._offset_s, self._tick_s)
 
     def call_soon(self, callback: Callable[[*Ts], object], *args: *Ts, context: Any = None) -> Any:
         call = Call(self, callback, args, context)

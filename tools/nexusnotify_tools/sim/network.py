@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from nexusnotify.errors import InvalidURL
 from nexusnotify.limits import KIB
-from nexusnotify.transport.base import Link, Listener, Tls, Transport
+from nexusnotify.transport.base import Link, Listener, Tls, Transport, Trust
 from nexusnotify_tools.sim.clock import ProcessLoop, Scheduler
 from nexusnotify_tools.sim.link import SimLink
 
@@ -145,6 +145,8 @@ class Host(Transport):
             raise ConnectionRefusedError("connection refused")
         near, far = SimLink(network, self, name), SimLink(network, other, self.name)
         near.peer, far.peer = far, near
+        if tls:
+            near.trust = far.trust = Trust.SECRET  # a node still checks a token that it is shown
         other.loop.call_soon(other._accept, url, far)
         return near
 

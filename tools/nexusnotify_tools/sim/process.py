@@ -13,7 +13,6 @@ from nexusnotify_tools.sim.network import Host, Network
 T = TypeVar("T")
 
 _MAX_CLOCK_OFFSET_S = 1e6
-_WALL_TIME_AT_START = 1.8e9
 _WIND_DOWN_S = 0.01
 
 
@@ -24,8 +23,9 @@ class Process:
         offset_s = rng.uniform(0, _MAX_CLOCK_OFFSET_S)
         self.loop = ProcessLoop(network.scheduler, name, offset_s, clock)
         self.host = Host(network, self.loop)
-        wall = lambda: _WALL_TIME_AT_START + network.scheduler.now  # noqa: E731
-        with Environment(rng, lambda _: self.host, wall, closes_at_exit=False).active():
+        self.wall_time: Callable[[], float] = lambda: clock.wall_time(network.scheduler.now)
+        self.last_wall_time = self.wall_time()  # or once it has died, what it was then
+        with Environment(rng, lambda _: self.host, self.wall_time, closes_at_exit=False).active():
             self.loop.context = contextvars.copy_context()
 
     @property
@@ -60,6 +60,8 @@ class Process:
 
     def kill(self, *, silently: bool = False) -> None:
         """Nothing more is heard of it. Its tasks are unwound only so that they can be freed."""
+        if self.alive:
+            self.last_wall_time = self.wall_time()
         self.host.die(silently=silently)
         self.loop.thaw()
         self.loop.call_soon(self._unwind)

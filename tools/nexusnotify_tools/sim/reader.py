@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nexusnotify import Gap, NodeUnreachable, Notification, NotificationReceiver, Subscription
-from nexusnotify.errors import Closed
+from nexusnotify.errors import Closed, Refused
 from nexusnotify.tasks import Signal
 from nexusnotify_tools.checker import Recorder
-from nexusnotify_tools.checker.history import Resumed, Subscribed, Unsubscribed
+from nexusnotify_tools.checker.history import Raised, Resumed, Subscribed, Unsubscribed
 from nexusnotify_tools.sim.process import Process
 from nexusnotify_tools.sim.writer import PLACES, Writer
 
@@ -34,6 +34,7 @@ class Tap:
         self.count = 0
         self.gaps: list[Gap] = []
         self.worst_delay_s = 0.0
+        self.on_subscribed: Callable[[], None] = lambda: None
         self._patterns = tuple(patterns)
         self._recorder = recorder
         self._writers = writers
@@ -59,7 +60,7 @@ class Tap:
         """To another area that holds the same place, so that what is owed stays the same."""
         if self._area and self.subscription and not self.ended:
             self._moves += 1
-            with contextlib.suppress(Closed, NodeUnreachable):
+            with contextlib.suppress(Closed, NodeUnreachable, Refused):
                 await self.subscription.move(
                     {"type": "MultiPoint", "coordinates": [[0, 0], [0, self._moves]]}
                 )
@@ -69,6 +70,13 @@ class Tap:
             self._cursor, self.subscription = self.subscription.cursor, None
 
     async def read(self, receiver: NotificationReceiver, process: str) -> None:
+        try:
+            await self._read(receiver, process)
+        except Refused:
+            self._recorder.add(Raised(self._recorder.now(), process))
+            self.end()
+
+    async def _read(self, receiver: NotificationReceiver, process: str) -> None:
         start = self._cursor or ("retained" if self._retained else "now")
         try:
             subscription = await receiver.subscribe(
@@ -84,6 +92,7 @@ class Tap:
         elif not self.ended:
             wish = self._patterns, self._retained, PLACES if self._area else 1
             self._recorder.add(Subscribed(now, self.name, process, *wish))
+            self.on_subscribed()
         while not self.ended:
             if not self._per_s:
                 await self._changed.wait()
@@ -151,7 +160,7 @@ class Reader:
     def unsubscribe(self, tap: Tap) -> None:
         tap.end()
         if tap.subscription:
-            self.process.spawn(tap.subscription.unsubscribe())
+            self.process.spawn(_unsubscribe(tap.subscription))
 
     def crash(self, *, silently: bool = False) -> None:
         """It dies as if it had stored its cursors together with all that it had done."""
@@ -173,4 +182,10 @@ class Reader:
     async def close(self) -> None:
         for tap in self.taps:
             tap.end()
-        await self.receiver.close()
+        with contextlib.suppress(Refused):
+            await self.receiver.close()
+
+
+async def _unsubscribe(subscription: Subscription) -> None:
+    with contextlib.suppress(Refused):
+        await subscription.unsubscribe()

@@ -16,8 +16,8 @@ from nexusnotify_tools.sim.world import World
 Script = Callable[[World, Faults], Awaitable[None]]
 
 _LONGEST_RUN_S = 7 * 86400
-# The warnings that an outage and a one-way cut rightly cause.
-_EXPECTED_WARNINGS = ("has a full buffer and waits", "cannot be dialled back")
+# What an outage, a one-way cut and a token's end rightly cause. The checker judges the last.
+_EXPECTED_LOGS = ("has a full buffer and waits", "cannot be dialled back", "the token expired at")
 
 
 @dataclass
@@ -62,7 +62,7 @@ class _Run(logging.Handler):
         loop = asyncio._get_running_loop()
         if isinstance(loop, ProcessLoop) and self._is_alive(loop):
             text, error = record.getMessage(), record.exc_info[1] if record.exc_info else None
-            if not any(expected in text for expected in _EXPECTED_WARNINGS):
+            if not any(expected in text for expected in _EXPECTED_LOGS):
                 self._note(loop.name, f"logged {record.levelname}: {text}", error)
 
     async def _direct(self, script: Script, outcome: Outcome) -> None:

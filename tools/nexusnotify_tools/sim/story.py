@@ -7,8 +7,9 @@ from collections.abc import Callable
 from nexusnotify.limits import KIB, MIB, MIN_PACE_COUNT
 from nexusnotify_tools.checker.outages import FAILOVER_S
 from nexusnotify_tools.sim.faults import Faults, Trouble
+from nexusnotify_tools.sim.hosts import HostClocks
 from nexusnotify_tools.sim.reader import Reader, Tap
-from nexusnotify_tools.sim.world import World
+from nexusnotify_tools.sim.world import SECRET, World
 from nexusnotify_tools.sim.writer import Writer
 
 _EVENTS = ("a/x", "a/y", "b/x", "b/y/z", "c")
@@ -16,13 +17,19 @@ _PATTERNS = ("**", "**", "a/*", "a/**", "b/**", "*/x", "a/x", "c", "b/*/z")
 _NODE_COUNTS = (1, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 4, 5, 6, 7, 9)
 _GENTLE_SHARE = 0.5
 _CROWDED_SHARE = 0.3
+_ABSENCE_SHARE = 0.2
+_TOKEN_SHARE = 0.2
+_RACE_SHARE = 0.2
+_STALL_SHARE = 0.1
+_ABSENCES = (0.3, 0.7, 0.9, 0.97, 1.03, 1.2, 1.4, 1.6)  # as parts of the retention time
 
 
 class Story:
     """A gentle story has one fault at a time, each too short for the promise to allow a gap.
 
     A rough one has overlapping faults of any length. In both, sources turn their buffers over just
-    as a fault strikes, since that is when a hold matters.
+    as a fault strikes, since that is when a hold matters. Either may end with a receiver's long
+    absence, and either may give its clients tokens that expire in the middle of it.
     """
 
     def __init__(self, world: World, faults: Faults) -> None:
@@ -34,12 +41,18 @@ class Story:
         self._hold_s = self._heartbeat_s + 2
         self._lease_s = self._heartbeat_s * (5 if self._gentle else rng.choice((2, 3, 5)))
         self._crowded = rng.random() < _CROWDED_SHARE  # so that feeds pass through relays
+        self._has_absence = rng.random() < _ABSENCE_SHARE
+        self._has_tokens = rng.random() < _TOKEN_SHARE
         self._slowed: dict[Tap, None] = {}
 
     async def tell(self) -> None:
         await self._set_up()
+        if self._rng.random() < _RACE_SHARE:
+            await self._races()
         for _ in range(self._rng.randint(1, 2) if self._gentle else self._rng.randint(2, 5)):
             await (self._gentle_episode() if self._gentle else self._rough_episode())
+        if self._has_absence:
+            await self._absence()
         if not self._gentle:
             await asyncio.sleep(self._rng.choice((0, 1, self._hold_s, 2 * self._hold_s + 1)))
         if not self._gentle and self._slowed:
@@ -47,15 +60,19 @@ class Story:
             await self._follow_up()
             await asyncio.sleep(self._rng.choice((0, 3 * self._hold_s)))
         self._faults.heal_all()
+        if not self._gentle and self._rng.random() < _STALL_SHARE:
+            await self._stall()
         # What exists must work again, and so must what is new.
         if self._rng.random() < 0.3:
             self._rng.choice((self._add_writer, self._add_reader))()
             await self._pause(1)
-        for writer in self._writers():
-            writer.publish(len(writer.events))
+        self._publish_every_event()
 
     async def _set_up(self) -> None:
         rng, world = self._rng, self._world
+        # A token expires by its node's wall clock, so that one has to be right.
+        world.clock_for = HostClocks(world, nodes_are_right=self._has_tokens)
+        is_brief = self._has_absence or (not self._gentle and rng.random() < 0.5)
         world.first_node_has_seeds = self._gentle or rng.random() < 0.5
         world.network.latency_s = rng.choice((0.0003, 0.001, 0.002))
         world.network.window_bytes = rng.choice((4 * KIB, 64 * KIB, 256 * KIB))
@@ -64,7 +81,8 @@ class Story:
             max_fanout=rng.choice((1, 1, 2)) if self._crowded else 8,
             heartbeat=self._heartbeat_s,
             lease=self._lease_s,
-            retention=300 if self._gentle else rng.choice((2 * self._lease_s, 300)),
+            retention=2 * self._lease_s if is_brief else 300,
+            secret=SECRET if self._has_tokens else None,
             memory_bytes=rng.choice((MIB, 512 * MIB)),
         )
         cast = [self._add_writer] * rng.choice((1, 1, 2))
@@ -81,9 +99,9 @@ class Story:
         self._change_cast()
         await self._pause(0.05)
         brief_s = self._hold_s * 0.8 - FAILOVER_S
-        began = self._world.now
-        await self._lead_in()
         faults, rng, node = self._faults, self._rng, self._node_in_use()
+        await self._lead_in(node)
+        began = self._world.now
         alone = len(self._world.nodes) == 1
         strike: list[Callable[[], Trouble | None]] = [
             lambda: faults.kill(node),
@@ -108,15 +126,53 @@ class Story:
 
     async def _rough_episode(self) -> None:
         self._change_cast()
-        await self._lead_in()
-        trouble = self._rough_fault()
+        node = self._node_in_use()
+        await self._lead_in(node)
+        trouble = self._rough_fault(node)
         if trouble and self._rng.random() < 0.7:  # the rest last to the end
             length_s = self._duration(1.5 * self._lease_s)
             asyncio.get_running_loop().call_later(length_s, trouble.heal)
         await self._follow_up()
         await self._pause(self._heartbeat_s)
 
-    def _rough_fault(self) -> Trouble | None:
+    async def _races(self) -> None:
+        """Subscriptions that are each published to at the instant when `subscribe` returns."""
+        for reader in self._readers()[:2] * 3:
+            tap = reader.subscribe(self._rng.choice(_PATTERNS))
+            tap.on_subscribed = self._publish_every_event
+            await asyncio.sleep(self._rng.uniform(0.02, 0.05))
+            reader.unsubscribe(tap)
+
+    async def _stall(self) -> None:
+        """With no other fault to excuse it, a reader that takes nothing must be overrun."""
+        tap = self._world.reader(self._some_nodes(), buffer_bytes=KIB).subscribe("**")
+        with self._faults.slow(tap, 0):
+            await asyncio.sleep(self._hold_s)
+            await self._follow_up()
+            await asyncio.sleep(3 * self._hold_s)
+
+    async def _absence(self) -> None:
+        """A receiver is away for about the retention time, while sources come and go."""
+        rng, faults = self._rng, self._faults
+        if rng.random() < 0.5:
+            faults.heal_all()
+            await self._pause(self._lease_s)
+        if not self._readers():
+            return
+        reader = rng.choice(self._readers())
+        leave: list[Callable[[], Trouble]] = [
+            lambda: faults.freeze(reader.process.name),
+            lambda: faults.partition(reader.process.name),
+            lambda: faults.crash_reader(reader, self._some_nodes()),
+        ]
+        ends_at = self._world.now + self._world.cluster.retention_s * rng.choice(_ABSENCES)
+        with rng.choice(leave)():
+            for _ in range(rng.randint(1, 2)):
+                self._add_one_shot(self._some_nodes())
+                await self._pause(ends_at - self._world.now)
+            await asyncio.sleep(ends_at - self._world.now)
+
+    def _rough_fault(self, node: str) -> Trouble | None:
         rng, faults, world = self._rng, self._faults, self._world
         names = [name for name, process in world.processes.items() if process.alive]
         if not names:
@@ -134,7 +190,7 @@ class Story:
             self._freeze_client,
             self._crash_reader,
         ]
-        if node := self._node_in_use():
+        if node:
             strike += [
                 lambda: faults.kill(node),
                 lambda: faults.kill(node),
@@ -144,11 +200,18 @@ class Story:
             ]
         return rng.choice(strike)()
 
-    async def _lead_in(self) -> None:
-        """Have notifications on their way when the fault strikes."""
+    async def _lead_in(self, node: str) -> None:
+        """Have notifications on their way when the fault strikes, or just said to be safe."""
         for writer in self._writers():
             writer.publish(self._rng.choice((0, 1, 3, 8)))
-        await self._pause(0.01)
+            if self._rng.random() < 0.2:
+                writer.flush()
+        if node and self._rng.random() < 0.3:
+            one_shot, deadline = self._add_one_shot([node]), self._world.now + 0.5
+            while not one_shot.connection.closed and self._world.now < deadline:
+                await asyncio.sleep(0.001)
+        else:
+            await self._pause(0.01)
 
     async def _follow_up(self) -> None:
         await self._pause(0.01)
@@ -161,7 +224,7 @@ class Story:
     def _change_cast(self) -> None:
         rng, writers, readers = self._rng, self._writers(), self._readers()
         taps = [(reader, tap) for reader in readers for tap in reader.taps if not tap.ended]
-        match rng.randrange(14):
+        match rng.randrange(15):
             case 0:
                 self._add_writer()
             case 1:
@@ -178,6 +241,8 @@ class Story:
             case 8 | 9 | 10:
                 for reader, tap in taps:
                     reader.move(tap)
+            case 11:
+                self._add_one_shot(self._some_nodes())
             case 7 if writers:
                 rng.choice(writers).events.append(rng.choice(_EVENTS))
 
@@ -192,20 +257,42 @@ class Story:
             buffer_bytes=buffer_bytes,
             hold=hold_s,
             when_full="wait" if self._gentle or rng.random() < 0.9 else "drop_oldest",
+            token_s=self._token_s(),
         )
         writer.publish(rng.choice((0, 1, 3, 12)))
 
+    def _add_one_shot(self, nodes: list[str]) -> Writer:
+        """A program that publishes a little and ends, as a cron job does."""
+        events = self._rng.sample(_EVENTS, self._rng.choice((1, 3, 5)))
+        writer = self._world.writer(nodes, *events, hold=self._hold_s, token_s=self._token_s())
+        writer.publish(len(events))
+        writer.close()
+        return writer
+
+    def _token_s(self) -> float | None:
+        has_one = self._has_tokens and self._rng.random() < 0.6
+        return self._duration(4 * self._hold_s) if has_one else None
+
     def _add_reader(self) -> None:
         buffer_bytes = self._rng.choice((KIB, 8 * KIB, MIB))
-        self._subscribe(self._world.reader(self._some_nodes(), buffer_bytes=buffer_bytes))
+        token_s = self._token_s() if self._rng.random() < 0.5 else None
+        self._subscribe(
+            self._world.reader(self._some_nodes(), buffer_bytes=buffer_bytes, token_s=token_s)
+        )
 
     def _subscribe(self, reader: Reader) -> None:
         patterns = self._rng.sample(_PATTERNS, self._rng.choice((1, 1, 2, 3)))
         if self._crowded and self._rng.random() < 0.4:
             patterns = ["**"]
-        reader.subscribe(
+        tap = reader.subscribe(
             *patterns, retained=self._rng.random() < 0.2, sifts=self._rng.random() < 0.3
         )
+        if self._rng.random() < 0.5:
+            tap.on_subscribed = self._publish_every_event
+
+    def _publish_every_event(self) -> None:
+        for writer in self._writers():
+            writer.publish(len(writer.events))
 
     def _slow(self, per_s: int) -> Trouble | None:
         taps = [tap for one in self._readers() for tap in one.taps if tap not in self._slowed]

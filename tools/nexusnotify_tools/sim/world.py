@@ -1,17 +1,22 @@
 """A simulated cluster with its clients: what a script builds, disturbs and has judged."""
 
 import asyncio
+import base64
 import itertools
+import math
 import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from nexusnotify import NotificationNode
+from nexusnotify.security.authority import authorities
+from nexusnotify.security.grant import Grant, Quota
+from nexusnotify.security.tokens import sign_grant
 from nexusnotify.settings import NodeSettings
 from nexusnotify_tools.checker import Recorder, Verdict, check
-from nexusnotify_tools.checker.history import Cluster, Finished, History
+from nexusnotify_tools.checker.history import Cluster, Finished, Granted, History
 from nexusnotify_tools.checker.judge import recovery_s
-from nexusnotify_tools.sim.clock import EXACT, Clock, Scheduler, Stuck
+from nexusnotify_tools.sim.clock import EXACT, WALL_START, Clock, Scheduler, Stuck
 from nexusnotify_tools.sim.network import Network, url_of
 from nexusnotify_tools.sim.process import Process
 from nexusnotify_tools.sim.reader import Reader, Tap
@@ -20,6 +25,8 @@ from nexusnotify_tools.sim.writer import Writer
 # Shorter than any path's latency, so that a run's times are as good as exact.
 _GRAIN_S = 50e-6
 _PATIENCE_S = 120.0
+
+SECRET = "5" * 64
 
 
 class World:
@@ -83,16 +90,22 @@ class World:
     def status(self, name: str) -> dict[str, Any]:
         return self.processes[name].run(self.nodes[name].status)
 
-    def writer(self, at: str | Sequence[str], *events: str, **options: Any) -> Writer:
+    def writer(
+        self, at: str | Sequence[str], *events: str, token_s: float | None = None, **options: Any
+    ) -> Writer:
         """A source that is given the URLs of the nodes `at`. `options` are `Writer`'s."""
         process = self.new_process(f"s{len(self.writers) + 1}")
+        options |= self._credentials(process.name, token_s)
         writer = Writer(process, self.recorder, urls_of(at), events, **options)
         self.writers[writer.id] = writer
         self.on_client()
         return writer
 
-    def reader(self, at: str | Sequence[str], **options: Any) -> Reader:
+    def reader(
+        self, at: str | Sequence[str], *, token_s: float | None = None, **options: Any
+    ) -> Reader:
         process = self.new_process(f"r{len(self.readers) + 1}")
+        options |= self._credentials(process.name, token_s)
         self.readers.append(Reader(process, self.recorder, urls_of(at), self.writers, **options))
         self.on_client()
         return self.readers[-1]
@@ -143,6 +156,17 @@ class World:
                 await self.processes[name].call(node._crash())
                 self.processes[name].exit()
         await asyncio.sleep(0.02)
+
+    def _credentials(self, name: str, token_s: float | None) -> dict[str, Any]:
+        """The cluster's secret, if it has one, or a token that expires in `token_s`."""
+        if token_s is None:
+            return {"secret": self._settings.get("secret")}
+        authority, expires = authorities(self._settings["secret"])[0], math.ceil(self.now + token_s)
+        self.recorder.add(Granted(self.now, name, expires))
+        # The certificate's length varies from run to run, and a frame's length must not.
+        padded = name.ljust(700 - len(base64.b64encode(authority.der)))
+        grant = Grant(padded, ("**",), ("**",), WALL_START + expires, Quota(), authority.der)
+        return {"token": sign_grant(grant, authority)}
 
 
 def urls_of(names: str | Sequence[str]) -> list[str]:

@@ -1,20 +1,22 @@
 """A simulated process that publishes, and records what it does."""
 
 import asyncio
+import contextlib
 import itertools
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nexusnotify import NotificationSource
+from nexusnotify import FlushResult, NotificationSource, Refused
 from nexusnotify.client.source import DEFAULT_BUFFER_BYTES
 from nexusnotify.settings import DEFAULT_HOLD_S
 from nexusnotify.tasks import Signal
 from nexusnotify_tools.checker import Recorder
-from nexusnotify_tools.checker.history import Closed, Opened, Waited
+from nexusnotify_tools.checker.history import Closed, Flushed, Opened, Raised, Waited
 from nexusnotify_tools.sim.process import Process
 
 _WAIT_WORTH_NOTING_S = 0.001
+_FLUSH = ""  # in the backlog, where the rest are events
 
 PLACES = 4  # notifications take turns at the longitudes 0, 1, 2 and 3
 
@@ -53,6 +55,8 @@ class Writer:
         self.closing = False
         self.sent: list[tuple[str, float]] = []  # each one's event, and when it was offered
         self._recorder = recorder
+        self._accepted = 0
+        self._was_refused = False
         self._turns = itertools.count()
         self._backlog: deque[str] = deque()
         self._changed = Signal()
@@ -75,6 +79,10 @@ class Writer:
         """Without `event`, its events take turns."""
         for _ in range(count):
             self._backlog.append(event or self.events[next(self._turns) % len(self.events)])
+        self._changed.notify()
+
+    def flush(self) -> None:
+        self._backlog.append(_FLUSH)
         self._changed.notify()
 
     def stream(self, count: int, every_s: float) -> None:
@@ -111,7 +119,9 @@ class Writer:
     async def _run(self) -> None:
         while self._backlog or not self.closing:
             if self._backlog:
-                await self._publish(self._backlog[0])
+                await (
+                    self._flush() if self._backlog[0] == _FLUSH else self._publish(self._backlog[0])
+                )
                 self._backlog.popleft()
             elif self._stream:
                 await asyncio.sleep(self._stream[1])
@@ -119,17 +129,42 @@ class Writer:
             else:
                 await self._changed.wait()
         self._note_end(crashed=False)
-        await self.source.close()
+        began = self._recorder.now()
+        with self._noting_refusal():
+            self._note_flush(began, await self.source.close())
         self._note_end(crashed=False)
         self.process.exit()
+
+    async def _flush(self) -> None:
+        began = self._recorder.now()
+        with self._noting_refusal():
+            self._note_flush(began, await self.source.flush())
 
     async def _publish(self, event: str) -> None:
         self._publishing_since = self._recorder.now()
         self.sent.append((event, self._publishing_since))
         seq = len(self.sent)
-        await self.source.publish(event, self._data(seq), location=(float(seq % PLACES), 0.0))
+        with self._noting_refusal():
+            await self.source.publish(event, self._data(seq), location=(float(seq % PLACES), 0.0))
+            self._accepted = seq
+            self._recorder.published(self.id, seq, event, self.size_bytes)
         self.note_wait()
-        self._recorder.published(self.id, seq, event, self.size_bytes)
+        del self.sent[self._accepted :]
+
+    @contextlib.contextmanager
+    def _noting_refusal(self) -> Iterator[None]:
+        """It carries on regardless, to show whether a later call succeeds."""
+        try:
+            yield
+        except Refused:
+            if not self._was_refused:
+                self._recorder.add(Raised(self._recorder.now(), self.process.name))
+            self._was_refused = True
+
+    def _note_flush(self, began: float, result: FlushResult) -> None:
+        self._recorder.add(
+            Flushed(began, self._recorder.now(), self.id, self._accepted, result.overrun)
+        )
 
     def _note_end(self, *, crashed: bool) -> None:
         now = self._recorder.now()
