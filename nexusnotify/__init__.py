@@ -72,9 +72,9 @@ if TYPE_CHECKING:
     from nexusnotify.client.receiver import NotificationReceiver
     from nexusnotify.client.source import NotificationSource
     from nexusnotify.client.subscription import Subscription
-    from nexusnotify.matching.predictors import Predictor
-    from nexusnotify.matching.tolerances import Tolerance
     from nexusnotify.node.node import NotificationNode
+    from nexusnotify.predict.predictors import Predictor
+    from nexusnotify.predict.tolerances import Tolerance
     from nexusnotify.query.subscription import Query
 else:
     # A program loads only the roles that it plays.
@@ -83,10 +83,10 @@ else:
         "NotificationReceiver": "client.receiver",
         "NotificationSource": "client.source",
         "Observation": "client.observing.observation",
-        "Predictor": "matching.predictors",
+        "Predictor": "predict.predictors",
         "Query": "query.subscription",
         "Subscription": "client.subscription",
-        "Tolerance": "matching.tolerances",
+        "Tolerance": "predict.tolerances",
     }
 
     def __getattr__(name: str) -> Any:

@@ -29,13 +29,13 @@ from nexusnotify.client.subscription import (
 )
 from nexusnotify.errors import InvalidArgument, NexusNotifyError
 from nexusnotify.limits import MAX_SHARDS, MIB, check_bytes, check_timeout, quoted
-from nexusnotify.matching.filters import new_filter
-from nexusnotify.matching.patterns import normal_patterns
-from nexusnotify.matching.tolerances import Tolerance, checked_bounds
 from nexusnotify.model import QoS, check_qos
+from nexusnotify.predict.tolerances import Tolerance, checked_bounds
+from nexusnotify.selectors.filters import new_filter
+from nexusnotify.selectors.patterns import normal_patterns
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, DEFAULT_IDLE_S, DEFAULT_MAX_STATE
 from nexusnotify.tasks import deadline_in, log
-from nexusnotify.wire.messages import Choice
+from nexusnotify.wire.messages import Selector
 
 if TYPE_CHECKING:
     from nexusnotify.client.detector import Detector
@@ -110,7 +110,7 @@ class NotificationReceiver:
         )
         patterns, wanted_units = normal_patterns(pattern), checked_units(units)
         bounds = checked_bounds(tolerance)
-        choice = Choice(
+        selector = Selector(
             patterns,
             _checked_shard(shard),
             terms=qos is not None or bool(wanted_units),
@@ -121,7 +121,7 @@ class NotificationReceiver:
         inbox.units = wanted_units
         if qos:
             inbox.watchdog = Watchdog(qos, on_qos_lost, on_qos_restored)
-        return await self._open(inbox, choice, callback, start, checkpoint, on_gap, where)
+        return await self._open(inbox, selector, callback, start, checkpoint, on_gap, where)
 
     async def observe(
         self,
@@ -147,19 +147,19 @@ class NotificationReceiver:
 
         check_callbacks(callback=callback, on_gap=on_gap)
         patterns, wanted_units = normal_patterns(pattern), checked_units(units)
-        choice = Choice(
+        selector = Selector(
             patterns,
             _checked_shard(shard),
             terms=bool(wanted_units),
             filter=new_filter(None, "intersects", None, where, wanted_units),
         )
         observer = Observer(detector, patterns, where, wanted_units, lateness)
-        saved = None if checkpoint is None else Selection.of(choice, where)
+        saved = None if checkpoint is None else Selection.of(selector, where)
         observation = Observation(
             patterns, observer, start, checkpoint, on_gap, self._orders, saved
         )
         observation._ordered.units = wanted_units
-        await observation._place(choice, callback)
+        await observation._place(selector, callback)
         return observation
 
     async def query(
@@ -198,7 +198,7 @@ class NotificationReceiver:
         )
         query = prepared.open(start, checkpoint, on_gap, on_late, self._orders)
         if not prepared.statement.explain:
-            await query._place(prepared.choice, callback)
+            await query._place(prepared.selector, callback)
         elif callback:
             query._call_back(callback)
         return query
@@ -211,9 +211,9 @@ class NotificationReceiver:
         Its data is `{"kind": "appeared" | "left" | "lost"}`. Those already there appear first.
         """
         check_callbacks(callback=callback)
-        choice = Choice(normal_patterns(pattern), notifications=False, terms=True)
+        selector = Selector(normal_patterns(pattern), notifications=False, terms=True)
         inbox = PresenceInbox(next(self._orders.numbers), self._orders.progressed, "presence")
-        return await self._open(inbox, choice, callback, "now", None, None)
+        return await self._open(inbox, selector, callback, "now", None, None)
 
     async def close(self, timeout: float | None = CLOSE_TIMEOUT_S) -> int:
         """End every subscription, once callbacks have worked off their queues or time is up.
@@ -260,7 +260,7 @@ class NotificationReceiver:
     async def _open(
         self,
         inbox: Inbox,
-        choice: Choice,
+        selector: Selector,
         callback: Callback | None,
         start: str | Positions,
         checkpoint: object,
@@ -271,10 +271,10 @@ class NotificationReceiver:
         bookmark = Bookmark(inbox, start)
         keeper = None
         if checkpoint is not None:
-            file = CheckpointFile(checkpoint, orders.new_id(), PLAIN, Selection.of(choice, where))
+            file = CheckpointFile(checkpoint, orders.new_id(), PLAIN, Selection.of(selector, where))
             keeper = Keeper(file, inbox, bookmark)
-        subscription = Subscription(choice.patterns, inbox, bookmark, keeper, on_gap, orders)
-        await subscription._place(choice, callback)
+        subscription = Subscription(selector.patterns, inbox, bookmark, keeper, on_gap, orders)
+        await subscription._place(selector, callback)
         return subscription
 
 

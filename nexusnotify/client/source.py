@@ -262,8 +262,8 @@ class NotificationSource:
         self._publisher = self._new_publisher()
         self._outbox = self._publisher.outbox
         self._begin_batch = self._publisher.begin_batch
-        self._descriptions = self._publisher.repertoire.descriptions
-        self._events = self._publisher.repertoire.events
+        self._descriptions = self._publisher.advertised.descriptions
+        self._events = self._publisher.advertised.events
         self._encode = value_encoder()
         self._time_slice = self._publisher.time_slice
         self._publisher.on_loop_ended = partial(_carry_on, weakref.ref(self))
@@ -271,7 +271,7 @@ class NotificationSource:
     def _take_new_id(self) -> None:
         earlier = self._publisher
         self._start_afresh()
-        self._publisher.repertoire.inherit(earlier.repertoire)
+        self._publisher.advertised.inherit(earlier.advertised)
 
 
 def _carry_on(source: weakref.ref[NotificationSource]) -> None:

@@ -25,7 +25,7 @@ from nexusnotify.errors import (
 from nexusnotify.limits import check_timeout, quoted
 from nexusnotify.model import Gap, Notification
 from nexusnotify.tasks import deadline_in, log
-from nexusnotify.wire.messages import Choice
+from nexusnotify.wire.messages import Selector
 
 if TYPE_CHECKING:
     from nexusnotify.client.reading.orders import Orders
@@ -143,12 +143,12 @@ class Subscription:
     def __repr__(self) -> str:
         return f"<Subscription {' '.join(self._patterns)}>"
 
-    async def _place(self, choice: Choice, callback: Callback | None) -> None:
+    async def _place(self, selector: Selector, callback: Callback | None) -> None:
         """If this raises or is cancelled, nothing is subscribed."""
         orders, inbox, keeper = self._orders, self._ordered, self._keeper
         try:
             await orders.connection.ready(orders.connection.timeout_s)
-            await orders.place(self, inbox, choice, self._bookmark.start)
+            await orders.place(self, inbox, selector, self._bookmark.start)
             if inbox.unit_error:
                 raise inbox.unit_error
             if keeper:

@@ -35,7 +35,7 @@ async def survey(
     *,
     thorough: bool = False,
     shards: Sequence[tuple[int, int]] = (),
-    trials: Sequence[m.Choice] = (),
+    trials: Sequence[m.Selector] = (),
     cluster: str | None = None,
     secret: str | None = None,
     token: str | None = None,

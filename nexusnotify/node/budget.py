@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from nexusnotify.stream.log import Log, Meter
+from nexusnotify.log.log import Log, Meter
 
 if TYPE_CHECKING:
     from nexusnotify.node.receiving.mirror import Mirror

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import zip_longest
 
 from nexusnotify.environment import Environment
-from nexusnotify.matching.router import Router
+from nexusnotify.node.acceptor import Acceptor, Client, Host
 from nexusnotify.node.accounts import Accounts
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.cluster.board import BoardService
@@ -13,7 +13,6 @@ from nexusnotify.node.cluster.finding import Finder
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.cluster.services import PeerService
 from nexusnotify.node.cluster_clock import ClusterClock
-from nexusnotify.node.door import Door, Guest, Host
 from nexusnotify.node.inspection.fences import cluster_fences, own_fences
 from nexusnotify.node.inspection.listing import InspectorSession
 from nexusnotify.node.inspection.scene import scene_of
@@ -27,6 +26,7 @@ from nexusnotify.node.sending.ingest import SourceSession
 from nexusnotify.node.sending.sources import Sources
 from nexusnotify.node.traffic import Traffic
 from nexusnotify.security.credentials import Credentials
+from nexusnotify.selectors.router import Router
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Soon, now
 from nexusnotify.transport.channel import Channel
@@ -42,11 +42,11 @@ _CLOCK_READINGS_PER_RETENTION = 20
 
 class Core:
     def __init__(
-        self, node_id: bytes, settings: NodeSettings, environment: Environment, door: Door
+        self, node_id: bytes, settings: NodeSettings, environment: Environment, acceptor: Acceptor
     ) -> None:
-        me = Contact(node_id, door.urls)
+        me = Contact(node_id, acceptor.urls)
         self.settings = settings
-        self.door = door
+        self.acceptor = acceptor
         self.started_at = self._looked_at = self._told_time_at = now()
         self._clock = ClusterClock(node_id, environment.wall_time(), self._tell_time)
         index: Router[Interest] = Router()
@@ -79,33 +79,35 @@ class Core:
         self.board = BoardService(self.register, self.peers, settings.heartbeat)
         self._neighbours: list[str] = []
         # Until it has joined, the node would tell a source that nobody watches its events.
-        self._waiting: list[tuple[Channel, Guest]] | None = []
+        self._waiting: list[tuple[Channel, Client]] | None = []
         self._tell_neighbours_soon = Soon(self._tell_neighbours)
         self._tend()
         self._finder = Finder(settings, environment, self.peers, self.register)
-        door.open(Host(lambda: self.me, self._accounts, self._admit))
+        acceptor.open(Host(lambda: self.me, self._accounts, self._admit))
 
     @property
     def me(self) -> Contact:
         return self.peers.me
 
     async def join(self) -> None:
-        await self._finder.start(self._credentials, lambda: len(self._clients()), self.door.exposed)
+        await self._finder.start(
+            self._credentials, lambda: len(self._clients()), self.acceptor.exposed
+        )
         began = now()
         await self.register.start()
         if not (self.settings.join and self.register.peers()):
             await self._finder.first_search(began)
         self.board.joined()
         waiting, self._waiting = self._waiting, None
-        for channel, guest in waiting or ():
+        for channel, client in waiting or ():
             if channel.open:
-                self._admit(channel, guest)
+                self._admit(channel, client)
 
     async def close(self) -> None:
         """Clients go first, so that their holds are passed on while other nodes are linked."""
         try:
-            await self.door.drain()
-            self.door.shut()
+            await self.acceptor.drain()
+            self.acceptor.shut()
             self.subscriptions.leave()
             self._tell_neighbours()
             await _close_all(self._clients())
@@ -117,11 +119,11 @@ class Core:
 
     async def abort(self) -> None:
         """Stop as a crash would: nothing more is sent."""
-        self.door.shut()
+        self.acceptor.shut()
         self._timer.cancel()
         self._tell_neighbours_soon.cancel()
         self.register.abort()
-        channels = [*self.door.guests, *(session.channel for session in self.peers.sessions)]
+        channels = [*self.acceptor.clients, *(session.channel for session in self.peers.sessions)]
         for channel in channels:
             channel.abort("the node stopped")
         owners = [self.peers.stop(), self.advertisements.stop(), self.subscriptions.stop()]
@@ -132,12 +134,12 @@ class Core:
         for tasks in owners:
             await tasks.stop()
         self.sources.stop()
-        await self.door.wait_closed()
+        await self.acceptor.wait_closed()
 
-    def _admit(self, channel: Channel, guest: Guest) -> None:
-        hello, account = guest
+    def _admit(self, channel: Channel, client: Client) -> None:
+        hello, account = client
         if self._waiting is not None and hello.role in ("source", "receiver"):
-            self._waiting.append((channel, guest))
+            self._waiting.append((channel, client))
             return
         if hello.role == "node" and hello.node and hello.node.id != self.me.id:
             self.peers.owners.add([hello.owner])
@@ -173,7 +175,7 @@ class Core:
         self.register.peer_lost(peer_id)
 
     def _clients(self) -> list[Channel]:
-        roles = self.door.guests.items()
+        roles = self.acceptor.clients.items()
         return [channel for channel, (hello, _) in roles if hello.role in ("source", "receiver")]
 
     def _tell_neighbours(self) -> None:
@@ -191,7 +193,7 @@ class Core:
         self._told_time_at, reading = now(), self._clock.read()
         for session in self.peers.sessions:
             session.channel.send(reading)
-        for channel, (hello, _) in self.door.guests.items() if self._waiting is None else ():
+        for channel, (hello, _) in self.acceptor.clients.items() if self._waiting is None else ():
             if hello.role == "receiver":
                 channel.send(reading)
 
@@ -205,13 +207,13 @@ class Core:
         self.subscriptions.tend()
         self.peers.tend()
         self.board.tend()
-        self.door.tend()
+        self.acceptor.tend()
         self._accounts.tend()
         if now() - self._looked_at >= _LOOK_AT_INTERFACES_S:
             self._looked_at = now()
-            self.door.refresh()
-            if self.door.urls != self.me.urls:
-                self.peers.move_to(self.door.urls)
+            self.acceptor.refresh()
+            if self.acceptor.urls != self.me.urls:
+                self.peers.move_to(self.acceptor.urls)
         self._tell_neighbours()
         if now() - self._told_time_at >= self.settings.retention / _CLOCK_READINGS_PER_RETENTION:
             self._tell_time()

@@ -11,8 +11,8 @@ from nexusnotify.client.publishing.publisher import Publisher
 from nexusnotify.client.shutdown import Stage
 from nexusnotify.environment import current_environment
 from nexusnotify.errors import Closed
+from nexusnotify.node.acceptor import Acceptor
 from nexusnotify.node.core import Core
-from nexusnotify.node.door import Door
 from nexusnotify.node.inspection.status import describe
 from nexusnotify.security.credentials import Credentials, secret_from_environment
 from nexusnotify.settings import DEFAULT_URL, NodeSettings
@@ -112,13 +112,13 @@ class NotificationNode:
             return
         self._started = True
         hosting = Hosting(self._settings, self._local_url, self.status, self._is_ready)
-        door = Door(hosting, self._environment)
+        acceptor = Acceptor(hosting, self._environment)
         try:
-            await door.listen(self._settings.listen or self._free_addresses())
-            await door.listen([self._local_url], public=False)
+            await acceptor.listen(self._settings.listen or self._free_addresses())
+            await acceptor.listen([self._local_url], public=False)
             if self._closed:
                 raise Closed("the node was closed while it started")
-            self._core = Core(self._id, self._settings, self._environment, door)
+            self._core = Core(self._id, self._settings, self._environment, acceptor)
             await self._core.join()
             if self._settings.compute:
                 await self._offer_to_compute()
@@ -126,9 +126,9 @@ class NotificationNode:
             if self._environment.closes_at_exit:
                 shutdown.register(self, {Stage.RESTART: self._restart, Stage.NODES: self.close})
         except BaseException:
-            door.shut()
+            acceptor.shut()
             await self._crash()
-            await door.wait_closed()
+            await acceptor.wait_closed()
             raise
 
     async def close(self) -> None:

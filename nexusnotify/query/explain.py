@@ -3,12 +3,12 @@
 from datetime import datetime
 from typing import Any
 
-from nexusnotify.matching.where import decode
-from nexusnotify.matching.where_tree import COMPARISONS, JOINS, Tree
 from nexusnotify.model import microseconds
 from nexusnotify.query.expressions import LEAVES, WINDOW_NAMES
 from nexusnotify.query.plan import Expression, Plan, Window
 from nexusnotify.query.spelling import spell, spell_length
+from nexusnotify.where.predicate import decode
+from nexusnotify.where.tree import COMPARISONS, JOINS, Tree
 
 
 def explain(plan: Plan) -> list[str]:

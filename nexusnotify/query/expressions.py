@@ -18,12 +18,12 @@ from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from nexusnotify.matching.where import reader
-from nexusnotify.matching.where_text import like, words_of
-from nexusnotify.matching.where_tree import COMPARISONS, KINDS, Tree
 from nexusnotify.model import EPOCH, Notification
 from nexusnotify.query.plan import Expression
 from nexusnotify.query.scalars import SCALARS
+from nexusnotify.where.predicate import reader
+from nexusnotify.where.text import like, words_of
+from nexusnotify.where.tree import COMPARISONS, KINDS, Tree
 
 PROPERTIES = ("time", "event", "source", "source_name", "seq", "location")
 WINDOW_NAMES = ("window_start", "window_end", "incomplete")

@@ -10,14 +10,14 @@ from nexusnotify.query.options import Selection, Timing, checked_selection, chec
 from nexusnotify.query.plan import fingerprint
 from nexusnotify.query.sql.parser import Statement, parse
 from nexusnotify.query.subscription import Query
-from nexusnotify.wire.messages import Choice
+from nexusnotify.wire.messages import Selector
 
 
 class Prepared(NamedTuple):
     statement: Statement
     selection: Selection
     timing: Timing
-    choice: Choice
+    selector: Selector
 
     def open(
         self,
@@ -41,7 +41,7 @@ class Prepared(NamedTuple):
         place = self.selection.place
         area = place and (place.area, place.relation, place.crs)
         units = [(unit.field, unit.name) for unit in self.selection.units]
-        rest = self.choice.shard, self.timing.processing_time
+        rest = self.selector.shard, self.timing.processing_time
         return fingerprint(self.statement.plan, area, units, *rest)
 
 
@@ -52,5 +52,5 @@ def prepare(
     shard: tuple[int, int] | None,
 ) -> Prepared:
     statement, selection = parse(sql), checked_selection(*place_and_units)
-    choice = selection.choice(statement.plan, shard)
-    return Prepared(statement, selection, checked_timing(*timing), choice)
+    selector = selection.selector(statement.plan, shard)
+    return Prepared(statement, selection, checked_timing(*timing), selector)

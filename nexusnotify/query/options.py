@@ -7,10 +7,10 @@ import msgspec
 from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import MAX_LATENESS_S, check_seconds, quoted
-from nexusnotify.matching.filters import new_filter
 from nexusnotify.query.plan import Plan
+from nexusnotify.selectors.filters import new_filter
 from nexusnotify.settings import DEFAULT_IDLE_S, DEFAULT_MAX_STATE
-from nexusnotify.wire.messages import Choice
+from nexusnotify.wire.messages import Selector
 from nexusnotify.wire.places import Filter, Units
 
 _MAX_MAX_STATE = 100_000_000
@@ -45,13 +45,13 @@ class Selection(msgspec.Struct, array_like=True, frozen=True):
     place: Filter | None = None
     units: Units = ()
 
-    def choice(self, plan: Plan, shard: tuple[int, int] | None = None) -> Choice:
+    def selector(self, plan: Plan, shard: tuple[int, int] | None = None) -> Selector:
         filter = self.place
         if plan.pushed is not None:
             filter = msgspec.structs.replace(
                 filter or Filter(), where=plan.pushed, units=self.units
             )
-        return Choice(plan.patterns, shard, terms=bool(self.units), filter=filter)
+        return Selector(plan.patterns, shard, terms=bool(self.units), filter=filter)
 
 
 def checked_selection(area: Any, relation: object, crs: object, units: object) -> Selection:

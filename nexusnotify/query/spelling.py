@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import Any
 
-from nexusnotify.matching.where_tree import COMPARISONS, ROOTS, written_path
 from nexusnotify.query.expressions import CONSTANTS, PROPERTIES, WINDOW_NAMES, constant
 from nexusnotify.query.plan import Expression
 from nexusnotify.query.scalars import ARITHMETIC, CASTS
+from nexusnotify.where.tree import COMPARISONS, ROOTS, written_path
 
 UNITS_US = {
     "week": 7 * 86_400_000_000,

@@ -8,7 +8,7 @@ import msgspec
 
 from nexusnotify.errors import Refused
 from nexusnotify.limits import MIB, quoted
-from nexusnotify.matching.patterns import covers, matcher
+from nexusnotify.selectors.patterns import covers, matcher
 
 _Positive = Annotated[int, msgspec.Meta(ge=1, le=2**50)]
 

@@ -15,9 +15,9 @@ import msgspec
 
 from nexusnotify.errors import InvalidArgument, Refused
 from nexusnotify.limits import MAX_TOKEN_BYTES, check_seconds, size_text
-from nexusnotify.matching.patterns import normal_patterns
 from nexusnotify.security.authority import Authority, authorities
 from nexusnotify.security.grant import Grant, Quota
+from nexusnotify.selectors.patterns import normal_patterns
 
 __all__ = ["Quota", "issue_token", "read_token", "verify_token"]
 

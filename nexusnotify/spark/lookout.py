@@ -14,11 +14,11 @@ from nexusnotify.client.reading.bookmark import Positions
 from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.errors import Timeout
+from nexusnotify.log.cursor import Cursor, Place, from_text, outdated, to_text
 from nexusnotify.model import Gap
 from nexusnotify.spark.offsets import Offset, gap_error, spans_between
 from nexusnotify.spark.options import Reading
 from nexusnotify.spark.tallies import Anchor, Tally, probing, sliver
-from nexusnotify.stream.cursor import Cursor, Place, from_text, outdated, to_text
 from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.messages import State
@@ -84,8 +84,8 @@ class Lookout:
             cursor = {} if start in ("now", "retained") else from_text(start, now())[0]
         self._tally.units = self._reading.units
         self._tally.begins = {s: place.position for s, place in cursor.items()} | self._tally.begins
-        choice = sliver(self._reading.choice)
-        self._watch = await self._receiver._open(self._tally, choice, None, start, None, None)
+        selector = sliver(self._reading.selector)
+        self._watch = await self._receiver._open(self._tally, selector, None, start, None, None)
         return self._watch
 
     async def _renew_watch(self, committed: Cursor) -> Subscription:
@@ -106,10 +106,10 @@ class Lookout:
             )
             for source, place in self._tally.arrived.items()
         }
-        anchor, choice = Anchor(self._receiver), self._reading.choice
+        anchor, selector = Anchor(self._receiver), self._reading.selector
         with contextlib.suppress(TimeoutError):  # then the old one stays
             async with asyncio.timeout(_STEP_WITHIN_S):
-                await self._receiver._open(anchor, choice, None, Positions(cursor), None, None)
+                await self._receiver._open(anchor, selector, None, Positions(cursor), None, None)
             if self._anchor:
                 self._receiver._orders.withdraw(self._anchor)
             self._anchor = anchor
@@ -119,12 +119,12 @@ class Lookout:
         if self._receiver.connected and any(
             not place.state for place in self._tally.arrived.values()
         ):
-            choice = sliver(self._reading.choice)
+            selector = sliver(self._reading.selector)
             # What it has heard by then is true, and the watch hears the rest.
             with contextlib.suppress(TimeoutError):
                 async with (
                     asyncio.timeout(_STEP_WITHIN_S),
-                    probing(self._receiver, tally, choice, "now"),
+                    probing(self._receiver, tally, selector, "now"),
                 ):
                     await tally.caught_up(_STEP_WITHIN_S)
         self._next_look_at = now() + max(_LOOK_EVERY_S, now() - began)

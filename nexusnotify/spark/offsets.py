@@ -11,8 +11,8 @@ import msgspec
 
 from nexusnotify.errors import InvalidCursor, NexusNotifyError
 from nexusnotify.limits import quoted
+from nexusnotify.log.cursor import Cursor, from_text
 from nexusnotify.model import Gap
-from nexusnotify.stream.cursor import Cursor, from_text
 
 _VERSION = 1
 

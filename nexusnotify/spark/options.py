@@ -13,11 +13,11 @@ from nexusnotify.client.seeking import Seeker
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import normal_event
 from nexusnotify.limits import check_seconds, quoted
-from nexusnotify.matching.filters import new_filter
-from nexusnotify.matching.patterns import normal_patterns
+from nexusnotify.log.cursor import from_text
+from nexusnotify.selectors.filters import new_filter
+from nexusnotify.selectors.patterns import normal_patterns
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, parse_bool
-from nexusnotify.stream.cursor import from_text
-from nexusnotify.wire.messages import Choice
+from nexusnotify.wire.messages import Selector
 from nexusnotify.wire.places import Units
 
 # Each shard is a link, and a pass over the batch at the source's node.
@@ -40,7 +40,7 @@ Options = Mapping[str, str]
 class Reading:
     client: dict[str, Any] = field(repr=False)  # a client's arguments, with its secret
     timeout_s: float
-    choice: Choice
+    selector: Selector
     units: Units
     start: str
     shards: int
@@ -80,7 +80,7 @@ def reading(options: Options) -> Reading:
     return Reading(
         _client(options),
         _seconds(options, "timeout", _DEFAULT_TIMEOUT_S),
-        Choice(normal_patterns(pattern), terms=bool(units), filter=filter),
+        Selector(normal_patterns(pattern), terms=bool(units), filter=filter),
         units,
         _start(options.get("start", "now")),
         _shards(options.get("shards", "1")),

@@ -13,11 +13,11 @@ from nexusnotify.client.reading.unpacking import Item
 from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.errors import Timeout
+from nexusnotify.log.cursor import Place
 from nexusnotify.model import Gap, Notification
 from nexusnotify.spark.offsets import Offset, Span, gap_error, spans_between
 from nexusnotify.spark.options import Reading
 from nexusnotify.spark.tallies import last_matches
-from nexusnotify.stream.cursor import Place
 from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.messages import State
@@ -124,7 +124,7 @@ class ShareReader:
     async def _subscribe(self) -> None:
         # Even as the only one it is a shard, since those are told when they have passed a number.
         shard = self._share.shard, self._reading.shards
-        choice = structs.replace(self._reading.choice, shard=shard)
+        selector = structs.replace(self._reading.selector, shard=shard)
         cursor = {
             source: Place(span.after, State.LIVE if span.after < span.until else State.ENDED)
             for source, span in self._share.spans.items()
@@ -132,7 +132,7 @@ class ShareReader:
         self._inbox.units = self._reading.units
         start = Positions(cursor)
         self._subscription = await self._receiver._open(
-            self._inbox, choice, None, start, None, None
+            self._inbox, selector, None, start, None, None
         )
 
     async def _trim_spans(self) -> None:
@@ -141,8 +141,8 @@ class ShareReader:
         if ends := inbox.stalled():
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_TRIM_WITHIN_S):
-                    choice = self._reading.choice
-                    found = await last_matches(self._receiver, choice, inbox.cursor(), ends)
+                    selector = self._reading.selector
+                    found = await last_matches(self._receiver, selector, inbox.cursor(), ends)
                 for source in filter(inbox.wanted.__contains__, found):
                     inbox.wanted[source] = min(inbox.wanted[source], found[source])
         self._trimmed_at = now()

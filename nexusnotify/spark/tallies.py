@@ -10,8 +10,8 @@ from nexusnotify.client.reading.inbox import Convoy, Inbox
 from nexusnotify.client.reading.unpacking import Item
 from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.limits import MAX_BUFFER_BYTES, MAX_SHARDS
+from nexusnotify.log.cursor import Cursor
 from nexusnotify.model import Gap
-from nexusnotify.stream.cursor import Cursor
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import LinkClosed
 from nexusnotify.wire import messages as m
@@ -95,24 +95,24 @@ class Anchor(Inbox):
         return []
 
 
-def sliver(choice: m.Choice) -> m.Choice:
+def sliver(selector: m.Selector) -> m.Selector:
     """One shard in a million of it."""
-    return structs.replace(choice, shard=(MAX_SHARDS - 1, MAX_SHARDS), terms=True)
+    return structs.replace(selector, shard=(MAX_SHARDS - 1, MAX_SHARDS), terms=True)
 
 
 @asynccontextmanager
 async def probing(
-    receiver: NotificationReceiver, tally: Tally, choice: m.Choice, start: str
+    receiver: NotificationReceiver, tally: Tally, selector: m.Selector, start: str
 ) -> AsyncIterator[None]:
     try:
-        await receiver._open(tally, choice, None, start, None, None)
+        await receiver._open(tally, selector, None, start, None, None)
         yield
     finally:
         receiver._orders.withdraw(tally)
 
 
 async def last_matches(
-    receiver: NotificationReceiver, choice: m.Choice, cursor: Cursor, ends: dict[bytes, int]
+    receiver: NotificationReceiver, selector: m.Selector, cursor: Cursor, ends: dict[bytes, int]
 ) -> dict[bytes, int]:
     """For the logs that are known to reach their `ends`, a number after which nothing matches.
 
@@ -120,15 +120,20 @@ async def last_matches(
     source's node answers: asking for the latest values shows where its log ends, and a
     subscription that has just moved is told of all that matches up to then.
     """
-    orders, choice, head, last = receiver._orders, sliver(choice), Tally(receiver), Tally(receiver)
-    async with probing(receiver, head, choice, "last"):
+    orders, selector, head, last = (
+        receiver._orders,
+        sliver(selector),
+        Tally(receiver),
+        Tally(receiver),
+    )
+    async with probing(receiver, head, selector, "last"):
         await head.caught_up(_ANSWER_WITHIN_S, ends)
         heads, convoys = head.cursor(), head.convoys
         if not receiver.connected:
             return {}
         last.arrived = cursor
         moved = replace(
-            orders._orders[head.number], start=m.Start.FIRST, earlier=((now(), choice),)
+            orders._orders[head.number], start=m.Start.FIRST, earlier=((now(), selector),)
         )
         orders._orders[last.number], orders._inboxes[last.number] = moved, last
         try:

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from nexusnotify.errors import InvalidArgument, InvalidGeometry
+from nexusnotify.geo.geometry import check_crs_member, checked_geometry
 from nexusnotify.limits import MAX_GEOMETRY_DEPTH, MAX_KEY_BYTES, check_text, quoted
-from nexusnotify.matching.geometry import check_crs_member, checked_geometry
 from nexusnotify.spatial.arguments import MAX_FENCES
 
 Geometry = dict[str, Any]

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from nexusnotify.errors import InvalidArgument, InvalidGeometry
+from nexusnotify.geo.geometry import checked_geometry
 from nexusnotify.limits import quoted
-from nexusnotify.matching.geometry import checked_geometry
 from nexusnotify.spatial.arguments import MAX_OBJECTS, Keys, degrees, key_set, metres, number
 from nexusnotify.spatial.detector import Position
 from nexusnotify.spatial.fences import digest, has_inside
@@ -170,7 +170,7 @@ class MovingZones(Pairs):
         return _furthest_m(anchor.area, anchor.x, anchor.y, self.crs) if anchor.area else None
 
     def _holds(self, subject: Member, anchor: Member, held: bool) -> bool:
-        from nexusnotify.matching.areas import related
+        from nexusnotify.geo.areas import related
 
         if self._shape is None:
             assert anchor.area
@@ -185,7 +185,7 @@ class MovingZones(Pairs):
 
 def _furthest_m(area: bytes, x: float, y: float, crs: str | None) -> float:
     """No part of the area is further from the point than this."""
-    from nexusnotify.matching.shapes import boxes_of
+    from nexusnotify.geo.shapes import boxes_of
 
     furthest = 0.0
     for west, south, east, north in boxes_of(area, crs):

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from nexusnotify.errors import InvalidCursor
-from nexusnotify.matching.geometry import normal_crs
+from nexusnotify.geo.geometry import normal_crs
 from nexusnotify.model import EPOCH, microseconds
 from nexusnotify.spatial.arguments import Keys, check_room_for_object, duration_us, key_set
 from nexusnotify.spatial.deadlines import Deadlines

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from nexusnotify.errors import InvalidArgument, InvalidGeometry
+from nexusnotify.geo.geometry import encode_place
 from nexusnotify.limits import quoted
-from nexusnotify.matching.geometry import encode_place
 from nexusnotify.spatial.arguments import Keys, duration_us, metres
 from nexusnotify.spatial.detector import Detection, Position
 from nexusnotify.spatial.fences import FenceReader, check_fence_count, digest, has_inside
@@ -46,7 +46,7 @@ class Zones(Tracker[_Stay]):
         keys: Keys = None,
         crs: str | None = None,
     ) -> None:
-        from nexusnotify.matching.areas import AreaIndex
+        from nexusnotify.geo.areas import AreaIndex
 
         self._margin_m = metres("margin", margin, 0)
         self._dwell_us = duration_us("dwell", dwell, 0)
@@ -179,7 +179,7 @@ class Zones(Tracker[_Stay]):
 
     def _near(self, point: _Point, zones: Collection[str]) -> set[str]:
         """Those of the zones that lie within the margin."""
-        from nexusnotify.matching.areas import related
+        from nexusnotify.geo.areas import related
 
         if not zones:
             return set()

@@ -1,1 +1,1 @@
-"""A source is a log. These are the log, and the feeds that read it."""
+"""The feeds that read a source's log, and their pace."""

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nexusnotify.limits import ACK_DELAY_S, MIB
+from nexusnotify.log.log import Log
 from nexusnotify.stream.feed import Feed, Reader
-from nexusnotify.stream.log import Log
 from nexusnotify.stream.pace import REVIEWS_PER_WINDOW, Pace
 from nexusnotify.tasks import Later, Soon
 from nexusnotify.wire.messages import SourceInfo, State

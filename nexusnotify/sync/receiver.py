@@ -13,8 +13,8 @@ from nexusnotify.client.reading.watchdog import QoSCallback
 from nexusnotify.client.seeking import NodeArgument
 from nexusnotify.client.subscription import Callback, GapCallback
 from nexusnotify.limits import check_timeout
-from nexusnotify.matching.tolerances import Tolerance
 from nexusnotify.model import QoS
+from nexusnotify.predict.tolerances import Tolerance
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, DEFAULT_IDLE_S, DEFAULT_MAX_STATE
 from nexusnotify.sync import runner
 from nexusnotify.sync.subscription import (

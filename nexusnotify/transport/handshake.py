@@ -25,17 +25,17 @@ class Shown(Protocol):
     def attempts(self) -> list[Tls | None]: ...
 
 
-class Greeter:
+class Handshake:
     """A link's handler: it takes the first frame, and passes the rest to the channel."""
 
     def __init__(
-        self, link: Link, expected: Any, timeout_s: float, done: Callable[["Greeter", Any], None]
+        self, link: Link, expected: Any, timeout_s: float, done: Callable[["Handshake", Any], None]
     ) -> None:
         """`done` is called once, with the first frame or with None and `reason` set."""
         self.link = link
         self.reason = ""
         self._expected = expected
-        self._done: Callable[[Greeter, Any], None] | None = done
+        self._done: Callable[[Handshake, Any], None] | None = done
         self._channel: LinkHandler | None = None
         self._timer = asyncio.get_running_loop().call_later(
             timeout_s, self.give_up, f"no hello within {timeout_s:g} s"
@@ -125,22 +125,22 @@ async def dial(
         raise TimeoutError(f"no answer within {timeout_s:g} s") from None
     outcome: asyncio.Future[tuple[Channel | None, Any]] = asyncio.get_running_loop().create_future()
 
-    def greeted(greeter: Greeter, reply: Welcome | Rejection | None) -> None:
+    def greeted(handshake: Handshake, reply: Welcome | Rejection | None) -> None:
         # The channel opens here, because more frames may follow in the same turn of the loop.
-        channel = greeter.open_channel(reply.heartbeat_s) if isinstance(reply, Welcome) else None
+        channel = handshake.open_channel(reply.heartbeat_s) if isinstance(reply, Welcome) else None
         if not outcome.done():
             outcome.set_result((channel, reply))
 
-    greeter = Greeter(link, Welcome | Rejection, timeout_s, greeted)
-    greeter.send(hello)
+    handshake = Handshake(link, Welcome | Rejection, timeout_s, greeted)
+    handshake.send(hello)
     try:
         channel, reply = await outcome
     except asyncio.CancelledError:
-        greeter.give_up("cancelled")
+        handshake.give_up("cancelled")
         raise
     if channel and OLDEST_VERSION <= reply.version <= NEWEST_VERSION:
         return channel, reply
-    greeter.give_up("it chose a protocol version that was not offered")
+    handshake.give_up("it chose a protocol version that was not offered")
     if isinstance(reply, Rejection) and reply.final:
         refusal = (Denied if reply.credential else Refused)(f"{url} refused: {reply.reason}")
         if isinstance(refusal, Denied):
@@ -149,7 +149,7 @@ async def dial(
     if isinstance(reply, Rejection):
         kind = Full if reply.limit else Stranger if reply.stranger else ConnectionError
         raise kind(reply.reason)
-    raise ConnectionError(greeter.reason)
+    raise ConnectionError(handshake.reason)
 
 
 async def _resolve(transport: Transport, url: str, timeout_s: float) -> list[str]:

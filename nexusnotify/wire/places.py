@@ -1,4 +1,4 @@
-"""How places, units and filters travel. `matching/` checks them and gives them meaning."""
+"""How places, units and filters travel. `selectors/` checks them and gives them meaning."""
 
 from functools import lru_cache
 from typing import Annotated
@@ -9,6 +9,10 @@ from nexusnotify.limits import MAX_AREA_BYTES, MAX_CONDITION_BYTES, MAX_NAME_BYT
 
 MAX_BOXES = 16
 MAX_BOUNDS = 100
+RELATIONS = (
+    *("intersects", "within", "contains", "covers", "covered_by"),
+    *("crosses", "overlaps", "touches", "equals", "disjoint"),
+)
 
 # A point's coordinates, or any other geometry as GeoJSON in msgpack.
 Location = (
@@ -19,7 +23,7 @@ Box = tuple[float, float, float, float]  # least x, least y, greatest x, greates
 Crs = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME_BYTES)] | None
 _Text = Annotated[str, msgspec.Meta(max_length=MAX_NAME_BYTES)]
 # Where something can be: boxes, each in its frame. None in its place stands for anywhere.
-Reach = Annotated[tuple[tuple[Crs, Box], ...], msgspec.Meta(max_length=MAX_BOXES)]
+BoundingBoxes = Annotated[tuple[tuple[Crs, Box], ...], msgspec.Meta(max_length=MAX_BOXES)]
 
 
 class Unit(msgspec.Struct, array_like=True, gc=False, frozen=True):
@@ -65,7 +69,7 @@ class Filter(msgspec.Struct, array_like=True, gc=False, frozen=True):
     crs: Crs = None
     where: Annotated[bytes, msgspec.Meta(max_length=MAX_CONDITION_BYTES)] | None = None
     units: Units = ()
-    been: Reach | None = ()
+    been: BoundingBoxes | None = ()
     bounds: Bounds = ()
 
     @property

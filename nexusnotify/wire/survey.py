@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from nexusnotify.limits import MAX_AREA_BYTES, MIB
-from nexusnotify.wire.messages import Choice
+from nexusnotify.wire.messages import Selector
 
 # With these, a survey and its answer each fit in a frame.
 MAX_TRIAL_BYTES = MAX_AREA_BYTES + MIB // 2
@@ -93,21 +93,21 @@ class Scene(Place):
     advertisers: list[Place] = []  # who may have a match, says the register
     sampled: int = 0  # how many recent notifications were tried against the shards
     in_shards: list[int] = []  # how many of them each shard takes
-    filters: list[Choice] = []  # of some of the subscriptions, in a thorough survey
+    filters: list[Selector] = []  # of some of the subscriptions, in a thorough survey
     more_filters: bool = False
     verdicts: list[Verdict] = []  # one for each trial
 
 
-def size_of(choice: Choice) -> int:
-    return len(msgspec.msgpack.encode(choice))
+def size_of(selector: Selector) -> int:
+    return len(msgspec.msgpack.encode(selector))
 
 
-def fitting(choices: Iterable[Choice], count: int) -> list[Choice]:
+def fitting(selectors: Iterable[Selector], count: int) -> list[Selector]:
     """The first distinct ones for which there is room."""
-    chosen: list[Choice] = []
+    chosen: list[Selector] = []
     room_bytes = MAX_FILTERS_BYTES
-    for choice in dict.fromkeys(choices):
-        if len(chosen) < count and (size_bytes := size_of(choice)) <= room_bytes:
-            chosen.append(choice)
+    for selector in dict.fromkeys(selectors):
+        if len(chosen) < count and (size_bytes := size_of(selector)) <= room_bytes:
+            chosen.append(selector)
             room_bytes -= size_bytes
     return chosen

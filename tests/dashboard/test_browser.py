@@ -4,9 +4,9 @@ import asyncio
 
 from playwright.async_api import Page, Route, expect
 
+from nexusnotify.log.cursor import to_text
 from nexusnotify.security.authority import new_secret
 from nexusnotify.security.tokens import issue_token
-from nexusnotify.stream.cursor import to_text
 from tests.cli.commands import running_node
 from tests.dashboard.browsing import MARKUP, follow, needs_chromium
 from tests.dashboard.serving import web_node

@@ -20,8 +20,8 @@ from nexusnotify.errors import (
     InvalidUnits,
 )
 from nexusnotify.limits import MIB, check_bytes, check_seconds, quoted
-from nexusnotify.matching.patterns import normal_patterns
-from nexusnotify.stream.cursor import from_text, to_text
+from nexusnotify.log.cursor import from_text, to_text
+from nexusnotify.selectors.patterns import normal_patterns
 from nexusnotify.wire import values
 from nexusnotify.wire.jsonform import notification_to_json
 from nexusnotify.wire.values import value_encoder

@@ -14,9 +14,7 @@ from tests.fuzz.target import Target
 
 _OURS = ["nexusnotify", "nexusnotify_overlay", "nexusnotify_tools", "nexusnotify_transports"]
 # atheris never frees the result of a comparison that it traces, and here those are arrays.
-_UNTRACED = [
-    f"nexusnotify.matching.{name}" for name in ("areas", "figures", "relations", "tangles")
-]
+_UNTRACED = [f"nexusnotify.geo.{name}" for name in ("areas", "figures", "relations", "tangles")]
 
 
 def _mutate(data: bytes, max_size: int, seed: int) -> bytes:

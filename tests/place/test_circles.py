@@ -5,10 +5,10 @@ import pytest
 import shapely
 from pyproj import Geod
 
-from nexusnotify.matching.circles import TOLERANCE
-from nexusnotify.matching.filters import RELATIONS
-from nexusnotify.matching.shapes import boxes_of, shape_of
+from nexusnotify.geo.circles import TOLERANCE
+from nexusnotify.geo.shapes import boxes_of, shape_of
 from nexusnotify.spatial import Circle
+from nexusnotify.wire.places import RELATIONS
 from tests.place.test_relations import encode, verdicts
 from tests.place.test_subscribing import box
 

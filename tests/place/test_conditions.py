@@ -12,12 +12,12 @@ import sqlglot
 
 from nexusnotify import InvalidCondition
 from nexusnotify.errors import ProtocolError
-from nexusnotify.matching import where
-from nexusnotify.matching.where import decode, predicate
-from nexusnotify.matching.where_misses import explainer
-from nexusnotify.matching.where_parser import parse
-from nexusnotify.matching.where_sql import translate
-from nexusnotify.matching.where_tree import encode, spell_path
+from nexusnotify.where import predicate as where
+from nexusnotify.where.misses import explainer
+from nexusnotify.where.parser import parse
+from nexusnotify.where.predicate import decode, predicate
+from nexusnotify.where.sql import translate
+from nexusnotify.where.tree import encode, spell_path
 
 NOON = datetime(2024, 5, 17, 12, tzinfo=UTC)
 DATA = {

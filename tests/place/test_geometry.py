@@ -7,8 +7,8 @@ import pytest
 import shapely
 
 from nexusnotify import InvalidGeometry
+from nexusnotify.geo.geometry import checked_geometry, encode_place
 from nexusnotify.limits import MAX_GEOMETRY_POINTS
-from nexusnotify.matching.geometry import checked_geometry, encode_place
 from nexusnotify.model import geometry_of
 from nexusnotify.spatial import Circle
 from tests.place.test_relations import scribble

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import shapely
 
+from nexusnotify.geo.areas import AreaIndex, related
+from nexusnotify.geo.geometry import encode_place
+from nexusnotify.geo.rtree import RTree
 from nexusnotify.limits import MAX_LOCATION_BYTES
-from nexusnotify.matching.areas import AreaIndex, related
-from nexusnotify.matching.filters import RELATIONS
-from nexusnotify.matching.geometry import encode_place
-from nexusnotify.matching.rtree import RTree
+from nexusnotify.wire.places import RELATIONS
 from tests.place.test_subscribing import box
 
 SQUARE = encode_place(box(0, 0, 4, 4), None, "area")

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from nexusnotify import InvalidUnits
-from nexusnotify.matching.units import check_convertible, converter, parse_units
+from nexusnotify.units.conversion import check_convertible, converter, parse_units
 from nexusnotify.wire.places import Traits, Unit
 from tests.support import Transcript, drain, take_data, virtual
 
@@ -119,7 +119,7 @@ def test_a_malformed_unit_from_a_link_is_only_inconvertible(scale) -> None:
 
 def test_what_nodes_run_loads_no_parser() -> None:
     program = (
-        "import sys, nexusnotify.node.inspection.trials, nexusnotify.matching.where\n"
+        "import sys, nexusnotify.node.inspection.trials, nexusnotify.where.predicate\n"
         "assert not {'pint', 'sqlglot', 'shapely'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

@@ -1,7 +1,7 @@
 import pytest
 
 from nexusnotify import NexusNotifyError
-from nexusnotify.matching import where_parser
+from nexusnotify.where import parser as where_parser
 
 
 def test_the_compiled_sqlglot_is_named_with_the_remedy(monkeypatch) -> None:

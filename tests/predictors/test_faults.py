@@ -8,7 +8,7 @@ import pytest
 
 from nexusnotify import NotificationReceiver, NotificationSource
 from nexusnotify.limits import KIB, MIB
-from nexusnotify.matching.tolerances import Tolerance
+from nexusnotify.predict.tolerances import Tolerance
 from nexusnotify_tools.sim.run import simulate
 from nexusnotify_tools.sim.world import urls_of
 from tests.predictors.series import MODELS, Judge, Reading, at, publish, wandering

@@ -6,13 +6,14 @@ import sys
 import pytest
 
 from nexusnotify import InvalidArgument
-from nexusnotify.matching import predictors, thinning
-from nexusnotify.matching.tolerances import Tolerance
+from nexusnotify.predict import predictors
+from nexusnotify.predict.tolerances import Tolerance
+from nexusnotify.selectors import thinning
 from tests.predictors.series import Judge, Reading, at, publish
 from tests.support import virtual
 
 PLUGIN = """
-from nexusnotify.matching.predictors import Predictor
+from nexusnotify.predict.predictors import Predictor
 
 class Halving(Predictor):
     @staticmethod

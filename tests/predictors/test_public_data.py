@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from nexusnotify.matching.tolerances import Tolerance
+from nexusnotify.predict.tolerances import Tolerance
 from tests.files.test_public_data import DATA
 from tests.predictors.series import Judge, Reading, publish
 from tests.support import until

@@ -9,8 +9,8 @@ import shapely
 
 from nexusnotify import InvalidArgument, LimitExceeded, Timeout, sync
 from nexusnotify.limits import KIB, MIB
-from nexusnotify.matching.tolerances import Tolerance
 from nexusnotify.node.sending.home import HomeStream
+from nexusnotify.predict.tolerances import Tolerance
 from tests.predictors.series import MODELS, Judge, Reading, at, publish, wandering
 from tests.support import Transcript, drain, link_bytes, take, take_data, until, virtual
 
@@ -286,7 +286,7 @@ async def test_a_reading_that_expired_in_the_queue_is_a_gap_but_still_serves_the
 
 @virtual
 async def test_past_the_limit_of_series_all_is_sent_and_estimate_says_so(cluster, monkeypatch):
-    monkeypatch.setattr("nexusnotify.matching.thinning.MAX_SERIES", 2)
+    monkeypatch.setattr("nexusnotify.selectors.thinning.MAX_SERIES", 2)
     monkeypatch.setattr("nexusnotify.client.reading.estimates.MAX_SERIES", 2)
     source, receiver = await pair(cluster)
     subscription = await receiver.subscribe("level", tolerance=ONE)

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from nexusnotify.matching.where import predicate
 from nexusnotify.model import Notification
 from nexusnotify.query.expressions import of_notification
 from nexusnotify.query.spelling import spell
 from nexusnotify.query.sql.parser import parse
+from nexusnotify.where.predicate import predicate
 from nexusnotify.wire.values import value_encoder
 
 NOON = datetime(2024, 5, 17, 12, tzinfo=UTC)

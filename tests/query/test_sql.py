@@ -11,13 +11,13 @@ import msgspec
 import pytest
 import sqlglot
 
-from nexusnotify.matching.where_parser import parse as parse_condition
-from nexusnotify.matching.where_tree import RESERVED
 from nexusnotify.model import Notification
 from nexusnotify.query.explain import explain
 from nexusnotify.query.expressions import of_group, of_notification
 from nexusnotify.query.plan import KEY, Aggregate, Plan, Window, fingerprint
 from nexusnotify.query.sql.parser import parse
+from nexusnotify.where.parser import parse as parse_condition
+from nexusnotify.where.tree import RESERVED
 
 NOON = datetime(2024, 5, 17, 12, tzinfo=UTC)
 SECOND = 1_000_000

@@ -7,12 +7,12 @@ import msgspec
 import pytest
 
 from nexusnotify.errors import InvalidQuery
-from nexusnotify.matching.where import predicate
 from nexusnotify.model import Notification
 from nexusnotify.query.explain import explain
 from nexusnotify.query.expressions import of_group, of_notification
 from nexusnotify.query.plan import Plan
 from nexusnotify.query.sql.parser import parse
+from nexusnotify.where.predicate import predicate
 
 BY = "FROM a GROUP BY COUNT_WINDOW(2)"
 COUNT = "SELECT count(*) FROM a GROUP BY"

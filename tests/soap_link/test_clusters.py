@@ -21,7 +21,7 @@ SOAP = "http://127.0.0.1:0"
 
 def schemes(node: NotificationNode, *roles: str) -> set[str]:
     core = node._core
-    channels = [one for one, guest in core.door.guests.items() if guest.hello.role in roles]
+    channels = [one for one, client in core.acceptor.clients.items() if client.hello.role in roles]
     channels = channels if roles else [session.channel for session in core.peers.sessions]
     return {one.link.remote.partition(":")[0] for one in channels if one.open}
 
@@ -62,8 +62,8 @@ async def test_soap_is_kept_where_the_tcp_port_cannot_be_reached(cluster) -> Non
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         hidden = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
-        seed._core.door._public[0].refresh = lambda: None
-        seed._core.door._public[0].urls = (hidden,)
+        seed._core.acceptor._public[0].refresh = lambda: None
+        seed._core.acceptor._public[0].urls = (hidden,)
         await until(lambda: hidden in seed._core.me.urls)
         joiner = await cluster.node(listen=[TCP, SOAP], join=seed.urls[1:])
         await until(lambda: joiner._core.peers.reachable)

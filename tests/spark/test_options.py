@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from nexusnotify import Gap, InvalidArgument, InvalidCursor, Refused
+from nexusnotify.log.cursor import Place, to_text
 from nexusnotify.security.authority import new_secret
 from nexusnotify.spark.offsets import Offset, Span, spans_between
 from nexusnotify.spark.options import reading, writing
-from nexusnotify.stream.cursor import Place, to_text
 
 A, B = b"a" * 16, b"b" * 16
 
@@ -50,7 +50,7 @@ def test_a_bad_option_is_refused(options, message):
 def test_lists_are_json_or_as_pyspark_writes_them(node):
     read = reading({"node": node, "pattern": "['b', 'a,c']", "checkpointlocation": "x"})
     assert read.client["node"] == ["tcp://a:1", "tcp://b:2"]
-    assert read.choice.patterns == ("a,c", "b")
+    assert read.selector.patterns == ("a,c", "b")
 
 
 def test_secrets_are_never_shown():

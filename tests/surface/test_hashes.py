@@ -1,8 +1,8 @@
 """Hashes that users have stored. These values never change."""
 
 from nexusnotify import event_id
-from nexusnotify.matching.patterns import in_shard
 from nexusnotify.security.credentials import Credentials
+from nexusnotify.selectors.patterns import in_shard
 from nexusnotify.spatial import Circle
 from tests.observing.watching import East
 from tests.query.readings import WINDOWS, sql_for

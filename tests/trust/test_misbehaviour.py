@@ -100,7 +100,7 @@ async def test_never_acknowledging_costs_the_node_a_bounded_list(cluster) -> Non
     node = await cluster.node(secret=SECRET)
     source = cluster.source(node, secret=SECRET, hold=0)
     async with by_hand(node, token(), "receiver") as channel:
-        request = m.Subscribe(1, m.Choice(("bus/*",)), 2**40, m.Report(1, 0, 0, 0, 0), None, [])
+        request = m.Subscribe(1, m.Selector(("bus/*",)), 2**40, m.Report(1, 0, 0, 0, 0), None, [])
         await channel.ask(request, type(None))
         for number in range(500):
             await source.publish("bus/1", number)

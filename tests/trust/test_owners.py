@@ -10,7 +10,7 @@ import pytest
 from nexusnotify import NodeUnreachable
 from nexusnotify.client import seeking
 from nexusnotify.client.inspection import node_status
-from nexusnotify.node.door import Door
+from nexusnotify.node.acceptor import Acceptor
 from nexusnotify.security.authority import new_secret
 from tests.support import Cluster, acquainted, take_data, until
 
@@ -31,13 +31,13 @@ def _several_owners(monkeypatch: pytest.MonkeyPatch) -> None:
 @pytest.fixture
 def hellos(monkeypatch: pytest.MonkeyPatch) -> list:
     """Every hello that a node has judged, with the node's owner."""
-    heard, judge = [], Door._judge
+    heard, judge = [], Acceptor._judge
 
     def noting(door, link, hello):
         heard.append((_who.get(), hello))
         return judge(door, link, hello)
 
-    monkeypatch.setattr(Door, "_judge", noting)
+    monkeypatch.setattr(Acceptor, "_judge", noting)
     return heard
 
 

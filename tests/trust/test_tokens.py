@@ -9,10 +9,10 @@ import pytest
 
 from nexusnotify import BufferFull, InvalidArgument, LimitExceeded, NodeUnreachable, Refused
 from nexusnotify.client.inspection import list_events, node_status
-from nexusnotify.matching.patterns import covers, matcher
 from nexusnotify.security.authority import authorities, new_secret
 from nexusnotify.security.credentials import Credentials
 from nexusnotify.security.tokens import Quota, _base64, issue_token, read_token, verify_token
+from nexusnotify.selectors.patterns import covers, matcher
 from nexusnotify.transport.handshake import dial
 from nexusnotify.transport.registry import installed_transport
 from nexusnotify.wire.hello import Hello

@@ -6,7 +6,7 @@ import pytest
 
 from nexusnotify import Gap
 from nexusnotify.client.reading.unpacking import Item
-from nexusnotify.stream.cursor import to_text
+from nexusnotify.log.cursor import to_text
 from nexusnotify_transports.gateway.clients import Clients
 from tests.rest.calls import LISTEN, Caller
 from tests.soap.calls import caller, texts

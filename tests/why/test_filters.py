@@ -14,7 +14,7 @@ from nexusnotify.errors import Refused
 from nexusnotify.query import Deployments
 from nexusnotify.security.authority import new_secret
 from nexusnotify.security.tokens import issue_token, read_token
-from nexusnotify.wire.messages import Choice, Survey, Viewer
+from nexusnotify.wire.messages import Selector, Survey, Viewer
 from nexusnotify.wire.survey import Scene
 from nexusnotify_tools.cli.diagnosis import Step, diagnose
 from nexusnotify_tools.cli.why import filter_of
@@ -132,7 +132,7 @@ async def test_a_token_learns_only_of_what_it_may_subscribe_to(cluster: Cluster)
     await buses(cluster, a, secret=secret)
     await cluster.receiver(b, secret=secret).subscribe("**", where="private = 1")
     token = issue_token(secret, subscribe=["bus/*"], publish=["tram/*"], ttl_s=600)
-    trials = [Choice(("**",), filter=filter_of(where="salar > 0"))]
+    trials = [Selector(("**",), filter=filter_of(where="salar > 0"))]
     with pytest.raises(Refused):
         await survey(b.urls, "tram/*", trials=trials, token=token)
     seen = await survey(b.urls, "bus/*", thorough=True, trials=trials, token=token)
@@ -151,7 +151,7 @@ async def test_a_token_reads_only_its_own_filters(cluster: Cluster) -> None:
         await cluster.receiver(node, secret=secret).subscribe("bus/*", where="private = 2")
     async with Deployments(a, secret=secret) as deployments:
         await deployments.deploy("SELECT v FROM 'bus/*' WHERE private = 3", area=box(0, 0, 1, 1))
-    own = Choice(("bus/*",), filter=filter_of(where="speed > 0"))
+    own = Selector(("bus/*",), filter=filter_of(where="speed > 0"))
     seen = await survey(b.urls, "**", thorough=True, token=mine)
     assert [(node.filters, node.more_filters) for node in seen.nodes] == [([own], True)] * 2
     assert "private" not in repr(seen) + repr(await node_status(a.urls, token=mine))

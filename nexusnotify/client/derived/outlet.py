@@ -5,8 +5,8 @@ from itertools import groupby
 
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.unpacking import Item
+from nexusnotify.log.cursor import Cursor
 from nexusnotify.model import Gap, Notification
-from nexusnotify.stream.cursor import Cursor
 from nexusnotify.tasks import Signal
 
 

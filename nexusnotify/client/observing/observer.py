@@ -17,8 +17,8 @@ from nexusnotify.client.observing.positions import Skips, position_of
 from nexusnotify.client.observing.progress import Progress
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import event_id
+from nexusnotify.geo.geometry import normal_crs
 from nexusnotify.limits import MAX_LATENESS_S, check_seconds, quoted
-from nexusnotify.matching.geometry import normal_crs
 from nexusnotify.model import EPOCH, Gap, Notification, microseconds
 from nexusnotify.tasks import log
 from nexusnotify.wire.places import Units

@@ -5,20 +5,22 @@ from typing import Any, NamedTuple
 import msgspec
 
 from nexusnotify.errors import InvalidGeometry
+from nexusnotify.geo.geometry import encode_place, normal_crs
 from nexusnotify.limits import MAX_LOCATION_BYTES, quoted
-from nexusnotify.matching.geometry import encode_place, normal_crs
-from nexusnotify.matching.reach import includes, reach_of
 from nexusnotify.model import QoS
+from nexusnotify.selectors.boxes import includes, reach_of
 from nexusnotify.wire.messages import Offer
-from nexusnotify.wire.places import NO_TRAITS, Location, Reach, Traits, Units
+from nexusnotify.wire.places import NO_TRAITS, BoundingBoxes, Location, Traits, Units
 
 
 class Description(NamedTuple):
     offer: Offer | None = None
     crs: str | None = None
     traits: bytes | None = None
-    bounds: Reach | None = None  # of the area that is advertised now
-    reach: Reach | None = None  # of every area so far, since the log still has their locations
+    bounds: BoundingBoxes | None = None  # of the area that is advertised now
+    reach: BoundingBoxes | None = (
+        None  # of every area so far, since the log still has their locations
+    )
 
 
 NOT_DESCRIBED = Description()
@@ -43,7 +45,7 @@ def describe(area: Any, crs: object, units: object, qos: QoS | None) -> Descript
 def checked_units(units: object) -> Units:
     if units is None:
         return ()
-    from nexusnotify.matching.units import parse_units
+    from nexusnotify.units.conversion import parse_units
 
     return parse_units(units)
 

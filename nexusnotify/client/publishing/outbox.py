@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from nexusnotify.limits import KIB, MIN_PACE_BYTES
-from nexusnotify.stream.history import History
-from nexusnotify.stream.latest import LatestValues
+from nexusnotify.log.history import History
+from nexusnotify.log.latest import LatestValues
 from nexusnotify.wire.batch import NO_EXTRAS, OVERHEAD_BYTES, Batch, Columns, Extras, join
 from nexusnotify.wire.places import Location
 from nexusnotify.wire.values import LARGE_BYTES

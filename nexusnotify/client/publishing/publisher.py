@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from nexusnotify.client import shutdown
 from nexusnotify.client.connection import Connection
+from nexusnotify.client.publishing.advertised import AdvertisedEvents, Entry
 from nexusnotify.client.publishing.descriptions import Description
 from nexusnotify.client.publishing.outbox import Outbox
-from nexusnotify.client.publishing.repertoire import Entry, Repertoire
 from nexusnotify.client.publishing.uplink import Identity, Uplink
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.shutdown import Stage
@@ -57,7 +57,7 @@ class Publisher:
     ) -> None:
         self.identity = Identity(seeker.environment.rng.randbytes(32), name, hold_s)
         self.outbox = Outbox(buffer_bytes, hold_s)
-        self.repertoire = Repertoire(self.identity, self.outbox)
+        self.advertised = AdvertisedEvents(self.identity, self.outbox)
         self.closing = False
         self.is_threaded = False  # other threads add the rows
         self.connection = Connection(seeker, connect_timeout_s, self._attach)
@@ -122,8 +122,8 @@ class Publisher:
                 self._seal_soon()
 
     def note_event(self, event: str) -> None:
-        if event not in self.repertoire.events:
-            retired = self.repertoire.add(event, self.connection.seeker.credentials.grant)
+        if event not in self.advertised.events:
+            retired = self.advertised.add(event, self.connection.seeker.credentials.grant)
             if retired and self._uplink:
                 self._uplink.unadvertise(retired)
 
@@ -154,15 +154,15 @@ class Publisher:
     async def advertise(self, event: str, description: Description, local: bool) -> None:
         self.check_open()
         self.seal()  # what is published already keeps its frame and units
-        repertoire = self.repertoire
-        repertoire.check_local(event, local)
-        before, description = repertoire.entry(event), repertoire.widened(event, description)
+        advertised = self.advertised
+        advertised.check_local(event, local)
+        before, description = advertised.entry(event), advertised.widened(event, description)
         self.note_event(event)
         if local and not before.is_local:
             self.identity.local[event] = None
             if self._uplink:
                 self._uplink.keep_local([event])
-        repertoire.advertise(event, description)
+        advertised.advertise(event, description)
         listing = m.Advertise([event], description.offer, reach=description.reach)
         try:
             await self.connection.ask(
@@ -178,7 +178,7 @@ class Publisher:
         """Undo an `advertise` that has failed, unless something was published by it meanwhile."""
         self.seal()
         was_local = event in self.identity.local
-        if self.repertoire.restore(event, before) and self._uplink:
+        if self.advertised.restore(event, before) and self._uplink:
             if was_local and not before.is_local:
                 self._uplink.channel.send(m.Local([event], undo=True))
             else:
@@ -187,8 +187,8 @@ class Publisher:
     async def unadvertise(self, event: str) -> None:
         self.check_open()
         self.seal()
-        if event in self.repertoire.events:
-            self.repertoire.forget(event)
+        if event in self.advertised.events:
+            self.advertised.forget(event)
             # With no link there is nothing to undo: the next node is told only what is left.
             with contextlib.suppress(NodeUnreachable):
                 await self.connection.ask(m.Unadvertise([event]), type(None), 0)
@@ -341,7 +341,7 @@ class Publisher:
 
     def _send(self) -> None:
         if self._uplink:
-            if unannounced := self.repertoire.unannounced:
+            if unannounced := self.advertised.unannounced:
                 self._uplink.advertise(unannounced)
                 unannounced.clear()
             self._uplink.pump()
@@ -379,7 +379,7 @@ class Publisher:
 
     def _attach(self, channel: Channel, welcome: Welcome) -> Uplink:
         self._retention_s = welcome.retention_s
-        self.repertoire.unannounced.clear()
+        self.advertised.unannounced.clear()
         for timer in (self._timer, self._expiry):
             if timer:
                 timer.cancel()
@@ -395,12 +395,12 @@ class Publisher:
             connection.changed.notify,
             connection.learn,
         )
-        listed = self.repertoire.events, self.repertoire.descriptions
+        listed = self.advertised.events, self.advertised.descriptions
         self._uplink.attach(welcome.node.id, *listed, connection.has_waited)
         return self._uplink
 
     def _tend(self) -> None:
-        history, events = self.outbox.log, self.repertoire.events
+        history, events = self.outbox.log, self.advertised.events
         history.evict(self.outbox.settled, before=now() - self._retention_s)
         if len(history.latest) > len(events):
             kept = history.latest.items()

@@ -11,8 +11,8 @@ from nexusnotify.client.source import NotificationSource
 from nexusnotify.errors import Closed, InvalidArgument
 from nexusnotify.events import normal_event
 from nexusnotify.limits import quoted
+from nexusnotify.log.log import Mark
 from nexusnotify.model import FlushResult
-from nexusnotify.stream.log import Mark
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire.hello import Welcome
@@ -39,7 +39,7 @@ class _TermPublisher(Publisher):
             history.latest[event] = mark
             self.outbox.settled = head
         self.note_event(event)
-        self.repertoire.events[event] = True
+        self.advertised.events[event] = True
         self.check_open()  # even with nothing to say, it must attach before it is reported lost
 
     def check_open(self) -> None:

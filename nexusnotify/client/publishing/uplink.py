@@ -11,7 +11,7 @@ from nexusnotify.errors import ProtocolError
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel, Handlers, Session
 from nexusnotify.wire import messages as m
-from nexusnotify.wire.places import Reach
+from nexusnotify.wire.places import BoundingBoxes
 from nexusnotify.wire.terms import attachment_number
 
 
@@ -61,7 +61,7 @@ class Uplink(Session):
         waited: bool,
     ) -> None:
         identity, outbox = self._identity, self._outbox
-        groups: dict[tuple[m.Offer | None, bool, Reach | None], list[str]] = {}
+        groups: dict[tuple[m.Offer | None, bool, BoundingBoxes | None], list[str]] = {}
         for event in events:
             about = descriptions.get(event, NOT_DESCRIBED)
             kind = about.offer, event in identity.confirmed, about.reach

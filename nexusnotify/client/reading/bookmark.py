@@ -7,8 +7,8 @@ from nexusnotify.client.reading.age import UNKNOWN, LinkClock, Stamp, doubt
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
+from nexusnotify.log.cursor import Cursor, from_text, to_text
 from nexusnotify.model import Gap, Notification
-from nexusnotify.stream.cursor import Cursor, from_text, to_text
 from nexusnotify.tasks import now
 from nexusnotify.wire.messages import Start
 

@@ -10,9 +10,9 @@ from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.unpacking import Item
 from nexusnotify.errors import InvalidArgument, LimitExceeded
 from nexusnotify.limits import quoted
-from nexusnotify.matching.predictors import predictor_named
-from nexusnotify.matching.tolerances import MAX_SERIES, number_at
 from nexusnotify.model import microseconds
+from nexusnotify.predict.predictors import predictor_named
+from nexusnotify.predict.tolerances import MAX_SERIES, number_at
 from nexusnotify.tasks import now
 from nexusnotify.wire.batch import Batch, Parameters
 from nexusnotify.wire.messages import State

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from nexusnotify.client.reading.unpacking import Item, unpack
 from nexusnotify.client.reading.watchdog import Watchdog
 from nexusnotify.errors import InvalidUnits, ProtocolError
+from nexusnotify.log.cursor import Cursor, Place, outdated
 from nexusnotify.model import Context, Gap, Notification
-from nexusnotify.stream.cursor import Cursor, Place, outdated
 from nexusnotify.tasks import Signal, now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import OVERHEAD_BYTES, Batch
@@ -152,7 +152,7 @@ class Inbox:
 
     def add_terms(self, terms: m.Terms) -> None:
         if self.units and terms.offer.units:
-            from nexusnotify.matching.units import check_convertible
+            from nexusnotify.units.conversion import check_convertible
 
             try:
                 check_convertible(terms.offer.units, self.units)

@@ -10,8 +10,8 @@ from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.checkpoint import CheckpointFile
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.errors import CheckpointError, InvalidCursor
+from nexusnotify.log.cursor import Cursor
 from nexusnotify.model import Gap, Notification
-from nexusnotify.stream.cursor import Cursor
 
 _SAVE_EVERY_S = 0.02
 

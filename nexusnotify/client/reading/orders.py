@@ -19,9 +19,9 @@ from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.client.time_slice import TimeSlice
 from nexusnotify.errors import Closed, LimitExceeded, NexusNotifyError
-from nexusnotify.matching.filters import moved
-from nexusnotify.matching.patterns import weight
-from nexusnotify.matching.reach import wanted_by
+from nexusnotify.selectors.boxes import wanted_by
+from nexusnotify.selectors.filters import moved
+from nexusnotify.selectors.patterns import weight
 from nexusnotify.tasks import Tasks, now
 from nexusnotify.transport.channel import Channel, LinkClosed
 from nexusnotify.wire import messages as m
@@ -38,7 +38,7 @@ _MOVE_AFTER_S = 0.025
 @dataclass(slots=True)
 class _Order:
     subscription: Subscription
-    choice: m.Choice
+    selector: m.Selector
     start: m.Start
     since: float
     answer: Awaitable[None] | None = None
@@ -88,18 +88,18 @@ class Orders:
             self._downlink.progressed(inbox)
 
     async def place(
-        self, subscription: Subscription, inbox: Inbox, choice: m.Choice, start: m.Start
+        self, subscription: Subscription, inbox: Inbox, selector: m.Selector, start: m.Start
     ) -> None:
         """There must be a link. If this raises or is cancelled, the caller withdraws the order."""
-        if weight(choice) > MAX_WEIGHT:
+        if weight(selector) > MAX_WEIGHT:
             raise LimitExceeded(
-                f"the subscription's patterns, area and condition may come to {weight(choice):,} "
+                f"the subscription's patterns, area and condition may come to {weight(selector):,} "
                 f"KiB; the limit is {MAX_WEIGHT:,} (simplify the area, or give fewer patterns)"
             )
-        if choice.filter and any(place.left_behind for place in inbox.arrived.values()):
+        if selector.filter and any(place.left_behind for place in inbox.arrived.values()):
             # It must find them again wherever they are, or it would report them lost.
-            choice = replace(choice, filter=replace(choice.filter, been=None))
-        order = self._orders[inbox.number] = _Order(subscription, choice, start, now())
+            selector = replace(selector, filter=replace(selector.filter, been=None))
+        order = self._orders[inbox.number] = _Order(subscription, selector, start, now())
         self._inboxes[inbox.number] = inbox
         self._judge_age(order)
         self._send(inbox, since=None)
@@ -117,13 +117,13 @@ class Orders:
     async def move(self, inbox: Inbox, area: object) -> None:
         """It is placed again from its cursor, as at a new node, and only then withdrawn."""
         order = self._orders[inbox.number]
-        new = moved(order.choice.filter, area)
+        new = moved(order.selector.filter, area)
         await asyncio.sleep(_MOVE_AFTER_S)
         await self.connection.ready(self.connection.timeout_s)
         if not inbox.open:
             raise Closed("the subscription has ended")
-        assert order.choice.filter
-        new = replace(new, been=wanted_by(order.choice.filter))
+        assert order.selector.filter
+        new = replace(new, been=wanted_by(order.selector.filter))
         for place in inbox.arrived.values():
             place.left_behind = True
         if order.subscription._keeper:
@@ -131,8 +131,8 @@ class Orders:
         old_number, inbox.number = inbox.number, next(self.numbers)
         self._orders[inbox.number] = self._orders.pop(old_number)
         self._inboxes[inbox.number] = self._inboxes.pop(old_number)
-        order.earlier = remembered((*order.earlier, (now(), order.choice)), new)
-        order.choice = replace(order.choice, filter=new)
+        order.earlier = remembered((*order.earlier, (now(), order.selector)), new)
+        order.selector = replace(order.selector, filter=new)
         self._send(inbox, m.earliest(order.since, *self._clocks), replaces=old_number)
         assert self._downlink and order.answer
         finishing = self._finish_move(order, order.answer, self._downlink, old_number)
@@ -189,7 +189,7 @@ class Orders:
         assert self._downlink
         order = self._orders[inbox.number]
         keeper = order.subscription._keeper
-        terms = keeper.holder if keeper else self._id, order.choice, self._credit_bytes
+        terms = keeper.holder if keeper else self._id, order.selector, self._credit_bytes
         inbox.leave_convoys()
         request = m.Subscribe(
             *terms, inbox.report(), since, inbox.places(), order.start, inbox.slow_s, bool(keeper)
@@ -227,7 +227,12 @@ class Orders:
 
     def _judge_age(self, order: _Order) -> None:
         link, subscription = self._downlink, order.subscription
-        if link and link.clock.stamp and order.choice.notifications and subscription._ordered.open:
+        if (
+            link
+            and link.clock.stamp
+            and order.selector.notifications
+            and subscription._ordered.open
+        ):
             subscription._bookmark.judge(link.clock)
 
     def _send_again(self, numbers: Sequence[int]) -> list[_Order]:

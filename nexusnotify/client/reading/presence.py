@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.unpacking import Item
+from nexusnotify.log.cursor import Cursor, Place
 from nexusnotify.model import Notification
-from nexusnotify.stream.cursor import Cursor, Place
 from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
 

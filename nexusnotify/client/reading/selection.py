@@ -12,7 +12,7 @@ from nexusnotify.errors import NexusNotifyError
 from nexusnotify.events import event_id
 from nexusnotify.limits import quoted
 from nexusnotify.model import geometry_of
-from nexusnotify.wire.messages import Choice
+from nexusnotify.wire.messages import Selector
 
 
 class Selection(msgspec.Struct, omit_defaults=True):
@@ -28,9 +28,9 @@ class Selection(msgspec.Struct, omit_defaults=True):
     moves: bool = False  # so it may be anywhere when it is back
 
     @classmethod
-    def of(cls, choice: Choice, where: str | None) -> "Selection":
-        made = cls(sorted(choice.patterns), choice.shard, where)
-        if given := choice.filter:
+    def of(cls, selector: Selector, where: str | None) -> "Selection":
+        made = cls(sorted(selector.patterns), selector.shard, where)
+        if given := selector.filter:
             made.relation, made.crs = given.relation, given.crs
             if where is not None:
                 made.units = {unit.field: unit.name for unit in given.units}
@@ -50,7 +50,7 @@ class Selection(msgspec.Struct, omit_defaults=True):
 
 
 def _mean_the_same(first: Any, second: Any) -> bool:
-    from nexusnotify.matching.where_parser import parse
+    from nexusnotify.where.parser import parse
 
     try:
         return parse(first) == parse(second)

@@ -71,7 +71,7 @@ def _converted(
     singles: list[Notification | Gap], traits: Iterable[bytes | None], units: Units
 ) -> list[Notification | Gap]:
     """A value that cannot be put in the units asked for becomes a gap, and is never handed over."""
-    from nexusnotify.matching.units import converter
+    from nexusnotify.units.conversion import converter
 
     for row, (one, its_traits) in enumerate(zip(singles, traits, strict=False)):
         if isinstance(one, Notification):

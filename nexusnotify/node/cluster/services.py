@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable
 
 from nexusnotify.errors import Closed, ProtocolError
-from nexusnotify.matching.patterns import check_choice
 from nexusnotify.node.inspection.listing import local_listing
 from nexusnotify.node.receiving.relay import Relay
 from nexusnotify.node.receiving.subscriptions import SubscriptionRegister
 from nexusnotify.node.sending.downstream import Downstream
 from nexusnotify.node.sending.sources import Sources
 from nexusnotify.node.traffic import Traffic
+from nexusnotify.selectors.patterns import check_selector
 from nexusnotify.transport.channel import Channel, Handlers
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
@@ -49,7 +49,7 @@ class PeerService:
 
     @property
     def in_use(self) -> bool:
-        return bool(self._downstream.choices or self._relay.followers)
+        return bool(self._downstream.selectors or self._relay.followers)
 
     def handlers(self) -> Handlers:
         return {
@@ -94,10 +94,10 @@ class PeerService:
         downstream = self._downstream
         downstream.fanout = want.fanout
         downstream.drop_interests(want.drop)
-        for number, choice in want.add:
-            downstream.add_interest(number, choice)
+        for number, selector in want.add:
+            downstream.add_interest(number, selector)
         self._advertisements.match_remote(downstream, (number for number, _ in want.add))
-        if downstream.choices:
+        if downstream.selectors:
             self._advertisements.downstreams[downstream] = None
         else:
             self._advertisements.downstreams.pop(downstream, None)
@@ -106,7 +106,7 @@ class PeerService:
         self._relay.follow(follow, self._subscriptions.mirror_of(follow.home, follow.source))
 
     async def _fetch(self, fetch: m.Fetch) -> m.Page:
-        check_choice(fetch.choice)
+        check_selector(fetch.selector)
         if fetch.source not in self._sources.streams:
             raise Closed(f"the log of source {fetch.source.hex()} is gone")
         page = await self._sources.streams[fetch.source].read(fetch, remote=True)

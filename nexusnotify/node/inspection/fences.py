@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.events import normal_pattern
-from nexusnotify.matching.patterns import overlap
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.inspection.sight import may_read_filter, viewer_of
+from nexusnotify.selectors.patterns import overlap
 from nexusnotify.wire import messages as m
 from nexusnotify_overlay.ports import Contact, UnreachableError
 
@@ -29,10 +29,12 @@ def own_fences(core: "Core", query: m.ListFences) -> m.Fences:
     found = m.Fences([], core.subscriptions.count > _MAX_SCANNED, list(core.register.peers()))
     room_bytes = query.room_bytes
     for interest in islice(core.subscriptions.interests, _MAX_SCANNED):
-        filter, theirs = interest.choice.filter, interest.choice.patterns
+        filter, theirs = interest.selector.filter, interest.selector.patterns
         if filter is None or filter.area is None or not interest.is_wanted:
             continue
-        if not any(may_read_filter(query.viewer, one, core.door) for one in interest.subscribers):
+        if not any(
+            may_read_filter(query.viewer, one, core.acceptor) for one in interest.subscribers
+        ):
             continue
         if shared := next((one for one in theirs if overlap(pattern, one)), None):
             room_bytes -= _add(

@@ -10,11 +10,11 @@ import msgspec
 from nexusnotify.errors import NodeUnreachable
 from nexusnotify.events import normal_pattern, watch_name
 from nexusnotify.limits import MIB
-from nexusnotify.matching.patterns import matching
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.inspection.surveyor import Surveyor
 from nexusnotify.node.sending.advertisements import Advertisements
+from nexusnotify.selectors.patterns import matching
 from nexusnotify.transport.channel import Handlers, Session
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.board import Synced

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import normal_pattern
 from nexusnotify.limits import size_text
-from nexusnotify.matching.patterns import check_choice, in_shard, matcher, matching, overlap
+from nexusnotify.log.log import BEGINNING, Log
 from nexusnotify.node.inspection.sight import may_list, may_read_filter
 from nexusnotify.node.inspection.totals import is_overrun, lagging, state_of
 from nexusnotify.node.receiving.interest import Interest
 from nexusnotify.node.receiving.subscriber import Subscriber
 from nexusnotify.node.sending.home import HomeStream
-from nexusnotify.stream.log import BEGINNING, Log
+from nexusnotify.selectors.patterns import check_selector, in_shard, matcher, matching, overlap
 from nexusnotify.tasks import now
 from nexusnotify.version import VERSION
 from nexusnotify.wire import messages as m
@@ -67,7 +67,7 @@ def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
                     yield stream, event
 
     def concerns(interest: Interest) -> bool:
-        theirs = interest.choice.patterns
+        theirs = interest.selector.patterns
         shown = may_list(viewer, theirs)
         return shown and interest.is_wanted and any(overlap(pattern, one) for one in theirs)
 
@@ -111,12 +111,12 @@ def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
             for shard in query.shards
         ]
     if query.thorough:
-        filtered = [one for one, _ in subscribers if one.interest.choice.filter]
-        readable = [one for one in filtered if may_read_filter(viewer, one, core.door)]
-        choices = {one.interest.choice: None for one in readable}
-        scene.filters = fitting(choices, m.MAX_SURVEY_TRIALS)
+        filtered = [one for one, _ in subscribers if one.interest.selector.filter]
+        readable = [one for one in filtered if may_read_filter(viewer, one, core.acceptor)]
+        selectors = {one.interest.selector: None for one in readable}
+        scene.filters = fitting(selectors, m.MAX_SURVEY_TRIALS)
         # Others' are not compared with its own, or a token could confirm a guess at one.
-        scene.more_filters = len(readable) < len(filtered) or len(scene.filters) < len(choices)
+        scene.more_filters = len(readable) < len(filtered) or len(scene.filters) < len(selectors)
     if query.trials:
         from nexusnotify.node.inspection.trials import verdicts
 
@@ -130,8 +130,8 @@ def check_trials(query: m.Survey) -> None:
             f"the filters to try are {size_text(size_bytes)}; "
             f"the limit is {size_text(MAX_TRIAL_BYTES)} (try fewer at once)"
         )
-    for choice in query.trials:
-        check_choice(choice)
+    for selector in query.trials:
+        check_selector(selector)
 
 
 def place(contact: Contact) -> Place:
@@ -212,11 +212,11 @@ def _subscribed(one: Subscriber, behind: int | None, *, with_address: bool) -> S
         # Not the receiver's id itself, with which its holds can be claimed.
         key=zlib.crc32(b"%d/%d" % (one.receiver, one.id)),
         patterns=list(one.patterns[:_MAX_PATTERNS]),
-        shard=one.interest.choice.shard,
+        shard=one.interest.selector.shard,
         remote=one.remote if with_address else None,
         behind=behind or 0,
         overrun=behind is not None and is_overrun(one),
         queued_bytes=one.queued_bytes,
         taken_bytes=one.taken_bytes,
-        filtered=one.interest.choice.filter is not None,
+        filtered=one.interest.selector.filter is not None,
     )

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def describe(core: "Core", account: Account | None = None) -> dict[str, Any]:
-    clients = [(one, hello.role) for one, (hello, _) in core.door.guests.items() if one.open]
+    clients = [(one, hello.role) for one, (hello, _) in core.acceptor.clients.items() if one.open]
     links = [_link(one.channel, "node", one.peer.id.hex()) for one in core.peers.sessions]
     links += [_link(one, role, None) for one, role in clients if role != "node"]
     streams = list(core.sources.streams.values())

@@ -17,9 +17,9 @@ def totals(core: "Core") -> dict[str, Any]:
     for stream in core.sources.streams.values():
         sources[state_of(stream)] += 1
     links = {"node": len(core.peers.sessions), "source": 0, "receiver": 0, "inspector": 0}
-    for channel, guest in core.door.guests.items():
-        if channel.open and guest.hello.role != "node":
-            links[guest.hello.role] += 1
+    for channel, client in core.acceptor.clients.items():
+        if channel.open and client.hello.role != "node":
+            links[client.hello.role] += 1
     lag = lagging(core)
     return {
         "accepted": accepted.count,

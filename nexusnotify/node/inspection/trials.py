@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 from nexusnotify.errors import InvalidUnits
 from nexusnotify.limits import MIB, quoted
-from nexusnotify.matching.filters import Rows
-from nexusnotify.matching.patterns import in_shard, matcher
-from nexusnotify.matching.reach import may_match
-from nexusnotify.matching.units import converter
-from nexusnotify.matching.where import decode
-from nexusnotify.matching.where_misses import Cause, advice, explainer
-from nexusnotify.matching.where_tree import tests_of
 from nexusnotify.node.sending.home import HomeStream
+from nexusnotify.selectors.boxes import may_match
+from nexusnotify.selectors.filters import Rows
+from nexusnotify.selectors.patterns import in_shard, matcher
+from nexusnotify.units.conversion import converter
+from nexusnotify.where.misses import Cause, advice, explainer
+from nexusnotify.where.predicate import decode
+from nexusnotify.where.tree import tests_of
 from nexusnotify.wire import values
 from nexusnotify.wire.batch import Batch
-from nexusnotify.wire.messages import Choice
+from nexusnotify.wire.messages import Selector
 from nexusnotify.wire.places import Filter, traits_of
 from nexusnotify.wire.survey import Miss, Verdict
 
@@ -40,13 +40,13 @@ class _Row(NamedTuple):
     traits: bytes | None
 
 
-def verdicts(samples: list[Sample], choices: Sequence[Choice]) -> list[Verdict]:
-    return [_Trial(choice).run(samples, len(choices) * len(samples)) for choice in choices]
+def verdicts(samples: list[Sample], selectors: Sequence[Selector]) -> list[Verdict]:
+    return [_Trial(selector).run(samples, len(selectors) * len(samples)) for selector in selectors]
 
 
 class _Trial:
-    def __init__(self, choice: Choice) -> None:
-        self._choice, self._filter = choice, choice.filter or Filter()
+    def __init__(self, selector: Selector) -> None:
+        self._selector, self._filter = selector, selector.filter or Filter()
         tree = ["and"] if self._filter.where is None else decode(self._filter.where)
         self._explain = explainer(tree)
         self._cost = _TESTS_PER_ROW + sum(1 for _ in tests_of(tree))
@@ -55,10 +55,12 @@ class _Trial:
         self._examples: dict[Cause, _Row] = {}
 
     def run(self, samples: list[Sample], shares: int) -> Verdict:
-        verdict, wants = self._verdict, matcher(self._choice.patterns)
+        verdict, wants = self._verdict, matcher(self._selector.patterns)
         for stream, events, batches in samples:
             wanted = set(filter(wants, events))
-            beyond = {one for one in wanted if not may_match(self._choice, stream.reaches.of(one))}
+            beyond = {
+                one for one in wanted if not may_match(self._selector, stream.reaches.of(one))
+            }
             verdict.events += len(wanted)
             verdict.beyond += len(beyond)
             if verdict.tried * self._cost < _MAX_TESTS:
@@ -74,7 +76,7 @@ class _Trial:
     def _newest(
         self, batches: list[Batch], wanted: set[str], count: int, room_bytes: int
     ) -> Iterator[Batch]:
-        shard = self._choice.shard
+        shard = self._selector.shard
         for batch in reversed(batches):
             if count <= 0 or room_bytes <= 0:
                 return

@@ -10,8 +10,8 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from nexusnotify.log.log import Log
 from nexusnotify.stream.feed import Feed
-from nexusnotify.stream.log import Log
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
 

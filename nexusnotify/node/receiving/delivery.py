@@ -3,11 +3,11 @@
 from collections.abc import Awaitable
 
 from nexusnotify.errors import ProtocolError
-from nexusnotify.matching.patterns import check_choice, weight
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.receiving.interest import LocalStream
 from nexusnotify.node.receiving.subscriber import Subscriber
 from nexusnotify.node.receiving.subscriptions import SubscriptionRegister
+from nexusnotify.selectors.patterns import check_selector, weight
 from nexusnotify.transport.channel import Channel, Handlers, Session
 from nexusnotify.wire import messages as m
 
@@ -73,15 +73,15 @@ class ReceiverSession(Session):
         number = request.totals.subscription
         if number in self._subscribers or number == request.replaces != 0:
             raise ProtocolError(f"subscription {number} was made twice")
-        for pattern in request.choice.patterns:
+        for pattern in request.selector.patterns:
             self._account.check_subscribe(pattern)
         # What a subscription costs the node grows with its patterns, its filters and its cursor.
-        charge = weight(request.choice) + len(request.places) // 100
-        for _, choice in request.earlier:
-            if choice.patterns != request.choice.patterns:
+        charge = weight(request.selector) + len(request.places) // 100
+        for _, selector in request.earlier:
+            if selector.patterns != request.selector.patterns:
                 raise ProtocolError("a subscription's patterns changed when it moved")
-            check_choice(choice)
-            charge += weight(choice) - len(choice.patterns)
+            check_selector(selector)
+            charge += weight(selector) - len(selector.patterns)
         if self._account.grant:
             # A move needs no room for both, since the node itself ends the old one.
             self._account.take("subscriptions", charge - self._charges.get(request.replaces, 0))
@@ -89,7 +89,7 @@ class ReceiverSession(Session):
             self._charges[number] = self._charges.get(number, 0) + charge
         delivered = self._subscriptions.delivered
         subscriber = self._subscribers[number] = self._subscriptions.add(
-            request.choice,
+            request.selector,
             lambda interest: Subscriber(
                 self._channel, request, interest, self._lease_s, self._on_congested, delivered
             ),

@@ -56,5 +56,5 @@ class Detour:
     def _request(self, home: bytes, route: m.Route) -> m.Follow:
         head = self._mirror.log.head
         after = max(head, route.passed) if head >= route.told else head
-        choices = [one.choice for one in self._mirror.covered if one.choice.notifications]
-        return m.Follow(self._number, home, route.source, choices, head, after)
+        selectors = [one.selector for one in self._mirror.covered if one.selector.notifications]
+        return m.Follow(self._number, home, route.source, selectors, head, after)

@@ -38,11 +38,15 @@ class Fetcher:
             start, until = m.Start.LAST, feed.latest_until
         after = None if feed.position < 0 else feed.position
         budget_bytes = min(_PAGE_BYTES, max(KIB, subscriber.room_bytes - subscriber.reserved_bytes))
-        since, choice, before = feed.stream.home_time(feed.since), subscriber.interest.choice, None
+        since, selector, before = (
+            feed.stream.home_time(feed.since),
+            subscriber.interest.selector,
+            None,
+        )
         # A forgotten area would let every latest value through, so the present one judges those.
         if feed.earlier and (start is not m.Start.LAST or feed.earlier[0][1].notifications):
-            before, choice = feed.stream.home_time_of_move(feed.earlier[0][0]), feed.earlier[0][1]
-        fetch = m.Fetch(feed.source, choice, after, since, until, budget_bytes, start, before)
+            before, selector = feed.stream.home_time_of_move(feed.earlier[0][0]), feed.earlier[0][1]
+        fetch = m.Fetch(feed.source, selector, after, since, until, budget_bytes, start, before)
         if not subscriber.earlier or (before is not None and len(feed.earlier) == 1):
             fetch.past = feed.past
         if isinstance(feed, ThinnedFeed):

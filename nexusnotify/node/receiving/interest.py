@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nexusnotify.events import watch_name
-from nexusnotify.matching.patterns import share_of
-from nexusnotify.matching.router import Router
+from nexusnotify.log.log import Mark
 from nexusnotify.node.receiving.convoys import Convoys
 from nexusnotify.node.receiving.fetcher import Fetcher
 from nexusnotify.node.receiving.shelf import Shelf
 from nexusnotify.node.receiving.source_feed import SourceFeed
 from nexusnotify.node.receiving.thinned_feed import ThinnedFeed
+from nexusnotify.selectors.patterns import share_of
+from nexusnotify.selectors.router import Router
 from nexusnotify.stream.feed import Feed
-from nexusnotify.stream.log import Mark
 from nexusnotify.stream.stream import Stream
 from nexusnotify.wire.batch import Batch, Columns
-from nexusnotify.wire.messages import Choice, Fetch, Offer, Overran, Page, SourceInfo, State
+from nexusnotify.wire.messages import Fetch, Offer, Overran, Page, Selector, SourceInfo, State
 
 if TYPE_CHECKING:
     from nexusnotify.node.budget import Budget
@@ -24,10 +24,10 @@ if TYPE_CHECKING:
 
 
 class Interest:
-    __slots__ = ("absent", "choice", "streams", "subscribers")
+    __slots__ = ("absent", "selector", "streams", "subscribers")
 
-    def __init__(self, choice: Choice) -> None:
-        self.choice = choice
+    def __init__(self, selector: Selector) -> None:
+        self.selector = selector
         # The receivers whose subscriptions to it have just vanished, and when they did.
         self.absent: tuple[tuple[int, float], ...] = ()
         self.subscribers: dict[Subscriber, None] = {}
@@ -35,17 +35,17 @@ class Interest:
 
     @property
     def is_wanted(self) -> bool:
-        return bool(self.subscribers) and self.choice.notifications
+        return bool(self.subscribers) and self.selector.notifications
 
     @property
     def is_sifted(self) -> bool:
         """Whether it wants only some notifications of its events."""
-        return self.choice.filter is not None or self.choice.shard is not None
+        return self.selector.filter is not None or self.selector.shard is not None
 
     @property
     def names(self) -> Sequence[str]:
         """What must be watched in the register."""
-        patterns = self.choice.patterns
+        patterns = self.selector.patterns
         if len(patterns) == 1 and "*" not in patterns[0]:
             return patterns
         return list(dict.fromkeys(map(watch_name, patterns)))
@@ -185,7 +185,7 @@ class LocalStream(Stream):
             if len(rows) < batch.count:
                 columns = columns or batch.columns()
                 part = columns.part_of(batch, rows)
-            part = share_of(interest.choice.shard, part)
+            part = share_of(interest.selector.shard, part)
             for subscriber in interest.subscribers if part.count else ():
                 feed = self.feeds.get(subscriber)
                 if isinstance(feed, SourceFeed):

@@ -11,14 +11,14 @@ import math
 
 from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import MIB
-from nexusnotify.matching.router import Router
+from nexusnotify.log.log import Log, Mark
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.receiving.fetcher import must_ask
 from nexusnotify.node.receiving.interest import Interest, LocalStream
 from nexusnotify.node.receiving.relay import Follower
 from nexusnotify.node.receiving.subscriber import Subscriber
+from nexusnotify.selectors.router import Router
 from nexusnotify.stream.feed import Feed
-from nexusnotify.stream.log import Log, Mark
 from nexusnotify.stream.stream import Standing
 from nexusnotify.tasks import Later, now
 from nexusnotify.transport.channel import Channel

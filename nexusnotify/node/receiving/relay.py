@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from nexusnotify.errors import Closed, ProtocolError
-from nexusnotify.matching.patterns import check_choice
-from nexusnotify.matching.router import Router
-from nexusnotify.matching.wishes import Wishes
 from nexusnotify.node.traffic import Traffic
+from nexusnotify.selectors.patterns import check_selector
+from nexusnotify.selectors.router import Router
+from nexusnotify.selectors.selector_set import SelectorSet
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 
@@ -23,17 +23,19 @@ class Follower:
         self._number = follow.detour
         self._relay = relay
         self._mirror = mirror
-        self._wishes = Wishes(follow.choices)
+        self._selector_set = SelectorSet(follow.selectors)
         self._selection: Router[int] = Router()
-        for number, choice in enumerate(follow.choices):
-            check_choice(choice)
-            self._selection.add(number, choice)
+        for number, selector in enumerate(follow.selectors):
+            check_selector(selector)
+            self._selection.add(number, selector)
 
     def is_covered(self) -> bool:
         """Whether this node's own interests have brought here all that is still to be sent."""
         covered = self._mirror.covered.items()
-        whole = Wishes(interest.choice for interest, mark in covered if mark.seq <= self.position)
-        return whole.include(self._wishes)
+        whole = SelectorSet(
+            interest.selector for interest, mark in covered if mark.seq <= self.position
+        )
+        return whole.include(self._selector_set)
 
     def pump(self) -> None:
         log, channel = self._mirror.log, self._relay.channel

@@ -10,7 +10,7 @@ from nexusnotify.errors import ProtocolError
 from nexusnotify.stream.feed import OVERRUN, Feed
 from nexusnotify.tasks import now
 from nexusnotify.wire.batch import Batch
-from nexusnotify.wire.messages import Choice, Fetch, Page, State, latest
+from nexusnotify.wire.messages import Fetch, Page, Selector, State, latest
 
 if TYPE_CHECKING:
     from nexusnotify.node.receiving.interest import LocalStream
@@ -44,7 +44,7 @@ class SourceFeed(Feed):
         super().__init__(reader, source, position, since)
         self.fresh = position < 0  # no cursor says that the source was there before
         self.latest_until = 0  # up to here it wants only the latest values
-        self.earlier: tuple[tuple[float, Choice], ...] = reader.earlier  # still to be fetched
+        self.earlier: tuple[tuple[float, Selector], ...] = reader.earlier  # still to be fetched
         self.past = 0  # up to here it was published before `subscribe` or the last `move` returned
         self.name = ""
         self.joined_at = 0.0
@@ -77,7 +77,7 @@ class SourceFeed(Feed):
     def receive(self, fetch: Fetch, page: Page) -> bool:
         """Deliver a page, and return whether it was sound."""
         if page.missed > self.position:
-            self.miss(page.missed, OVERRUN if fetch.choice.notifications else _FORGOTTEN)
+            self.miss(page.missed, OVERRUN if fetch.selector.notifications else _FORGOTTEN)
         try:
             for body, end_age_s, age_s in page.batches:
                 time = now()

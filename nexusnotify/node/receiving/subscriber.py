@@ -4,11 +4,11 @@ import asyncio
 import math
 from collections.abc import Callable, Iterable
 
-from nexusnotify.matching.patterns import select
 from nexusnotify.node.receiving.interest import Interest, LocalStream
 from nexusnotify.node.receiving.source_feed import SourceFeed
 from nexusnotify.node.receiving.thinned_feed import ThinnedFeed
 from nexusnotify.node.traffic import Traffic
+from nexusnotify.selectors.patterns import select
 from nexusnotify.stream.feed import OVERRUN, Feed, Reader
 from nexusnotify.stream.pace import Pace
 from nexusnotify.stream.stream import Stream
@@ -75,12 +75,12 @@ class Subscriber(Reader):
 
     @property
     def patterns(self) -> tuple[str, ...]:
-        return self.interest.choice.patterns
+        return self.interest.selector.patterns
 
     @property
     def weight(self) -> int:
         """A subscription to presence alone is no part of a source's audience."""
-        return int(self.interest.choice.notifications)
+        return int(self.interest.selector.notifications)
 
     @property
     def is_slow(self) -> bool:
@@ -110,7 +110,7 @@ class Subscriber(Reader):
             self.channel.send(m.Slow(self.id, slow_s))
 
     def select(self, batch: Batch) -> Batch | None:
-        return select(self.interest.choice, batch)
+        return select(self.interest.selector, batch)
 
     def pump(self) -> None:
         super().pump()
@@ -249,7 +249,7 @@ class Subscriber(Reader):
         self.feeds, self._unreceived, self._unkept, self.convoy_key = {}, [], [], None
 
     def _new_feed(self, source: bytes, position: int, since: float = -math.inf) -> SourceFeed:
-        kind = ThinnedFeed if self.interest.choice.is_thinned else SourceFeed
+        kind = ThinnedFeed if self.interest.selector.is_thinned else SourceFeed
         feed = self.feeds[source] = kind(self, source, position, since)
         return feed
 

@@ -13,9 +13,6 @@ from functools import partial
 from nexusnotify.errors import Closed, LimitExceeded
 from nexusnotify.events import has_wildcard
 from nexusnotify.limits import MAX_NODE_SUBSCRIPTIONS
-from nexusnotify.matching.patterns import check_choice
-from nexusnotify.matching.reach import from_record, may_match
-from nexusnotify.matching.router import Router
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.receiving.interest import Interest
@@ -23,9 +20,12 @@ from nexusnotify.node.receiving.mirror import Mirror
 from nexusnotify.node.receiving.subscriber import Subscriber
 from nexusnotify.node.receiving.upstream import Upstream
 from nexusnotify.node.traffic import Traffic
+from nexusnotify.selectors.boxes import from_record, may_match
+from nexusnotify.selectors.patterns import check_selector
+from nexusnotify.selectors.router import Router
 from nexusnotify.settings import DEFAULT_HOLD_S, NodeSettings
 from nexusnotify.tasks import Tasks, now
-from nexusnotify.wire.messages import Choice
+from nexusnotify.wire.messages import Selector
 from nexusnotify_overlay.ports import Contact
 from nexusnotify_overlay.register import AdvertisementRegister
 
@@ -58,7 +58,7 @@ class SubscriptionRegister:
         self._fanout = settings.max_fanout if settings.listen else 0
         self._rng = rng
         self._match_local = match_local
-        self._interests: dict[Choice, Interest] = {}
+        self._interests: dict[Selector, Interest] = {}
         self._lingering: dict[Interest, None] = {}
         self._by_summary: dict[str, dict[Interest, None]] = {}  # the index knows the other names
         self._upstreams: dict[bytes, Upstream] = {}
@@ -71,13 +71,15 @@ class SubscriptionRegister:
     def mirror_of(self, home: bytes, source: bytes) -> Mirror | None:
         return self._upstreams[home].mirror_of(source) if home in self._upstreams else None
 
-    def add(self, choice: Choice, subscriber_for: Callable[[Interest], Subscriber]) -> Subscriber:
+    def add(
+        self, selector: Selector, subscriber_for: Callable[[Interest], Subscriber]
+    ) -> Subscriber:
         if self.count >= MAX_NODE_SUBSCRIPTIONS:
             raise LimitExceeded(
                 f"the node has {self.count:,} subscriptions; the limit is "
                 f"{MAX_NODE_SUBSCRIPTIONS:,} (use patterns, or another node)"
             )
-        interest = self._interests.get(choice) or self._add_interest(choice)
+        interest = self._interests.get(selector) or self._add_interest(selector)
         subscriber = subscriber_for(interest)
         interest.subscribers[subscriber] = None
         self.count += 1
@@ -153,17 +155,17 @@ class SubscriptionRegister:
         self._tasks.cancel()
         return self._tasks
 
-    def _add_interest(self, choice: Choice) -> Interest:
-        check_choice(choice)
-        interest = Interest(choice)
+    def _add_interest(self, selector: Selector) -> Interest:
+        check_selector(selector)
+        interest = Interest(selector)
         new = [name for name in interest.names if not self._is_watching(name)]
         if not self._register.has_room(new):
             raise LimitExceeded(
                 f"the node watches the patterns of {self.count:,} subscriptions, and has no room "
                 "for more (use wildcards, or another node)"
             )
-        self._interests[choice] = interest
-        self._index.add(interest, choice)
+        self._interests[selector] = interest
+        self._index.add(interest, selector)
         self._match_local(interest)
         for name in new:
             self._register.watch(name)
@@ -177,8 +179,8 @@ class SubscriptionRegister:
     def _drop_if_unused(self, interest: Interest) -> None:
         if interest.subscribers or interest.absent or self._leaving:
             return
-        del self._interests[interest.choice]
-        self._index.remove(interest, interest.choice)
+        del self._interests[interest.selector]
+        self._index.remove(interest, interest.selector)
         for stream in list(interest.streams):
             stream.uncover(interest)
         for upstream in self._upstreams.values():
@@ -201,7 +203,9 @@ class SubscriptionRegister:
             return
         reach = from_record(record)
         for interest in interests:
-            if not may_match(interest.choice, reach) or not interest.choice.takes_from(owner.id):
+            if not may_match(interest.selector, reach) or not interest.selector.takes_from(
+                owner.id
+            ):
                 continue
             if owner.id not in self._upstreams:
                 advertised = partial(self._advertises, owner.id)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _TO_THE_END = 2**62
 # A fetch that waits reserves no credit, so it may bring only a little.
 _WAITING_BUDGET_BYTES = 16 * KIB
-_AS_BEFORE = m.Choice(("**",))
+_AS_BEFORE = m.Selector(("**",))
 
 
 class ThinnedFeed(SourceFeed):
@@ -65,7 +65,11 @@ class ThinnedFeed(SourceFeed):
     def prepare(self, fetch: m.Fetch) -> None:
         fetch.ticket, self.ticket = self.ticket, 0
         if self.at_head and fetch.ticket:
-            fetch.waits, fetch.choice, fetch.budget_bytes = True, _AS_BEFORE, _WAITING_BUDGET_BYTES
+            fetch.waits, fetch.selector, fetch.budget_bytes = (
+                True,
+                _AS_BEFORE,
+                _WAITING_BUDGET_BYTES,
+            )
 
     def receive(self, fetch: m.Fetch, page: m.Page) -> bool:
         if page.batches:

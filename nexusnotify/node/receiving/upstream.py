@@ -8,15 +8,15 @@ import random
 from collections.abc import Awaitable, Callable
 
 from nexusnotify.errors import NexusNotifyError, ProtocolError
-from nexusnotify.matching.patterns import weight
-from nexusnotify.matching.router import Router
+from nexusnotify.log.log import Mark
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.cluster.peer_session import PeerSession
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.receiving.detour import Detour
 from nexusnotify.node.receiving.interest import Interest
 from nexusnotify.node.receiving.mirror import Mirror
-from nexusnotify.stream.log import Mark
+from nexusnotify.selectors.patterns import weight
+from nexusnotify.selectors.router import Router
 from nexusnotify.tasks import Signal, Soon, Tasks, backoff_s, now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
@@ -150,12 +150,12 @@ class Upstream:
             wants = [m.Want([], part, self._fanout) for part in m.chunks(dropping, 100_000)]
             patterns = math.inf
             for number, interest in adding.items():
-                patterns += weight(interest.choice)
+                patterns += weight(interest.selector)
                 if patterns > _PATTERNS_PER_WANT:
-                    batch: list[tuple[int, m.Choice]] = []
+                    batch: list[tuple[int, m.Selector]] = []
                     wants.append(m.Want(batch, [], self._fanout))
-                    patterns = weight(interest.choice)
-                batch.append((number, interest.choice))
+                    patterns = weight(interest.selector)
+                batch.append((number, interest.selector))
             self._unanswered += [self._channel.ask(want, type(None)) for want in wants]
         self._changed.notify()
 

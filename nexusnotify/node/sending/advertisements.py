@@ -9,19 +9,19 @@ from functools import partial
 from nexusnotify.errors import LimitExceeded
 from nexusnotify.events import ROOT_SUMMARY, record_names, summary_name
 from nexusnotify.limits import MAX_NODE_EVENTS
-from nexusnotify.matching.patterns import matching
-from nexusnotify.matching.reach import merged, to_record
-from nexusnotify.matching.router import Router
+from nexusnotify.log.log import BEGINNING
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.receiving.interest import Interest
 from nexusnotify.node.sending.downstream import Downstream
 from nexusnotify.node.sending.home import HomeStream
 from nexusnotify.node.sending.strangers import Strangers
-from nexusnotify.stream.log import BEGINNING
+from nexusnotify.selectors.boxes import merged, to_record
+from nexusnotify.selectors.patterns import matching
+from nexusnotify.selectors.router import Router
 from nexusnotify.stream.settlement import Hold
 from nexusnotify.tasks import Tasks, now
 from nexusnotify.wire import messages as m
-from nexusnotify.wire.places import Reach
+from nexusnotify.wire.places import BoundingBoxes
 from nexusnotify_overlay.ports import Contact, UnreachableError
 from nexusnotify_overlay.register import AdvertisementRegister
 
@@ -47,7 +47,7 @@ class Advertisements:
         self._index = index
         self._register = register
         self._peers = peers
-        self._reaches: dict[str, Reach] = {}  # of the records that have one
+        self._reaches: dict[str, BoundingBoxes] = {}  # of the records that have one
         self._uses: dict[str, int] = {}
         self._rounds: dict[str, Round] = {}
         self._unstarted: dict[_Cause, tuple[Round, list[str]]] = {}
@@ -88,7 +88,11 @@ class Advertisements:
         new = dict.fromkeys(events)
         for interest in self._index.matching(events):
             is_new = interest not in stream.covered or interest in stream.retired
-            if is_new and self._is_in_scope(interest) and stream.is_in_reach(interest.choice, new):
+            if (
+                is_new
+                and self._is_in_scope(interest)
+                and stream.is_in_reach(interest.selector, new)
+            ):
                 stream.cover(interest, BEGINNING)
         for downstream in self.downstreams:
             downstream.match(stream, downstream.interests_in(shared), new)
@@ -102,8 +106,8 @@ class Advertisements:
     def restate(self, stream: HomeStream, events: Collection[str]) -> None:
         """These events were listed, unlisted or given an offer: tell whoever follows the terms."""
         for interest in self._index.matching(events):
-            if interest.choice.terms:
-                stream.set_terms(interest, stream.terms_for(interest.choice))
+            if interest.selector.terms:
+                stream.set_terms(interest, stream.terms_for(interest.selector))
         for downstream in stream.downstreams:
             downstream.restate(stream, downstream.interests_in(stream.shared(events)))
 
@@ -117,23 +121,23 @@ class Advertisements:
     def retire(self, stream: HomeStream, events: Collection[str]) -> None:
         """These events are gone. Whoever has no other match must not later miss the source."""
         for interest in self._index.matching(events):
-            if not stream.has_match(interest.choice):
+            if not stream.has_match(interest.selector):
                 stream.retire(interest)
         for downstream in stream.downstreams:
             downstream.retire(stream, events)
 
     def match_local(self, interest: Interest) -> None:
         for stream in (
-            self._streams_matching(interest.choice) if self._is_in_scope(interest) else ()
+            self._streams_matching(interest.selector) if self._is_in_scope(interest) else ()
         ):
             stream.cover(interest, BEGINNING)
-            if interest.choice.terms:
-                stream.set_terms(interest, stream.terms_for(interest.choice))
+            if interest.selector.terms:
+                stream.set_terms(interest, stream.terms_for(interest.selector))
 
     def match_remote(self, downstream: Downstream, numbers: Iterable[int]) -> None:
         matches: dict[HomeStream, list[int]] = {}
         for number in numbers:
-            for stream in self._streams_matching(downstream.choices[number], remote=True):
+            for stream in self._streams_matching(downstream.selectors[number], remote=True):
                 matches.setdefault(stream, []).append(number)
         for stream, matched in matches.items():
             downstream.match(stream, matched)
@@ -168,7 +172,7 @@ class Advertisements:
         return self._tasks
 
     def _is_in_scope(self, interest: Interest) -> bool:
-        return interest.choice.takes_from(self._peers.me.id)
+        return interest.selector.takes_from(self._peers.me.id)
 
     def _hold_during(self, placing: Round, stream: HomeStream) -> list[Callable[[], None]]:
         """Hold the log until the round is over, and return the list of what to do then.
@@ -195,14 +199,14 @@ class Advertisements:
         return afterwards
 
     def _streams_matching(
-        self, choice: m.Choice, *, remote: bool = False
+        self, selector: m.Selector, *, remote: bool = False
     ) -> dict[HomeStream, None]:
         found: dict[HomeStream, None] = {}
-        for event in matching(choice.patterns, self.streams):
+        for event in matching(selector.patterns, self.streams):
             for stream in self.streams[event]:
                 if not remote or event not in stream.local:
                     found[stream] = None
-        return {stream: None for stream in found if stream.is_in_reach(choice)}
+        return {stream: None for stream in found if stream.is_in_reach(selector)}
 
     def _acquire(self, events: Iterable[str], cause: _Cause) -> list[Round]:
         """Keep the records of these events, and return the rounds that they are waiting for."""
@@ -227,7 +231,7 @@ class Advertisements:
             self._rounds.update(dict.fromkeys(new, placing))
         return list({self._rounds[name]: None for name in names if name in self._rounds})
 
-    def _put(self, name: str, reach: Reach | None) -> str:
+    def _put(self, name: str, reach: BoundingBoxes | None) -> str:
         self._reaches.pop(name, None)
         if reach is not None:
             self._reaches[name] = reach

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from nexusnotify.errors import LimitExceeded, ProtocolError
 from nexusnotify.events import EVERYTHING
 from nexusnotify.limits import MAX_NODE_SUBSCRIPTIONS
-from nexusnotify.matching.patterns import check_choice
-from nexusnotify.matching.router import Router
 from nexusnotify.node.sending.node_feed import NodeFeed
 from nexusnotify.node.traffic import Traffic
+from nexusnotify.selectors.patterns import check_selector
+from nexusnotify.selectors.router import Router
 from nexusnotify.stream.feed import Feed, Reader
 from nexusnotify.stream.stream import Stream
 from nexusnotify.tasks import now
@@ -33,7 +33,7 @@ class Downstream(Reader):
         self.peer = peer
         self.fanout = 0  # how many nodes it would relay a feed to
         self.thinned = 0  # how many of its interests have a tolerance
-        self.choices: dict[int, m.Choice] = {}
+        self.selectors: dict[int, m.Selector] = {}
         self.index: Router[int] = Router()
         self._onlookers: Router[int] = Router()  # they want no notifications
         self._channel = channel
@@ -107,22 +107,22 @@ class Downstream(Reader):
             feed.stream.tree.relay_failed(feed)
             self.pump()
 
-    def add_interest(self, number: int, choice: m.Choice) -> None:
-        check_choice(choice)
-        if number in self.choices:
+    def add_interest(self, number: int, selector: m.Selector) -> None:
+        check_selector(selector)
+        if number in self.selectors:
             raise ProtocolError(f"interest {number} was sent twice")
-        if len(self.choices) >= MAX_NODE_SUBSCRIPTIONS:
+        if len(self.selectors) >= MAX_NODE_SUBSCRIPTIONS:
             raise LimitExceeded(f"a node may have {MAX_NODE_SUBSCRIPTIONS:,} interests at another")
-        self.choices[number] = choice
-        self.thinned += choice.is_thinned
-        self._index_of(choice).add(number, choice)
+        self.selectors[number] = selector
+        self.thinned += selector.is_thinned
+        self._index_of(selector).add(number, selector)
 
     def drop_interests(self, numbers: Iterable[int]) -> None:
-        dropped = [number for number in numbers if number in self.choices]
+        dropped = [number for number in numbers if number in self.selectors]
         for number in dropped:
-            choice = self.choices.pop(number)
-            self.thinned -= choice.is_thinned
-            self._index_of(choice).remove(number, choice)
+            selector = self.selectors.pop(number)
+            self.thinned -= selector.is_thinned
+            self._index_of(selector).remove(number, selector)
         for feed in list(self._feeds.values()) if dropped else ():
             count = len(feed.interests)
             for number in dropped:
@@ -130,7 +130,7 @@ class Downstream(Reader):
             if not feed.interests:
                 self.drop(feed.stream)
             elif len(feed.interests) < count:
-                feed.stream.tree.wishes_changed(feed, widened=False)
+                feed.stream.tree.selector_set_changed(feed, widened=False)
 
     def interests_in(self, events: Collection[str]) -> dict[int, None]:
         return self.index.matching(events) | self._onlookers.matching(events)
@@ -142,7 +142,7 @@ class Downstream(Reader):
         source = stream.info.id
         feed = self._feeds.get(source)
         new = [n for n in dict.fromkeys(numbers) if feed is None or not feed.interests.get(n)]
-        new = [n for n in new if stream.is_in_reach(self.choices[n], events)]
+        new = [n for n in new if stream.is_in_reach(self.selectors[n], events)]
         if not new:
             return
         if feed is None:
@@ -155,7 +155,7 @@ class Downstream(Reader):
         self._channel.send(m.Clock(time))
         for part in m.chunks(new, 100_000):
             marks = (
-                min(passed_mark, stream.log.last_match(self.choices[n].patterns)) for n in part
+                min(passed_mark, stream.log.last_match(self.selectors[n].patterns)) for n in part
             )
             entries = [
                 (n, seq, m.age_of(at, time)) for n, (seq, at) in zip(part, marks, strict=True)
@@ -165,18 +165,18 @@ class Downstream(Reader):
         feed.interests.update(dict.fromkeys(new, True))
         feed.received = feed.kept = -1
         stream.stir(feed)
-        stream.tree.wishes_changed(feed, widened=True)
+        stream.tree.selector_set_changed(feed, widened=True)
 
     def restate(self, stream: "HomeStream", numbers: Iterable[int]) -> None:
         feed = self._feeds.get(stream.info.id)
         for number in numbers:
-            if self.choices[number].terms and feed and number in feed.interests:
-                terms = stream.terms_for(self.choices[number], remote=True)
+            if self.selectors[number].terms and feed and number in feed.interests:
+                terms = stream.terms_for(self.selectors[number], remote=True)
                 self._channel.send(m.Terms(number, stream.info.id, *terms))
 
     def retire(self, stream: "HomeStream", events: Collection[str]) -> None:
         feed = self._feeds[stream.info.id]
-        numbers = [n for n in self.interests_in(events) if not stream.has_match(self.choices[n])]
+        numbers = [n for n in self.interests_in(events) if not stream.has_match(self.selectors[n])]
         if numbers and feed.live:
             self._channel.send(m.Retired(feed.source, numbers))
             feed.interests.update((n, False) for n in numbers if n in feed.interests)
@@ -239,8 +239,8 @@ class Downstream(Reader):
         feed, last = sent
         return feed.arrived >= last or self._feeds.get(feed.source) is not feed
 
-    def _index_of(self, choice: m.Choice) -> Router[int]:
-        return self.index if choice.notifications else self._onlookers
+    def _index_of(self, selector: m.Selector) -> Router[int]:
+        return self.index if selector.notifications else self._onlookers
 
     def _set_audience(self, feed: NodeFeed, counts: Mapping[int, int]) -> None:
         for receiver, count in counts.items():

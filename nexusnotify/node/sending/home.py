@@ -7,8 +7,8 @@ from functools import partial
 
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import MAX_SOURCE_EVENTS
-from nexusnotify.matching.patterns import matching
-from nexusnotify.matching.router import Router
+from nexusnotify.log.history import History
+from nexusnotify.log.log import Mark
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.receiving.fetcher import must_ask
 from nexusnotify.node.receiving.interest import Interest, LocalStream
@@ -20,9 +20,9 @@ from nexusnotify.node.sending.offers import Offers
 from nexusnotify.node.sending.reaches import Reaches
 from nexusnotify.node.sending.thinned_pages import ThinnedPages
 from nexusnotify.node.sending.tree import Tree
+from nexusnotify.selectors.patterns import matching
+from nexusnotify.selectors.router import Router
 from nexusnotify.stream.feed import Feed
-from nexusnotify.stream.history import History
-from nexusnotify.stream.log import Mark
 from nexusnotify.stream.settlement import Settlement
 from nexusnotify.stream.stream import Standing
 from nexusnotify.tasks import Signal, log, now
@@ -147,8 +147,8 @@ class HomeStream(LocalStream):
         return max(self.log.floor.seq, self.settlement.held(self.log.head))
 
     def locate(self, interest: Interest, since: float) -> int:
-        start = self.log.start_at(since, interest.choice.patterns)
-        return max(start, self._matters_after(interest.choice))
+        start = self.log.start_at(since, interest.selector.patterns)
+        return max(start, self._matters_after(interest.selector))
 
     def home_time(self, time: float) -> float:
         return time
@@ -161,7 +161,7 @@ class HomeStream(LocalStream):
             self.fetcher.start(feed, 0)
             return
         if isinstance(feed, SourceFeed):
-            feed.position = max(feed.position, self._matters_after(feed.reader.interest.choice))
+            feed.position = max(feed.position, self._matters_after(feed.reader.interest.selector))
         missed = pages.missed(self.log, feed.reader.patterns, feed.position, feed.since)
         if missed:
             feed.miss(missed)
@@ -169,7 +169,7 @@ class HomeStream(LocalStream):
         feed.take_turn()
 
     async def read(self, fetch: m.Fetch, *, remote: bool = False) -> m.Page:
-        if fetch.waits or fetch.choice.is_thinned:
+        if fetch.waits or fetch.selector.is_thinned:
             return await self._thinned_pages.read(fetch, partial(self._read, remote=remote))
         return await self._read(fetch, remote)
 
@@ -180,7 +180,7 @@ class HomeStream(LocalStream):
         if fetch.after is None:
             until = pages.starting_point(self.log, fetch)
         # Only the source has the latest values. If it moves instead, the feed follows it.
-        request = m.Latest(fetch.choice, after, until, fetch.budget_bytes, remote)
+        request = m.Latest(fetch.selector, after, until, fetch.budget_bytes, remote)
         while until > after and not self.complete:
             if channel := self.channel:
                 try:
@@ -200,17 +200,17 @@ class HomeStream(LocalStream):
         self.press(self.log.head)
         self._thinned_pages.changed.notify()
 
-    def has_match(self, choice: m.Choice) -> bool:
-        return any(matching(choice.patterns, self.events))
+    def has_match(self, selector: m.Selector) -> bool:
+        return any(matching(selector.patterns, self.events))
 
-    def is_in_reach(self, choice: m.Choice, new: Collection[str] | None = None) -> bool:
+    def is_in_reach(self, selector: m.Selector, new: Collection[str] | None = None) -> bool:
         """Given the `new` events, it is judged by those alone: the others have been looked at."""
-        return self.reaches.matter_after(choice, self.events if new is None else new) is not None
+        return self.reaches.matter_after(selector, self.events if new is None else new) is not None
 
-    def terms_for(self, choice: m.Choice, *, remote: bool = False) -> tuple[bool, m.Offer]:
+    def terms_for(self, selector: m.Selector, *, remote: bool = False) -> tuple[bool, m.Offer]:
         hidden = self.local if remote else {}
-        listed = any(one not in hidden for one in matching(choice.patterns, self.listed))
-        return listed, self.offers.weakest(choice.patterns, hidden)
+        listed = any(one not in hidden for one in matching(selector.patterns, self.listed))
+        return listed, self.offers.weakest(selector.patterns, hidden)
 
     def count(self, receiver: int, change: int) -> None:
         self.settlement.count(receiver, change)
@@ -277,7 +277,7 @@ class HomeStream(LocalStream):
 
     async def _read_log(self, fetch: m.Fetch, hidden: Collection[str]) -> m.Page:
         while True:
-            page = pages.read(self.log, fetch, hidden, self._matters_after(fetch.choice))
+            page = pages.read(self.log, fetch, hidden, self._matters_after(fetch.selector))
             is_uploading = self.log.head < self.uploads_until and not self.complete
             if fetch.before is None or not is_uploading or page.end < self.log.head:
                 return page
@@ -286,9 +286,9 @@ class HomeStream(LocalStream):
                 return page
             await self.progress.wait()
 
-    def _matters_after(self, choice: m.Choice) -> int:
-        position = self.reaches.can_match_after(choice, self.events)
-        if position != 0 and self.log.last_evicted(choice.patterns, hidden=self.events).seq:
+    def _matters_after(self, selector: m.Selector) -> int:
+        position = self.reaches.can_match_after(selector, self.events)
+        if position != 0 and self.log.last_evicted(selector.patterns, hidden=self.events).seq:
             return 0  # an event that has been dropped took its reach with it
         return self.log.head if position is None else position
 

@@ -12,10 +12,10 @@ from nexusnotify.limits import (
     check_text,
     size_text,
 )
+from nexusnotify.log.log import BEGINNING, Mark
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.sending.home import HomeStream
 from nexusnotify.node.sending.sources import Sources
-from nexusnotify.stream.log import BEGINNING, Mark
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel, Handlers, Session
 from nexusnotify.wire import messages as m

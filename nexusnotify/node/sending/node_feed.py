@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from nexusnotify.matching.patterns import without
+from nexusnotify.selectors.patterns import without
 from nexusnotify.stream.feed import Feed
 from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.messages import Audience

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable
 
 from nexusnotify.limits import MAX_UNITS
-from nexusnotify.matching.patterns import matching
+from nexusnotify.selectors.patterns import matching
 from nexusnotify.wire.messages import Offer
 
 

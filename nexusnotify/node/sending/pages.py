@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import MAX_BATCH_BYTES, quoted
-from nexusnotify.matching.patterns import matcher, refine, select, without
+from nexusnotify.log.history import History
 from nexusnotify.node.accounts import Account
-from nexusnotify.stream.history import History
+from nexusnotify.selectors.patterns import matcher, refine, select, without
 from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
@@ -19,7 +19,7 @@ _USUAL_MOVE_ERROR_S = 0.005
 
 
 def read(log: History, fetch: m.Fetch, hidden: Collection[str], matters_after: int) -> m.Page:
-    patterns, time = fetch.choice.patterns, now()
+    patterns, time = fetch.selector.patterns, now()
     start = starting_point(log, fetch) if fetch.after is None else fetch.after
     if fetch.start is m.Start.RETAINED:
         start = min(start, log.floor.seq)
@@ -31,7 +31,7 @@ def read(log: History, fetch: m.Fetch, hidden: Collection[str], matters_after: i
     start = max(start, matters_after)
     if fetch.before is not None and start >= until:
         return m.Page(start, 0, [], start, quiet_s=_age_after(log, start))
-    if fetch.before is not None and not fetch.choice.notifications:
+    if fetch.before is not None and not fetch.selector.notifications:
         last = min(until, log.last_match(patterns).seq)
         return m.Page(start, last if last > start else 0, [], until, quiet_s=_age_after(log, until))
     page = m.Page(
@@ -43,7 +43,7 @@ def read(log: History, fetch: m.Fetch, hidden: Collection[str], matters_after: i
         if batch is None or page.end >= until or size_bytes >= fetch.budget_bytes:
             break
         shared = without(hidden, batch)
-        wanted = shared and select(fetch.choice, shared)
+        wanted = shared and select(fetch.selector, shared)
         if wanted is not None:
             ages = m.age_of(wanted.time, time), m.age_of(wanted.born, time)
             page.batches.append((bytes(wanted.body), *ages))
@@ -56,7 +56,7 @@ def read(log: History, fetch: m.Fetch, hidden: Collection[str], matters_after: i
 
 def starting_point(log: History, fetch: m.Fetch) -> int:
     past = min(fetch.past, log.head) if fetch.before is None else 0
-    return max(log.start_at(fetch.since, fetch.choice.patterns), past)
+    return max(log.start_at(fetch.since, fetch.selector.patterns), past)
 
 
 def _age_after(log: History, position: int) -> float:
@@ -93,7 +93,7 @@ def checked_latest(
         raise ProtocolError("a batch of latest values is out of its range")
     for event in dict.fromkeys(batch.distinct_events()):
         account.check_publish(event)
-        if not matcher(request.choice.patterns)(event) or (request.remote and event in local):
+        if not matcher(request.selector.patterns)(event) or (request.remote and event in local):
             raise ProtocolError(f"the latest value of {quoted(event)} was not asked for")
-    body = bytes(refine(request.choice, batch).body)  # a source does not know filters
+    body = bytes(refine(request.selector, batch).body)  # a source does not know filters
     return m.Page(0, 0, [(body, end_age_s, age_s)], page.end, request.until)

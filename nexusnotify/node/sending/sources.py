@@ -5,18 +5,18 @@ from collections.abc import Collection, Iterable, Sequence
 from nexusnotify.errors import LimitExceeded, ProtocolError
 from nexusnotify.events import normal_event
 from nexusnotify.limits import MAX_NODE_EVENTS, MAX_NODE_SOURCES, quoted
-from nexusnotify.matching.router import Router
+from nexusnotify.log.log import BEGINNING
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.receiving.interest import Interest
 from nexusnotify.node.sending.advertisements import Advertisements
 from nexusnotify.node.sending.home import HomeStream
 from nexusnotify.node.traffic import Traffic
+from nexusnotify.selectors.router import Router
 from nexusnotify.settings import DEFAULT_HOLD_S, NodeSettings
-from nexusnotify.stream.log import BEGINNING
 from nexusnotify.tasks import now
 from nexusnotify.wire.messages import Offer, SourceInfo, State
-from nexusnotify.wire.places import Reach
+from nexusnotify.wire.places import BoundingBoxes
 
 
 class Sources:
@@ -111,7 +111,11 @@ class Sources:
                 stream.local.pop(event, None)
 
     def advertise(
-        self, stream: HomeStream, events: Sequence[str], offer: Offer | None, reach: Reach | None
+        self,
+        stream: HomeStream,
+        events: Sequence[str],
+        offer: Offer | None,
+        reach: BoundingBoxes | None,
     ) -> None:
         # A NaN would spoil the hull in a record that other sources share, and hide them.
         if not all(box[0] <= box[2] and box[1] <= box[3] for _, box in reach or ()):

@@ -28,7 +28,7 @@ class Strangers:
             self._watched[name] = max(time, self._watched.get(name, time))
 
     def note_vanished(self, downstream: Downstream, time: float) -> None:
-        if downstream.choices:
+        if downstream.selectors:
             self._vanished.append((time, downstream))
 
     def hold(

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from nexusnotify.errors import Closed
-from nexusnotify.matching.thinning import Thinner
+from nexusnotify.selectors.thinning import Thinner
 from nexusnotify.tasks import Signal, now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
@@ -34,7 +34,7 @@ Read = Callable[[m.Fetch], Awaitable[m.Page]]
 @dataclass(slots=True)
 class _Reading:
     thinner: Thinner
-    choice: m.Choice
+    selector: m.Selector
     position: int = 0
     expiry: asyncio.TimerHandle | None = None
 
@@ -52,13 +52,15 @@ class ThinnedPages:
     async def read(self, fetch: m.Fetch, read: Read) -> m.Page:
         reading = self._redeem(fetch)
         if reading is None:
-            if fetch.waits or not fetch.choice.filter:
+            if fetch.waits or not fetch.selector.filter:
                 return m.Page(fetch.after or 0, 0, [], fetch.after or 0)
-            reading = _Reading(Thinner(fetch.choice.filter, self._budget.lend), fetch.choice)
+            reading = _Reading(Thinner(fetch.selector.filter, self._budget.lend), fetch.selector)
         if not fetch.waits:
-            reading.choice = fetch.choice
+            reading.selector = fetch.selector
         try:
-            page = await self._read(replace(fetch, choice=reading.choice), read, reading.thinner)
+            page = await self._read(
+                replace(fetch, selector=reading.selector), read, reading.thinner
+            )
         except BaseException:
             self._budget.lend(-reading.thinner.size_bytes)
             raise

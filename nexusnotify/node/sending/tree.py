@@ -9,8 +9,8 @@ import math
 from collections.abc import Iterator
 
 from nexusnotify.limits import MAX_RELAYED_PATTERNS
-from nexusnotify.matching.wishes import Wishes
 from nexusnotify.node.sending.node_feed import NodeFeed
+from nexusnotify.selectors.selector_set import SelectorSet
 from nexusnotify.stream.pace import REVIEWS_PER_WINDOW, Pace
 from nexusnotify.tasks import now
 
@@ -33,20 +33,22 @@ class Branch:
         self.rest_s = _FIRST_REST_S
         self.avoids: Branch | None = None
         self.taken_count = self.taken_bytes = self._eased = 0
-        self._wishes: Wishes | None = None
+        self._selector_set: SelectorSet | None = None
 
     @property
-    def wishes(self) -> Wishes:
+    def selector_set(self) -> SelectorSet:
         """Empty if they are too many to compare, which keeps the node out of the tree."""
-        if self._wishes is None:
-            interests, choices = self.feed.interests, self.feed.reader.choices
+        if self._selector_set is None:
+            interests, selectors = self.feed.interests, self.feed.reader.selectors
             few = len(interests) <= MAX_RELAYED_PATTERNS
-            wishes = Wishes(choices[number] for number in (interests if few else ()))
-            self._wishes = wishes if wishes.weight <= MAX_RELAYED_PATTERNS else Wishes(())
-        return self._wishes
+            selector_set = SelectorSet(selectors[number] for number in (interests if few else ()))
+            self._selector_set = (
+                selector_set if selector_set.weight <= MAX_RELAYED_PATTERNS else SelectorSet(())
+            )
+        return self._selector_set
 
-    def forget_wishes(self) -> None:
-        self._wishes = None
+    def forget_selector_set(self) -> None:
+        self._selector_set = None
 
     def times_eased(self) -> int:
         return self._eased
@@ -67,7 +69,12 @@ class Branch:
     def can_feed(self, child: "Branch") -> bool:
         has_room = len(self.children) < self.feed.reader.fanout
         is_sound = now() >= self.barred_until and child.avoids is not self and not self.feed.overrun
-        return has_room and is_sound and bool(child.wishes) and self.wishes.include(child.wishes)
+        return (
+            has_room
+            and is_sound
+            and bool(child.selector_set)
+            and self.selector_set.include(child.selector_set)
+        )
 
     def lineage(self) -> Iterator["Branch"]:
         branch: Branch | None = self
@@ -88,19 +95,23 @@ class Tree:
     def relayed(self) -> int:
         return len(self._branches) - len(self._roots) - len(self._resting)
 
-    def wishes_changed(self, feed: NodeFeed, *, widened: bool) -> None:
+    def selector_set_changed(self, feed: NodeFeed, *, widened: bool) -> None:
         """A relay's filter is fixed, so a relayed feed that has widened is routed afresh."""
         branch = self._branches.get(feed)
         if branch is None:
-            if any(feed.reader.choices[number].notifications for number in feed.interests):
+            if any(feed.reader.selectors[number].notifications for number in feed.interests):
                 branch = self._branches[feed] = Branch(feed)
                 self._place(branch)
             return
-        branch.forget_wishes()
+        branch.forget_selector_set()
         for child in list(branch.children):
-            if not branch.wishes.include(child.wishes):
+            if not branch.selector_set.include(child.selector_set):
                 self._place(child)
-        if branch.parent and branch.wishes and branch.parent.wishes.include(branch.wishes):
+        if (
+            branch.parent
+            and branch.selector_set
+            and branch.parent.selector_set.include(branch.selector_set)
+        ):
             if widened:
                 self._move(branch, branch.parent)
             self._adopt_roots(branch)

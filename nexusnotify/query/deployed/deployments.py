@@ -17,7 +17,6 @@ from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.errors import InvalidArgument, InvalidQuery, NexusNotifyError, Timeout
 from nexusnotify.events import normal_event
 from nexusnotify.limits import check_timeout, quoted
-from nexusnotify.matching.patterns import matching, overlap
 from nexusnotify.query.deployed import layout, strategies
 from nexusnotify.query.deployed.drafting import Wish, draft, equal_to
 from nexusnotify.query.deployed.records import Catalogue, Record
@@ -25,9 +24,10 @@ from nexusnotify.query.deployed.strategies import Allocate, Modify, Partition
 from nexusnotify.query.flow import post
 from nexusnotify.query.options import checked_selection, checked_timing
 from nexusnotify.query.sql.parser import parse
+from nexusnotify.selectors.patterns import matching, overlap
 from nexusnotify.settings import DEFAULT_IDLE_S, DEFAULT_MAX_STATE
 from nexusnotify.tasks import deadline_in, now
-from nexusnotify.wire.messages import Choice
+from nexusnotify.wire.messages import Selector
 
 _LOOK_EVERY_S = 0.1
 
@@ -149,8 +149,8 @@ class Deployments:
 
     async def _post(self, wish: Wish, name: str, event: str) -> Record:
         sources_at = await self._sources_at(wish)
-        choice = wish.selection.choice(wish.plan)
-        start = await self._cursor(choice, wish.selection.units)
+        selector = wish.selection.selector(wish.plan)
+        start = await self._cursor(selector, wish.selection.units)
         catalogue = await self._look()
         if known := catalogue.records.get(name):
             if (known.identity, known.event) != (wish.identity, event):
@@ -161,14 +161,14 @@ class Deployments:
         start = start if wish.start == "now" else wish.start
         record = draft(wish, name, event, catalogue, start, sources_at)
         if equal_to(wish, catalogue):
-            choice = post.choice_of(record.last_streams)
-            record = replace(record, rows_start=await self._cursor(choice, ()))
+            selector = post.selector_of(record.last_streams)
+            record = replace(record, rows_start=await self._cursor(selector, ()))
         await self._board.exchange([record.notice()])
         return record
 
-    async def _cursor(self, choice: Choice, units: Sequence[Any]) -> str:
+    async def _cursor(self, selector: Selector, units: Sequence[Any]) -> str:
         """The present, as a place at which every copy of a task can begin alike."""
-        subscription, _ = await post.listen(self._receiver, choice, "now", units)
+        subscription, _ = await post.listen(self._receiver, selector, "now", units)
         async with subscription:
             return subscription.cursor
 

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from nexusnotify.environment import current_environment
 from nexusnotify.errors import InvalidArgument, LimitExceeded
 from nexusnotify.limits import quoted
-from nexusnotify.matching.patterns import matching
 from nexusnotify.query.deployed import layout
 from nexusnotify.query.deployed.placing import Placer
 from nexusnotify.query.deployed.records import Catalogue, Outlet, Record
 from nexusnotify.query.deployed.strategies import Allocate, Stage
 from nexusnotify.query.options import Selection, Timing
 from nexusnotify.query.plan import Plan, fingerprint
+from nexusnotify.selectors.patterns import matching
 
 MAX_DEPLOYMENTS = 1000
 

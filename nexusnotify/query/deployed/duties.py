@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from nexusnotify.environment import current_environment
 from nexusnotify.errors import NexusNotifyError
+from nexusnotify.log.cursor import from_text
 from nexusnotify.query.deployed.records import Catalogue, Outlet, Progress, Record, Work
 from nexusnotify.query.flow.journal import Deputy, Journal
 from nexusnotify.query.flow.lead import Lead, Mandate
 from nexusnotify.query.flow.task import Task
 from nexusnotify.query.flow.worker import Ground, Worker
 from nexusnotify.query.sql.parser import parse
-from nexusnotify.stream.cursor import from_text
 from nexusnotify.tasks import Tasks, log, now
 
 if TYPE_CHECKING:

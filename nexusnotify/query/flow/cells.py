@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import msgspec
 import shapely
 
-from nexusnotify.matching.areas import AreaIndex
-from nexusnotify.matching.geometry import extent_of
-from nexusnotify.matching.shapes import parts_of, shape_of_parts
+from nexusnotify.geo.areas import AreaIndex
+from nexusnotify.geo.geometry import extent_of
+from nexusnotify.geo.shapes import parts_of, shape_of_parts
 from nexusnotify.model import Notification, geometry_of
 from nexusnotify.query.aggregates import GROUP, State
 from nexusnotify.query.flow.pieces import Piece

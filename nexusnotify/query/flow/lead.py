@@ -73,8 +73,8 @@ class Lead:
             if mandate.crs:
                 await source.advertise(mandate.event, crs=mandate.crs)
             await self._publish(source, tail)
-            choice = post.choice_of(mandate.streams)
-            subscription, intake = await post.listen(self._ground.receiver, choice, mandate.start)
+            selector = post.selector_of(mandate.streams)
+            subscription, intake = await post.listen(self._ground.receiver, selector, mandate.start)
             async with subscription, self._pairing:
                 await self._work(source, intake)
                 await subscription.receive()  # raises what ended it

@@ -9,10 +9,10 @@ from nexusnotify.client.source import NotificationSource
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.events import RESERVED
 from nexusnotify.limits import KIB, MIB
-from nexusnotify.matching.patterns import normal_patterns
 from nexusnotify.model import Notification
 from nexusnotify.query.codec import pack, unpack
-from nexusnotify.wire.messages import Choice
+from nexusnotify.selectors.patterns import normal_patterns
+from nexusnotify.wire.messages import Selector
 
 PREFIX = RESERVED + "flow/"
 
@@ -44,14 +44,14 @@ class Assembler:
         return None
 
 
-def choice_of(streams: Sequence[str]) -> Choice:
-    return Choice(normal_patterns([PREFIX + stream for stream in streams]))
+def selector_of(streams: Sequence[str]) -> Selector:
+    return Selector(normal_patterns([PREFIX + stream for stream in streams]))
 
 
 async def listen(
-    receiver: NotificationReceiver, choice: Choice, start: str, units: Sequence[Any] = ()
+    receiver: NotificationReceiver, selector: Selector, start: str, units: Sequence[Any] = ()
 ) -> tuple[Subscription, Intake]:
     """A subscription, and the queue from which it is read."""
     intake = Intake(next(receiver._orders.numbers), receiver._orders.progressed)
     intake.units = tuple(units)
-    return await receiver._open(intake, choice, None, start, None, None), intake
+    return await receiver._open(intake, selector, None, start, None, None), intake

@@ -11,7 +11,7 @@ from nexusnotify.client.derived.intake import TICK_S, Intake
 from nexusnotify.client.publishing.succession import Successor
 from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.subscription import Subscription
-from nexusnotify.matching.geometry import encode_place
+from nexusnotify.geo.geometry import encode_place
 from nexusnotify.query.flow import post
 from nexusnotify.query.flow.inputs import UNSEEN, FromSources, FromTasks, Input
 from nexusnotify.query.flow.merger import Merger
@@ -23,7 +23,7 @@ from nexusnotify.query.options import Selection, Timing
 from nexusnotify.query.plan import Plan
 from nexusnotify.query.rows import Rows
 from nexusnotify.tasks import now
-from nexusnotify.wire.messages import Choice
+from nexusnotify.wire.messages import Selector
 from nexusnotify.wire.places import Filter
 
 if TYPE_CHECKING:
@@ -85,9 +85,9 @@ class Worker:
         """It ends only by an error, or by being cancelled."""
         receiver, members = self._ground.receiver, self.members
         if reads := self._task.reads:
-            listening = post.listen(receiver, post.choice_of([reads.stream]), "retained")
+            listening = post.listen(receiver, post.selector_of([reads.stream]), "retained")
         else:
-            listening = post.listen(receiver, self._choice(), start, self._selection.units)
+            listening = post.listen(receiver, self._selector(), start, self._selection.units)
         subscription, intake = await listening
         source = self._ground.new_source(None, 0, 0, post.PREFIX + self._task.stream)
         try:
@@ -154,13 +154,13 @@ class Worker:
         if self._cells:
             self._cells.set_members(members)
 
-    def _choice(self) -> Choice:
+    def _selector(self) -> Selector:
         selection = self._selection
         if selection.place and self._cells:
             crs = selection.place.crs
             place = Filter(encode_place(self._cover(), crs, "area"), crs=crs)
             selection = Selection(place, selection.units)
-        return msgspec.structs.replace(selection.choice(self._plan), scope=self._task.scope)
+        return msgspec.structs.replace(selection.selector(self._plan), scope=self._task.scope)
 
     def _cover(self) -> object:
         from nexusnotify.query.flow.cells import cover

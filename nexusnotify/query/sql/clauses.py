@@ -9,12 +9,12 @@ from sqlglot import TokenType
 from nexusnotify.errors import InvalidEvent
 from nexusnotify.events import normal_pattern
 from nexusnotify.limits import MAX_PATTERNS
-from nexusnotify.matching.where_sql import Fault, Node
 from nexusnotify.query.plan import Window
 from nexusnotify.query.sql.functions import WINDOW_FORMS, WINDOWS, UnknownFunction
 from nexusnotify.query.sql.screen import read_expression, refuse_quantifier
 from nexusnotify.query.sql.tokens import NAMES, UNSUPPORTED, Tokens
 from nexusnotify.query.sql.windows import read_window
+from nexusnotify.where.sql import Fault, Node
 
 MAX_COLUMNS = 1000
 MAX_KEYS = 32

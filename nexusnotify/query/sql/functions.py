@@ -3,8 +3,8 @@
 from sqlglot import Token, TokenType
 
 from nexusnotify.limits import quoted
-from nexusnotify.matching.where_sql import Fault
 from nexusnotify.query.plan import AGGREGATES
+from nexusnotify.where.sql import Fault
 
 WINDOWS = ("TUMBLE", "HOP", "SESSION", "COUNT_WINDOW")
 WINDOW_FORMS = (

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from nexusnotify.limits import quoted
-from nexusnotify.matching.where_sql import Fault
 from nexusnotify.query.expressions import CONSTANTS, WINDOW_NAMES, walk
 from nexusnotify.query.plan import AGGREGATES, Aggregate, Expression
 from nexusnotify.query.spelling import spell
 from nexusnotify.query.sql.translation import Translator
+from nexusnotify.where.sql import Fault
 from nexusnotify.wire.values import encode_plain
 
 MAX_AGGREGATES = 256

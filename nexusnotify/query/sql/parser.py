@@ -7,10 +7,6 @@ from sqlglot import exp
 
 from nexusnotify.errors import InvalidCondition, InvalidQuery
 from nexusnotify.limits import check_text, quoted
-from nexusnotify.matching import where_tree
-from nexusnotify.matching.patterns import normal_patterns
-from nexusnotify.matching.where_parser import MAX_TEXT_BYTES, MAX_TOKENS, place_in
-from nexusnotify.matching.where_sql import Fault, Node, fault_at
 from nexusnotify.query.expressions import TEXT_TESTS, walk
 from nexusnotify.query.plan import Expression, Plan
 from nexusnotify.query.spelling import spell
@@ -19,6 +15,10 @@ from nexusnotify.query.sql.grouping import Grouping, bare_name, has_aggregate
 from nexusnotify.query.sql.screen import MAX_NESTING
 from nexusnotify.query.sql.translation import Translator
 from nexusnotify.query.sql.where import split
+from nexusnotify.selectors.patterns import normal_patterns
+from nexusnotify.where import tree as where_tree
+from nexusnotify.where.parser import MAX_TEXT_BYTES, MAX_TOKENS, place_in
+from nexusnotify.where.sql import Fault, Node, fault_at
 from nexusnotify.wire.values import encode_plain
 
 MAX_NAME_LENGTH = 1000

@@ -9,12 +9,12 @@ from typing import ClassVar
 from sqlglot import Parser, TokenType, exp
 
 from nexusnotify.limits import quoted
-from nexusnotify.matching.where_parser import BEFORE_TEXT, parse_tokens
-from nexusnotify.matching.where_sql import Node
-from nexusnotify.matching.where_tree import COMPARISONS, RESERVED
 from nexusnotify.query.scalars import ARITHMETIC
 from nexusnotify.query.sql import functions
 from nexusnotify.query.sql.tokens import NAMES, UNSUPPORTED, Tokens
+from nexusnotify.where.parser import BEFORE_TEXT, parse_tokens
+from nexusnotify.where.sql import Node
+from nexusnotify.where.tree import COMPARISONS, RESERVED
 
 MAX_NESTING = 24
 

@@ -5,8 +5,8 @@ import re
 from sqlglot import Token, TokenType
 
 from nexusnotify.limits import quoted
-from nexusnotify.matching.where_parser import MAX_TOKENS, tokenize
-from nexusnotify.matching.where_sql import Fault
+from nexusnotify.where.parser import MAX_TOKENS, tokenize
+from nexusnotify.where.sql import Fault
 
 NAMES = (TokenType.VAR, TokenType.IDENTIFIER)
 _QUOTED = (TokenType.STRING, TokenType.IDENTIFIER, TokenType.NATIONAL_STRING)

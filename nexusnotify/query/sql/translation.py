@@ -5,13 +5,13 @@ from datetime import datetime
 
 from sqlglot import exp
 
-from nexusnotify.matching import where_sql
-from nexusnotify.matching.where_sql import FIELDS, OPERATORS, Fault, Node, fault_at
 from nexusnotify.model import microseconds
 from nexusnotify.query.expressions import PROPERTIES, WINDOW_NAMES
 from nexusnotify.query.plan import AGGREGATES, Expression
 from nexusnotify.query.scalars import SCALARS
 from nexusnotify.query.sql.functions import TYPES, WINDOW_FORMS, normal_name
+from nexusnotify.where import sql as where_sql
+from nexusnotify.where.sql import FIELDS, OPERATORS, Fault, Node, fault_at
 from nexusnotify.wire.values import encode_plain
 
 MAX_LEVELS = 100

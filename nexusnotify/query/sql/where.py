@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from sqlglot import exp
 
 from nexusnotify.errors import InvalidCondition
-from nexusnotify.matching import where_tree
-from nexusnotify.matching.where_sql import Fault, Node, fault_at, translate
-from nexusnotify.matching.where_tree import ROOTS, Tree
 from nexusnotify.query.expressions import walk
 from nexusnotify.query.plan import Expression
 from nexusnotify.query.sql.translation import Translator, in_order
+from nexusnotify.where import tree as where_tree
+from nexusnotify.where.sql import Fault, Node, fault_at, translate
+from nexusnotify.where.tree import ROOTS, Tree
 
 
 def split(where: Node, translator: Translator) -> tuple[bytes | None, Expression | None]:

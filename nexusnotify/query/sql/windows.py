@@ -7,10 +7,10 @@ from fractions import Fraction
 from sqlglot import TokenType
 
 from nexusnotify.limits import quoted
-from nexusnotify.matching.where_sql import Fault
 from nexusnotify.query.plan import Window
 from nexusnotify.query.spelling import UNITS_US, spell_length
 from nexusnotify.query.sql.tokens import Tokens
+from nexusnotify.where.sql import Fault
 
 MIN_LENGTH_US = UNITS_US["millisecond"]
 MAX_LENGTH_US = 3660 * UNITS_US["day"]

@@ -109,7 +109,7 @@ class Scope(msgspec.Struct, array_like=True, gc=False, frozen=True):
     outside: bool = False
 
 
-class Choice(msgspec.Struct, array_like=True, gc=False, frozen=True):
+class Selector(msgspec.Struct, array_like=True, gc=False, frozen=True):
     """What a subscription wants: notifications, the terms of their sources, or both."""
 
     patterns: Patterns

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from nexusnotify.wire.messages.common import (
     Age,
     Audience,
-    Choice,
     Count,
     Instant,
     Message,
     Part,
     Position,
+    Selector,
     Size,
     SourceId,
     SourceInfo,
@@ -27,7 +27,7 @@ from nexusnotify_overlay.ports import Contact
 class Want(Message, tag=30):
     """`fanout` is how many other nodes the sender would relay a feed to."""
 
-    add: Sequence[tuple[Count, Choice]]
+    add: Sequence[tuple[Count, Selector]]
     drop: Sequence[Count]
     fanout: Count = 0
 
@@ -99,13 +99,13 @@ class Fetch(Message, tag=37):
     """Read privately from `after`, or from `since` in the asked node's clock.
 
     With a tolerance, `ticket` is that of the page before. A fetch that `waits` for something to
-    send goes on with that page's choice.
+    send goes on with that page's selector.
 
     Whatever their times, the numbers up to `past` come before `before`, or else before `since`.
     """
 
     source: SourceId
-    choice: Choice
+    selector: Selector
     after: Count | None
     since: Instant
     until: Count
@@ -130,7 +130,7 @@ class Page(Part):
     end: Count
     latest_until: Count = 0
     quiet_s: Age | None = None  # if it ends at the fetch's `before`: the age of what comes next
-    ticket: Count = 0  # this and the rest are for a choice with a tolerance
+    ticket: Count = 0  # this and the rest are for a selector with a tolerance
     at_head: bool = False
     is_last: bool = False  # the source has ended or is lost
 

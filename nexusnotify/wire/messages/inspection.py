@@ -9,10 +9,10 @@ from nexusnotify.wire.messages.common import (
     MAX_FENCE_BYTES,
     MAX_SURVEY_SHARDS,
     MAX_SURVEY_TRIALS,
-    Choice,
     Handle,
     Message,
     Part,
+    Selector,
     SourceId,
     State,
 )
@@ -60,7 +60,7 @@ class Survey(Message, tag=53):
     thorough: bool = False  # look at every event, and for advertisers and near misses
     shards: Annotated[list[tuple[Handle, Handle]], msgspec.Meta(max_length=MAX_SURVEY_SHARDS)] = []
     viewer: Viewer | None = None
-    trials: Annotated[list[Choice], msgspec.Meta(max_length=MAX_SURVEY_TRIALS)] = []
+    trials: Annotated[list[Selector], msgspec.Meta(max_length=MAX_SURVEY_TRIALS)] = []
 
 
 class ListFences(Message, tag=54):

@@ -9,13 +9,13 @@ from nexusnotify.limits import MAX_REMEMBERED_MOVES
 from nexusnotify.wire.hello import Name
 from nexusnotify.wire.messages.common import (
     Age,
-    Choice,
     Count,
     Handle,
     Instant,
     Message,
     Offer,
     Part,
+    Selector,
     Size,
     SourceId,
     Start,
@@ -45,11 +45,11 @@ class Subscribe(Message, tag=21):
     """`since` is when the subscription began, in the node's clock. None stands for now.
 
     One that has moved lists what it wanted `earlier`, each with the time until which it did.
-    A choice of no notifications stands for several that are forgotten, and yields a gap.
+    A selector of no notifications stands for several that are forgotten, and yields a gap.
     """
 
     receiver: Count
-    choice: Choice
+    selector: Selector
     credit: Size
     totals: Report
     since: Instant | None
@@ -58,7 +58,7 @@ class Subscribe(Message, tag=21):
     slow_s: Age = 0.0  # from the last `Slow`
     saves: bool = False  # it has a checkpoint
     earlier: Annotated[
-        list[tuple[Instant | None, Choice]], msgspec.Meta(max_length=MAX_REMEMBERED_MOVES)
+        list[tuple[Instant | None, Selector]], msgspec.Meta(max_length=MAX_REMEMBERED_MOVES)
     ] = []
     replaces: Handle = 0  # the subscription that it was before it moved just now
 

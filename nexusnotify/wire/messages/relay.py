@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from nexusnotify.wire.messages.common import (
-    Choice,
     Count,
     Handle,
     Message,
+    Selector,
     SourceId,
 )
 from nexusnotify_overlay.ports import NodeId
@@ -18,7 +18,7 @@ class Follow(Message, tag=45):
     detour: Handle
     home: NodeId
     source: SourceId
-    choices: Sequence[Choice]
+    selectors: Sequence[Selector]
     previous: Count
     after: Count
 

@@ -8,17 +8,17 @@ import msgspec
 from nexusnotify.wire.messages.common import (
     Age,
     Audience,
-    Choice,
     Count,
     Handle,
     Message,
     Offer,
     Part,
+    Selector,
     Size,
     SourceId,
     SourceInfo,
 )
-from nexusnotify.wire.places import Reach
+from nexusnotify.wire.places import BoundingBoxes
 
 
 class Attach(Message, tag=10):
@@ -53,7 +53,7 @@ class Advertise(Message, tag=12):
     events: Sequence[str]
     offer: Offer | None = None
     confirmed: bool = False  # by an earlier node
-    reach: Reach | None = None
+    reach: BoundingBoxes | None = None
 
 
 class Unadvertise(Message, tag=13):
@@ -89,7 +89,7 @@ class Probe(Message, tag=18):
 class Latest(Message, tag=19):
     """Asks a source for the latest value per event and key, numbered after `after` to `until`."""
 
-    choice: Choice
+    selector: Selector
     after: Count
     until: Count
     budget_bytes: Size

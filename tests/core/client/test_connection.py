@@ -14,7 +14,7 @@ from nexusnotify import (
 )
 from nexusnotify.client import seeking
 from nexusnotify.tasks import now
-from nexusnotify.transport.handshake import Greeter
+from nexusnotify.transport.handshake import Handshake
 from nexusnotify.transport.memory import MemoryTransport
 from nexusnotify.wire.hello import Hello, Rejection
 from tests.support import MEMORY, take_data, virtual
@@ -100,13 +100,13 @@ async def test_clients_that_start_before_their_node_wait_for_it(cluster) -> None
 async def test_a_refusal_raises_and_is_not_retried(cluster) -> None:
     hellos = []
 
-    def refuse(greeter: Greeter, hello: Hello) -> None:
+    def refuse(handshake: Handshake, hello: Hello) -> None:
         hellos.append(hello)
-        greeter.send(Rejection("not on the list"))
-        greeter.link.close()
+        handshake.send(Rejection("not on the list"))
+        handshake.link.close()
 
     listener = await MemoryTransport().listen(
-        MEMORY, lambda link: Greeter(link, Hello, 1, refuse), exposed=False
+        MEMORY, lambda link: Handshake(link, Hello, 1, refuse), exposed=False
     )
     receiver = cluster.receiver(listener.urls)
     for _ in range(2):

@@ -9,7 +9,7 @@ import pytest
 
 from nexusnotify import Gap
 from nexusnotify.limits import MAX_FRAME_BYTES, MAX_HELLO_BYTES, MIB
-from nexusnotify.node import door
+from nexusnotify.node import acceptor
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Columns, Extras
 from nexusnotify.wire.hello import NEWEST_VERSION, Hello, Rejection, Welcome
@@ -27,7 +27,7 @@ def cases(table: dict) -> pytest.MarkDecorator:
 
 def subscribe(*patterns: str) -> m.Question:
     totals = m.Report(1, 0, 0, 0, 0)
-    return m.Question(1, m.Subscribe(1, m.Choice(patterns), MIB, totals, None, []))
+    return m.Question(1, m.Subscribe(1, m.Selector(patterns), MIB, totals, None, []))
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ async def node(cluster):
 @pytest.fixture
 async def link(cluster, node, caplog, monkeypatch) -> AsyncIterator[RawLink]:
     """A raw link to a node whose other clients must not notice what is done to it."""
-    monkeypatch.setattr(door, "_HELLO_WITHIN_S", 3600)
+    monkeypatch.setattr(acceptor, "_HELLO_WITHIN_S", 3600)
     caplog.set_level("INFO", "nexusnotify")
     subscription = await cluster.receiver(node).subscribe("bystander")
     source = cluster.source(node)
@@ -86,7 +86,7 @@ async def test_anything_but_a_hello_closes_the_link(link, bounded_memory, bad) -
 
 @pytest.mark.parametrize("sent", [b"", b"\0\0", framed(encode(Hello("source")))[:-1]], ids=len)
 async def test_silence_before_the_hello_closes_the_link(node, monkeypatch, sent) -> None:
-    monkeypatch.setattr(door, "_HELLO_WITHIN_S", 0.05)
+    monkeypatch.setattr(acceptor, "_HELLO_WITHIN_S", 0.05)
     link = await RawLink.to(node.urls[0])
     link.writer.write(sent)
     assert await link.closed() == b""
@@ -173,7 +173,7 @@ async def test_a_message_of_another_role_closes_the_link(link, role, which) -> N
         "subscribing twice": ("receiver", [subscribe("e"), subscribe("e")]),
         "patterns out of order": ("receiver", [subscribe("b", "a")]),
         "a malformed overlay request": ("node", [m.Question(1, m.Overlay(b"\x91" * 5000))]),
-        "one interest twice": ("node", [m.Question(1, m.Want([(1, m.Choice(("e",)))] * 2, []))]),
+        "one interest twice": ("node", [m.Question(1, m.Want([(1, m.Selector(("e",)))] * 2, []))]),
     }
 )
 async def test_a_message_out_of_turn_closes_the_link(link, bad) -> None:

@@ -6,24 +6,24 @@ import msgpack
 import msgspec
 
 from nexusnotify.errors import ProtocolError
-from nexusnotify.matching.filters import new_filter
-from nexusnotify.matching.geometry import encode_place
-from nexusnotify.matching.patterns import select
+from nexusnotify.geo.geometry import encode_place
 from nexusnotify.model import Context
+from nexusnotify.selectors.filters import new_filter
+from nexusnotify.selectors.patterns import select
 from nexusnotify.wire import values
 from nexusnotify.wire.batch import NO_EXTRAS, Batch, Columns, Extras, join
 from nexusnotify.wire.jsonform import notification_to_json
-from nexusnotify.wire.messages import Choice
+from nexusnotify.wire.messages import Selector
 from nexusnotify.wire.places import Traits, Unit
 from tests.fuzz.mutation import UNREADABLE, unpack
 from tests.fuzz.samples import CIRCLE, DATA, LINE, SQUARE
 
 _KNOTS = (Unit("speed", "knot", "[length] / [time]", 0.514, 0.0),)
-_CHOICES = [
-    Choice(("bus/*",), (1, 2)),
-    Choice(("**",), filter=new_filter(SQUARE, "intersects", None, None, ())),
-    Choice(("**",), filter=new_filter(CIRCLE, "within", None, None, ())),
-    Choice(("**",), filter=new_filter(None, "intersects", None, "speed > 3", _KNOTS)),
+_SELECTORS = [
+    Selector(("bus/*",), (1, 2)),
+    Selector(("**",), filter=new_filter(SQUARE, "intersects", None, None, ())),
+    Selector(("**",), filter=new_filter(CIRCLE, "within", None, None, ())),
+    Selector(("**",), filter=new_filter(None, "intersects", None, "speed > 3", _KNOTS)),
 ]
 
 
@@ -41,7 +41,7 @@ def check_batch(data):
     assert _rows(Batch.parse(batch.columns().pack(0.0, last=batch.last).body)) == rows
     if batch.count == batch.last - batch.first + 1:
         assert _rows(Batch.parse(join([batch]).body)) == rows
-    for part in (batch.after(batch.first), *(select(choice, batch) for choice in _CHOICES)):
+    for part in (batch.after(batch.first), *(select(selector, batch) for selector in _SELECTORS)):
         assert part is None or set(_rows(Batch.parse(part.body))) <= set(rows)
     try:
         notifications = batch.notifications(Context("source", "name"))

@@ -4,8 +4,9 @@ import math
 
 from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.errors import InvalidCondition, InvalidUnits, ProtocolError
-from nexusnotify.matching import where, where_tree
-from nexusnotify.matching.where_parser import parse
+from nexusnotify.where import predicate as where
+from nexusnotify.where import tree as where_tree
+from nexusnotify.where.parser import parse
 from tests.fuzz.samples import DATA
 from tests.fuzz.target import encoded, text_of
 

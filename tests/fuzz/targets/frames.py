@@ -138,18 +138,18 @@ def _recorded(act):
 async def _by_hand(cluster, node):
     """An inspector's questions, and the messages between nodes that only a crowd brings about."""
     resident, _ = await _settle_in(cluster)
-    me, near, choice = bytes.fromhex(node.id), bytes.fromhex(resident.id), m.Choice(("bus/*",))
+    me, near, selector = bytes.fromhex(node.id), bytes.fromhex(resident.id), m.Selector(("bus/*",))
     notice = board.Notice("name", (1, 2), b"value", 5.0)
     questions = [
         *(m.GetStatus(), m.FindAdvertisers("bus/*"), m.ListEvents("**", "", me)),
-        *(m.Survey("bus/*", None, True, [(0, 2)], None, [choice]), m.ListFences("**")),
+        *(m.Survey("bus/*", None, True, [(0, 2)], None, [selector]), m.ListFences("**")),
         board.to_exchange(board.Sync(0, [notice], [board.Grave("old", (1,), b"v", 7)])),
     ]
     inspector = [Hello("inspector"), *(m.Question(*one) for one in enumerate(questions))]
     far, peer = bytes(16), m.Contact(bytes(len(me)), ("memory://other",))
     relay = [
-        *(Hello("node", "default", peer), 0.0, m.Question(1, m.Want([(1, choice)], [], 8))),
-        *(m.Question(2, m.Follow(1, me, near, [choice], 0, 0)), m.Rejoin(near, 1, 0)),
+        *(Hello("node", "default", peer), 0.0, m.Question(1, m.Want([(1, selector)], [], 8))),
+        *(m.Question(2, m.Follow(1, me, near, [selector], 0, 0)), m.Rejoin(near, 1, 0)),
         *(m.Absent(near, 1, 1, 0, 0.0), m.Question(3, m.Announce(["bus/**"])), 0.0, m.Clock(0.0)),
         m.Opened(m.SourceInfo(far, "far", 1, 5.0), 0, m.State.LIVE, True),
         *(m.Matched(far, 1, [(0, 0, 0.0)]), m.Route(far, 1, peer, 0, 0), 0.0, m.Press(far, 1)),

@@ -3,11 +3,11 @@
 import msgpack
 
 from nexusnotify.errors import InvalidGeometry, ProtocolError
-from nexusnotify.matching.areas import related
-from nexusnotify.matching.filters import RELATIONS, check_filter
-from nexusnotify.matching.geometry import encode_place
-from nexusnotify.matching.shapes import boxes_of
-from nexusnotify.wire.places import Filter
+from nexusnotify.geo.areas import related
+from nexusnotify.geo.geometry import encode_place
+from nexusnotify.geo.shapes import boxes_of
+from nexusnotify.selectors.filters import check_filter
+from nexusnotify.wire.places import RELATIONS, Filter
 from tests.fuzz.mutation import UNREADABLE, unpack
 from tests.fuzz.samples import CIRCLE, LINE, RING, SQUARE
 

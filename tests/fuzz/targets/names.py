@@ -5,8 +5,8 @@ import zlib
 
 from nexusnotify.errors import InvalidCursor, InvalidEvent
 from nexusnotify.events import event_id, normal_event, normal_pattern, record_names, watch_name
-from nexusnotify.matching.patterns import covers, matcher
-from nexusnotify.stream.cursor import Place, from_text, to_text
+from nexusnotify.log.cursor import Place, from_text, to_text
+from nexusnotify.selectors.patterns import covers, matcher
 from nexusnotify.wire import values
 from nexusnotify.wire.messages import State
 from tests.fuzz.samples import DATA

@@ -5,8 +5,8 @@ from functools import reduce
 from nexusnotify import NotificationNode, Tolerance
 from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.limits import KIB, MIB
+from nexusnotify.log.cursor import Place, to_text
 from nexusnotify.security.tokens import issue_token, read_token
-from nexusnotify.stream.cursor import Place, to_text
 from nexusnotify.wire.board import Notice, check_notice
 from tests.limits.limit import Limit
 

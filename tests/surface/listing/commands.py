@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from nexusnotify.matching import predictors
+from nexusnotify.predict import predictors
 from nexusnotify.transport import registry
 from nexusnotify_tools import pytest_plugin
 from nexusnotify_tools.cli import main, query, query_deployed

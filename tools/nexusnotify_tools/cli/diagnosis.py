@@ -12,7 +12,7 @@ from nexusnotify.client.survey import Silent, Survey
 from nexusnotify.errors import NodeUnreachable, Refused
 from nexusnotify.events import has_wildcard
 from nexusnotify.limits import quoted, size_text
-from nexusnotify.wire.messages import MAX_SURVEY_SHARDS, MAX_SURVEY_TRIALS, Choice
+from nexusnotify.wire.messages import MAX_SURVEY_SHARDS, MAX_SURVEY_TRIALS, Selector
 from nexusnotify.wire.places import Filter
 from nexusnotify.wire.survey import MAX_SUBSCRIPTIONS, Advertised, Place, Verdict, fitting
 from nexusnotify_tools.cli import filter_diagnosis as filters
@@ -66,7 +66,7 @@ async def diagnose(
     if not steps[-1].problem:
         steps.append(await _shards(look, seen, shard))
     if not steps[-1].problem and filter:
-        steps.append(await _given_filter(look, seen, Choice((pattern,), shard, filter=filter)))
+        steps.append(await _given_filter(look, seen, Selector((pattern,), shard, filter=filter)))
     elif not steps[-1].problem:
         steps += await _filters_in_use(look, seen)
     if not steps[-1].problem:
@@ -149,8 +149,8 @@ async def _shards(look: Look, seen: Survey, asked: Shard | None) -> Step:
     return Step("filter", found, "filtered", remedy)
 
 
-async def _given_filter(look: Look, seen: Survey, choice: Choice) -> Step:
-    (verdict,) = await _verdicts(look, [choice])
+async def _given_filter(look: Look, seen: Survey, selector: Selector) -> Step:
+    (verdict,) = await _verdicts(look, [selector])
     found = filters.account("the filter", verdict)
     if not filters.passes_none(verdict):
         return Step("filter", found)
@@ -164,13 +164,13 @@ async def _filters_in_use(look: Look, seen: Survey) -> list[Step]:
     if not any(one.filtered for one in rows):
         return []
     in_use = {one: None for node in seen.nodes for one in node.filters}
-    choices = fitting(in_use, MAX_SURVEY_TRIALS)
-    verdicts = await _verdicts(look, choices) if choices else []
+    selectors = fitting(in_use, MAX_SURVEY_TRIALS)
+    verdicts = await _verdicts(look, selectors) if selectors else []
     steps = [
-        Step("filter", filters.account(filters.whose(choice), verdict))
-        for choice, verdict in zip(choices, verdicts, strict=True)
+        Step("filter", filters.account(filters.whose(selector), verdict))
+        for selector, verdict in zip(selectors, verdicts, strict=True)
     ]
-    is_all = len(choices) == len(in_use) and not any(node.more_filters for node in seen.nodes)
+    is_all = len(selectors) == len(in_use) and not any(node.more_filters for node in seen.nodes)
     if not is_all:
         steps.append(
             Step("filter", "other filters were not tried; give yours with --where or --area")
@@ -179,7 +179,7 @@ async def _filters_in_use(look: Look, seen: Survey) -> list[Step]:
     blamed = [at for at in empty if filters.is_mistaken(verdicts[at])]
     # A filter that waits for something rare is as it should be while others get something.
     is_all &= _has_all_events(seen) and _has_all_subscriptions(seen)
-    if is_all and len(empty) == len(choices) and all(one.filtered for one in rows):
+    if is_all and len(empty) == len(selectors) and all(one.filtered for one in rows):
         blamed += empty
     if blamed:
         found = steps.pop(blamed[0]).found
@@ -187,9 +187,9 @@ async def _filters_in_use(look: Look, seen: Survey) -> list[Step]:
     return steps
 
 
-async def _verdicts(look: Look, choices: list[Choice]) -> list[Verdict]:
-    nodes = [node for node in (await look(trials=choices)).nodes if node.verdicts]
-    return [filters.summed(node.verdicts[at] for node in nodes) for at in range(len(choices))]
+async def _verdicts(look: Look, selectors: list[Selector]) -> list[Verdict]:
+    nodes = [node for node in (await look(trials=selectors)).nodes if node.verdicts]
+    return [filters.summed(node.verdicts[at] for node in nodes) for at in range(len(selectors))]
 
 
 async def _receiver(look: Look, seen: Survey) -> Step:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from nexusnotify.limits import quoted
-from nexusnotify.wire.messages import Choice
+from nexusnotify.wire.messages import Selector
 from nexusnotify.wire.survey import Miss, Verdict
 from nexusnotify_tools.cli.output import counted
 
@@ -43,8 +43,8 @@ def is_mistaken(verdict: Verdict) -> bool:
     return any(miss.kind in _MISTAKES and miss.count == verdict.tried for miss in verdict.misses)
 
 
-def whose(choice: Choice) -> str:
-    return f"the filter of a subscription to {quoted(choice.patterns[0])}"
+def whose(selector: Selector) -> str:
+    return f"the filter of a subscription to {quoted(selector.patterns[0])}"
 
 
 def account(name: str, verdict: Verdict) -> str:

@@ -16,7 +16,7 @@ from nexusnotify import (
     NotificationSource,
 )
 from nexusnotify.events import normal_event, normal_pattern
-from nexusnotify.matching.patterns import covers
+from nexusnotify.selectors.patterns import covers
 from nexusnotify.spatial import Detector
 from nexusnotify.wire.jsonform import value_to_json
 from nexusnotify_tools.cli.detecting import detector_options

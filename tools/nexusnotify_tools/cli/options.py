@@ -12,9 +12,10 @@ import click
 from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.errors import InvalidGeometry
 from nexusnotify.limits import MAX_SHARDS, quoted
-from nexusnotify.matching.filters import RELATIONS, new_filter
 from nexusnotify.security.credentials import read_secret_file
+from nexusnotify.selectors.filters import new_filter
 from nexusnotify.settings import DEFAULT_URL
+from nexusnotify.wire.places import RELATIONS
 from nexusnotify_tools.cli.settings.values import parse_duration
 
 _METRES = {"": 1, "m": 1, "km": 1000, "ft": 0.3048, "yd": 0.9144, "mi": 1609.344, "nmi": 1852}

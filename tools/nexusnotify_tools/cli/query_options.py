@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from nexusnotify.matching.where_parser import MAX_TEXT_BYTES
 from nexusnotify.query.options import checked_timing
 from nexusnotify.settings import DEFAULT_IDLE_S, DEFAULT_MAX_STATE
+from nexusnotify.where.parser import MAX_TEXT_BYTES
 from nexusnotify_tools.cli.inputs import note, opened, text_encoding
 from nexusnotify_tools.cli.options import access_options, filter_options, node_option, seconds
 from nexusnotify_tools.cli.output import say

@@ -9,7 +9,7 @@ from nexusnotify import Notification, NotificationReceiver
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import normal_pattern
 from nexusnotify.limits import quoted
-from nexusnotify.matching.tolerances import Tolerance
+from nexusnotify.predict.tolerances import Tolerance
 from nexusnotify.wire.jsonform import value_to_json
 from nexusnotify_tools.cli.options import (
     Access,

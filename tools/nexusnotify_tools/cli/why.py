@@ -9,9 +9,9 @@ import msgspec
 from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.client.survey import survey
 from nexusnotify.events import normal_pattern
-from nexusnotify.matching.filters import RELATIONS, new_filter
 from nexusnotify.printable import printable
-from nexusnotify.wire.places import Filter
+from nexusnotify.selectors.filters import new_filter
+from nexusnotify.wire.places import RELATIONS, Filter
 from nexusnotify_tools.cli.diagnosis import diagnose
 from nexusnotify_tools.cli.options import (
     Access,

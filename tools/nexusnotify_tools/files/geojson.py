@@ -1,4 +1,4 @@
-"""Reads GeoJSON, and checks its structure. Coordinates are left to `matching.geometry`."""
+"""Reads GeoJSON, and checks its structure. Coordinates are left to `geo.geometry`."""
 
 import json
 import logging

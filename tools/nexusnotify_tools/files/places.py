@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from nexusnotify.errors import InvalidGeometry
+from nexusnotify.geo.geometry import check_crs_member, checked_geometry, normal_crs
 from nexusnotify.limits import quoted
-from nexusnotify.matching.geometry import check_crs_member, checked_geometry, normal_crs
 from nexusnotify_tools.files.columns import Column, folded
 from nexusnotify_tools.files.model import Record, Warn
 from nexusnotify_tools.files.numbers import TO_ASCII

@@ -7,8 +7,8 @@ from itertools import chain, islice
 from typing import Any
 from unicodedata import normalize
 
+from nexusnotify.geo.geometry import normal_crs
 from nexusnotify.limits import quoted
-from nexusnotify.matching.geometry import normal_crs
 from nexusnotify_tools.files.columns import Column, EventTemplate
 from nexusnotify_tools.files.geojson import is_geojson, read_features
 from nexusnotify_tools.files.gpx import is_gpx, read_gpx

@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager
 from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.errors import InvalidCondition, InvalidGeometry, InvalidUnits, LimitExceeded
 from nexusnotify.limits import KIB, MIB, check_text, size_text
-from nexusnotify.matching.filters import new_filter
-from nexusnotify.matching.reach import wanted_by
+from nexusnotify.selectors.boxes import wanted_by
+from nexusnotify.selectors.filters import new_filter
 from nexusnotify.tasks import now
 from nexusnotify_transports.gateway.place_input import Place, UnitNames, is_geojson
 

@@ -1,4 +1,4 @@
-"""Places, units and filters as foreign callers write them. `matching/` checks what they mean."""
+"""Places, units and filters as foreign callers write them. `selectors/` checks what they mean."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -7,9 +7,10 @@ import msgspec
 
 from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.errors import InvalidGeometry, InvalidUnits
+from nexusnotify.geo.geometry import checked_geometry, normal_crs
 from nexusnotify.limits import MAX_GEOMETRY_DEPTH, quoted
-from nexusnotify.matching.filters import RELATIONS, new_filter
-from nexusnotify.matching.geometry import checked_geometry, normal_crs
+from nexusnotify.selectors.filters import new_filter
+from nexusnotify.wire.places import RELATIONS
 
 UnitNames = tuple[tuple[str, str], ...]  # each field, and its unit
 # Text stays unread until its cost has been allowed for.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from nexusnotify import Closed, Gap, InvalidCursor, NexusNotifyError, Notification, Subscription
 from nexusnotify.limits import quoted
-from nexusnotify.stream.cursor import from_text
+from nexusnotify.log.cursor import from_text
 from nexusnotify.tasks import now
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from nexusnotify import Gap
-from nexusnotify.matching.patterns import matching
+from nexusnotify.selectors.patterns import matching
 from nexusnotify_tools.bench.scale.finding import Finding
 from nexusnotify_tools.bench.scale.script import Script
 

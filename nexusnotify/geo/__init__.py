@@ -1,0 +1,1 @@
+"""Shapes on the globe and the plane, how they relate, and an index of them."""

@@ -1,0 +1,202 @@
+"""The node's listeners, and who is let in."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nexusnotify.environment import Environment
+from nexusnotify.errors import LimitExceeded, Refused
+from nexusnotify.limits import MAX_NODE_LINKS
+from nexusnotify.node.accounts import Account, Accounts
+from nexusnotify.security.grant import Grant
+from nexusnotify.security.owners import objection, own_owner
+from nexusnotify.tasks import log, now
+from nexusnotify.transport.base import Hosting, Link, Listener, Tls, Trust
+from nexusnotify.transport.channel import Channel
+from nexusnotify.transport.handshake import Handshake, agreed_version
+from nexusnotify.wire.hello import NEWEST_VERSION, OLDEST_VERSION, Hello, Rejection, Welcome
+from nexusnotify_overlay.ports import MAX_URLS, Contact
+
+if TYPE_CHECKING:
+    from nexusnotify.security.authority import Authority
+
+_HELLO_WITHIN_S = 5.0
+
+
+class Client(NamedTuple):
+    hello: Hello
+    account: Account
+
+
+class Host(NamedTuple):
+    me: Callable[[], Contact]
+    accounts: Accounts
+    admit: Callable[[Channel, Client], None]
+
+
+class Acceptor:
+    def __init__(self, node: Hosting, environment: Environment) -> None:
+        self.clients: dict[Channel, Client] = {}
+        self._node = node
+        self._settings = settings = node.settings
+        self._transport_for = environment.transport_for
+        self._wall_time = environment.wall_time
+        self._authorities: list[Authority] = []
+        self._options: dict[str, Any] = {"exposed": settings.insecure or bool(settings.secret)}
+        if settings.secret:
+            from nexusnotify.security.authority import authorities, listening_context
+
+            self._authorities = authorities(settings.secret)
+            self._options["tls"] = Tls(listening_context(self._authorities))
+        self._listeners: list[Listener] = []
+        self._public: list[Listener] = []
+        self._handshakes: dict[Handshake, None] = {}
+        self._early: list[Link] = []
+        self._host: Host | None = None
+        self._shut = False
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        """Where others can dial this node now: those that only this host can reach come last."""
+        found = sorted((url for one in self._public for url in one.urls), key=_rank)
+        return (self._settings.advertise or tuple(found))[:MAX_URLS]
+
+    @property
+    def exposed(self) -> bool:
+        return any(listener.exposed for listener in self._public)
+
+    async def listen(self, urls: Iterable[str], *, public: bool = True) -> None:
+        """Links wait until `open`."""
+        for url in urls:
+            transport = self._transport_for(url)
+            listener = await transport._host(url, self._accept, self._node, **self._options)
+            self._listeners.append(listener)
+            if public:
+                self._public.append(listener)
+
+    def refresh(self) -> None:
+        for listener in self._public:
+            listener.refresh()
+
+    def open(self, host: Host) -> None:
+        self._host = host
+        while self._early:
+            self._accept(self._early.pop(0))
+
+    async def drain(self) -> None:
+        for listener in self._listeners:
+            await listener.drain()
+
+    async def wait_closed(self) -> None:
+        for listener in self._listeners:
+            await listener.wait_closed()
+
+    def shut(self) -> None:
+        """Take no more links. Those that were admitted stay open."""
+        self._shut = True
+        for listener in self._listeners:
+            listener.close()
+        for link in self._early:
+            link.abort()
+        for handshake in list(self._handshakes):
+            handshake.give_up("the node is closing")
+
+    def tend(self) -> None:
+        for channel, (_, account) in list(self.clients.items()):
+            try:
+                if account.grant:
+                    account.grant.check_time(self._wall_time())
+            except Refused as error:
+                channel.close(str(error))
+
+    def _accept(self, link: Link) -> None:
+        if self._shut or len(self._handshakes) + len(self._early) >= MAX_NODE_LINKS:
+            asyncio.get_running_loop().call_soon(link.abort)
+        elif self._host is None:
+            self._early.append(link)
+        else:
+            self._handshakes[Handshake(link, Hello, _HELLO_WITHIN_S, self._greeted)] = None
+
+    def _greeted(self, handshake: Handshake, hello: Hello | None) -> None:
+        self._handshakes.pop(handshake, None)
+        if hello is None:
+            log.info("turned away %s: %s", handshake.link.remote, handshake.reason)
+            return
+        verdict = self._judge(handshake.link, hello)
+        if isinstance(verdict, Rejection):
+            log.info("turned away %s: %s", handshake.link.remote, verdict.reason)
+            handshake.send(verdict)
+            handshake.link.close()
+            return
+        assert self._host
+        settings, version = self._settings, agreed_version(hello) or NEWEST_VERSION
+        heartbeat_s = min(settings.heartbeat, hello.heartbeat_s or settings.heartbeat)
+        terms = settings.cluster, heartbeat_s, settings.retention
+        left_s = verdict.grant.expires - self._wall_time() if verdict.grant else None
+        owner = b"" if self._authorities else own_owner()
+        me = self._host.me()
+        handshake.send(Welcome(version, me, *terms, now(), expires_in_s=left_s, owner=owner))
+        channel = handshake.open_channel(heartbeat_s)
+        if verdict.grant:
+            quota = verdict.grant.quota
+            channel.max_open_questions = max(quota.subscriptions, quota.advertisements) + 100
+        hello.token = None  # it is not needed again, and so is not kept
+        client = self.clients[channel] = Client(hello, verdict)
+        channel.on_closed = lambda: self.clients.pop(channel).account.give_back("connections")
+        self._host.admit(channel, client)
+
+    def _judge(self, link: Link, hello: Hello) -> Account | Rejection:
+        assert self._host
+        cluster, (oldest, newest) = self._settings.cluster, hello.versions
+        if agreed_version(hello) is None:
+            return Rejection(
+                f"it speaks protocol versions {OLDEST_VERSION} to {NEWEST_VERSION}, "
+                f"not {oldest} to {newest} (upgrade the older side)"
+            )
+        stranger = objection(hello.accepted)
+        try:
+            account = self._host.accounts.of(self._grant(link, hello))
+        except Refused as error:
+            # A client whose own node is restarting must not give up on a stranger's word.
+            return Rejection(str(error), credential=not stranger)
+        if hello.to not in (None, self._host.me().id):
+            return Rejection("another node listens there now", final=False)
+        if stranger:
+            return Rejection(stranger, final=False, stranger=True)
+        if hello.role == "node" and (hello.node is None or hello.cluster is None):
+            return Rejection("a node must give its id and its cluster")
+        if hello.cluster not in (None, cluster):
+            return Rejection(
+                f"it is in the cluster {cluster!r}, not {hello.cluster!r} (give both the same name)"
+            )
+        if len(self.clients) >= MAX_NODE_LINKS:
+            reason = f"it has {MAX_NODE_LINKS:,} links, which is its limit (use another node)"
+            return Rejection(reason, final=False, limit=True)
+        try:
+            account.take("connections")
+        except LimitExceeded as error:
+            return Rejection(str(error), final=False, limit=True)
+        return account
+
+    def _grant(self, link: Link, hello: Hello) -> Grant | None:
+        """None for one who is trusted, as everyone is if there is no secret."""
+        if not self._authorities or (link.trust is Trust.SECRET and hello.token is None):
+            return None
+        if hello.role == "node":
+            raise Refused("only a node that has the cluster's secret can join (give it the secret)")
+        if hello.token is None or link.trust is Trust.NONE:
+            raise Refused(
+                "its cluster has a secret, and neither that nor a token was given "
+                "(set NEXUSNOTIFY_SECRET or NEXUSNOTIFY_TOKEN)"
+            )
+        from nexusnotify.security.tokens import verify_token
+
+        return verify_token(hello.token, self._authorities, self._wall_time())
+
+
+def _rank(url: str) -> tuple[bool, bool]:
+    return is_loopback(url), url.startswith("http")
+
+
+def is_loopback(url: str) -> bool:
+    return url.partition("://")[2].startswith(("127.", "[::1]", "localhost:"))

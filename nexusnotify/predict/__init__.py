@@ -1,0 +1,1 @@
+"""Predictors, and how far a value may stray from one."""

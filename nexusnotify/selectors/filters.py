@@ -1,0 +1,147 @@
+"""Filters: what a subscription asks of a notification's place and content."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from nexusnotify.errors import InvalidArgument, InvalidUnits, ProtocolError
+from nexusnotify.geo.geometry import encode_place, normal_crs
+from nexusnotify.limits import quoted
+from nexusnotify.model import geometry_of
+from nexusnotify.wire import values
+from nexusnotify.wire.batch import Batch
+from nexusnotify.wire.places import RELATIONS, Bounds, Filter, Location, Units, traits_of
+
+_UNDECODABLE = object()
+
+
+def new_filter(
+    area: Any, relation: object, crs: object, where: object, units: Units, bounds: Bounds = ()
+) -> Filter | None:
+    """Check what was given to `subscribe`."""
+    if relation not in RELATIONS:
+        raise InvalidArgument(f"relation is {quoted(relation)}; give one of {', '.join(RELATIONS)}")
+    if area is None and (relation != RELATIONS[0] or crs is not None):
+        raise InvalidArgument(f"{'crs' if crs else 'relation'} was given, but no area; give both")
+    if area is None and where is None and not bounds:
+        return None
+    frame, condition = normal_crs(crs), None
+    if where is not None:
+        from nexusnotify.where.parser import parse
+
+        condition = parse(where)
+    place = None if area is None else encode_place(area, frame, "area")
+    return Filter(
+        place, str(relation), frame, condition, units if condition or bounds else (), (), bounds
+    )
+
+
+def moved(filter: Filter | None, area: Any) -> Filter:
+    if filter is None or filter.area is None:
+        raise InvalidArgument("the subscription has no area to move (subscribe with area=...)")
+    return replace(filter, area=encode_place(area, filter.crs, "area"))
+
+
+def check_filter(filter: Filter) -> None:
+    """Check one that came over a link."""
+    if filter.relation not in RELATIONS:
+        raise ProtocolError(f"there is no relation {quoted(filter.relation)}")
+    if filter.area is not None:
+        try:
+            is_normal = encode_place(geometry_of(filter.area), filter.crs, "area") == filter.area
+        except (ValueError, RecursionError) as error:
+            raise ProtocolError(f"an area is malformed: {error}") from None
+        if not is_normal:
+            raise ProtocolError("an area is not in normal form")
+    if filter.where is not None:
+        from nexusnotify.where.predicate import predicate
+
+        predicate(filter.where)
+
+
+class Rows:
+    """A batch as filters read it. Each column is decoded once, when the first of them needs it."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+        self._extras = batch.extras()
+        self.skipped = self._extras.skipped
+
+    def placed(self, rows: Sequence[int], crs: str | None) -> tuple[Sequence[int], list[Location]]:
+        """Those of the rows that have a location in this frame, and their locations."""
+        locations, traits = self._extras.locations, self._extras.traits
+        if not locations or (crs is not None and not traits):
+            return (), []
+        if traits:
+            rows = [row for row in rows if traits_of(traits[row]).crs == crs]
+        found: list[Any] = (
+            locations if len(rows) == len(locations) else [locations[r] for r in rows]
+        )
+        if None in found:
+            rows = [row for row in rows if locations[row] is not None]
+            found = [one for one in found if one is not None]
+        return rows, found
+
+    def passing(self, filter: Filter, rows: Sequence[int]) -> Sequence[int]:
+        skipped = self.skipped(rows)
+        if filter.area is not None:
+            rows, places = self.placed(rows, filter.crs)
+            if places:
+                from nexusnotify.geo.areas import related
+
+                rows = [
+                    rows[at] for at in related(places, filter.area, filter.relation, filter.crs)
+                ]
+        rows = self.meeting(filter, rows)
+        return sorted({*rows, *skipped}) if skipped else rows
+
+    def meeting(self, filter: Filter, rows: Sequence[int]) -> Sequence[int]:
+        """The rows that meet the condition.
+
+        One that cannot be decoded or converted passes, so that its receiver reports it as a gap.
+        """
+        if filter.where is None or not rows:
+            return rows
+        from nexusnotify.where.predicate import predicate
+
+        holds = predicate(filter.where)
+        keys, headers = self._extras.keys, self._extras.headers
+        value_of = self.values_in(filter.units)
+        return [
+            row
+            for row in rows
+            if (value := value_of(row)) is _UNDECODABLE
+            or holds(value, keys[row] if keys else None, headers[row] if headers else None)
+        ]
+
+    def values_in(self, units: Units) -> Callable[[int], Any]:
+        """From a row to its data. What cannot be decoded or converted has no fields."""
+        if not units:
+            return self._data.__getitem__
+        from nexusnotify.units.conversion import converter
+
+        data, traits = self._data, self._extras.traits
+
+        def value_of(row: int) -> Any:
+            try:
+                return converter(traits[row] if traits else None, units)(data[row])
+            except InvalidUnits:
+                return _UNDECODABLE
+
+        return value_of
+
+    @cached_property
+    def _data(self) -> list[Any]:
+        try:
+            return self._batch.data()
+        except values.MALFORMED:
+            return list(map(_decode, self._batch.columns().values))
+
+
+def _decode(encoded: Any) -> Any:
+    try:
+        return values.decode(encoded)
+    except values.MALFORMED:
+        return _UNDECODABLE

@@ -1,0 +1,155 @@
+"""From a batch to the rows that each of many selectors wants. Shards are left to the caller."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import chain, compress
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from nexusnotify.selectors.filters import Rows
+from nexusnotify.selectors.index import PatternIndex
+from nexusnotify.wire.batch import Batch
+from nexusnotify.wire.messages import Selector
+from nexusnotify.wire.places import Filter
+
+if TYPE_CHECKING:
+    from nexusnotify.geo.areas import AreaIndex
+
+T = TypeVar("T", bound=Hashable)
+
+
+class _Sieve(Generic[T]):
+    """The selectors that have the same patterns, and each a filter."""
+
+    def __init__(self) -> None:
+        self.filters: dict[T, Filter] = {}
+        self._areas: dict[str | None, AreaIndex[T]] = {}
+        self._anywhere: dict[T, Filter] = {}
+
+    def add(self, item: T, filter: Filter) -> None:
+        self.filters[item] = filter
+        if filter.bounds:
+            return  # its rows are fetched privately, so it is only told how far the log has got
+        if filter.area is None:
+            self._anywhere[item] = filter
+            return
+        if filter.crs not in self._areas:
+            from nexusnotify.geo.areas import AreaIndex
+
+            self._areas[filter.crs] = AreaIndex(filter.crs)
+        self._areas[filter.crs].add(item, filter.area, filter.relation)
+
+    def remove(self, item: T) -> None:
+        filter = self.filters.pop(item)
+        if filter.bounds:
+            return
+        if filter.area is None:
+            del self._anywhere[item]
+            return
+        self._areas[filter.crs].remove(item)
+        if not len(self._areas[filter.crs]):
+            del self._areas[filter.crs]
+
+    def sift(self, view: Rows, rows: Sequence[int]) -> Iterator[tuple[T, Sequence[int]]]:
+        if skipped := view.skipped(rows):
+            found = dict(self._passing(view, rows))
+            return ((item, sorted({*found.get(item, ()), *skipped})) for item in self.filters)
+        return self._passing(view, rows)
+
+    def _passing(self, view: Rows, rows: Sequence[int]) -> Iterator[tuple[T, Sequence[int]]]:
+        for item, filter in self._anywhere.items():
+            yield item, view.meeting(filter, rows)
+        for crs, areas in self._areas.items():
+            placed, places = view.placed(rows, crs)
+            is_all = isinstance(placed, range)
+            for item, found in areas.match(places).items() if places else ():
+                hits = found if is_all else [placed[at] for at in found]
+                yield item, view.meeting(self.filters[item], hits)
+
+
+class Router(Generic[T]):
+    def __init__(self) -> None:
+        self._plain: PatternIndex[T] = PatternIndex()
+        # One entry stands for a million areas, so that adding one costs the pattern index nothing.
+        self._sifted: PatternIndex[_Sieve[T]] = PatternIndex()
+        self._sieves: dict[tuple[str, ...], _Sieve[T]] = {}
+
+    @property
+    def has_filters(self) -> bool:
+        return bool(self._sieves)
+
+    def add(self, item: T, selector: Selector) -> None:
+        if selector.filter is None:
+            self._plain.add(selector.patterns, item)
+            return
+        if selector.patterns not in self._sieves:
+            self._sieves[selector.patterns] = _Sieve()
+            self._sifted.add(selector.patterns, self._sieves[selector.patterns])
+        self._sieves[selector.patterns].add(item, selector.filter)
+
+    def remove(self, item: T, selector: Selector) -> None:
+        if selector.filter is None:
+            self._plain.remove(selector.patterns, item)
+            return
+        self._sieves[selector.patterns].remove(item)
+        if not self._sieves[selector.patterns].filters:
+            self._sifted.remove(selector.patterns, self._sieves.pop(selector.patterns))
+
+    def has_match(self, event: str) -> bool:
+        return bool(self._plain.match(event) or self._sifted.match(event))
+
+    def matching(self, events: Iterable[str]) -> dict[T, None]:
+        """Those whose patterns match one of the events, whatever their filters."""
+        found: dict[T, None] = {}
+        sieves: dict[_Sieve[T], None] = {}
+        for event in events:
+            found.update(dict.fromkeys(self._plain.match(event)))
+            if self._sieves:
+                sieves.update(dict.fromkeys(self._sifted.match(event)))
+        for sieve in sieves:
+            found.update(dict.fromkeys(sieve.filters))
+        return found
+
+    def naming(self, event: str) -> Iterator[T]:
+        """Those that have this very id among their patterns."""
+        return chain(self._plain.naming(event), *(s.filters for s in self._sifted.naming(event)))
+
+    def route(self, batch: Batch) -> dict[T, Sequence[int]]:
+        found = _rows_by_item(self._plain, batch)
+        if self._sieves:
+            found.update(self._sift(batch, _rows_by_item(self._sifted, batch)))
+        return found
+
+    def select(self, batch: Batch) -> Batch | None:
+        """What any of them wants. It has no rows if a filter was all that kept them out."""
+        rows: Sequence[int]
+        if batch.only_event is not None:
+            rows = range(batch.count if self._plain.match(batch.only_event) else 0)
+        else:
+            matches = self._plain.match_each(batch.events())
+            rows = range(batch.count)
+            rows = rows if all(matches) else list(compress(rows, matches))
+        may_add = self._sieves and len(rows) < batch.count
+        if may_add and (sieves := _rows_by_item(self._sifted, batch)):
+            rows = sorted({*rows}.union(*self._sift(batch, sieves).values()))
+            return batch.take(rows) or batch.emptied()
+        return batch.take(rows) if rows else None
+
+    @staticmethod
+    def _sift(batch: Batch, sieves: dict[_Sieve[T], Sequence[int]]) -> dict[T, Sequence[int]]:
+        if not sieves:
+            return {}
+        view = Rows(batch)
+        sifted = chain.from_iterable(sieve.sift(view, rows) for sieve, rows in sieves.items())
+        return {item: rows for item, rows in sifted if rows}
+
+
+def _rows_by_item(index: PatternIndex[T], batch: Batch) -> dict[T, Sequence[int]]:
+    if batch.only_event is not None:
+        return dict.fromkeys(index.match(batch.only_event), range(batch.count))
+    matches = index.match_each(batch.events())
+    if not matches or matches.count(matches[0]) == len(matches):
+        return dict.fromkeys(matches[0] if matches else (), range(batch.count))
+    rows: dict[T, list[int]] = {}
+    for row, items in enumerate(matches):
+        for item in items:
+            rows.setdefault(item, []).append(row)
+    return dict(rows)

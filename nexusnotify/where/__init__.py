@@ -1,0 +1,1 @@
+"""Conditions: from SQL text to a tree, and from the tree to a predicate."""
