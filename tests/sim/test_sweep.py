@@ -41,8 +41,8 @@ def test_every_seed_of_the_sweep_keeps_the_promise(first):
 
 @pytest.mark.parametrize(
     "seed",
-    [2439, 8428],
-    ids=["a new subscription overtakes an old one", "a source is lost before its start is known"],
+    [397, 1449],
+    ids=["a refused receiver holds its source", "a vanished and a slow receiver hold in turn"],
 )
 def test_a_rare_seed_keeps_the_promise(seed):
     assert run_seed(seed).ok

@@ -49,7 +49,7 @@ class Outages:
     def __init__(self, history: History, cluster: Cluster) -> None:
         self._cluster = cluster
         self.faults: list[tuple[Fault, Span]] = []
-        receivers = {one.process for one in history.of(Subscribed)}
+        self._receivers = receivers = {one.process for one in history.of(Subscribed)}
         # To its sources, a receiver that is refused has vanished, and may be back with a new token.
         self._refusals = [one.time for one in history.of(Raised) if one.process in receivers]
         healings = history.of(Healed)
@@ -101,6 +101,17 @@ class Outages:
             for fault, span in self.faults
             if fault.kind in _OF_READERS + _OF_PROCESSES
             and not set(fault.targets) & set(self._cluster.nodes)
+        ]
+
+    def slow_at(self, time: float) -> bool:
+        return any(f.kind == "slow" and span.overlaps(time, time) for f, span in self.faults)
+
+    def vanishings(self) -> list[float]:
+        """When a receiver died, froze or was refused."""
+        return self._refusals + [
+            span.start
+            for fault, span in self.faults
+            if fault.kind in ("kill", "freeze") and self._receivers.intersection(fault.targets)
         ]
 
     def node_onsets(self) -> list[float]:

@@ -37,6 +37,8 @@ def stoppages(
             news.append(time)
             if outages.most_slow_readers():
                 reliefs.append(time + hold_s)  # only then may the slow reader's queue fill
+    # The same goes for the end of the hold of a receiver that has vanished.
+    reliefs += filter(outages.slow_at, (time + hold_s for time in outages.vanishings()))
     onsets = [Span(time, time) for time in (*outages.client_onsets(), *news, *reliefs)]
     excused = outages.between(opened.process)
     for held in joined((Span(wait.time, wait.until) for wait in waits), _BREATH_S):
