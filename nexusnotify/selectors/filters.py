@@ -10,11 +10,18 @@ from nexusnotify.errors import InvalidArgument, InvalidUnits, ProtocolError
 from nexusnotify.geo.geometry import encode_place, normal_crs
 from nexusnotify.limits import quoted
 from nexusnotify.model import geometry_of
+from nexusnotify.units.conversion import converter
+from nexusnotify.where.cost import cost_us
+from nexusnotify.where.index import Roots
+from nexusnotify.where.predicate import decode, predicate
 from nexusnotify.wire import values
 from nexusnotify.wire.batch import Batch
+from nexusnotify.wire.messages import Selector
 from nexusnotify.wire.places import RELATIONS, Bounds, Filter, Location, Units, traits_of
 
 _UNDECODABLE = object()
+_COSTLY_US = 20
+_CONVERSION_US = 1.5  # of one field to its unit
 
 
 def new_filter(
@@ -56,9 +63,18 @@ def check_filter(filter: Filter) -> None:
         if not is_normal:
             raise ProtocolError("an area is not in normal form")
     if filter.where is not None:
-        from nexusnotify.where.predicate import predicate
-
         predicate(filter.where)
+
+
+def is_costly(selector: Selector) -> bool:
+    """Whether judging one row by its condition can take more than about 20 µs.
+
+    This reads the whole condition, so ask once for each subscription.
+    """
+    filter = selector.filter
+    if filter is None or filter.where is None:
+        return False
+    return cost_us(decode(filter.where)) + _CONVERSION_US * len(filter.units) > _COSTLY_US
 
 
 class Rows:
@@ -67,7 +83,12 @@ class Rows:
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
         self._extras = batch.extras()
-        self.skipped = self._extras.skipped
+        self._has_skipped = bool(self._extras.skipped(range(batch.count)))
+        # Only the latest is kept, since each can hold a copy of the whole batch.
+        self._converted: tuple[Units, Callable[[int], Any]] | None = None
+
+    def skipped(self, rows: Sequence[int]) -> list[int]:
+        return self._extras.skipped(rows) if self._has_skipped else []
 
     def placed(self, rows: Sequence[int], crs: str | None) -> tuple[Sequence[int], list[Location]]:
         """Those of the rows that have a location in this frame, and their locations."""
@@ -104,8 +125,6 @@ class Rows:
         """
         if filter.where is None or not rows:
             return rows
-        from nexusnotify.where.predicate import predicate
-
         holds = predicate(filter.where)
         keys, headers = self._extras.keys, self._extras.headers
         value_of = self.values_in(filter.units)
@@ -116,19 +135,35 @@ class Rows:
             or holds(value, keys[row] if keys else None, headers[row] if headers else None)
         ]
 
+    def roots(self, units: Units, rows: Sequence[int]) -> tuple[dict[int, Roots], list[int]]:
+        """What conditions read of each row, and the rows that cannot be decoded or converted."""
+        keys, headers, value_of = self._extras.keys, self._extras.headers, self.values_in(units)
+        found = {
+            row: (value, keys[row] if keys else None, headers[row] if headers else None)
+            for row in rows
+            if (value := value_of(row)) is not _UNDECODABLE
+        }
+        return found, [] if len(found) == len(rows) else [row for row in rows if row not in found]
+
     def values_in(self, units: Units) -> Callable[[int], Any]:
         """From a row to its data. What cannot be decoded or converted has no fields."""
         if not units:
             return self._data.__getitem__
-        from nexusnotify.units.conversion import converter
+        if self._converted is None or self._converted[0] != units:
+            self._converted = units, self._converting(units)
+        return self._converted[1]
 
+    def _converting(self, units: Units) -> Callable[[int], Any]:
         data, traits = self._data, self._extras.traits
+        converted: dict[int, Any] = {}
 
         def value_of(row: int) -> Any:
-            try:
-                return converter(traits[row] if traits else None, units)(data[row])
-            except InvalidUnits:
-                return _UNDECODABLE
+            if row not in converted:
+                try:
+                    converted[row] = converter(traits[row] if traits else None, units)(data[row])
+                except InvalidUnits:
+                    converted[row] = _UNDECODABLE
+            return converted[row]
 
         return value_of
 

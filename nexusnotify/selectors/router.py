@@ -1,19 +1,24 @@
 """From a batch to the rows that each of many selectors wants. Shards are left to the caller."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import chain, compress
+from itertools import chain, compress, count
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from nexusnotify.selectors.filters import Rows
 from nexusnotify.selectors.index import PatternIndex
+from nexusnotify.where.index import ConditionIndex
+from nexusnotify.where.tree import encode
 from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.messages import Selector
-from nexusnotify.wire.places import Filter
+from nexusnotify.wire.places import Filter, Units
 
 if TYPE_CHECKING:
     from nexusnotify.geo.areas import AreaIndex
 
 T = TypeVar("T", bound=Hashable)
+
+_ALWAYS = encode(["and"])
+_ALONE = [(row,) for row in range(1024)]
 
 
 class _Sieve(Generic[T]):
@@ -22,14 +27,16 @@ class _Sieve(Generic[T]):
     def __init__(self) -> None:
         self.filters: dict[T, Filter] = {}
         self._areas: dict[str | None, AreaIndex[T]] = {}
-        self._anywhere: dict[T, Filter] = {}
+        self._anywhere: dict[Units, ConditionIndex[T]] = {}
 
     def add(self, item: T, filter: Filter) -> None:
         self.filters[item] = filter
         if filter.bounds:
             return  # its rows are fetched privately, so it is only told how far the log has got
         if filter.area is None:
-            self._anywhere[item] = filter
+            if filter.units not in self._anywhere:
+                self._anywhere[filter.units] = ConditionIndex()
+            self._anywhere[filter.units].add(item, filter.where or _ALWAYS)
             return
         if filter.crs not in self._areas:
             from nexusnotify.geo.areas import AreaIndex
@@ -42,7 +49,9 @@ class _Sieve(Generic[T]):
         if filter.bounds:
             return
         if filter.area is None:
-            del self._anywhere[item]
+            self._anywhere[filter.units].remove(item, filter.where or _ALWAYS)
+            if not self._anywhere[filter.units]:
+                del self._anywhere[filter.units]
             return
         self._areas[filter.crs].remove(item)
         if not len(self._areas[filter.crs]):
@@ -55,8 +64,12 @@ class _Sieve(Generic[T]):
         return self._passing(view, rows)
 
     def _passing(self, view: Rows, rows: Sequence[int]) -> Iterator[tuple[T, Sequence[int]]]:
-        for item, filter in self._anywhere.items():
-            yield item, view.meeting(filter, rows)
+        for units, conditions in self._anywhere.items():
+            roots, unreadable = view.roots(units, rows)
+            met = conditions.match(roots)
+            if unreadable:  # they pass, so that each receiver reports them as a gap
+                met = {item: sorted([*met.get(item, ()), *unreadable]) for item in conditions}
+            yield from met.items()
         for crs, areas in self._areas.items():
             placed, places = view.placed(rows, crs)
             is_all = isinstance(placed, range)
@@ -113,6 +126,7 @@ class Router(Generic[T]):
         return chain(self._plain.naming(event), *(s.filters for s in self._sifted.naming(event)))
 
     def route(self, batch: Batch) -> dict[T, Sequence[int]]:
+        """The rows, ascending, of each item that has any. Items may share one sequence."""
         found = _rows_by_item(self._plain, batch)
         if self._sieves:
             found.update(self._sift(batch, _rows_by_item(self._sifted, batch)))
@@ -148,8 +162,16 @@ def _rows_by_item(index: PatternIndex[T], batch: Batch) -> dict[T, Sequence[int]
     matches = index.match_each(batch.events())
     if not matches or matches.count(matches[0]) == len(matches):
         return dict.fromkeys(matches[0] if matches else (), range(batch.count))
-    rows: dict[T, list[int]] = {}
-    for row, items in enumerate(matches):
+    found: dict[T, Sequence[int]] = {}
+    several: dict[T, list[int]] = {}
+    # Where each row has its own event, making a list for each item would be most of the cost.
+    for alone, items in zip(chain(_ALONE, zip(count(len(_ALONE)))), matches, strict=False):
         for item in items:
-            rows.setdefault(item, []).append(row)
-    return dict(rows)
+            if item not in found:
+                found[item] = alone
+            elif item in several:
+                several[item].append(alone[0])
+            else:
+                several[item] = [found[item][0], alone[0]]
+    found.update(several)
+    return found

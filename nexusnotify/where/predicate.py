@@ -1,11 +1,14 @@
 """Turns a condition's tree into a function. Nodes run these, so no parser is needed here."""
 
+from bisect import bisect
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import MIB
 from nexusnotify.where import tree as where_tree
+from nexusnotify.where.ranges import Field, by_field, cuts_of, position
 from nexusnotify.where.text import like, words_of
 from nexusnotify.where.tree import COMPARISONS, JOINS, KEYWORDS, KINDS, LIKES, Tree
 from nexusnotify.wire import values
@@ -14,6 +17,7 @@ Predicate = Callable[[Any, Any, Any], bool]  # of data, key and headers
 Reader = Callable[[Any, Any, Any], Any]
 
 _CACHE_BYTES = 128 * MIB
+_BISECT_FROM = 4  # parts on one field
 
 
 class _Cache(dict[bytes, Predicate]):
@@ -52,7 +56,11 @@ def decode(encoded: bytes) -> Tree:
 def build(tree: Tree) -> Predicate:
     """The tree must have been checked."""
     if tree[0] in JOINS:
-        parts = [build(part) for part in tree[1:]]
+        bisected, others = split(tree)
+        parts = [_in_ranges(field, part) for field, part in bisected.items()]
+        parts += map(build, others)
+        if len(parts) == 1:
+            return parts[0]
         return _all_of(parts) if tree[0] == "and" else _any_of(parts)
     operation, path, argument = tree
     read, wanted = reader(path), not operation.startswith("not ")
@@ -68,10 +76,20 @@ def build(tree: Tree) -> Predicate:
     compare = COMPARISONS[operation]
     if type(argument) is list:
         return _between_fields(read, compare, reader(argument))
-    types = _types_like(argument)
+    types = types_of(KINDS[type(argument)])
     return lambda data, key, headers: (
         type(value := read(data, key, headers)) in types and compare(value, argument)
     )
+
+
+def split(tree: Tree) -> tuple[dict[Field, Tree], list[Tree]]:
+    """The parts of an AND or OR that one bisection judges for each field, and the others."""
+    if len(tree) <= _BISECT_FROM:
+        return {}, tree[1:]
+    groups, others = by_field(tree[1:])
+    few = [part for group in groups.values() if len(group) < _BISECT_FROM for part in group]
+    many = {field: [tree[0], *one] for field, one in groups.items() if len(one) >= _BISECT_FROM}
+    return many, few + others
 
 
 def reader(path: Tree, missing: object = None) -> Reader:
@@ -93,8 +111,18 @@ def reader(path: Tree, missing: object = None) -> Reader:
     return read
 
 
-def _types_like(value: object) -> frozenset[type]:
-    return frozenset(one for one, kind in KINDS.items() if kind == KINDS[type(value)])
+@cache
+def types_of(kind: str) -> frozenset[type]:
+    return frozenset(one for one in KINDS if KINDS[one] == kind)
+
+
+def _in_ranges(field: Field, tree: Tree) -> Predicate:
+    read, types, cuts = reader(list(field[0])), types_of(field[1]), cuts_of(tree)
+    return lambda data, key, headers: (
+        type(value := read(data, key, headers)) in types
+        and value == value
+        and bisect(cuts, position(value)) % 2 == 1
+    )
 
 
 def _on_text(read: Reader, test: Callable[[str], bool], wanted: bool) -> Predicate:
@@ -104,7 +132,7 @@ def _on_text(read: Reader, test: Callable[[str], bool], wanted: bool) -> Predica
 
 
 def _among(read: Reader, listed: list[Any], wanted: bool) -> Predicate:
-    types, members = _types_like(listed[0]), frozenset(listed)
+    types, members = types_of(KINDS[type(listed[0])]), frozenset(listed)
     if wanted:
         return lambda data, key, headers: (
             type(value := read(data, key, headers)) in types and value in members

@@ -1,0 +1,154 @@
+"""From rows to the conditions that they meet, without judging each row by each condition.
+
+The index is a tree, whose every edge is one requirement. A condition goes down by its own
+requirements until it finds a branch with room, and is judged only on the rows that get that far.
+So `kind = 'bus' AND id = N` is told apart by `id` once the branch of the buses is full.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from nexusnotify.where.intervals import IntervalTree
+from nexusnotify.where.predicate import decode, predicate, reader, types_of
+from nexusnotify.where.ranges import Field, position
+from nexusnotify.where.requirements import Requirement, requirements
+
+T = TypeVar("T", bound=Hashable)
+Roots = tuple[Any, Any, Any]  # a row's data, key and headers
+
+_ROOM = 2  # so few conditions are judged as quickly as they are looked up
+_MAX_DEPTH = 8
+
+
+class ConditionIndex(Generic[T]):
+    __slots__ = ("_branches", "_items", "_root")
+
+    def __init__(self) -> None:
+        self._root = _Branch(None, Requirement())
+        self._items: dict[bytes, dict[T, None]] = {}
+        self._branches: dict[bytes, _Branch] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._items)
+
+    def __iter__(self) -> Iterator[T]:
+        return (item for items in self._items.values() for item in items)
+
+    def add(self, item: T, condition: bytes) -> None:
+        if condition not in self._items:
+            branch = self._branches[condition] = self._branch_for(condition)
+            branch.conditions[condition] = None
+            self._items[condition] = {}
+        self._items[condition][item] = None
+
+    def remove(self, item: T, condition: bytes) -> None:
+        del self._items[condition][item]
+        if self._items[condition]:
+            return
+        del self._items[condition]
+        branch = self._branches.pop(condition)
+        del branch.conditions[condition]
+        while branch.parent and not branch.conditions and not branch.children:
+            branch.parent.remove(branch)
+            branch = branch.parent
+
+    def match(self, rows: Mapping[int, Roots]) -> dict[T, list[int]]:
+        """The rows of each item that has any. They must be given in ascending order."""
+        found: dict[T, list[int]] = {}
+        waiting: list[tuple[_Branch, Sequence[int]]] = [(self._root, list(rows))]
+        for branch, candidates in waiting:
+            for condition in branch.conditions:
+                holds = predicate(condition)
+                if hits := [row for row in candidates if holds(*rows[row])]:
+                    for item in self._items[condition]:
+                        found[item] = hits
+            if branch.children:
+                waiting += branch.share_out(rows, candidates).items()
+        return found
+
+    def _branch_for(self, condition: bytes) -> "_Branch":
+        branch = self._root
+        if len(branch.conditions) >= _ROOM:
+            for requirement in requirements(decode(condition))[:_MAX_DEPTH]:
+                branch = branch.child(requirement)
+                if len(branch.conditions) < _ROOM:
+                    break
+        return branch
+
+
+class _Branch:
+    __slots__ = ("_tables", "children", "conditions", "parent", "requirement")
+
+    def __init__(self, parent: "_Branch | None", requirement: Requirement) -> None:
+        self.parent = parent
+        self.requirement = requirement
+        self.conditions: dict[bytes, None] = {}
+        self.children: dict[Requirement, _Branch] = {}
+        self._tables: dict[Field, _Table] = {}
+
+    def child(self, requirement: Requirement) -> "_Branch":
+        child = self.children.get(requirement)
+        if child is None:
+            child = self.children[requirement] = _Branch(self, requirement)
+            for field, value in requirement.values:
+                self._table(field).values.setdefault(value, {})[child] = None
+            for field, low, high in requirement.ranges:
+                self._table(field).ranges.add(low, high, child)
+        return child
+
+    def remove(self, child: "_Branch") -> None:
+        values, ranges = child.requirement
+        del self.children[child.requirement]
+        for field, value in values:
+            by_value = self._tables[field].values
+            del by_value[value][child]
+            if not by_value[value]:
+                del by_value[value]
+        for field, low, high in ranges:
+            self._tables[field].ranges.remove(low, high, child)
+        for field in {term[0] for term in (*values, *ranges)}:
+            if not self._tables[field].values and not self._tables[field].ranges:
+                del self._tables[field]
+
+    def share_out(
+        self, rows: Mapping[int, Roots], candidates: Sequence[int]
+    ) -> dict["_Branch", list[int]]:
+        """The candidates that meet the requirement of each child."""
+        shares: dict[_Branch, list[int]] = {}
+        for table in self._tables.values():
+            table.look_up(rows, candidates, shares)
+        if len(self._tables) > 1:  # a row may have met an OR by two of its fields
+            return {child: sorted({*share}) for child, share in shares.items()}
+        return shares
+
+    def _table(self, field: Field) -> "_Table":
+        if field not in self._tables:
+            self._tables[field] = _Table(field)
+        return self._tables[field]
+
+
+class _Table:
+    """The children of one branch, by what they require of one field."""
+
+    __slots__ = ("_read", "_types", "ranges", "values")
+
+    def __init__(self, field: Field) -> None:
+        self._read, self._types = reader(list(field[0])), types_of(field[1])
+        self.values: dict[Any, dict[_Branch, None]] = {}
+        self.ranges: IntervalTree[_Branch] = IntervalTree()
+
+    def look_up(
+        self, rows: Mapping[int, Roots], candidates: Sequence[int], shares: dict[_Branch, list[int]]
+    ) -> None:
+        read, types, values, has_ranges = self._read, self._types, self.values, bool(self.ranges)
+        for row in candidates:
+            if type(value := read(*rows[row])) not in types or value != value:
+                continue
+            children: Any = values.get(value, ())
+            if has_ranges:
+                children = [*children, *self.ranges.holding(position(value))]
+            for child in children:
+                if (share := shares.get(child)) is None:
+                    shares[child] = [row]
+                elif share[-1] != row:  # the ranges of an OR may overlap
+                    share.append(row)
