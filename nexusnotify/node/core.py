@@ -8,8 +8,8 @@ from nexusnotify.environment import Environment
 from nexusnotify.node.acceptor import Acceptor, Client, Host
 from nexusnotify.node.accounts import Accounts
 from nexusnotify.node.budget import Budget
-from nexusnotify.node.cluster.board import BoardService
 from nexusnotify.node.cluster.finding import Finder
+from nexusnotify.node.cluster.metadata import MetadataService
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.cluster.services import PeerService
 from nexusnotify.node.cluster_clock import ClusterClock
@@ -76,7 +76,7 @@ class Core:
             environment.rng,
             self.advertisements.match_local,
         )
-        self.board = BoardService(self.register, self.peers, settings.heartbeat)
+        self.metadata = MetadataService(self.register, self.peers, settings.heartbeat)
         self._neighbours: list[str] = []
         # Until it has joined, the node would tell a source that nobody watches its events.
         self._waiting: list[tuple[Channel, Client]] | None = []
@@ -97,7 +97,7 @@ class Core:
         await self.register.start()
         if not (self.settings.join and self.register.peers()):
             await self._finder.first_search(began)
-        self.board.joined()
+        self.metadata.joined()
         waiting, self._waiting = self._waiting, None
         for channel, client in waiting or ():
             if channel.open:
@@ -111,7 +111,7 @@ class Core:
             self.subscriptions.leave()
             self._tell_neighbours()
             await _close_all(self._clients())
-            await self.board.hand_over()
+            await self.metadata.hand_over()
             await self.register.close()
             await _close_all([session.channel for session in self.peers.sessions])
         finally:
@@ -127,7 +127,7 @@ class Core:
         for channel in channels:
             channel.abort("the node stopped")
         owners = [self.peers.stop(), self.advertisements.stop(), self.subscriptions.stop()]
-        owners.append(self.board.stop())
+        owners.append(self.metadata.stop())
         for channel in channels:
             await channel.wait_closed()
         await self._finder.stop()
@@ -154,8 +154,10 @@ class Core:
         else:
             parts = self.advertisements, self.register, self.peers, account, Surveyor(self, account)
             fences = partial(cluster_fences, self, account)
-            board = partial(self.board.answer_client, account)
-            channel.serve(InspectorSession(lambda: describe(self, account), *parts, fences, board))
+            metadata = partial(self.metadata.answer_client, account)
+            channel.serve(
+                InspectorSession(lambda: describe(self, account), *parts, fences, metadata)
+            )
         if hello.role in ("source", "receiver") and self._neighbours:
             channel.send(Neighbours(self._neighbours, self.peers.owners.known))
 
@@ -164,8 +166,8 @@ class Core:
         channel.send(self._clock.read())
         parts = self.register, self.sources, self.subscriptions, self.forwarded
         answers = partial(scene_of, self), partial(own_fences, self)
-        board = partial(self.board.answer_node, peer)
-        return PeerService(channel, peer, *parts, self.peers.dial_back, *answers, board)
+        metadata = partial(self.metadata.answer_node, peer)
+        return PeerService(channel, peer, *parts, self.peers.dial_back, *answers, metadata)
 
     def _seen(self, peer: Contact) -> None:
         self.register.peer_seen(peer)
@@ -206,7 +208,7 @@ class Core:
         self.sources.tend()
         self.subscriptions.tend()
         self.peers.tend()
-        self.board.tend()
+        self.metadata.tend()
         self.acceptor.tend()
         self._accounts.tend()
         if now() - self._looked_at >= _LOOK_AT_INTERFACES_S:

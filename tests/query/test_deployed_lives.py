@@ -86,7 +86,7 @@ async def test_of_two_clients_that_take_a_name_at_once_one_is_told_that_it_lost(
 
 
 @virtual
-async def test_queries_that_were_stopped_leave_no_events_and_one_notice_a_name(cluster):
+async def test_queries_that_were_stopped_leave_no_events_and_one_entry_a_name(cluster):
     node = await cluster.node(compute=True, retention=5)
     source, counts = cluster.source(node), []
     await deployed(node, name="kept", area=square(1))
@@ -98,7 +98,7 @@ async def test_queries_that_were_stopped_leave_no_events_and_one_notice_a_name(c
             await deployments.stop("passing")
             await asyncio.sleep(40)
             events = (await list_events(node, "**")).events
-            counts.append((len(events), len((await deployments._look()).notices)))
+            counts.append((len(events), len((await deployments._look()).entries)))
     assert counts[0] == counts[1]
 
 

@@ -1,1 +1,1 @@
-"""Among nodes: finding them, the links to them, and the board that they keep together."""
+"""Among nodes: finding them, the links to them, and the metadata store that they keep together."""

@@ -13,7 +13,7 @@ from nexusnotify.selectors.patterns import check_selector
 from nexusnotify.transport.channel import Channel, Handlers
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
-from nexusnotify.wire.board import Synced
+from nexusnotify.wire.metadata import Synced
 from nexusnotify.wire.survey import Scene
 from nexusnotify_overlay.ports import Contact, MalformedError
 from nexusnotify_overlay.register import AdvertisementRegister
@@ -31,9 +31,9 @@ class PeerService:
         dial_back: Callable[[Contact], Awaitable[str]],
         scene: Callable[[m.Survey], Scene],
         fences: Callable[[m.ListFences], m.Fences],
-        board: Callable[[m.Exchange], Synced],
+        metadata: Callable[[m.Exchange], Synced],
     ) -> None:
-        self._board = board
+        self._metadata = metadata
         self._fences = fences
         self._scene = scene
         self._dial_back = dial_back
@@ -68,7 +68,7 @@ class PeerService:
             m.DialBack: lambda _: self._dial_back(self._peer),
             m.Survey: self._scene,
             m.ListFences: self._fences,
-            m.Exchange: self._board,
+            m.Exchange: self._metadata,
             m.ListEvents: lambda query: local_listing(
                 query, self._advertisements, self._register, remote=True
             ),

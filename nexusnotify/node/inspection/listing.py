@@ -17,7 +17,7 @@ from nexusnotify.node.sending.advertisements import Advertisements
 from nexusnotify.selectors.patterns import matching
 from nexusnotify.transport.channel import Handlers, Session
 from nexusnotify.wire import messages as m
-from nexusnotify.wire.board import Synced
+from nexusnotify.wire.metadata import Synced
 from nexusnotify_overlay.ports import Contact, UnreachableError
 from nexusnotify_overlay.register import AdvertisementRegister
 
@@ -65,9 +65,9 @@ class InspectorSession(Session):
         account: Account,
         surveyor: Surveyor,
         fences: Callable[[m.ListFences], Awaitable[m.Fences]],
-        board: Callable[[m.Exchange], Awaitable[Synced]],
+        metadata: Callable[[m.Exchange], Awaitable[Synced]],
     ) -> None:
-        self._board = board
+        self._metadata = metadata
         self._fences = fences
         self._surveyor = surveyor
         self._account = account
@@ -83,7 +83,7 @@ class InspectorSession(Session):
             m.ListEvents: self._list,
             m.Survey: self._surveyor.answer,
             m.ListFences: self._fences,
-            m.Exchange: self._board,
+            m.Exchange: self._metadata,
         }
 
     async def _advertisers(self, query: m.FindAdvertisers) -> list[Contact]:

@@ -1,1 +1,1 @@
-"""Deployed queries: what is on the board, how it gets there, and the nodes that follow it."""
+"""Deployed queries: their records in the metadata store, and the nodes that follow those."""

@@ -1,7 +1,7 @@
 """A compute node's part in deployed queries: an ordinary client of that node.
 
-It says on the board that it is alive and what it runs, and runs what the records give it. The live
-one with the lowest id also finds new nodes for the tasks of dead ones.
+It says in the metadata store that it is alive and what it runs, and runs what the records give it.
+The live one with the lowest id also finds new nodes for the tasks of dead ones.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from nexusnotify.client.board import Board
+from nexusnotify.client.metadata import MetadataStore
 from nexusnotify.client.publishing.succession import Successor
 from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.seeking import Seeker
@@ -25,7 +25,7 @@ from nexusnotify.query.deployed.records import Beat, Catalogue, Progress, Record
 from nexusnotify.query.flow.worker import Ground
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Tasks, log, now
-from nexusnotify.wire.board import MAX_NOTICE_BYTES, Notice
+from nexusnotify.wire.metadata import MAX_ENTRY_BYTES, Entry
 
 _BEAT_S = 0.5
 _HURRIED_S = 0.1  # while something is starting
@@ -45,13 +45,13 @@ class Agent:
         self._dead_after_s = max(settings.heartbeat, _MIN_DEAD_AFTER_S)
         self._url, self._secret = url, settings.secret or ""
         self._rng = current_environment().rng
-        self._board = Board(Seeker("inspector", url, "", self._secret, None))
+        self._metadata = MetadataStore(Seeker("inspector", url, "", self._secret, None))
         self._receiver = NotificationReceiver(
             url, cluster="", secret=self._secret, connect_timeout=None
         )
         self._duties = Duties(node, Ground(self._receiver, self._new_source, settings.retention))
         self._catalogue = Catalogue({})
-        self._changes: list[Notice] = []
+        self._changes: list[Entry] = []
         self._serial = 0
         self._work, self._work_at = Work(), now()
         self._progress: dict[str, tuple[bytes, float]] = {}  # as posted, and when it is next due
@@ -69,11 +69,11 @@ class Agent:
         await self._duties.stop(gently=gently)
         if gently:
             self._progress.clear()
-            last = [self._notice(records.BEAT + self._node, b"", _BEAT_LASTS_S)]
+            last = [self._entry(records.BEAT + self._node, b"", _BEAT_LASTS_S)]
             with contextlib.suppress(NexusNotifyError, TimeoutError):
                 async with asyncio.timeout(_FAREWELL_WITHIN_S):
-                    await self._board.exchange([*self._progress_notices(), *last])
-        await self._board.close()
+                    await self._metadata.exchange([*self._progress_entries(), *last])
+        await self._metadata.close()
         await self._receiver.close()
 
     async def _run(self) -> None:
@@ -83,9 +83,9 @@ class Agent:
             await self._turn()
 
     async def _turn(self) -> None:
-        posts = [self._beat(), *self._work_notices(), *self._progress_notices(), *self._changes]
+        posts = [self._beat(), *self._work_entries(), *self._progress_entries(), *self._changes]
         try:
-            self._catalogue = Catalogue(await self._board.exchange(posts), self._catalogue)
+            self._catalogue = Catalogue(await self._metadata.exchange(posts), self._catalogue)
         except NexusNotifyError as error:
             log.warning("this node cannot follow the deployed queries: %s", error)
             self._changes = []
@@ -94,7 +94,7 @@ class Agent:
             self._awake_since = now()  # after a stall, all others only seem to be silent
         self._turned_at = now()
         changed = self._duties.follow(self._catalogue) or self._placed_again()
-        self._changes = [record.notice(len(self._catalogue.nodes)) for record in changed]
+        self._changes = [record.entry(len(self._catalogue.nodes)) for record in changed]
 
     def _placed_again(self) -> list[Record]:
         catalogue, alive = self._catalogue, self._catalogue.nodes
@@ -110,27 +110,25 @@ class Agent:
             if (placed := placer.place(record)) != record
         ]
 
-    def _beat(self) -> Notice:
+    def _beat(self) -> Entry:
         since, used_s = self._cpu
         if now() - since >= _COUNTS_EVERY_S:
             self._cpu = now(), time.process_time()
             self._price = round((self._cpu[1] - used_s) / (now() - since), 1)
         beat = Beat(tuple(self._urls()), self._dead_after_s, self._price)
-        return self._notice(records.BEAT + self._node, msgspec.msgpack.encode(beat), _BEAT_LASTS_S)
+        return self._entry(records.BEAT + self._node, msgspec.msgpack.encode(beat), _BEAT_LASTS_S)
 
-    def _work_notices(self) -> list[Notice]:
+    def _work_entries(self) -> list[Entry]:
         work, old, age_s = self._duties.work(), self._work, now() - self._work_at
         is_urgent = (work.running, work.failed) != (old.running, old.failed)
         is_due = age_s >= (_COUNTS_EVERY_S if work != old else _BEAT_LASTS_S / 3)
         if not is_urgent and not is_due:
             return []
         self._work, self._work_at = work, now()
-        return [
-            self._notice(records.WORK + self._node, msgspec.msgpack.encode(work), _BEAT_LASTS_S)
-        ]
+        return [self._entry(records.WORK + self._node, msgspec.msgpack.encode(work), _BEAT_LASTS_S)]
 
-    def _progress_notices(self) -> list[Notice]:
-        notices, leads = [], self._duties.leads
+    def _progress_entries(self) -> list[Entry]:
+        entries, leads = [], self._duties.leads
         self._progress = {id: self._progress.get(id, (b"", 0.0)) for id in leads}
         for id, (posted, due_at) in self._progress.items():
             if now() < due_at:
@@ -139,15 +137,15 @@ class Agent:
             progress = Progress(lead.journal.rows, lead.journal.positions, lead.has_ended_source)
             value = msgspec.msgpack.encode(progress)
             self._progress[id] = value, now() + _COUNTS_EVERY_S + len(value) / _PROGRESS_BYTES_PER_S
-            if value != posted and len(value) <= MAX_NOTICE_BYTES:
-                notices.append(
-                    self._notice(records.PROGRESS + id, value, _REPORT_LASTS_S, lead.term)
+            if value != posted and len(value) <= MAX_ENTRY_BYTES:
+                entries.append(
+                    self._entry(records.PROGRESS + id, value, _REPORT_LASTS_S, lead.term)
                 )
-        return notices
+        return entries
 
-    def _notice(self, name: str, value: bytes, lifetime_s: float, term: int = 0) -> Notice:
+    def _entry(self, name: str, value: bytes, lifetime_s: float, term: int = 0) -> Entry:
         self._serial += 1
-        return Notice(name, (term, self._serial), value, lifetime_s)
+        return Entry(name, (term, self._serial), value, lifetime_s)
 
     def _new_source(self, identity: bytes | None, term: int, head: int, event: str) -> Successor:
         return Successor(

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from nexusnotify.client.board import Board
 from nexusnotify.client.inspection import list_events
+from nexusnotify.client.metadata import MetadataStore
 from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.errors import InvalidArgument, InvalidQuery, NexusNotifyError, Timeout
@@ -56,7 +56,7 @@ class Deployments:
     def __init__(
         self, node: NodeArgument = None, *, cluster: str | None = None, secret: str | None = None
     ) -> None:
-        self._board = Board(Seeker("inspector", node, cluster, secret, None))
+        self._metadata = MetadataStore(Seeker("inspector", node, cluster, secret, None))
         self._receiver = NotificationReceiver(node, cluster=cluster, secret=secret)
         self._list_events = partial(list_events, node, cluster=cluster, secret=secret)
         self._catalogue = Catalogue({})
@@ -130,11 +130,11 @@ class Deployments:
         if _checked_name(name) not in catalogue.records:
             names = quoted(", ".join(sorted(catalogue.records))) if catalogue.records else "none"
             raise InvalidArgument(f"no query is deployed as {quoted(name)}; there are {names}")
-        await self._board.exchange(catalogue.records[name].stopped())
+        await self._metadata.exchange(catalogue.records[name].stopped())
 
     async def close(self) -> None:
         """The queries go on."""
-        await self._board.close()
+        await self._metadata.close()
         await self._receiver.close()
 
     async def __aenter__(self) -> Self:
@@ -144,7 +144,7 @@ class Deployments:
         await self.close()
 
     async def _look(self) -> Catalogue:
-        self._catalogue = Catalogue(await self._board.exchange(), self._catalogue)
+        self._catalogue = Catalogue(await self._metadata.exchange(), self._catalogue)
         return self._catalogue
 
     async def _post(self, wish: Wish, name: str, event: str) -> Record:
@@ -163,7 +163,7 @@ class Deployments:
         if equal_to(wish, catalogue):
             selector = post.selector_of(record.last_streams)
             record = replace(record, rows_start=await self._cursor(selector, ()))
-        await self._board.exchange([record.notice()])
+        await self._metadata.exchange([record.entry()])
         return record
 
     async def _cursor(self, selector: Selector, units: Sequence[Any]) -> str:

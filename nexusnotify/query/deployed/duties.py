@@ -1,4 +1,4 @@
-"""What one compute node runs. It is started and stopped to match the records on the board."""
+"""What one compute node runs. It is started and stopped to match the stored records."""
 
 import asyncio
 from collections.abc import Coroutine

@@ -1,4 +1,4 @@
-"""What deployed queries keep on the board. Values are msgpack maps, so fields can be added."""
+"""What deployed queries keep in the metadata store. Values are maps, so fields can be added."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ import msgspec
 
 from nexusnotify.query.flow.task import Task
 from nexusnotify.query.options import Selection, Timing
-from nexusnotify.wire.board import Notice
+from nexusnotify.wire.metadata import Entry
 from nexusnotify.wire.terms import MAX_TERM
 
 T = TypeVar("T")
@@ -61,15 +61,15 @@ class Record(msgspec.Struct, frozen=True):
     def last_streams(self) -> tuple[str, ...]:
         return tuple({task.stream: None for task in self.tasks if "project" in task.operators})
 
-    def notice(self, nodes_seen: int = 0) -> Notice:
+    def entry(self, nodes_seen: int = 0) -> Entry:
         """Of two changes made in a partition, that of the larger side wins."""
         version = self.generation, self.revision, nodes_seen
-        return Notice(QUERY + self.name, version, msgspec.msgpack.encode(self))
+        return Entry(QUERY + self.name, version, msgspec.msgpack.encode(self))
 
-    def stopped(self) -> list[Notice]:
+    def stopped(self) -> list[Entry]:
         return [
-            Notice(QUERY + self.name, (self.generation + 1,), b"", _STOPPED_FOR_S),
-            Notice(PROGRESS + self.id, (MAX_TERM,), b"", _ERASED_FOR_S),
+            Entry(QUERY + self.name, (self.generation + 1,), b"", _STOPPED_FOR_S),
+            Entry(PROGRESS + self.id, (MAX_TERM,), b"", _ERASED_FOR_S),
         ]
 
 
@@ -96,28 +96,28 @@ class Progress(msgspec.Struct, frozen=True):
 
 
 class Catalogue:
-    """The board, as of one exchange. `earlier` spares decoding what has not changed."""
+    """The metadata store, as of one exchange. `earlier` spares decoding what has not changed."""
 
-    def __init__(self, notices: Mapping[str, Notice], earlier: "Catalogue | None" = None) -> None:
-        self.notices = notices
+    def __init__(self, entries: Mapping[str, Entry], earlier: "Catalogue | None" = None) -> None:
+        self.entries = entries
         self._earlier = earlier._decoded if earlier else {}
         self._decoded: dict[str, tuple[bytes, object]] = {}
 
     @cached_property
     def records(self) -> dict[str, Record]:
         """By name, the oldest first."""
-        found = (self._read(name, Record) for name in self.notices if name.startswith(QUERY))
+        found = (self._read(name, Record) for name in self.entries if name.startswith(QUERY))
         ordered = sorted(filter(None, found), key=lambda record: (record.created, record.name))
         return {record.name: record for record in ordered}
 
     @cached_property
     def nodes(self) -> dict[str, Beat]:
         """The compute nodes that are alive, in the order of their ids."""
-        beats = {name: self._read(name, Beat) for name in self.notices if name.startswith(BEAT)}
+        beats = {name: self._read(name, Beat) for name in self.entries if name.startswith(BEAT)}
         return {
             name.removeprefix(BEAT): beat
             for name, beat in sorted(beats.items())
-            if beat and self.notices[name].age_s < beat.dead_after_s
+            if beat and self.entries[name].age_s < beat.dead_after_s
         }
 
     def work_of(self, node: str) -> Work:
@@ -127,13 +127,13 @@ class Catalogue:
         """Once the logs no longer reach back to it, sources may have come and gone unseen."""
         name = PROGRESS + record.id
         progress = self._read(name, Progress) or Progress()
-        if progress.is_exact and self.notices[name].age_s > _SURELY_KEPT * retention_s:
+        if progress.is_exact and self.entries[name].age_s > _SURELY_KEPT * retention_s:
             return msgspec.structs.replace(progress, is_exact=False)
         return progress
 
     def next_generation(self, name: str) -> int:
-        notice = self.notices.get(QUERY + name)
-        return notice.version[0] + 1 if notice else 0
+        entry = self.entries.get(QUERY + name)
+        return entry.version[0] + 1 if entry else 0
 
     def failure_of(self, record: Record) -> str | None:
         parts = [(record.outlet.lead, record.id), *((task.node, task.id) for task in record.tasks)]
@@ -148,7 +148,7 @@ class Catalogue:
 
     def _read(self, name: str, kind: type[T]) -> T | None:
         """None for what is stopped, or of a form that this release cannot read."""
-        value = self.notices[name].value if name in self.notices else b""
+        value = self.entries[name].value if name in self.entries else b""
         known = self._decoded.get(name) or self._earlier.get(name)
         if known is None or known[0] is not value:
             try:

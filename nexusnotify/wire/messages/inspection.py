@@ -88,6 +88,6 @@ class Fences(Part):
 
 
 class Exchange(Message, tag=55):
-    """Notices for the board, from an inspector or a node. `wire.board` has the payload's form."""
+    """Entries for the metadata store, from an inspector or a node. `wire.metadata` has the form."""
 
     payload: bytes

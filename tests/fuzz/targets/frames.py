@@ -13,8 +13,8 @@ import msgspec
 
 from nexusnotify import Tolerance
 from nexusnotify.transport.memory import MemoryTransport
-from nexusnotify.wire import board
 from nexusnotify.wire import messages as m
+from nexusnotify.wire import metadata
 from nexusnotify.wire.hello import Hello
 from tests.fuzz.mutation import UNREADABLE, unpack
 from tests.fuzz.samples import CIRCLE, SQUARE, publish_some
@@ -139,11 +139,11 @@ async def _by_hand(cluster, node):
     """An inspector's questions, and the messages between nodes that only a crowd brings about."""
     resident, _ = await _settle_in(cluster)
     me, near, selector = bytes.fromhex(node.id), bytes.fromhex(resident.id), m.Selector(("bus/*",))
-    notice = board.Notice("name", (1, 2), b"value", 5.0)
+    entry = metadata.Entry("name", (1, 2), b"value", 5.0)
     questions = [
         *(m.GetStatus(), m.FindAdvertisers("bus/*"), m.ListEvents("**", "", me)),
         *(m.Survey("bus/*", None, True, [(0, 2)], None, [selector]), m.ListFences("**")),
-        board.to_exchange(board.Sync(0, [notice], [board.Grave("old", (1,), b"v", 7)])),
+        metadata.to_exchange(metadata.Sync(0, [entry], [metadata.Tombstone("old", (1,), b"v", 7)])),
     ]
     inspector = [Hello("inspector"), *(m.Question(*one) for one in enumerate(questions))]
     far, peer = bytes(16), m.Contact(bytes(len(me)), ("memory://other",))

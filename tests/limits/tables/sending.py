@@ -1,4 +1,4 @@
-"""docs/limits.md, "What you send", and the limits of tokens, units, predictors and the board."""
+"""docs/limits.md, "What you send", and the limits of tokens, units, predictors and metadata."""
 
 from functools import reduce
 
@@ -7,7 +7,7 @@ from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.limits import KIB, MIB
 from nexusnotify.log.cursor import Place, to_text
 from nexusnotify.security.tokens import issue_token, read_token
-from nexusnotify.wire.board import Notice, check_notice
+from nexusnotify.wire.metadata import Entry, check_entry
 from tests.limits.limit import Limit
 
 
@@ -95,5 +95,5 @@ LIMITS = {
         sent(subscribe=lambda n: {"tolerance": _fields(Tolerance(1), n)}), 100, 10**6, "100"
     ),
     "token": Limit(_token, 50, 1000, "8 KiB"),
-    "notice": Limit(lambda n: check_notice(Notice("n", (1,), bytes(n))), 3 * MIB, _BIG, "3 MiB"),
+    "entry": Limit(lambda n: check_entry(Entry("n", (1,), bytes(n))), 3 * MIB, _BIG, "3 MiB"),
 }

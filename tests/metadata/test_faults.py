@@ -1,4 +1,4 @@
-"""The board and a source's takeover in the simulator, over seeds."""
+"""The metadata store and a source's takeover in the simulator, over seeds."""
 
 import asyncio
 import contextlib
@@ -7,11 +7,11 @@ from asyncio import sleep
 import pytest
 
 from nexusnotify import Closed, NotificationReceiver
-from nexusnotify.client.board import Board
+from nexusnotify.client.metadata import MetadataStore
 from nexusnotify.client.publishing.succession import Successor
 from nexusnotify.client.seeking import Seeker
-from nexusnotify.node.cluster.board import BOARD_NAME
-from nexusnotify.wire.board import Notice
+from nexusnotify.node.cluster.metadata import METADATA_NAME
+from nexusnotify.wire.metadata import Entry
 from nexusnotify_tools.sim.run import simulate
 from nexusnotify_tools.sim.world import urls_of
 from tests.support import nearest
@@ -33,9 +33,9 @@ async def exchange(world, at, *posts):
     """From the node's own process. It returns the values, and how many nodes have the posts."""
 
     async def work():
-        async with Board(Seeker("inspector", urls_of(at), None, None, None)) as board:
-            found = await board.exchange(posts)
-            return {name: one.value for name, one in found.items()}, board.copies
+        async with MetadataStore(Seeker("inspector", urls_of(at), None, None, None)) as store:
+            found = await store.exchange(posts)
+            return {name: one.value for name, one in found.items()}, store.copies
 
     return await world.processes[at].call(work())
 
@@ -44,20 +44,20 @@ async def exchange(world, at, *posts):
 async def test_frozen_keepers_delay_an_answer_only_so_long(world, faults):
     await world.start_nodes(7)
     await sleep(2)
-    ids = nearest(BOARD_NAME, world.nodes.values())
+    ids = nearest(METADATA_NAME, world.nodes.values())
     keepers = [name for name, node in world.nodes.items() if node.id in ids]
     asker = next(name for name in world.nodes if name not in keepers)
-    assert await exchange(world, asker, Notice("a", (1,), b"x")) == ({"a": b"x"}, 6)
+    assert await exchange(world, asker, Entry("a", (1,), b"x")) == ({"a": b"x"}, 6)
     for version, frozen, copies, limit_s in ((2, keepers[:2], 4, 0.4), (3, keepers[2:], 1, 3.1)):
         for name in frozen:
             faults.freeze(name)
         began = world.now
-        assert await exchange(world, asker, Notice("a", (version,), b"y")) == ({"a": b"y"}, copies)
+        assert await exchange(world, asker, Entry("a", (version,), b"y")) == ({"a": b"y"}, copies)
         assert world.now - began < limit_s
 
 
 @over_seeds(6)
-async def test_the_board_converges_through_crashes_and_partitions(world, faults):
+async def test_the_store_converges_through_crashes_and_partitions(world, faults):
     rng, expected = world.rng, {}
     await world.start_nodes(rng.choice([3, 8]))
     await sleep(2)
@@ -75,10 +75,10 @@ async def test_the_board_converges_through_crashes_and_partitions(world, faults)
         with trouble:
             await sleep(rng.uniform(1.5, 6))
             for at in filter(world.is_up, names):
-                notice = Notice(f"k{rng.randrange(6)}", (step,), at.encode())
-                await exchange(world, at, notice)
-                rank = notice.version, notice.value
-                expected[notice.name] = max(rank, expected.get(notice.name, rank))
+                entry = Entry(f"k{rng.randrange(6)}", (step,), at.encode())
+                await exchange(world, at, entry)
+                rank = entry.version, entry.value
+                expected[entry.name] = max(rank, expected.get(entry.name, rank))
         await sleep(10)
     for at in names:
         assert (await exchange(world, at))[0] == {name: v for name, (_, v) in expected.items()}
@@ -147,7 +147,7 @@ async def test_takeovers_lose_and_repeat_nothing(world, faults):
     for process, source in terms:
         if process.alive:
             await process.call(source.abandon())
-            await sleep(0.2)  # for its `run` to notice
+            await sleep(0.2)  # for its `run` to entry
             process.exit()
     for receiver in receivers:
         await readers.call(receiver.close())

@@ -1,6 +1,6 @@
-"""The board at a node: its copy, and the syncs that keep that in step with the keepers'.
+"""The metadata store at a node: its copy, and the syncs that keep that in step with the keepers'.
 
-Until a node has a notice or is asked for the board, nothing here sends or schedules anything.
+Until a node has an entry or is asked for the store, nothing here sends or schedules anything.
 """
 
 import asyncio
@@ -10,15 +10,15 @@ import math
 from nexusnotify.errors import LimitExceeded, Refused
 from nexusnotify.limits import quoted, size_text
 from nexusnotify.node.accounts import Account
-from nexusnotify.node.cluster.notices import Notices
+from nexusnotify.node.cluster.entries import Entries
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.tasks import Signal, Tasks, now
-from nexusnotify.wire import board as wire
+from nexusnotify.wire import metadata as wire
 from nexusnotify.wire.messages import Exchange
 from nexusnotify_overlay.ports import Contact, UnreachableError
 from nexusnotify_overlay.register import AdvertisementRegister
 
-BOARD_NAME = "nexusnotify board"
+METADATA_NAME = "nexusnotify metadata"
 
 _SYNC_EVERY_S = 2.0
 _STRAGGLER_S = 0.3
@@ -38,9 +38,9 @@ class _Keeper:
         self.task: asyncio.Task[None] | None = None
 
 
-class BoardService:
+class MetadataService:
     def __init__(self, register: AdvertisementRegister, peers: Peers, heartbeat_s: float) -> None:
-        self.notices = Notices()
+        self.entries = Entries()
         self._register = register
         self._peers = peers
         self._heartbeat_s = heartbeat_s
@@ -58,8 +58,8 @@ class BoardService:
 
     def answer_node(self, peer: Contact, exchange: Exchange) -> wire.Synced:
         sync = wire.from_exchange(exchange)
-        self.notices.merge([*sync.notices, *sync.graves], peer.id, now())
-        return self.notices.page(sync.after, now(), peer.id)
+        self.entries.merge([*sync.entries, *sync.tombstones], peer.id, now())
+        return self.entries.page(sync.after, now(), peer.id)
 
     async def answer_client(self, account: Account, exchange: Exchange) -> wire.Synced:
         if account.grant:
@@ -67,29 +67,30 @@ class BoardService:
                 "deployed queries need the cluster's secret, and a token was given "
                 "(set NEXUSNOTIFY_SECRET, and leave the token out)"
             )
-        sync, notices = wire.from_exchange(exchange), self.notices
+        sync, entries = wire.from_exchange(exchange), self.entries
         while not self._joined:  # until then, it would take itself for the only keeper
             await self._changed.wait()
-        refused = notices.post(sync.notices, now())
+        refused = entries.post(sync.entries, now())
         copies = 1 if sync.more else await self._sync()
         if refused:
             raise LimitExceeded(
-                f"the board has {notices.count:,} notices of {size_text(notices.size_bytes)} in "
-                f"all, and no room for {quoted(refused[0].name)}; the limits are "
-                f"{wire.MAX_NOTICES:,} and {size_text(wire.MAX_BOARD_BYTES)} (stop some queries)"
+                f"the metadata store has {entries.count:,} entries of "
+                f"{size_text(entries.size_bytes)} in all, and no room for "
+                f"{quoted(refused[0].name)}; the limits are "
+                f"{wire.MAX_ENTRIES:,} and {size_text(wire.MAX_METADATA_BYTES)} (stop some queries)"
             )
-        page = notices.page(sync.after, now())
+        page = entries.page(sync.after, now())
         page.copies = copies
         return page
 
     def tend(self) -> None:
-        if self.notices and self._joined:
-            self.notices.expire(now())
+        if self.entries and self._joined:
+            self.entries.expire(now())
             if self._review_keepers() or now() - self._synced_at >= _SYNC_EVERY_S:
                 self._begin_round()
 
     async def hand_over(self) -> None:
-        if self.notices:
+        if self.entries:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_HAND_OVER_S):
                     await self._sync()
@@ -101,7 +102,7 @@ class BoardService:
 
     async def _sync(self) -> int:
         """Sync with the keepers, and return how many nodes have all that this one had."""
-        began, changes = now(), self.notices.changes
+        began, changes = now(), self.entries.changes
         deadline = began + self._heartbeat_s
         self._review_keepers()
         while not self._knows_keepers and await self._changed.wait(deadline):
@@ -120,7 +121,7 @@ class BoardService:
 
     def _review_keepers(self) -> bool:
         """Whether there is a new one. While a lookup is out, those last known serve."""
-        replicas = self._register.known_replicas(BOARD_NAME)
+        replicas = self._register.known_replicas(METADATA_NAME)
         if replicas is not None:
             return self._set_keepers(replicas)
         if (self._lookup is None or self._lookup.done()) and not self._stopped:
@@ -128,7 +129,7 @@ class BoardService:
         return False
 
     async def _look_up(self) -> None:
-        [replicas] = await self._register.replicas([BOARD_NAME])
+        [replicas] = await self._register.replicas([METADATA_NAME])
         if self._set_keepers(replicas):
             self._synced_at = -math.inf
         self._changed.notify()
@@ -162,9 +163,9 @@ class BoardService:
         """Whether either side has more."""
         peer, keeper.asked_at = keeper.contact, now()
         await self._peers.connect(peer)  # first, or the ages would leave out the time to dial
-        ours = self.notices.page(keeper.sent, now(), peer.id)
-        question = wire.to_exchange(wire.Sync(keeper.fetched, ours.notices, ours.graves))
+        ours = self.entries.page(keeper.sent, now(), peer.id)
+        question = wire.to_exchange(wire.Sync(keeper.fetched, ours.entries, ours.tombstones))
         theirs = await self._peers.ask(peer, question, wire.Synced)
-        self.notices.merge([*theirs.notices, *theirs.graves], peer.id, now())
+        self.entries.merge([*theirs.entries, *theirs.tombstones], peer.id, now())
         keeper.sent, keeper.fetched = ours.until, theirs.until
         return ours.more or theirs.more

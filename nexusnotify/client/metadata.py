@@ -1,4 +1,4 @@
-"""A client's view of the board: a small map that the nodes replicate, and that outlives them."""
+"""A client's view of the metadata store: a small map that the nodes replicate among them."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -10,12 +10,12 @@ from nexusnotify.client.seeking import Seeker
 from nexusnotify.errors import Closed, LimitExceeded, NodeUnreachable
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel, LinkClosed
-from nexusnotify.wire.board import Notice, Sync, Synced, check_notice, first_page, to_exchange
+from nexusnotify.wire.metadata import Entry, Sync, Synced, check_entry, first_page, to_exchange
 
-_Known = dict[str, tuple[Notice, float]]  # each with when it was first posted
+_Known = dict[str, tuple[Entry, float]]  # each with when it was first posted
 
 
-class Board:
+class MetadataStore:
     """Nothing is dialled until the first exchange.
 
     `copies` is how many nodes are known to hold the posts of the last exchange, its own included.
@@ -29,16 +29,16 @@ class Board:
         self._closed = False
         self._turn = asyncio.Lock()
         self._known: _Known = {}
-        self._earlier: _Known = {}  # while the board is fetched afresh
+        self._earlier: _Known = {}  # while the metadata store is fetched afresh
         self._fetched = self._whole_at = 0  # numbers of the node's changes
 
-    async def exchange(self, posts: Sequence[Notice] = ()) -> Mapping[str, Notice]:
-        """Post these, and return the whole board with its ages as of now.
+    async def exchange(self, posts: Sequence[Entry] = ()) -> Mapping[str, Entry]:
+        """Post these, and return the whole metadata store with its ages as of now.
 
         If it raises or is cancelled, some of the posts may have been taken all the same.
         """
-        for notice in posts:
-            check_notice(notice)
+        for entry in posts:
+            check_entry(entry)
         async with self._turn:
             self.copies = 0
             try:
@@ -71,7 +71,7 @@ class Board:
             self._channel = await self._link.enter_async_context(inspecting(self._seeker))
         if self._closed or self._channel is None:
             await self._hang_up()
-            raise Closed("the board is closed (make a new one)")
+            raise Closed("the metadata store is closed (make a new one)")
         self._start_afresh()
         return self._channel
 
@@ -79,7 +79,7 @@ class Board:
         self._earlier, self._known = self._earlier | self._known, {}
         self._fetched = self._whole_at = 0
 
-    async def _converse(self, channel: Channel, posts: Sequence[Notice]) -> None:
+    async def _converse(self, channel: Channel, posts: Sequence[Entry]) -> None:
         rest, copies, more = list(posts), 0, True
         refusal: LimitExceeded | None = None
         while rest or more:
@@ -103,12 +103,12 @@ class Board:
             self._start_afresh()
             return True
         time = now()
-        for notice in answer.notices:
-            old, _ = self._known.get(notice.name) or self._earlier.get(notice.name) or (notice, 0)
-            value = old.value if old.value == notice.value else notice.value
-            same = Notice(notice.name, notice.version, value, notice.lifetime_s)
-            self._known[notice.name] = same, time - notice.age_s
-        for grave in answer.graves:
-            self._known.pop(grave.name, None)
+        for entry in answer.entries:
+            old, _ = self._known.get(entry.name) or self._earlier.get(entry.name) or (entry, 0)
+            value = old.value if old.value == entry.value else entry.value
+            same = Entry(entry.name, entry.version, value, entry.lifetime_s)
+            self._known[entry.name] = same, time - entry.age_s
+        for tombstone in answer.tombstones:
+            self._known.pop(tombstone.name, None)
         self._fetched = answer.until
         return answer.more

@@ -1,4 +1,4 @@
-"""The board's notices, and how they travel: an `Exchange` holds a `Sync`, and gets a `Synced`."""
+"""The metadata store's entries. They travel as a `Sync` in an `Exchange`, which gets a `Synced`."""
 
 from collections.abc import Iterable
 from typing import Annotated, TypeVar
@@ -9,18 +9,18 @@ from nexusnotify.errors import InvalidArgument, LimitExceeded, ProtocolError
 from nexusnotify.limits import MIB, check_seconds, check_text, quoted, size_text
 from nexusnotify.wire.messages import MAX_AGE_S, Age, Count, Exchange, Part
 
-MAX_NOTICE_BYTES = 3 * MIB
-MAX_NOTICE_NAME_BYTES = 2048
+MAX_ENTRY_BYTES = 3 * MIB
+MAX_ENTRY_NAME_BYTES = 2048
 MAX_VERSION_PARTS = 16
-MAX_NOTICES = 50_000
-MAX_BOARD_BYTES = 64 * MIB
+MAX_ENTRIES = 50_000
+MAX_METADATA_BYTES = 64 * MIB
 
-_PAGE_BYTES = MIB  # a larger notice travels alone
+_PAGE_BYTES = MIB  # a larger entry travels alone
 _FRAMING_BYTES = 100
 
 
-class Notice(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """Of two notices of one name, the greater `(version, value)` wins.
+class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """Of two entries of one name, the greater `(version, value)` wins.
 
     With a `lifetime_s` it is dropped that long after it was first posted, which was `age_s` ago.
     """
@@ -31,12 +31,12 @@ class Notice(msgspec.Struct, array_like=True, frozen=True, gc=False):
     lifetime_s: Age | None = None
     age_s: Age = 0.0
 
-    def aged(self, age_s: float) -> "Notice":
-        return Notice(self.name, self.version, self.value, self.lifetime_s, age_s)
+    def aged(self, age_s: float) -> "Entry":
+        return Entry(self.name, self.version, self.value, self.lifetime_s, age_s)
 
 
-class Grave(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """What is left of an expired notice, for the copies that still have it or one that it beat."""
+class Tombstone(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """What is left of an expired entry, for the copies that still have it or one that it beat."""
 
     name: str
     version: tuple[int, ...]
@@ -44,11 +44,11 @@ class Grave(msgspec.Struct, array_like=True, frozen=True, gc=False):
     checksum: Count
     age_s: Age = 0.0
 
-    def aged(self, age_s: float) -> "Grave":
-        return Grave(self.name, self.version, self.prefix, self.checksum, age_s)
+    def aged(self, age_s: float) -> "Tombstone":
+        return Tombstone(self.name, self.version, self.prefix, self.checksum, age_s)
 
 
-Item = TypeVar("Item", bound=Notice | Grave)
+Item = TypeVar("Item", bound=Entry | Tombstone)
 
 
 class Sync(Part):
@@ -58,17 +58,17 @@ class Sync(Part):
     """
 
     after: Count
-    notices: list[Notice]
-    graves: list[Grave]
+    entries: list[Entry]
+    tombstones: list[Tombstone]
     more: bool = False
 
 
 class Synced(Part):
-    """A copy's changes up to the number `until`. Graves up to `forgotten` may be missing."""
+    """A copy's changes up to the number `until`. Tombstones up to `forgotten` may be missing."""
 
     until: Count
-    notices: list[Notice]
-    graves: list[Grave]
+    entries: list[Entry]
+    tombstones: list[Tombstone]
     more: bool
     forgotten: Count = 0
     copies: Count = 1  # how many nodes are known to have what a client posted
@@ -82,34 +82,34 @@ def from_exchange(exchange: Exchange) -> Sync:
     try:
         sync = msgspec.msgpack.decode(exchange.payload, type=Sync)
     except (msgspec.MsgspecError, ValueError) as error:
-        raise ProtocolError(f"an exchange with the board is malformed: {error}") from None
-    for notice in sync.notices:
-        check_notice(notice)
+        raise ProtocolError(f"an exchange with the metadata store is malformed: {error}") from None
+    for entry in sync.entries:
+        check_entry(entry)
     return sync
 
 
-def check_notice(notice: Notice) -> None:
-    check_text("a notice's name", notice.name, MAX_NOTICE_NAME_BYTES)
-    version, value = notice.version, notice.value
+def check_entry(entry: Entry) -> None:
+    check_text("an entry's name", entry.name, MAX_ENTRY_NAME_BYTES)
+    version, value = entry.version, entry.value
     if not (
         isinstance(version, tuple)
         and len(version) <= MAX_VERSION_PARTS
         and all(type(part) is int and -(2**63) <= part < 2**64 for part in version)
     ):
         raise InvalidArgument(
-            f"the version of {quoted(notice.name)} is {quoted(version)}; "
+            f"the version of {quoted(entry.name)} is {quoted(version)}; "
             f"give a tuple of up to {MAX_VERSION_PARTS} whole numbers of 64 bits"
         )
     if not isinstance(value, bytes):
-        raise InvalidArgument(f"the value of {quoted(notice.name)} is {quoted(value)}; give bytes")
-    if len(value) > MAX_NOTICE_BYTES:
+        raise InvalidArgument(f"the value of {quoted(entry.name)} is {quoted(value)}; give bytes")
+    if len(value) > MAX_ENTRY_BYTES:
         raise LimitExceeded(
-            f"the notice {quoted(notice.name)} is {size_text(len(value))}; "
-            f"the limit is {size_text(MAX_NOTICE_BYTES)} (make it smaller)"
+            f"the entry {quoted(entry.name)} is {size_text(len(value))}; "
+            f"the limit is {size_text(MAX_ENTRY_BYTES)} (make it smaller)"
         )
-    check_seconds("a notice's age", notice.age_s, 0, MAX_AGE_S)
-    if notice.lifetime_s is not None:
-        check_seconds("a notice's lifetime", notice.lifetime_s, 0, MAX_AGE_S)
+    check_seconds("an entry's age", entry.age_s, 0, MAX_AGE_S)
+    if entry.lifetime_s is not None:
+        check_seconds("an entry's lifetime", entry.lifetime_s, 0, MAX_AGE_S)
 
 
 def first_page(items: Iterable[Item]) -> list[Item]:
@@ -118,7 +118,7 @@ def first_page(items: Iterable[Item]) -> list[Item]:
     size_bytes = 0
     for item in items:
         size_bytes += _FRAMING_BYTES + 4 * len(item.name) + 9 * len(item.version)
-        size_bytes += len(item.value) if isinstance(item, Notice) else 0
+        size_bytes += len(item.value) if isinstance(item, Entry) else 0
         if page and size_bytes > _PAGE_BYTES:
             break
         page.append(item)
