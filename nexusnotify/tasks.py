@@ -3,45 +3,14 @@
 import asyncio
 import logging
 import random
-from collections.abc import Callable, Coroutine, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable
 
-T = TypeVar("T")
+from nexusnotify_overlay.tasks import Tasks as Tasks
+from nexusnotify_overlay.tasks import now as now
+
 log = logging.getLogger("nexusnotify")
 
 _CLOCK_GRAIN_S = 1e-8  # a loop fires a timer this near at once, so waiting for it would spin
-
-
-class Tasks:
-    """Tasks that end with their owner. Unlike a TaskGroup, it cancels them in a fixed order."""
-
-    def __init__(self) -> None:
-        self._running: dict[asyncio.Task[Any], None] = {}
-
-    def __len__(self) -> int:
-        return len(self._running)
-
-    def __iter__(self) -> Iterator[asyncio.Task[Any]]:
-        return iter(self._running)
-
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.get_running_loop().create_task(work)
-        self._running[task] = None
-        task.add_done_callback(self._done)
-        return task
-
-    def cancel(self) -> None:
-        for task in self._running:
-            task.cancel()
-
-    async def stop(self) -> None:
-        self.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
-
-    def _done(self, task: asyncio.Task[Any]) -> None:
-        del self._running[task]
-        if not task.cancelled() and task.exception():
-            log.error("a background task failed", exc_info=task.exception())
 
 
 class Soon:
@@ -115,11 +84,6 @@ class Signal:
 def _wake(waiter: asyncio.Future[None]) -> None:
     if not waiter.done():
         waiter.set_result(None)
-
-
-def now() -> float:
-    """Loop time: the only clock that decides anything."""
-    return asyncio.get_running_loop().time()
 
 
 def deadline_in(timeout_s: float | None) -> float | None:

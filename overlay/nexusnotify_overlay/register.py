@@ -53,46 +53,46 @@ class AdvertisementRegister:
 
     async def close(self) -> None:
         """Leave the cluster, within a second. Peers drop our records and move their claims."""
-        if not self._tasks.stopped:
+        if not self._tasks.closed:
             self._stop_work()
             for peer in self._parts.acquaintances():
                 self._farewells.spawn(self._parts.membership.calls.tell(peer, Leave()))
         try:
             await self._farewells.wait(FAREWELL_S)
         finally:
-            self._farewells.stop()
+            self._farewells.close()
         await self._farewells.wait()
         await self._tasks.wait()
 
     def abort(self) -> None:
         """Stop at once and send nothing, as in a crash."""
         self._stop_work()
-        self._farewells.stop()
+        self._farewells.close()
 
     def _stop_work(self) -> None:
-        self._tasks.stop()
+        self._tasks.close()
         self._parts.placement.settlement.stop()
         self._parts.membership.redial.settled.set()
 
     def handle(self, sender: Contact, payload: bytes) -> bytes:
         """Answer a peer's request, or raise `MalformedError`."""
         request = decode_request(payload)
-        return encode(Gone() if self._tasks.stopped else self._parts.answer(sender, request))
+        return encode(Gone() if self._tasks.closed else self._parts.answer(sender, request))
 
     def peer_seen(self, peer: Contact) -> None:
         """A link to this node has come up."""
-        if not self._tasks.stopped:
+        if not self._tasks.closed:
             self._parts.membership.heard(peer)
             self._parts.membership.readdress(peer)
 
     def peer_lost(self, peer_id: bytes) -> None:
         """The last link to this node broke or went silent. What it stores here keeps its lease."""
-        if not self._tasks.stopped:
+        if not self._tasks.closed:
             self._parts.lose(peer_id)
 
     async def introduce(self, peer: Contact) -> bool:
         """Join the overlay that this node is in, once. False if it did not answer."""
-        return not self._tasks.stopped and await self._parts.membership.introduce(peer)
+        return not self._tasks.closed and await self._parts.membership.introduce(peer)
 
     def add_seed(self, url: str) -> None:
         """Join whichever node listens at `url`, now or later."""

@@ -1,13 +1,14 @@
 """Background tasks that have an owner, and the signal that wakes one."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
 def now() -> float:
+    """Loop time: the only clock that decides anything."""
     return asyncio.get_running_loop().time()
 
 
@@ -17,39 +18,49 @@ def report(message: str, error: BaseException) -> None:
 
 
 class Tasks:
-    """Owns tasks, and cancels them in the order they were started."""
+    """Tasks that end with their owner. Unlike a TaskGroup, it cancels them in a fixed order."""
 
     def __init__(self) -> None:
         self._running: dict[asyncio.Task[Any], None] = {}
-        self.stopped = False
+        self.closed = False
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
-        """Start `work`. After `stop` it does not run, and the result is already cancelled."""
-        loop = asyncio.get_running_loop()
-        if self.stopped:
-            work.close()
-            refused: asyncio.Future[T] = loop.create_future()
-            refused.cancel()
-            return refused
-        task = loop.create_task(work)
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def __iter__(self) -> Iterator[asyncio.Task[Any]]:
+        return iter(self._running)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.get_running_loop().create_task(work)
         self._running[task] = None
-        task.add_done_callback(self._finished)
+        task.add_done_callback(self._done)
+        if self.closed:
+            task.cancel()
         return task
 
-    def stop(self) -> None:
-        self.stopped = True
+    def cancel(self) -> None:
         for task in self._running:
             task.cancel()
+
+    def close(self) -> None:
+        """Cancel the tasks, and any later one before it begins."""
+        self.closed = True
+        self.cancel()
+
+    async def stop(self) -> None:
+        """Cancel the tasks, and wait until they have ended."""
+        self.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
 
     async def wait(self, timeout_s: float | None = None) -> None:
         """Wait until the tasks that are running now have ended, or for `timeout_s`."""
         if self._running:
             await result_within(asyncio.gather(*self._running, return_exceptions=True), timeout_s)
 
-    def _finished(self, task: asyncio.Task[Any]) -> None:
+    def _done(self, task: asyncio.Task[Any]) -> None:
         del self._running[task]
         if not task.cancelled() and (error := task.exception()):
-            report("an overlay task failed", error)
+            report("a background task failed", error)
 
 
 class Signal:

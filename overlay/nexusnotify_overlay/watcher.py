@@ -129,7 +129,7 @@ class Watcher:
             self._out_of_sight.popleft()
 
     def _notify(self, watch: Watch) -> None:
-        if self.watches.get(watch.name) is watch and not self._tasks.stopped:
+        if self.watches.get(watch.name) is watch and not self._tasks.closed:
             try:
                 self._on_owners(watch.name)
             except Exception as error:  # the lease that brought the news must go on

@@ -74,7 +74,7 @@ class Beacon:
     async def close(self) -> None:
         """Leave no task and no socket. `on_found` is not called again."""
         self._reports.stop()
-        self._tasks.stop()
+        self._tasks.close()
         await self._tasks.wait()
         if self._prober:
             await self._prober.close()

@@ -46,7 +46,7 @@ async def seek(
             _, running = await asyncio.wait(ways, return_when=asyncio.FIRST_COMPLETED)
             ways = list(running)
     finally:
-        tasks.stop()
+        tasks.close()
         await tasks.wait()
     return best_first(search.found, rng)
 
