@@ -30,19 +30,19 @@ class NexusNotify(datasource.DataSource):
         options.reading(self.options)  # so that `load` refuses bad ones, and not the running query
         return ", ".join(f"{name} {kind}" for name, kind in columns.TYPES.items())
 
-    def streamReader(self, schema: Any) -> "_Reader":
+    def streamReader(self, schema: Any) -> "_StreamReader":
         if _described(schema) != list(columns.TYPES.items()):
             raise InvalidArgument(
                 "the nexusnotify source has a fixed schema; give none, and read the column data "
                 "with from_json"
             )
-        return _Reader(options.reading(self.options), schema)
+        return _StreamReader(options.reading(self.options), schema)
 
     def streamWriter(self, schema: Any, overwrite: bool) -> "_Writer":
         return _Writer(Sink(options.writing(self.options), _described(schema)))
 
 
-class _Reader(datasource.DataSourceStreamReader, SupportsTriggerAvailableNow):
+class _StreamReader(datasource.DataSourceStreamReader, SupportsTriggerAvailableNow):
     def __init__(self, reading: options.Reading, schema: Any) -> None:
         self._reading = reading
         self._schema = schema

@@ -14,7 +14,7 @@ from nexusnotify.where.tree import COMPARISONS, JOINS, KEYWORDS, KINDS, LIKES, T
 from nexusnotify.wire import values
 
 Predicate = Callable[[Any, Any, Any], bool]  # of data, key and headers
-Reader = Callable[[Any, Any, Any], Any]
+Getter = Callable[[Any, Any, Any], Any]
 
 _CACHE_BYTES = 128 * MIB
 _BISECT_FROM = 4  # parts on one field
@@ -92,7 +92,7 @@ def split(tree: Tree) -> tuple[dict[Field, Tree], list[Tree]]:
     return many, few + others
 
 
-def reader(path: Tree, missing: object = None) -> Reader:
+def reader(path: Tree, missing: object = None) -> Getter:
     root, steps = where_tree.ROOTS.index(path[0]), path[1:]
     if root == 0 and len(steps) == 1 and type(name := steps[0]) is str:
         return lambda data, _key, _: data.get(name, missing) if type(data) is dict else missing
@@ -125,13 +125,13 @@ def _in_ranges(field: Field, tree: Tree) -> Predicate:
     )
 
 
-def _on_text(read: Reader, test: Callable[[str], bool], wanted: bool) -> Predicate:
+def _on_text(read: Getter, test: Callable[[str], bool], wanted: bool) -> Predicate:
     return lambda data, key, headers: (
         type(value := read(data, key, headers)) is str and test(value) is wanted
     )
 
 
-def _among(read: Reader, listed: list[Any], wanted: bool) -> Predicate:
+def _among(read: Getter, listed: list[Any], wanted: bool) -> Predicate:
     types, members = types_of(KINDS[type(listed[0])]), frozenset(listed)
     if wanted:
         return lambda data, key, headers: (
@@ -144,7 +144,7 @@ def _among(read: Reader, listed: list[Any], wanted: bool) -> Predicate:
     )
 
 
-def _between_fields(read: Reader, compare: Callable[[Any, Any], bool], other: Reader) -> Predicate:
+def _between_fields(read: Getter, compare: Callable[[Any, Any], bool], other: Getter) -> Predicate:
     def holds(data: Any, key: Any, headers: Any) -> bool:
         left, right = read(data, key, headers), other(data, key, headers)
         return (

@@ -15,7 +15,7 @@ from nexusnotify_overlay.tasks import Tasks, now, result_within
 READ_ATTEMPTS = 4
 
 
-class Reader:
+class RegisterReader:
     def __init__(
         self, me: Contact, regions: Regions, replica: Replica, calls: Calls, tasks: Tasks
     ) -> None:

@@ -20,7 +20,7 @@ from nexusnotify_overlay.messages import (
 from nexusnotify_overlay.owner import Owner
 from nexusnotify_overlay.placement import Placement
 from nexusnotify_overlay.ports import Contact, MalformedError, Network
-from nexusnotify_overlay.reader import Reader
+from nexusnotify_overlay.reader import RegisterReader
 from nexusnotify_overlay.replica import Replica
 from nexusnotify_overlay.tasks import Tasks
 from nexusnotify_overlay.watcher import Watch, Watcher
@@ -45,7 +45,9 @@ class Wiring:
         self.placement = Placement(me, self.membership, tasks, rng, lease_s, self)
         self.watcher = Watcher(tasks, lease_s, on_owners)
         self.owner = Owner(self.placement, self.watcher)
-        self.reader = Reader(me, self.placement.regions, self.replica, self.membership.calls, tasks)
+        self.reader = RegisterReader(
+            me, self.placement.regions, self.replica, self.membership.calls, tasks
+        )
 
     def answer(self, sender: Contact, request: Request) -> Answer:
         if sender.id == self._me.id:

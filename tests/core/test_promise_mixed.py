@@ -18,7 +18,7 @@ MATCHES = {
 }
 
 
-class Reader:
+class CheckedSubscription:
     def __init__(self, rng: random.Random) -> None:
         self.pattern = rng.choice(list(MATCHES))
         self.items: list[Notification | Gap] = []
@@ -58,7 +58,7 @@ async def test_everything_is_delivered_once_in_order_or_lies_in_a_gap(cluster, s
         for hold in (0, 0.2, 2)
     ]
     published: dict[str, list[str]] = {source.id: [] for source in sources}
-    readers: list[Reader] = []
+    readers: list[CheckedSubscription] = []
 
     async def publish(source) -> None:
         for _ in range(15):
@@ -74,7 +74,7 @@ async def test_everything_is_delivered_once_in_order_or_lies_in_a_gap(cluster, s
 
     async def subscribe() -> None:
         await asyncio.sleep(rng.choice([0, 0, 0.01, 0.5, 1]))
-        reader = Reader(rng)
+        reader = CheckedSubscription(rng)
         receiver = cluster.receiver(rng.choice(nodes), buffer_bytes=rng.choice(sizes))
         subscription = await receiver.subscribe(
             reader.pattern, reader.hear, on_gap=reader.items.append

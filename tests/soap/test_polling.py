@@ -9,7 +9,7 @@ import pytest
 from nexusnotify.security.authority import new_secret
 from nexusnotify.security.tokens import issue_token
 from nexusnotify_transports.soap import leases
-from nexusnotify_transports.soap.reader import Reader
+from nexusnotify_transports.soap.reader import SoapReader
 from tests.soap.calls import LISTEN, Faulted, caller, texts
 from tests.support import PATIENCE_S, acquainted, take_data, until, virtual
 
@@ -48,7 +48,7 @@ async def test_a_repeat_with_a_smaller_max_gets_less_and_skips_nothing(cluster, 
 @virtual
 async def test_a_smaller_max_counts_gaps_and_needs_no_log(cluster) -> None:
     node = await cluster.node(retention=10)
-    reader = Reader(partial(cluster.receiver(node).subscribe, "a"))
+    reader = SoapReader(partial(cluster.receiver(node).subscribe, "a"))
     cursor = await reader.open("now")
     for lifetime in (1, 1, None):
         async with cluster.source(node) as source:
@@ -120,7 +120,10 @@ async def test_start_and_shard_choose_what_comes(cluster, node, call) -> None:
 @virtual
 async def test_polls_that_were_given_up_on_lose_nothing(cluster) -> None:
     node = await cluster.node()
-    reader, source = Reader(partial(cluster.receiver(node).subscribe, "a")), cluster.source(node)
+    reader, source = (
+        SoapReader(partial(cluster.receiver(node).subscribe, "a")),
+        cluster.source(node),
+    )
     cursor = await reader.open("now")
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(reader.after(cursor, 10, 60), 1)
@@ -136,7 +139,7 @@ async def test_polls_that_were_given_up_on_lose_nothing(cluster) -> None:
 @virtual
 async def test_a_lease_lasts_while_it_is_renewed_or_polled(cluster) -> None:
     node, table = await cluster.node(), leases.Leases()
-    lease = leases.Lease("", Reader(partial(cluster.receiver(node).subscribe, "a")), None, 10)
+    lease = leases.Lease("", SoapReader(partial(cluster.receiver(node).subscribe, "a")), None, 10)
     await table.open(lease, "now")
     await asyncio.sleep(9)
     lease.renew()

@@ -68,14 +68,14 @@ def load_scenario(name: str, options: Sequence[str] = ()) -> Scenario:
         path = BUILT_IN[one_of(name.lower(), BUILT_IN, "a file or a built-in scenario")]
     try:
         with path.open("rb") as file:
-            return _Reader(name, options).read(Lines(file, None, lambda warning: None))
+            return _ScenarioParser(name, options).read(Lines(file, None, lambda warning: None))
     except OSError as error:
         raise InvalidArgument(f"{name}: {error.strerror}") from None
     except UnreadableFile as error:
         raise InvalidArgument(f"{name}: {error}") from None
 
 
-class _Reader:
+class _ScenarioParser:
     def __init__(self, name: str, options: Sequence[str]) -> None:
         self._name = name
         self._options = options

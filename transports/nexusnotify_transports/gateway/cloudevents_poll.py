@@ -4,7 +4,7 @@ from aiohttp import web
 
 from nexusnotify.limits import MIB
 from nexusnotify_transports.gateway import cloudevents
-from nexusnotify_transports.gateway.rest_reader import Reader
+from nexusnotify_transports.gateway.rest_reader import RestReader
 
 CURSOR_HEADER = "NexusNotify-Cursor"
 # A new subscription has yet to hear from its sources, so with no wait it would never find anything.
@@ -12,7 +12,7 @@ MIN_TIMEOUT_S = 1.0
 _FULL_BATCH_BYTES = MIB
 
 
-async def one(reader: Reader, wait_s: float, *, binary: bool) -> web.Response:
+async def one(reader: RestReader, wait_s: float, *, binary: bool) -> web.Response:
     entry = await reader.next(wait_s)
     if entry is None:
         return web.Response(status=204, headers=_headers(reader.subscription.cursor))
@@ -23,7 +23,7 @@ async def one(reader: Reader, wait_s: float, *, binary: bool) -> web.Response:
     return web.Response(body=body, headers=headers | _headers(entry.cursor))
 
 
-async def batch(reader: Reader, wait_s: float, limit: int) -> web.Response:
+async def batch(reader: RestReader, wait_s: float, limit: int) -> web.Response:
     events: list[bytes] = []
     size_bytes, cursor = 0, ""
     while len(events) < limit and size_bytes < _FULL_BATCH_BYTES:

@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     cursor: str  # covers this item, and nothing after it
 
 
-class Reader:
+class RestReader:
     """A subscription's notifications and gaps as one sequence."""
 
     subscription: Subscription
@@ -63,7 +63,7 @@ class Readers:
         self._open = 0
 
     @asynccontextmanager
-    async def open(self, request: web.Request, query: Query) -> AsyncIterator[Reader]:
+    async def open(self, request: web.Request, query: Query) -> AsyncIterator[RestReader]:
         """The promise holds from when this yields."""
         # A browser that reconnects asks for the same URL, so the header overrides the parameter.
         start = request.headers.get("Last-Event-ID") or query.text("start")
@@ -74,7 +74,7 @@ class Readers:
                 text=f"this port has {MAX_READERS:,} streams and polls open, which is the limit "
                 "(use another node)"
             )
-        reader = Reader()
+        reader = RestReader()
         self._open += 1
         try:
             reader.subscription = await self._clients.subscribe(

@@ -9,7 +9,7 @@ from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import KIB
 from nexusnotify.model import Gap, Notification
 from nexusnotify.wire.jsonform import gap_to_json, notification_to_json
-from nexusnotify_transports.gateway.rest_reader import Reader
+from nexusnotify_transports.gateway.rest_reader import RestReader
 
 EVENT_STREAM = "text/event-stream"
 HEARTBEAT_S = 10.0
@@ -32,7 +32,7 @@ def plain_json(item: Notification | Gap) -> bytes:
     return gap_to_json(item) if isinstance(item, Gap) else notification_to_json(item)
 
 
-async def stream(request: web.Request, reader: Reader, render: Render) -> web.StreamResponse:
+async def stream(request: web.Request, reader: RestReader, render: Render) -> web.StreamResponse:
     """Write until the caller, the node or the token's time has gone."""
     response = web.StreamResponse(headers=_HEADERS)
     response.force_close()
@@ -52,7 +52,7 @@ async def stream(request: web.Request, reader: Reader, render: Render) -> web.St
     return response
 
 
-async def _events(reader: Reader, render: Render, wait_s: float) -> bytearray:
+async def _events(reader: RestReader, render: Render, wait_s: float) -> bytearray:
     """Wait for one event, and add those that are already there."""
     events = bytearray()
     while len(events) < _WRITE_BYTES and (entry := await reader.next(0 if events else wait_s)):
@@ -63,7 +63,7 @@ async def _events(reader: Reader, render: Render, wait_s: float) -> bytearray:
     return events
 
 
-def _cursor_event(reader: Reader) -> bytes:
+def _cursor_event(reader: RestReader) -> bytes:
     """It keeps proxies from closing the stream, and the cursor from growing old.
 
     Some clients ignore an id that comes with no data. The name keeps it from `onmessage`.

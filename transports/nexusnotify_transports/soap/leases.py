@@ -11,14 +11,14 @@ from nexusnotify.limits import quoted
 from nexusnotify.tasks import Signal, Tasks, now
 from nexusnotify_transports.soap.faults import Fault
 from nexusnotify_transports.soap.push import Push
-from nexusnotify_transports.soap.reader import Reader
+from nexusnotify_transports.soap.reader import SoapReader
 
 MAX_SUBSCRIPTIONS = 1000
 MAX_TOKEN_SUBSCRIPTIONS = 250
 
 
 class Lease:
-    def __init__(self, token: str, reader: Reader, push: Push | None, length_s: float) -> None:
+    def __init__(self, token: str, reader: SoapReader, push: Push | None, length_s: float) -> None:
         self.id = secrets.token_hex(16)
         self.token, self.reader, self.push = token, reader, push
         self.length_s = length_s

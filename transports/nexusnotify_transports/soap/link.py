@@ -17,7 +17,7 @@ from nexusnotify.tasks import now
 from nexusnotify.transport import Link, Trust
 from nexusnotify_transports.gateway.site import media_type, open_route
 from nexusnotify_transports.soap.link_dialler import PATH, dial
-from nexusnotify_transports.soap.link_envelope import CONTENT_TYPE, Reader, envelope, fault
+from nexusnotify_transports.soap.link_envelope import CONTENT_TYPE, EnvelopeParser, envelope, fault
 from nexusnotify_transports.soap.link_pipe import CLOSED_THERE, EXCHANGE_WITHIN_S, POLL_S, Pipe
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class _Links:
         """The answering envelope, or `ProtocolError`."""
         pipe: _Accepted | None = None
 
-        def begun(asked: Reader) -> Callable[[int], None] | None:
+        def begun(asked: EnvelopeParser) -> Callable[[int], None] | None:
             nonlocal pipe
             if asked.name == "open":
                 return None
@@ -86,7 +86,7 @@ class _Links:
             deadline.reschedule(now() + EXCHANGE_WITHIN_S)
             return pipe.link.count if asked.name == "send" else None
 
-        asked = Reader(begun)
+        asked = EnvelopeParser(begun)
         try:
             async with asyncio.timeout(_BEGIN_WITHIN_S) as deadline:
                 async for chunk in request.content.iter_any():
@@ -111,7 +111,7 @@ class _Links:
         self._accept(pipe.link)
         return link_id
 
-    def _claim(self, request: web.Request, asked: Reader) -> _Accepted:
+    def _claim(self, request: web.Request, asked: EnvelopeParser) -> _Accepted:
         if asked.name not in ("send", "poll"):
             raise ProtocolError(f"{quoted(asked.name)} is not open, send or poll")
         pipe = self._open.get(asked.attributes.get("link", ""))
@@ -146,7 +146,7 @@ def mount(app: web.Application, site: "Site") -> None:
     app.router.add_post(PATH, handle)
 
 
-async def _exchange(pipe: Pipe, asked: Reader, data: bytes) -> bytes:
+async def _exchange(pipe: Pipe, asked: EnvelopeParser, data: bytes) -> bytes:
     expected = pipe.given_bytes if asked.name == "send" else pipe.taken_bytes
     if (offset := asked.attributes.get("offset", "")) != str(expected):
         raise ProtocolError(f"a {asked.name} has the offset {quoted(offset)}, not {expected}")

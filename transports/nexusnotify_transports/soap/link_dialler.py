@@ -11,7 +11,12 @@ from yarl import URL
 from nexusnotify.errors import ProtocolError, Refused
 from nexusnotify.transport import Link, Tls, Trust
 from nexusnotify_transports.addresses import cause_of
-from nexusnotify_transports.soap.link_envelope import CONTENT_TYPE, NAMESPACE, Reader, envelope
+from nexusnotify_transports.soap.link_envelope import (
+    CONTENT_TYPE,
+    NAMESPACE,
+    EnvelopeParser,
+    envelope,
+)
 from nexusnotify_transports.soap.link_pipe import CLOSED_THERE, EXCHANGE_WITHIN_S, Pipe
 
 PATH = "/soap/link"
@@ -127,8 +132,8 @@ class _Dialler(Pipe):
 
     async def _call(
         self, connection: aiohttp.ClientSession, name: str, data: bytes = b"", **attributes: object
-    ) -> tuple[Reader, bytes]:
-        answer = Reader(lambda one: self.link.count if one.name == "pollResponse" else None)
+    ) -> tuple[EnvelopeParser, bytes]:
+        answer = EnvelopeParser(lambda one: self.link.count if one.name == "pollResponse" else None)
         async with connection.post(
             self._url,
             data=envelope(name, data, **attributes),

@@ -35,14 +35,14 @@ def fault(code: str, text: str) -> bytes:
     return b"".join((_HEAD, f"<s:Fault>{inner}</s:Fault>".encode(), _TAIL))
 
 
-class Reader:
+class EnvelopeParser:
     """Parses an envelope as it arrives, and raises `ProtocolError` at the first thing wrong.
 
     `begun` is called with each element's start, before any data is kept. It returns what to tell
     of the data's progress, or None if this element carries none.
     """
 
-    def __init__(self, begun: Callable[["Reader"], Callable[[int], None] | None]) -> None:
+    def __init__(self, begun: Callable[["EnvelopeParser"], Callable[[int], None] | None]) -> None:
         self.name = ""
         self.attributes: dict[str, str] = {}
         self._begun = begun

@@ -16,7 +16,7 @@ from nexusnotify_transports.soap.contract import RECEIVER, SERVICE
 from nexusnotify_transports.soap.faults import Fault, Version
 from nexusnotify_transports.soap.leases import Lease, Leases, unknown
 from nexusnotify_transports.soap.push import Push
-from nexusnotify_transports.soap.reader import Reader
+from nexusnotify_transports.soap.reader import SoapReader
 from nexusnotify_transports.soap.schema import DEFAULT_LEASE_S
 
 MIN_LEASE_S, MAX_LEASE_S = 1.0, 3600.0
@@ -104,7 +104,7 @@ class Operations:
             push = Push(callback, caller.version)
         shard = None if asked.shard is None else (asked.shard.index, asked.shard.count)
         subscribe, wanted = self._site.clients.subscribe, items.wanted(asked)
-        reader = Reader(partial(subscribe, caller.token, asked.pattern, wanted, shard=shard))
+        reader = SoapReader(partial(subscribe, caller.token, asked.pattern, wanted, shard=shard))
         lease = Lease(caller.token, reader, push, length_s)
         cursor = await self._leases.open(lease, "now" if asked.start is None else asked.start)
         return {"subscriptionId": lease.id, "cursor": cursor, "lease": length_s}

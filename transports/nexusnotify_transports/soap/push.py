@@ -11,7 +11,7 @@ from nexusnotify_transports.soap.callbacks import Callback
 from nexusnotify_transports.soap.contract import RECEIVER, action
 from nexusnotify_transports.soap.faults import SOAP_11, Version
 from nexusnotify_transports.soap.items import page_fields
-from nexusnotify_transports.soap.reader import Reader
+from nexusnotify_transports.soap.reader import SoapReader
 
 PUSH_COUNT = 100
 LONGEST_PAUSE_S = 5.0
@@ -32,7 +32,7 @@ class Push:
             else {"Content-Type": f'{content_type}; action="{action(_OPERATION)}"'}
         )
 
-    async def run(self, subscription_id: str, reader: Reader, cursor: str) -> None:
+    async def run(self, subscription_id: str, reader: SoapReader, cursor: str) -> None:
         """Until it is cancelled, or the subscription ends."""
         batches = itertools.count(1)
         try:

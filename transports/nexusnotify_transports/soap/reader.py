@@ -23,7 +23,7 @@ class Page:
         return len(self.gaps) + len(self.notifications)
 
 
-class Reader:
+class SoapReader:
     _subscription: Subscription
 
     def __init__(self, subscribe: Callable[..., Awaitable[Subscription]]) -> None:

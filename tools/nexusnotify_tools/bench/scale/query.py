@@ -52,7 +52,7 @@ class Count(NamedTuple):
     peak_bytes: int
 
 
-class Reader:
+class CountingReceiver:
     async def open(self, url: str, event: str, is_query: bool) -> None:
         self._receiver, self._is_query = NotificationReceiver(url), is_query
         self._gaps: list[Gap] = []
@@ -82,23 +82,25 @@ async def query(count: int = 500_000, runs: int = 5) -> list[Finding]:
     async with (
         local_cluster(1) as (node,),
         worker(Sensors) as sensors,
-        worker(Reader) as plain,
-        worker(Reader) as querying,
-        worker(Reader) as lasting,
+        worker(CountingReceiver) as plain,
+        worker(CountingReceiver) as querying,
+        worker(CountingReceiver) as lasting,
     ):
 
-        async def trial(reader: Worker[Reader], event: str, size: int) -> tuple[float, Count]:
+        async def trial(
+            reader: Worker[CountingReceiver], event: str, size: int
+        ) -> tuple[float, Count]:
             async def read() -> float:
-                counts.append(await reader.call(Reader.read, size))
+                counts.append(await reader.call(CountingReceiver.read, size))
                 return counts[-1].ended_at
 
             ended, began = await together(read(), sensors.call(Sensors.send, event, size))
             return size / (ended - began), counts[-1]
 
         await sensors.call(Sensors.connect, node.url)
-        await querying.call(Reader.open, node.url, "lab/query", True)
-        await lasting.call(Reader.open, node.url, "lab/long", True)
-        await plain.call(Reader.open, node.url, "lab/plain", False)
+        await querying.call(CountingReceiver.open, node.url, "lab/query", True)
+        await lasting.call(CountingReceiver.open, node.url, "lab/long", True)
+        await plain.call(CountingReceiver.open, node.url, "lab/plain", False)
         plains, queries = [], []
         for _ in range(runs):
             plains.append(await trial(plain, "lab/plain", count))
