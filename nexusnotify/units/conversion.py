@@ -8,12 +8,8 @@ from typing import Any
 
 from nexusnotify.errors import InvalidUnits
 from nexusnotify.limits import MAX_NAME_BYTES, MAX_UNITS, check_text, quoted
+from nexusnotify.units.measures import DIFFERENCE, NON_LINEAR, is_sound
 from nexusnotify.wire.places import Unit, Units, traits_of
-
-# Starts the dimension of a unit for temperature differences, to which no offset may be added.
-DIFFERENCE = "difference of "
-# Starts the dimension of a unit such as dBm, which no scale and offset can convert.
-NON_LINEAR = "non-linear "
 
 _Change = Callable[[Any], Any]
 _MISTAKEN = {"C": "C is a coulomb: write degC", "F": "F is a farad: write degF"}
@@ -125,11 +121,6 @@ def _fraction(value: float) -> Fraction:
     """The fraction that a definition gave, such as 5/9, before it travelled as a float."""
     simple = Fraction(value).limit_denominator(10**6)
     return simple if float(simple) == value else Fraction(repr(value))
-
-
-def is_sound(scale: float | Fraction, offset: float | Fraction) -> bool:
-    """Within these bounds, the ratio of any two units is a float."""
-    return 1e-100 < scale < 1e100 and -1e100 < offset < 1e100
 
 
 def _obstacle(have: Unit, wanted: Unit) -> str | None:

@@ -10,7 +10,7 @@ import pint
 
 from nexusnotify.errors import InvalidUnits
 from nexusnotify.limits import MAX_NAME_BYTES
-from nexusnotify.units.conversion import DIFFERENCE, NON_LINEAR, is_sound
+from nexusnotify.units.measures import DIFFERENCE, NON_LINEAR, is_sound
 
 _SPELLINGS = {
     "℃": "degC",

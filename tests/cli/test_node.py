@@ -8,7 +8,7 @@ import pytest
 
 from nexusnotify.security.authority import new_secret
 from nexusnotify_tools.cli import node as node_command
-from nexusnotify_tools.cli.settings.table import CommandSettings
+from nexusnotify_tools.settings.table import CommandSettings
 from tests.cli.commands import COMMAND, FREE_PORT, finished, running_node, started, with_variables
 
 

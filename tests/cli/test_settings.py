@@ -10,9 +10,9 @@ import pytest
 
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.security.authority import new_secret
-from nexusnotify_tools.cli.settings import values
-from nexusnotify_tools.cli.settings.loading import load, variable_warnings
-from nexusnotify_tools.cli.settings.table import SETTINGS, CommandSettings
+from nexusnotify_tools.settings import values
+from nexusnotify_tools.settings.loading import load, variable_warnings
+from nexusnotify_tools.settings.table import SETTINGS, CommandSettings
 
 SECRET, OTHER_SECRET = new_secret(), new_secret()
 CLEAN = """\

@@ -11,7 +11,7 @@ import pytest
 
 from nexusnotify import spatial
 from nexusnotify_tools.chaos.scenario import load_scenario
-from nexusnotify_tools.cli.settings.loading import load
+from nexusnotify_tools.settings.loading import load
 from tests.support import drain, virtual
 from tests.surface import stored
 from tests.surface.stored import SAMPLES

@@ -130,7 +130,7 @@ class NodeProcess(ChildProcess):
         arguments: Sequence[str] = (),
         secret: str | None = None,
         timeout: float = 30,
-        launcher: Sequence[str] = (__name__,),
+        launcher: Sequence[str] = ("nexusnotify_tools.launchers.plain",),
         under: Sequence[str] = (),
     ) -> Self:
         """Return once the node serves. If that fails or is cancelled, no process is left.
@@ -228,10 +228,3 @@ def follow_parent(obey: Callable[[bytes], None] = lambda _: None) -> None:
         os._exit(1)
 
     threading.Thread(target=follow, daemon=True).start()
-
-
-if __name__ == "__main__":
-    from nexusnotify_tools.cli import main
-
-    follow_parent()
-    main(prog_name="nexusnotify")

@@ -21,7 +21,7 @@ from nexusnotify_transports.connections import Connections
 from nexusnotify_transports.gateway.access import Guard
 from nexusnotify_transports.gateway.clients import Clients
 from nexusnotify_transports.gateway.site import Site
-from nexusnotify_transports.http import address
+from nexusnotify_transports.http_urls import address
 from nexusnotify_transports.web import application
 
 # How long a request that is under way gets once the node has closed.

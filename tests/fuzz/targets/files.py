@@ -11,8 +11,8 @@ from zoneinfo import ZoneInfo
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import normal_event
 from nexusnotify.wire import values
-from nexusnotify_tools.cli.settings.config_file import read_config
 from nexusnotify_tools.files import UnreadableFile, read_geojson
+from nexusnotify_tools.settings.config_file import read_config
 from tests.files.reading import read
 from tests.fuzz.mutation import UNREADABLE, unpack
 from tests.fuzz.samples import SQUARE

@@ -15,8 +15,8 @@ from nexusnotify.predict import predictors
 from nexusnotify.transport import registry
 from nexusnotify_tools import pytest_plugin
 from nexusnotify_tools.cli import main, query, query_deployed
-from nexusnotify_tools.cli.settings.loading import _VARIABLES
-from nexusnotify_tools.cli.settings.table import SETTINGS
+from nexusnotify_tools.settings.loading import _VARIABLES
+from nexusnotify_tools.settings.table import SETTINGS
 
 
 def command_lines(name: str = "nexusnotify", command: click.Command = main) -> Iterator[str]:

@@ -21,7 +21,7 @@ async def _hold(url: str, count: int) -> None:
 
 
 if __name__ == "__main__":
-    from nexusnotify_tools.cli.running import run
+    from nexusnotify_tools.running import run
 
     when_released(lambda: os._exit(0))
     run(_hold(sys.argv[1], int(sys.argv[2])))

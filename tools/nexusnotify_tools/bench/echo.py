@@ -23,7 +23,7 @@ async def _serve() -> None:
 
 
 if __name__ == "__main__":
-    from nexusnotify_tools.cli.running import run
+    from nexusnotify_tools.running import run
 
     when_released(lambda: os._exit(0))
     run(_serve())

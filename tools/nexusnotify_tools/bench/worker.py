@@ -73,7 +73,7 @@ async def _receive(job: Job) -> None:
 
 
 if __name__ == "__main__":
-    from nexusnotify_tools.cli.running import run
+    from nexusnotify_tools.running import run
 
     when_released(lambda: os._exit(0))
     with suppress(KeyboardInterrupt):

@@ -47,9 +47,10 @@ def settings_of(flags: Sequence[str]) -> NodeSettings:
     import click
 
     from nexusnotify import NotificationNode
-    from nexusnotify_tools.cli.node import command
-    from nexusnotify_tools.cli.settings.loading import load
+    from nexusnotify_tools.settings.flags import node_flags
+    from nexusnotify_tools.settings.loading import load
 
+    command = click.Command("node", params=node_flags())
     try:
         given = command.make_context("node", list(flags), help_option_names=[]).params
     except click.UsageError as error:

@@ -14,7 +14,7 @@ from nexusnotify_tools.chaos.shaping import Rules
 from nexusnotify_tools.chaos.situation import ROLES, Situation
 from nexusnotify_tools.processes import ChildProcess, NodeProcess, until_joined
 
-_LAUNCHER = "nexusnotify_tools.chaos.launcher"
+_LAUNCHER = "nexusnotify_tools.launchers.shaped"
 _FREE_PORT = "tcp://127.0.0.1:0"
 _PATIENCE_S = 60.0
 

@@ -17,9 +17,8 @@ from nexusnotify import Gap, Notification, NotificationReceiver, NotificationSou
 from nexusnotify_tools.chaos.jobs import NUMBER_BYTES, Assignment, ReceiverJob, SourceJob, event_of
 from nexusnotify_tools.checker import Recorder
 from nexusnotify_tools.checker import history as h
-from nexusnotify_tools.cli.output import write_stdout
-from nexusnotify_tools.cli.running import run
 from nexusnotify_tools.processes import follow_parent
+from nexusnotify_tools.running import run, write_stdout
 
 _SAVE_EVERY_S = 0.25
 _WAIT_WORTH_NOTING_S = 0.01

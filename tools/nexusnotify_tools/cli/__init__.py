@@ -8,8 +8,9 @@ import click
 
 from nexusnotify.errors import InvalidArgument, NexusNotifyError
 from nexusnotify.printable import make_printable, printable
-from nexusnotify_tools.cli.output import say, without_secrets
+from nexusnotify_tools.cli.output import say
 from nexusnotify_tools.cli.streams import finish_stdout, prepare_streams
+from nexusnotify_tools.settings.secrets import without_secrets
 
 # Each is the `command` of the module of that name, which is imported only when it is run.
 COMMANDS = {

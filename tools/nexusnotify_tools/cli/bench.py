@@ -21,8 +21,8 @@ from nexusnotify_tools.bench.tables import Block, findings_table, report_blocks,
 from nexusnotify_tools.bench.workload import HEADER
 from nexusnotify_tools.cli.options import Access, access_options, positive_number, seconds
 from nexusnotify_tools.cli.output import print_json, print_table, say
-from nexusnotify_tools.cli.running import run
 from nexusnotify_tools.processes import forget_user_settings
+from nexusnotify_tools.running import run
 
 _LOSS = "notifications were lost, repeated, damaged or out of order"
 # The flags that each flag leaves without a meaning.

@@ -6,7 +6,7 @@ import click
 
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.security.credentials import Credentials, read_secret_file
-from nexusnotify_tools.cli.options import no_secret_option
+from nexusnotify_tools.settings.secrets import no_secret_option
 
 
 @click.command(

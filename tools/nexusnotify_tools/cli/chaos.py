@@ -18,8 +18,8 @@ from nexusnotify_tools.chaos.layout import TRANSPORTS, layout_of, set_transport
 from nexusnotify_tools.chaos.scenario import BUILT_IN, load_scenario
 from nexusnotify_tools.chaos.testbed import Testbed
 from nexusnotify_tools.cli.output import counted, print_json, print_table, say
-from nexusnotify_tools.cli.running import run
 from nexusnotify_tools.processes import forget_user_settings
+from nexusnotify_tools.running import run
 
 
 def _split(ctx: click.Context, parameter: click.Parameter, text: str) -> list[str]:

@@ -12,8 +12,8 @@ from nexusnotify.client.inspection import list_events
 from nexusnotify.errors import NexusNotifyError, Timeout
 from nexusnotify.spatial import Circle, Zones
 from nexusnotify_tools.cli.output import print_table
-from nexusnotify_tools.cli.running import run
 from nexusnotify_tools.processes import NodeProcess, forget_user_settings, local_cluster
+from nexusnotify_tools.running import run
 
 _NODES = 6  # one more than the replicas of an advertisement, so that no node holds them all
 _STREAM = 30_000

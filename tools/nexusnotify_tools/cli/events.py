@@ -9,7 +9,7 @@ from nexusnotify.client.inspection import list_events
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify_tools.cli.options import Access, access_options, node_option
 from nexusnotify_tools.cli.output import print_json, print_table, say, short_id
-from nexusnotify_tools.cli.running import run
+from nexusnotify_tools.running import run
 
 
 @click.command(

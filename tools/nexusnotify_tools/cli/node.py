@@ -17,32 +17,19 @@ from nexusnotify.errors import InvalidArgument, ListenError, NexusNotifyError
 from nexusnotify.printable import printable
 from nexusnotify.settings import DEFAULT_HTTP_URL, DEFAULT_URL
 from nexusnotify_tools.cli.logs import start_logging
-from nexusnotify_tools.cli.options import no_secret_option
-from nexusnotify_tools.cli.output import print_table, write_stdout
-from nexusnotify_tools.cli.running import run
-from nexusnotify_tools.cli.settings import values
-from nexusnotify_tools.cli.settings.loading import Loaded, load, variable_warnings
-from nexusnotify_tools.cli.settings.table import SETTINGS, CommandSettings, Setting
+from nexusnotify_tools.cli.output import print_table
+from nexusnotify_tools.running import run, write_stdout
+from nexusnotify_tools.settings.flags import node_flags
+from nexusnotify_tools.settings.loading import Loaded, load, variable_warnings
+from nexusnotify_tools.settings.table import SETTINGS, CommandSettings
 from nexusnotify_tools.tuning import allow_open_files, collect_garbage_rarely
 
 log = logging.getLogger("nexusnotify")
 
 
-def _option(setting: Setting) -> click.Option:
-    """Click only collects the text. With no default, a flag that was not given can be told."""
-    assert setting.flag
-    default = setting.kind.show(setting.default)
-    text = setting.help + (f"  [default: {default}]" if default else "")
-    if setting.kind is values.SWITCH:
-        return click.Option([f"{setting.flag}/--no-{setting.flag[2:]}"], default=None, help=text)
-    return click.Option(
-        [setting.flag], multiple=setting.kind.plural, metavar=setting.kind.placeholder, help=text
-    )
-
-
 @click.command(
     "node",
-    params=[_option(setting) for setting in SETTINGS.values() if setting.flag],
+    params=node_flags(),
     help=f"""Run a node until Ctrl-C or SIGTERM. It prints `ready URL...` once it serves.
 
     Without --listen it takes {DEFAULT_URL} and {DEFAULT_HTTP_URL}, or with a secret those ports on
@@ -59,11 +46,6 @@ Examples:
   nexusnotify node --no-discovery --listen tcp://127.0.0.1:8101 --join tcp://127.0.0.1:8100
   nexusnotify node --config node.toml --check""",
 )
-@click.option(
-    "--config", metavar="FILE", help="A TOML file of settings.  [default: $NEXUSNOTIFY_CONFIG]"
-)
-@click.option("--check", is_flag=True, help="Check and print the settings, and do not start.")
-@no_secret_option
 def command(config: str | None, check: bool, **flags: Any) -> None:
     loaded = load(flags, os.environ, config)
     settings = loaded.settings

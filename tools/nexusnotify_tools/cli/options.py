@@ -16,7 +16,8 @@ from nexusnotify.security.credentials import read_secret_file
 from nexusnotify.selectors.filters import new_filter
 from nexusnotify.settings import DEFAULT_URL
 from nexusnotify.wire.places import RELATIONS
-from nexusnotify_tools.cli.settings.values import parse_duration
+from nexusnotify_tools.settings.secrets import no_secret_option
+from nexusnotify_tools.settings.values import parse_duration
 
 _METRES = {"": 1, "m": 1, "km": 1000, "ft": 0.3048, "yd": 0.9144, "mi": 1609.344, "nmi": 1852}
 
@@ -72,19 +73,6 @@ node_option = click.option(
     callback=lambda ctx, parameter, urls: list(urls) or None,
     help="The node to use; repeat it to give others to try. "
     f"[default: $NEXUSNOTIFY_NODE, then {DEFAULT_URL}, then discovery]",
-)
-
-
-def _refuse_secret(_: click.Context, __: click.Parameter, value: str | None) -> None:
-    if value is not None:
-        raise click.UsageError(
-            "a secret or token cannot be a flag's value, which other users of this machine can "
-            "see; use --secret-file, NEXUSNOTIFY_SECRET or NEXUSNOTIFY_TOKEN"
-        )
-
-
-no_secret_option = click.option(
-    "--secret", "--token", hidden=True, expose_value=False, callback=_refuse_secret
 )
 
 

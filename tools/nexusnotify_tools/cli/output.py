@@ -4,7 +4,6 @@ import io
 import json
 import logging
 import os
-import re
 import stat
 import sys
 from collections.abc import Iterable, Sequence
@@ -13,14 +12,6 @@ from typing import Any
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.printable import printable
 from nexusnotify_tools.cli.streams import for_styles
-
-# A secret or a token, even cut short, or a secret without its prefix. Ids are shorter than that.
-_SECRET_LIKE = re.compile(r"nn[st]1[_.][\w.-]+|[0-9a-f]{48,}", re.IGNORECASE)
-
-
-def without_secrets(text: str) -> str:
-    """For messages that quote what was typed: a secret may have been pasted in the wrong place."""
-    return _SECRET_LIKE.sub("(hidden)", text)
 
 
 def say(message: str) -> None:
@@ -33,16 +24,6 @@ def say(message: str) -> None:
 def report_lost_nodes() -> None:
     """A client finds a node again by itself. Without a word, the wait would look like a lull."""
     logging.getLogger("nexusnotify").setLevel(logging.INFO)
-
-
-def write_stdout(data: bytes) -> None:
-    """Write at once, and unguarded: the data must be printable, and a closed pipe raises.
-
-    It takes no lock, so a thread that is stuck here cannot hold up the exit.
-    """
-    unwritten = memoryview(data)
-    while unwritten:
-        unwritten = unwritten[os.write(1, unwritten) :]
 
 
 def print_secret(text: str) -> None:

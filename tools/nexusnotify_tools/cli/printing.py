@@ -14,14 +14,8 @@ from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.tasks import deadline_in, now
 from nexusnotify.wire.jsonform import gap_to_json, notification_to_json
 from nexusnotify_tools.cli.options import positive_number, seconds, shard_value
-from nexusnotify_tools.cli.output import (
-    counted,
-    report_lost_nodes,
-    say,
-    short_id,
-    write_stdout,
-)
-from nexusnotify_tools.cli.running import in_thread, run
+from nexusnotify_tools.cli.output import counted, report_lost_nodes, say, short_id
+from nexusnotify_tools.running import in_thread, run, write_stdout
 
 _BATCH = 1024
 _OPTIONS = (

@@ -30,8 +30,6 @@ from nexusnotify_tools.cli.options import (
     unit_option,
 )
 from nexusnotify_tools.cli.publishing import Common, publish_all
-from nexusnotify_tools.cli.running import run
-from nexusnotify_tools.cli.settings.values import parse_duration
 from nexusnotify_tools.files import ReadOptions
 from nexusnotify_tools.files.columns import EventTemplate
 from nexusnotify_tools.files.fields import SPACES, WHOLE_LINE
@@ -39,6 +37,8 @@ from nexusnotify_tools.files.jsonlines import parse_json
 from nexusnotify_tools.files.places import checked_place
 from nexusnotify_tools.files.times import TimeReader, check_time_format
 from nexusnotify_tools.files.zones import parse_zone
+from nexusnotify_tools.running import run
+from nexusnotify_tools.settings.values import parse_duration
 
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": SPACES, "none": WHOLE_LINE}
 

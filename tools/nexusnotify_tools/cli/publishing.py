@@ -12,10 +12,10 @@ from nexusnotify.errors import InvalidArgument, NexusNotifyError
 from nexusnotify_tools.cli.inputs import FileInput, Input, OneInput
 from nexusnotify_tools.cli.options import Access
 from nexusnotify_tools.cli.output import counted, overrun_text, report_lost_nodes, say
-from nexusnotify_tools.cli.running import read_in_thread
 from nexusnotify_tools.cli.streams import for_styles
 from nexusnotify_tools.files import BadRow, Row, UnreadableFile
 from nexusnotify_tools.files.model import in_part
+from nexusnotify_tools.running import read_in_thread
 
 _LAST_FLUSH_S = 1.0  # after Ctrl-C or a failure
 

@@ -16,10 +16,11 @@ from nexusnotify.query.explain import explain
 from nexusnotify.query.sql.parser import parse
 from nexusnotify.wire.jsonform import notification_to_json, value_to_json
 from nexusnotify_tools.cli.options import Access
-from nexusnotify_tools.cli.output import counted, say, write_stdout
+from nexusnotify_tools.cli.output import counted, say
 from nexusnotify_tools.cli.printing import Printer, reading_options
 from nexusnotify_tools.cli.query_deployed import FORMS
 from nexusnotify_tools.cli.query_options import query_options
+from nexusnotify_tools.running import write_stdout
 
 _PLAIN_WORD = re.compile(r"(?!(?:null|true|false|nan|inf)\Z)[^\W\d][\w./:-]*")
 _PLAIN_NAME = re.compile(r'[^\s="]+')

@@ -18,7 +18,7 @@ from nexusnotify_tools.cli.options import (
 )
 from nexusnotify_tools.cli.output import print_json, print_table, say, short_id
 from nexusnotify_tools.cli.query_options import query_options
-from nexusnotify_tools.cli.running import run
+from nexusnotify_tools.running import run
 
 
 @click.command(

@@ -9,7 +9,7 @@ from nexusnotify.client.inspection import node_status
 from nexusnotify.limits import MAX_STATUS_ROWS, size_text
 from nexusnotify_tools.cli.options import Access, access_options, node_option
 from nexusnotify_tools.cli.output import counted, print_json, print_table, short_id
-from nexusnotify_tools.cli.running import run
+from nexusnotify_tools.running import run
 
 _REACHABLE = {
     True: "yes",

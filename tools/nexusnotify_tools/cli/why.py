@@ -22,8 +22,9 @@ from nexusnotify_tools.cli.options import (
     seconds,
     shard_value,
 )
-from nexusnotify_tools.cli.output import print_json, without_secrets
-from nexusnotify_tools.cli.running import run
+from nexusnotify_tools.cli.output import print_json
+from nexusnotify_tools.running import run
+from nexusnotify_tools.settings.secrets import without_secrets
 
 
 @click.command(

@@ -2,16 +2,39 @@
 
 import sys
 from collections import deque
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from random import Random
+from typing import Protocol
 
 from nexusnotify.transport.base import Link, LinkHandler
 from nexusnotify.wire.batch import Bytes
-from nexusnotify_tools.sim.clock import Call
-
-if TYPE_CHECKING:
-    from nexusnotify_tools.sim.network import Host, Network
+from nexusnotify_tools.sim.clock import Call, ProcessLoop, Scheduler
 
 _THROTTLE_TICK_S = 0.1
+
+
+@dataclass(slots=True)
+class Path:
+    """One direction between two hosts. Faults on it may overlap."""
+
+    latency_s: float
+    cuts: int = 0
+    rates: list[float] = field(default_factory=list)
+
+
+class _Network(Protocol):
+    scheduler: Scheduler
+    rng: Random
+    window_bytes: int
+    frames: int
+
+    def path(self, sender: str, receiver: str) -> Path: ...
+
+
+class _Host(Protocol):
+    name: str
+    loop: ProcessLoop
+    links: dict["SimLink", None]
 
 
 class SimLink(Link):
@@ -19,7 +42,7 @@ class SimLink(Link):
 
     peer: "SimLink"
 
-    def __init__(self, network: "Network", host: "Host", remote: str) -> None:
+    def __init__(self, network: _Network, host: _Host, remote: str) -> None:
         self.remote = remote
         self.host = host
         self.open = True

@@ -3,13 +3,12 @@
 import asyncio
 import random
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 
 from nexusnotify.errors import InvalidURL
 from nexusnotify.limits import KIB
 from nexusnotify.transport.base import Link, Listener, Tls, Transport, Trust
 from nexusnotify_tools.sim.clock import ProcessLoop, Scheduler
-from nexusnotify_tools.sim.link import SimLink
+from nexusnotify_tools.sim.link import Path, SimLink
 
 Undo = Callable[[], None]
 
@@ -20,15 +19,6 @@ _RESEND_WITHIN_S = 0.2
 
 def url_of(name: str) -> str:
     return f"sim://{name}"
-
-
-@dataclass(slots=True)
-class Path:
-    """One direction between two hosts. Faults on it may overlap."""
-
-    latency_s: float
-    cuts: int = 0
-    rates: list[float] = field(default_factory=list)
 
 
 class Network:

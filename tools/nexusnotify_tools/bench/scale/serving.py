@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from nexusnotify.errors import NexusNotifyError
-from nexusnotify_tools.cli.running import run
 from nexusnotify_tools.processes import follow_parent
+from nexusnotify_tools.running import run
 from nexusnotify_tools.tuning import allow_open_files, collect_garbage_rarely
 
 

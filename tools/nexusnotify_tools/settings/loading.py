@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
 from nexusnotify.security.credentials import Credentials, read_secret_file
-from nexusnotify_tools.cli.output import without_secrets
-from nexusnotify_tools.cli.settings import values
-from nexusnotify_tools.cli.settings.config_file import read_config
-from nexusnotify_tools.cli.settings.table import PREFIX, SETTINGS, CommandSettings, Setting
+from nexusnotify_tools.settings import values
+from nexusnotify_tools.settings.config_file import read_config
+from nexusnotify_tools.settings.secrets import without_secrets
+from nexusnotify_tools.settings.table import PREFIX, SETTINGS, CommandSettings, Setting
 
 CONFIG_VARIABLE = PREFIX + "CONFIG"
 _VARIABLES = [

@@ -1,6 +1,7 @@
 """Runs a command's coroutine, and keeps blocking input and output off its event loop."""
 
 import asyncio
+import os
 import queue
 import signal
 import threading
@@ -41,6 +42,16 @@ def _new_loop() -> asyncio.AbstractEventLoop:
     except ImportError:
         return asyncio.new_event_loop()
     return uvloop.new_event_loop()
+
+
+def write_stdout(data: bytes) -> None:
+    """Write at once, and unguarded: the data must be printable, and a closed pipe raises.
+
+    It takes no lock, so a thread that is stuck here cannot hold up the exit.
+    """
+    unwritten = memoryview(data)
+    while unwritten:
+        unwritten = unwritten[os.write(1, unwritten) :]
 
 
 async def in_thread(function: Callable[[], T]) -> T:

@@ -6,7 +6,7 @@ from typing import Any
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
 from nexusnotify.settings import NodeSettings
-from nexusnotify_tools.cli.settings import values
+from nexusnotify_tools.settings import values
 
 PREFIX = "NEXUSNOTIFY_"
 _CHOICES = {"log_format": ("text", "json"), "log_level": ("debug", "info", "warning", "error")}

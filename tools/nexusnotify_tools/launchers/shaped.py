@@ -1,4 +1,4 @@
-"""Runs `nexusnotify node` with shaped links: `python -m ...launcher RULES node FLAG...`.
+"""Runs `nexusnotify node` with shaped links: `python -m ...shaped RULES node FLAG...`.
 
 Each line of input is a number and new rules. The number is printed once they are in force.
 """
@@ -11,8 +11,8 @@ import msgspec
 from nexusnotify.environment import Environment
 from nexusnotify_tools.chaos.shaping import Rules, Shaper
 from nexusnotify_tools.cli import main
-from nexusnotify_tools.cli.output import write_stdout
 from nexusnotify_tools.processes import follow_parent
+from nexusnotify_tools.running import write_stdout
 
 
 def launch(first_rules: str, *command: str) -> None:
