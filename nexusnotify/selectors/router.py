@@ -4,10 +4,11 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain, compress, count
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from msgspec.structs import replace
+
 from nexusnotify.selectors.filters import Rows
 from nexusnotify.selectors.index import PatternIndex
 from nexusnotify.where.index import ConditionIndex
-from nexusnotify.where.tree import encode
 from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.messages import Selector
 from nexusnotify.wire.places import Filter, Units
@@ -17,8 +18,24 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound=Hashable)
 
-_ALWAYS = encode(["and"])
 _ALONE = [(row,) for row in range(1024)]
+
+
+class _Conditions(ConditionIndex[T]):
+    """The selectors whose filters differ only in their conditions."""
+
+    __slots__ = ("units",)
+
+    def __init__(self, units: Units) -> None:
+        super().__init__()
+        self.units = units
+
+    def passing(self, view: Rows, rows: Sequence[int]) -> dict[T, list[int]]:
+        roots, unreadable = view.roots(self.units, rows)
+        met = self.match(roots)
+        if unreadable:  # they pass, so that each receiver reports them as a gap
+            return {item: sorted([*met.get(item, ()), *unreadable]) for item in self}
+        return met
 
 
 class _Sieve(Generic[T]):
@@ -26,36 +43,34 @@ class _Sieve(Generic[T]):
 
     def __init__(self) -> None:
         self.filters: dict[T, Filter] = {}
-        self._areas: dict[str | None, AreaIndex[T]] = {}
-        self._anywhere: dict[Units, ConditionIndex[T]] = {}
+        self._conditions: dict[Filter, _Conditions[T]] = {}
+        self._areas: dict[str | None, AreaIndex[T | _Conditions[T]]] = {}
+        self._anywhere: dict[T | _Conditions[T], None] = {}
 
     def add(self, item: T, filter: Filter) -> None:
         self.filters[item] = filter
         if filter.bounds:
             return  # its rows are fetched privately, so it is only told how far the log has got
-        if filter.area is None:
-            if filter.units not in self._anywhere:
-                self._anywhere[filter.units] = ConditionIndex()
-            self._anywhere[filter.units].add(item, filter.where or _ALWAYS)
+        if filter.where is None:
+            self._place(item, filter)
             return
-        if filter.crs not in self._areas:
-            from nexusnotify.geo.areas import AreaIndex
-
-            self._areas[filter.crs] = AreaIndex(filter.crs)
-        self._areas[filter.crs].add(item, filter.area, filter.relation)
+        rest = replace(filter, where=None, been=())
+        if rest not in self._conditions:
+            self._conditions[rest] = _Conditions(filter.units)
+            self._place(self._conditions[rest], filter)
+        self._conditions[rest].add(item, filter.where)
 
     def remove(self, item: T) -> None:
         filter = self.filters.pop(item)
         if filter.bounds:
             return
-        if filter.area is None:
-            self._anywhere[filter.units].remove(item, filter.where or _ALWAYS)
-            if not self._anywhere[filter.units]:
-                del self._anywhere[filter.units]
+        if filter.where is None:
+            self._unplace(item, filter)
             return
-        self._areas[filter.crs].remove(item)
-        if not len(self._areas[filter.crs]):
-            del self._areas[filter.crs]
+        rest = replace(filter, where=None, been=())
+        self._conditions[rest].remove(item, filter.where)
+        if not self._conditions[rest]:
+            self._unplace(self._conditions.pop(rest), filter)
 
     def sift(self, view: Rows, rows: Sequence[int]) -> Iterator[tuple[T, Sequence[int]]]:
         if skipped := view.skipped(rows):
@@ -64,18 +79,40 @@ class _Sieve(Generic[T]):
         return self._passing(view, rows)
 
     def _passing(self, view: Rows, rows: Sequence[int]) -> Iterator[tuple[T, Sequence[int]]]:
-        for units, conditions in self._anywhere.items():
-            roots, unreadable = view.roots(units, rows)
-            met = conditions.match(roots)
-            if unreadable:  # they pass, so that each receiver reports them as a gap
-                met = {item: sorted([*met.get(item, ()), *unreadable]) for item in conditions}
-            yield from met.items()
+        for one, inside in self._inside(view, rows):
+            if isinstance(one, _Conditions):
+                yield from one.passing(view, inside).items()
+            else:
+                yield one, inside
+
+    def _inside(
+        self, view: Rows, rows: Sequence[int]
+    ) -> Iterator[tuple[T | _Conditions[T], Sequence[int]]]:
+        for one in self._anywhere:
+            yield one, rows
         for crs, areas in self._areas.items():
             placed, places = view.placed(rows, crs)
             is_all = isinstance(placed, range)
-            for item, found in areas.match(places).items() if places else ():
-                hits = found if is_all else [placed[at] for at in found]
-                yield item, view.meeting(self.filters[item], hits)
+            for one, found in areas.match(places).items() if places else ():
+                yield one, found if is_all else [placed[at] for at in found]
+
+    def _place(self, one: T | _Conditions[T], filter: Filter) -> None:
+        if filter.area is None:
+            self._anywhere[one] = None
+            return
+        if filter.crs not in self._areas:
+            from nexusnotify.geo.areas import AreaIndex
+
+            self._areas[filter.crs] = AreaIndex(filter.crs)
+        self._areas[filter.crs].add(one, filter.area, filter.relation)
+
+    def _unplace(self, one: T | _Conditions[T], filter: Filter) -> None:
+        if filter.area is None:
+            del self._anywhere[one]
+            return
+        self._areas[filter.crs].remove(one)
+        if not len(self._areas[filter.crs]):
+            del self._areas[filter.crs]
 
 
 class Router(Generic[T]):

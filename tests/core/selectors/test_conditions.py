@@ -187,6 +187,24 @@ def test_a_row_is_judged_by_few_of_many_conditions(where, monkeypatch) -> None:
     assert len(judged) < 10
 
 
+def test_conditions_that_share_an_area_are_indexed_within_it() -> None:
+    def selector(n):
+        area = {"type": "Point", "coordinates": [n % 4, 0]}
+        return Selector(("e",), filter=new_filter(area, "intersects", None, f"id = {n}", ()))
+
+    router = Router()
+    for n in range(40):
+        router.add(n, selector(n))
+    router.remove(9, selector(9))
+    encoded = [packed({"id": n}) for n in (21, 22, 9, 22, 23)]
+    batch = batch_with(encoded, locations=[(1.0, 0.0), (1.0, 0.0), (1.0, 0.0), (2.0, 0.0), None])
+    assert routed(router, batch) == {21: [0], 22: [3]}
+    for n in range(1, 40, 4):
+        if n != 9:
+            router.remove(n, selector(n))
+    assert routed(router, batch) == {22: [3]}
+
+
 def test_only_what_no_look_up_can_judge_is_costly() -> None:
     def costly(part, count, join=" OR "):
         return is_costly(written(join.join(part.format(n=n) for n in range(count))))
