@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from nexusnotify import InvalidCursor
+from nexusnotify import InvalidCursor, Tolerance
 from nexusnotify.spatial import Circle, Zones
 from tests.support import until
 from tests.surface.stored import SAMPLES
@@ -48,7 +48,7 @@ def subscribe(cluster, node, tmp_path):
 async def test_another_selection_is_refused_with_the_remedy(subscribe, tmp_path, changes, said):
     await (await subscribe()).unsubscribe()
     before = (tmp_path / "at").read_text()
-    with pytest.raises(InvalidCursor, match="subscribe as before, or give this one a new") as error:
+    with pytest.raises(InvalidCursor, match="start this one with a new file, and stop") as error:
         await subscribe(**changes)
     assert said in str(error.value)
     assert (tmp_path / "at").read_text() == before
@@ -105,3 +105,12 @@ async def test_the_folder_is_synced_once_after_the_first_save(cluster, node, tmp
     await cluster.source(node).publish("e")
     await until(lambda: len(synced) > 2)
     assert synced.count("folder") == 1
+
+
+async def test_a_tolerance_may_be_added_but_not_changed_or_dropped(cluster, tmp_path):
+    receiver, path = cluster.receiver(await cluster.node()), tmp_path / "at"
+    for tolerance in (None, {"v": Tolerance(1)}, {"v": Tolerance(1.0)}):
+        await (await receiver.subscribe("e", checkpoint=path, tolerance=tolerance)).unsubscribe()
+    for tolerance in (None, {"v": Tolerance(0.5)}, {"v": Tolerance(1, max_silence=5)}):
+        with pytest.raises(InvalidCursor, match="tolerance"):
+            await receiver.subscribe("e", checkpoint=path, tolerance=tolerance)

@@ -139,8 +139,8 @@ class CheckpointFile:
         if difference := present.difference(saved):
             raise InvalidCursor(
                 f"checkpoint {self.path} was written by a subscription with {difference}; carrying "
-                "on from it would skip notifications (subscribe as before, or give this one a new "
-                "file and start='retained')"
+                "on from it would skip notifications (subscribe as before; to change over, start "
+                "this one with a new file, and stop the old one once it has caught up)"
             )
         present.moves = saved.moves
 

@@ -4,6 +4,7 @@ A cursor passes over all that its subscription did not want. One that wanted som
 carry on from there, and never learn what it had skipped.
 """
 
+import math
 from typing import Any
 
 import msgspec
@@ -25,6 +26,8 @@ class Selection(msgspec.Struct, omit_defaults=True):
     area: str | None = None  # a hash
     relation: str = "intersects"
     crs: str | None = None
+    # For each field: the error, the longest silence, the model and the unit.
+    tolerance: dict[str, tuple[float, float | None, str, str | None]] = {}
     moves: bool = False  # so it may be anywhere when it is back
 
     @classmethod
@@ -32,8 +35,12 @@ class Selection(msgspec.Struct, omit_defaults=True):
         made = cls(sorted(selector.patterns), selector.shard, where)
         if given := selector.filter:
             made.relation, made.crs = given.relation, given.crs
+            units = {unit.field: unit.name for unit in given.units}
             if where is not None:
-                made.units = {unit.field: unit.name for unit in given.units}
+                made.units = units
+            for one in given.bounds:
+                silence_s = one.max_silence_s if math.isfinite(one.max_silence_s) else None
+                made.tolerance[one.field] = one.error, silence_s, one.model, units.get(one.field)
             if given.area is not None:
                 made.area = event_id("area", geometry=geometry_of(given.area))
         return made
@@ -46,6 +53,8 @@ class Selection(msgspec.Struct, omit_defaults=True):
                 return f"{name}={quoted(then)}, and this one has {name}={quoted(present)}"
         if saved.area != self.area and not (saved.moves and self.area):
             return "another area" if saved.area else "no area"
+        if saved.tolerance and saved.tolerance != self.tolerance:  # with none, nothing was withheld
+            return "another tolerance" if self.tolerance else "a tolerance"
         return None
 
 
