@@ -1,13 +1,14 @@
 """Ends subscriptions: their callbacks work off what is queued, side by side and in bounded time."""
 
 import asyncio
+import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from nexusnotify.errors import CheckpointError
-from nexusnotify.tasks import deadline_in, log, now
+from nexusnotify.tasks import Signal, log, now
 
 if TYPE_CHECKING:
     from nexusnotify.client.subscription import Subscription
@@ -26,52 +27,113 @@ def is_current(work: asyncio.Future[Any] | None) -> bool:
     return work is not None and work in (asyncio.current_task(), acting_for.get())
 
 
+def note_exit(work: asyncio.Future[Any]) -> None:
+    """A callback's `sys.exit` has left the loop already, so asyncio need not log it too."""
+    error = None if work.cancelled() else work.exception()
+    if isinstance(error, Exception):
+        log.error("a subscription's callbacks have stopped", exc_info=error)
+
+
+class Closing:
+    """One ending of some subscriptions. Further calls to close them join it."""
+
+    def __init__(self, subscriptions: Iterable["Subscription"], timeout_s: float | None) -> None:
+        self.dropped: Counter[str] = Counter()  # of the queues of callbacks
+        self._ending = [one for one in subscriptions if not one._closed]
+        self._drain_until = self._deadline = math.inf
+        self._changed = Signal()
+        self._is_over = False
+        self._limit(timeout_s)
+
+    async def run(self, *, drain: bool, taker: object) -> None:
+        """`taker` is the task or thread that has dealt with all that it took, if there is one."""
+        ending = self._ending
+        finished = [one for one in ending if one._has_dealt_with_all(taker)]
+        try:
+            draining = [one._caller for one in ending if drain and one._drain() and one._caller]
+            for one in ending:
+                if not one._caller:
+                    one._stop(None)
+            await self._wait(draining, lambda: self._drain_until)
+            for one in ending:
+                self.dropped += one._give_up()
+            await self._wait(_running(ending), lambda: self._deadline)
+        finally:
+            self._is_over = True
+            self._changed.notify()
+            for one in ending:
+                self.dropped += one._give_up()
+                if one._caller and _is_other(one._caller):
+                    self._cut_off(one)
+            stuck = _running(ending)
+            for work in stuck:
+                work.cancel()
+            for one in finished:
+                one._dealt_with_all()
+            failures = [_close_checkpoint(one) for one in ending if not is_current(one._caller)]
+        if stuck:
+            await asyncio.wait(stuck, timeout=_UNWIND_S)
+        if failure := next(filter(None, failures), None):
+            raise failure
+
+    async def join(self, timeout_s: float | None) -> None:
+        """The earliest deadline holds for all. A callback cannot wait for its own end."""
+        self._limit(timeout_s)
+        if not any(is_current(work) for one in self._ending for work in one._work()):
+            while not self._is_over:
+                await self._changed.wait()
+
+    def _limit(self, timeout_s: float | None) -> None:
+        if timeout_s is not None:
+            self._drain_until = min(self._drain_until, now() + timeout_s * _DRAIN_SHARE)
+            self._deadline = min(self._deadline, now() + timeout_s)
+            self._changed.notify()
+
+    async def _wait(
+        self, work: Collection[asyncio.Future[Any]], deadline: Callable[[], float]
+    ) -> None:
+        if work:
+            await asyncio.wait(work, timeout=0)  # those that are idle need a turn to end
+        for one in work:
+            one.add_done_callback(lambda _: self._changed.notify())
+            while not one.done():
+                if not await self._changed.wait(None if deadline() == math.inf else deadline()):
+                    return
+
+    def _cut_off(self, subscription: "Subscription") -> None:
+        if not subscription._keeper:
+            self.dropped["notifications"] += 1
+        elif subscription._keeper.in_hand:
+            log.warning(
+                "closing did not wait for a callback of %r to finish, so its checkpoint will give "
+                "that item again (close the receiver with a longer timeout)",
+                subscription,
+            )
+
+
 async def end_all(
     subscriptions: Iterable["Subscription"], timeout_s: float | None, *, drain: bool, taker: object
 ) -> Counter[str]:
-    """Return what was dropped of the queues of callbacks.
-
-    `taker` is the task or thread that has dealt with all that it took, if there is one.
-    """
-    ending = [one for one in subscriptions if not one._closed]
-    finished = [one for one in ending if one._has_dealt_with_all(taker)]
-    dropped: Counter[str] = Counter()
-    deadline = deadline_in(timeout_s)
-    try:
-        draining = [one._caller for one in ending if drain and one._drain() and one._caller]
-        for one in ending:
-            if not one._caller:
-                one._stop(None)
-        await _wait(draining, deadline_in(timeout_s and timeout_s * _DRAIN_SHARE))
-        for one in ending:
-            dropped += one._give_up()
-        await _wait(_running(ending), deadline)
-    finally:
-        for one in ending:
-            dropped += one._give_up()
-            if one._caller and not one._keeper and _is_other(one._caller):
-                dropped["notifications"] += 1  # the one that it is cut off in
-        stuck = _running(ending)
-        for work in stuck:
-            work.cancel()
-        for one in finished:
-            one._dealt_with_all()
-        failures = [_close_checkpoint(one) for one in ending if not is_current(one._caller)]
-    await _wait(stuck, now() + _UNWIND_S)
-    if failure := next(filter(None, failures), None):
-        raise failure
-    return dropped
+    """Return what was dropped of the queues of callbacks."""
+    closing = Closing(subscriptions, timeout_s)
+    await closing.run(drain=drain, taker=taker)
+    return closing.dropped
 
 
-def report(dropped: Counter[str], what: str) -> int:
-    if dropped:
+def report(dropped: Counter[str], what: str) -> None:
+    if dropped["cancelled"]:
+        log.warning(
+            "the event loop ended while callbacks of %s were running, and cancelled %s of them "
+            "midway (close it before the loop ends, or use a checkpoint)",
+            *(what, f"{dropped['cancelled']:,}"),
+        )
+    if dropped["notifications"] or dropped["gaps"]:
         gaps = f" and {dropped['gaps']:,} gaps" if dropped["gaps"] else ""
         log.warning(
             "closing %s dropped %s notifications%s that callbacks had yet to deal with "
             "(close the receiver with a longer timeout, or use a checkpoint)",
             *(what, f"{dropped['notifications']:,}", gaps),
         )
-    return dropped["notifications"]
 
 
 def _is_other(work: asyncio.Future[Any]) -> bool:
@@ -80,11 +142,6 @@ def _is_other(work: asyncio.Future[Any]) -> bool:
 
 def _running(subscriptions: Iterable["Subscription"]) -> list[asyncio.Future[Any]]:
     return [work for one in subscriptions for work in one._work() if _is_other(work)]
-
-
-async def _wait(work: Collection[asyncio.Future[Any]], deadline: float | None) -> None:
-    if work:
-        await asyncio.wait(work, timeout=deadline and max(0, deadline - now()))
 
 
 def _close_checkpoint(subscription: "Subscription") -> CheckpointError | None:

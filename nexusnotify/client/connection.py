@@ -189,7 +189,9 @@ class Connection:
         self.channel, url = None, self.seeker.last_urls[0]
         self._trouble = f"{url}: {channel.reason}"
         self._quota_is_free_at = now() + _HEARTBEATS_TO_FREE_A_QUOTA * channel.heartbeat_s
-        log.info("the %s lost its node, and seeks another (%s)", self.seeker.role, self._trouble)
+        grant, role = self.seeker.credentials.grant, self.seeker.role
+        if not grant or self.seeker.environment.wall_time() < grant.expires:  # else calls raise
+            log.info("the %s lost its node, and seeks another (%s)", role, self._trouble)
         if channel.met_limit:
             if url in self._full_nodes:  # so any other node has been tried in between
                 self._set_obstacle(LimitExceeded(self._trouble))

@@ -1,13 +1,14 @@
 """Subscribing."""
 
 import os
+import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from nexusnotify.client import shutdown
-from nexusnotify.client.closing import CLOSE_TIMEOUT_S, end_all, report
+from nexusnotify.client.closing import CLOSE_TIMEOUT_S, Closing, report
 from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.client.reading.bookmark import Bookmark, Positions
 from nexusnotify.client.reading.checkpoint import PLAIN, CheckpointFile
@@ -66,6 +67,7 @@ class NotificationReceiver:
         self._new_orders: Callable[[], Orders] = lambda: Orders(
             Seeker("receiver", node, cluster, secret, token), buffer_bytes, connect_timeout
         )
+        self._closing: Closing | None = None
         self._start_afresh()
         _receivers.add(self)
 
@@ -233,15 +235,19 @@ class NotificationReceiver:
     async def _close(self, timeout_s: float | None, taker: object, *, is_clean: bool = True) -> int:
         orders, deadline = self._orders, deadline_in(timeout_s)
         shutdown.unregister(orders)
-        try:
-            dropped = await end_all(orders.subscriptions, timeout_s, drain=is_clean, taker=taker)
-        finally:
-            await orders.close(deadline)
-        count = report(dropped, "the receiver")
+        if closing := self._closing:
+            await closing.join(timeout_s)
+        else:
+            closing = self._closing = Closing(orders.subscriptions, timeout_s)
+            try:
+                await closing.run(drain=is_clean, taker=taker)
+            finally:
+                report(closing.dropped, "the receiver")
+                await orders.close(deadline)
         failures, orders.failures = orders.failures, {}
         if failures and is_clean:  # else raising would hide the exception that is on its way
             raise next(iter(failures))
-        return count
+        return closing.dropped["notifications"] + closing.dropped["cancelled"]
 
     async def _close_unclosed(self) -> None:
         """Nobody can say whether the last item was dealt with, so it is taken not to be."""
@@ -252,6 +258,7 @@ class NotificationReceiver:
 
     def _start_afresh(self) -> None:
         self._orders = self._new_orders()
+        self._closing = None
         self._connection = self._orders.connection
         if self._connection.seeker.environment.closes_at_exit:
             steps = {Stage.RECONNECT: self._orders.reconnect, Stage.RECEIVERS: self._close_unclosed}
@@ -281,6 +288,8 @@ class NotificationReceiver:
 _receivers: weakref.WeakSet[NotificationReceiver] = weakref.WeakSet()
 # A child must not close or finalise the parent's links, with which it shares descriptors.
 _inherited: list[Orders] = []
+# Their children do one job, and do not carry on as the program.
+_FORK_FOR_A_JOB = ("multiprocessing", "socketserver", "subprocess")
 
 
 def _disown_subscriptions() -> None:
@@ -291,10 +300,13 @@ def _disown_subscriptions() -> None:
             dead += receiver._orders.subscriptions
             receiver._start_afresh()
     text = "a subscription does not survive a fork (if this process needs it, subscribe here)"
+    unread = [one for one in dead if one._caller]  # a read of any other raises
     for subscription in dead:
         subscription._disown(NexusNotifyError(text))
-    if dead:
-        log.warning("process %d gets nothing for %r: %s", os.getpid(), dead[0], text)
+    forker = sys._getframe().f_back
+    package = forker.f_globals.get("__name__", "").partition(".")[0] if forker else ""
+    if unread and package not in _FORK_FOR_A_JOB:
+        log.warning("process %d gets nothing for %r: %s", os.getpid(), unread[0], text)
 
 
 if hasattr(os, "register_at_fork"):

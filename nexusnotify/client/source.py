@@ -169,6 +169,8 @@ class NotificationSource:
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._publisher.has_raised_loss:
+            return  # the block has called `close`, and been told
         if kind is None:
             await self.close()
             return
@@ -266,7 +268,7 @@ class NotificationSource:
         self._events = self._publisher.advertised.events
         self._encode = value_encoder()
         self._time_slice = self._publisher.time_slice
-        self._publisher.on_loop_ended = partial(_carry_on, weakref.ref(self))
+        self._publisher.unclosed.on_closed = partial(_carry_on, weakref.ref(self))
 
     def _take_new_id(self) -> None:
         earlier = self._publisher
@@ -275,7 +277,7 @@ class NotificationSource:
 
 
 def _carry_on(source: weakref.ref[NotificationSource]) -> None:
-    """It was closed only because its loop ended, and may be used again on the next."""
+    """It was closed for the program, which may use it on a later loop or in an exit handler."""
     if alive := source():
         alive._take_new_id()
 

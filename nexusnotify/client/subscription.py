@@ -8,7 +8,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
-from nexusnotify.client.closing import CLOSE_TIMEOUT_S, end_all, is_current, report
+from nexusnotify.client.closing import CLOSE_TIMEOUT_S, end_all, is_current, note_exit, report
 from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.estimates import EstimatingInbox
 from nexusnotify.client.reading.inbox import Inbox
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 Callback = Callable[[Notification], object]
 GapCallback = Callable[[Gap], object]
 
+HAS_ENDED = "%r has ended: %s"
 HAS_CALLBACK = "this subscription has a callback, which gets all of its notifications"
 
 
@@ -250,6 +251,7 @@ class Subscription:
     def _call_back(self, callback: Callback) -> None:
         self._ready, self._callback = [], callback
         self._caller = asyncio.get_running_loop().create_task(self._run_callbacks(callback))
+        self._caller.add_done_callback(note_exit)
 
     def _call_back_on_thread(self) -> asyncio.Future[None]:
         """The thread calls `_thread_ended` when it has had the last."""
@@ -308,8 +310,13 @@ class Subscription:
         return self._on_gap or self._warn, gap
 
     def _warn(self, gap: Gap) -> None:
+        if not gap.source:
+            log.warning(
+                "%r may have missed notifications of unknown sources (%s)", self, gap.reason
+            )
+            return
         last = "onwards" if gap.last is None else f"to {gap.last}"
-        source = gap.source_name or gap.source or "unknown"
+        source = gap.source_name or gap.source
         log.warning("%r missed %d %s of source %s (%s)", self, gap.first, last, source, gap.reason)
 
     def _stop(self, error: NexusNotifyError | None) -> None:
@@ -323,7 +330,7 @@ class Subscription:
         self._orders.withdraw(self._ordered)
 
     def _fail(self, error: NexusNotifyError) -> None:
-        log.error("%r has ended: %s", self, error, exc_info=error.__cause__)
+        log.error(HAS_ENDED, self, error, exc_info=error.__cause__)
         self._orders.note_failure(error, self._keeper.path if self._keeper else None)
         self._stop(error)
         self._close_checkpoint()
@@ -339,8 +346,8 @@ class Subscription:
         """Take no more in, and end after what is queued. False if no callback can work that off."""
         if not self._caller or is_current(self._caller):
             return False
-        if self._caller.done():  # the end of `asyncio.run` has cancelled it
-            if self._keeper or not self._callback:
+        if self._caller.done():  # by the end of `asyncio.run`, or the callback's `sys.exit`
+            if self._keeper or not self._callback or not self._caller.cancelled():
                 return False
             self._begin()
             self._call_back(self._callback)
@@ -354,7 +361,7 @@ class Subscription:
 
     def _give_up(self) -> Counter[str]:
         """Stop, and return what its callback will never get. A checkpoint keeps that for later."""
-        dropped = Counter(notifications=int(self._was_cut_off)) + self._unread()
+        dropped = Counter(cancelled=int(self._was_cut_off)) + self._unread()
         self._was_cut_off = False
         if not self._closed:
             self._stop(None)

@@ -9,7 +9,8 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar, cast
 
-from nexusnotify.errors import NexusNotifyError
+from nexusnotify.client.executors import outlast_shutdown
+from nexusnotify.errors import Closed, NexusNotifyError
 
 T = TypeVar("T")
 
@@ -54,6 +55,7 @@ def _serve(made: Future[asyncio.AbstractEventLoop]) -> None:
     except BaseException as error:
         made.set_exception(error)
     else:
+        outlast_shutdown(new)
         made.set_result(new)
         new.run_forever()
 
@@ -64,10 +66,12 @@ def now() -> float:
 
 def run(work: Coroutine[Any, Any, T]) -> T:
     """Block until the work is done. Ctrl-C cancels it."""
-    if threading.current_thread() is _runner.thread:
+    try:
+        target = _loop_to_wait_for()
+    except BaseException:
         work.close()
-        raise NexusNotifyError(_OWN_THREAD)
-    future = asyncio.run_coroutine_threadsafe(work, loop())
+        raise
+    future = asyncio.run_coroutine_threadsafe(work, target)
     try:
         while WAIT_SLICE_S and not future.done():
             wait([future], WAIT_SLICE_S)
@@ -78,8 +82,6 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
 def call(action: Callable[[], T]) -> T:
     """Run an action on the loop. With no task and no future, it costs a fraction of `run`."""
-    if threading.current_thread() is _runner.thread:
-        raise NexusNotifyError(_OWN_THREAD)
     outcomes: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
 
     def act() -> None:
@@ -88,11 +90,19 @@ def call(action: Callable[[], T]) -> T:
         except BaseException as error:
             outcomes.put((None, error))
 
-    loop().call_soon_threadsafe(act)
+    _loop_to_wait_for().call_soon_threadsafe(act)
     result, error = outcomes.get()
     if error:
         raise error
     return cast(T, result)
+
+
+def _loop_to_wait_for() -> asyncio.AbstractEventLoop:
+    if threading.current_thread() is _runner.thread:
+        raise NexusNotifyError(_OWN_THREAD)
+    if sys.is_finalizing():
+        raise Closed("Python has stopped its threads (make the call before the program ends)")
+    return loop()
 
 
 def _start_afresh() -> None:

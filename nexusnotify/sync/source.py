@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Self
 
-from nexusnotify.client import shutdown, source
+from nexusnotify.client import source
 from nexusnotify.client.seeking import NodeArgument
 from nexusnotify.limits import check_timeout
 from nexusnotify.model import FlushResult, QoS
@@ -111,8 +111,5 @@ class NotificationSource:
         runner.loop().call_soon_threadsafe(self._source._publisher.send_unless_in_burst)
 
     def _used(self) -> source.NotificationSource:
-        publisher = self._source._publisher
-        if not publisher.is_threaded and not publisher.closing:
-            publisher.is_threaded = True
-            shutdown.watch_termination()
+        self._source._publisher.is_threaded = True
         return self._source

@@ -5,13 +5,14 @@ import contextlib
 import inspect
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from nexusnotify.client import subscription
 from nexusnotify.client.closing import acting_for
+from nexusnotify.client.executors import outlast_shutdown
 from nexusnotify.client.subscription import Callback
 from nexusnotify.errors import Closed, InvalidArgument, NexusNotifyError
 from nexusnotify.limits import check_timeout
@@ -192,4 +193,9 @@ def current_taker() -> object:
 def call_plainly(callback: Callable[[Any], object], argument: object) -> None:
     result = callback(argument)
     if result is not None and inspect.iscoroutine(result):
-        asyncio.run(result)
+        asyncio.run(_even_at_exit(result))
+
+
+async def _even_at_exit(work: Coroutine[Any, Any, object]) -> None:
+    outlast_shutdown(asyncio.get_running_loop())
+    await work

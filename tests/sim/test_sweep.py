@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
+from nexusnotify.client.publishing.expiry import Expiry
 from nexusnotify.client.publishing.outbox import Outbox
-from nexusnotify.client.publishing.publisher import Publisher
 from nexusnotify.client.reading import bookmark
 from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.inbox import Inbox
@@ -136,7 +136,7 @@ def flush_answered_before_delivery(patch):
 
 
 def publishing_past_a_tokens_end(patch):
-    patch(Publisher, "_expire", lambda _: None)
+    patch(Expiry, "stop", lambda _: None)
 
 
 def no_gap_for_a_long_absence(patch):

@@ -42,10 +42,23 @@ async def test_all_that_was_accepted_before_the_expiry_arrives(cluster, node, bl
     make = sync.NotificationSource if blocking else cluster.source
     source = make(node.urls, token=token(ttl_s=2))
     accepted = await publish_until(Refused, source, "expired")
-    await (asyncio.to_thread(source.close) if blocking else source.close())
+    result = await (asyncio.to_thread(source.close) if blocking else source.close())
+    assert (result.delivered, result.overrun) == (1, 0)
     assert await take_data(seen.subscription, accepted) == list(range(accepted))
     assert [one["state"] for one in node.status()["sources"]] == ["ended"]
     assert accepted and not seen.gaps
+
+
+async def test_a_subscription_that_lags_at_the_expiry_is_counted(cluster, node):
+    receiver = cluster.receiver(node, secret=SECRET, buffer_bytes=2**20)
+    subscription = await receiver.subscribe("e")
+    source = cluster.source(node, token=token())
+    for _ in range(40):
+        await source.publish("e", bytes(100_000))
+    source._publisher._expiry.stop()
+    await until(lambda: [one["state"] for one in node.status()["sources"]] == ["ended"])
+    await take_data(subscription, 40)
+    assert (await source.close()).delivered == 1
 
 
 async def test_the_first_publish_with_an_expired_token_raises(cluster, node, monkeypatch):

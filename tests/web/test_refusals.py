@@ -30,6 +30,13 @@ async def test_a_token_that_expires_during_a_call_is_unauthorized(secured, monke
             await call("deliverNotification", notification={"event": "a"})
 
 
+async def test_a_token_is_unauthorized_from_when_its_source_stops(secured) -> None:
+    caller = Caller(secured, token(ttl_s=2))
+    while (status := (await caller.post("/v1/events/a", b"1")).status) < 400:
+        pass
+    assert status == 401
+
+
 async def test_a_call_past_the_quota_of_connections_publishes_nothing_later(cluster, secured):
     scarce = issue_token(
         SECRET, publish=["**"], subscribe=["**"], ttl_s=600, quota=Quota(connections=1)

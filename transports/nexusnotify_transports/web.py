@@ -8,6 +8,7 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from nexusnotify.client.publishing.expiry import STOP_BEFORE_EXPIRY_S
 from nexusnotify.errors import Closed, NexusNotifyError
 from nexusnotify.security.grant import Grant
 from nexusnotify.tasks import log
@@ -92,14 +93,16 @@ def application(site: Site, guard: Guard, *, links_only: bool = False) -> web.Ap
 
 async def _until_expiry(grant: Grant, request: web.Request, handler: Handler) -> web.StreamResponse:
     limit = asyncio.timeout(grant.expires - time.time())
+    # Its source stops a little earlier, by a timer that is not exact.
+    good_until = grant.expires - 2 * STOP_BEFORE_EXPIRY_S
     try:
         async with limit:
             response = await handler(request)
-        if response.status < 400 or time.time() < grant.expires:
+        if response.status < 400 or time.time() < good_until:
             return response
     except (TimeoutError, NexusNotifyError):
         # The clients that serve the token may notice its expiry first, and fail in their own way.
-        if not limit.expired() and time.time() < grant.expires:
+        if not limit.expired() and time.time() < good_until:
             raise
     raise Denied(401, "Unauthorized", "the token has expired (ask for a new one)")
 

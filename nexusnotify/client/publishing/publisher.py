@@ -3,16 +3,16 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Callable
 
 from nexusnotify.client import shutdown
 from nexusnotify.client.connection import Connection
 from nexusnotify.client.publishing.advertised import AdvertisedEvents, Entry
 from nexusnotify.client.publishing.descriptions import Description
+from nexusnotify.client.publishing.expiry import Expiry
 from nexusnotify.client.publishing.outbox import Outbox
+from nexusnotify.client.publishing.unclosed import Unclosed
 from nexusnotify.client.publishing.uplink import Identity, Uplink
 from nexusnotify.client.seeking import Seeker
-from nexusnotify.client.shutdown import Stage
 from nexusnotify.client.time_slice import TimeSlice
 from nexusnotify.errors import (
     BufferFull,
@@ -27,7 +27,7 @@ from nexusnotify.limits import size_text
 from nexusnotify.model import FlushResult
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Later, Soon, Tasks, deadline_in, log, now
-from nexusnotify.transport.channel import Channel, LinkClosed
+from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Welcome
 from nexusnotify.wire.places import Location
@@ -38,8 +38,6 @@ Row = tuple[str, bytes, int, str | None, dict[str, str] | None, float | None, Lo
 _END_PATIENCE_S = 1.0
 _LEAST_END_S = 0.05
 _BRIEF_FLUSH_S = 5.0
-# What is published up to then still reaches the node while the token is good.
-_STOP_BEFORE_EXPIRY_S = 0.25
 _WARN_AFTER_S = 10.0
 _BURST_S = 0.0003
 _BURST_DELAY_S = 0.001
@@ -63,13 +61,13 @@ class Publisher:
         self.connection = Connection(seeker, connect_timeout_s, self._attach)
         self.connection.on_started = self._started
         self.connection.on_blocked = self._stop_taking
-        self.on_loop_ended: Callable[[], None] | None = None
         self.time_slice = TimeSlice()
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self.result = FlushResult(0, 0)  # what `close` returns
+        self.unclosed = Unclosed(self)
+        self.has_raised_loss = False
+        self._failure: NexusNotifyError | None = None
         self._tasks = Tasks()
-        self._expires_at = math.inf
-        self._expiry: asyncio.TimerHandle | None = None
-        self._ending: asyncio.Task[None] | None = None
+        self._expiry = Expiry(self, self._tasks)
         self._never_waits = never_waits
         self._uplink: Uplink | None = None
         self._seal_soon = Soon(self.send_unless_in_burst)
@@ -78,22 +76,21 @@ class Publisher:
         self._line = asyncio.Lock()
         self._waiting = 0
         self._flushed = 0
-        self._result = FlushResult(0, 0)
         self._retention_s = NodeSettings.retention
         self._timer: asyncio.TimerHandle | None = None
 
     def check_open(self) -> None:
         if self.closing:
             raise Closed("the source is closed (make a new one)")
-        if self._expires_at != math.inf and now() >= self._expires_at:
-            self._expire()  # its timer is late if the loop was blocked
+        if self._expiry.stops_at != math.inf and now() >= self._expiry.stops_at:
+            self._expiry.stop()  # its timer is late if the loop was blocked
         self.connection.check()
 
     async def put(self, row: Row, timeout_s: float | None) -> None:
         """Add a row that does not fit the open batch, or whose event is new."""
         self.check_open()
         if not self.identity.attachments:
-            await self._ask_about_token(timeout_s)
+            await self._expiry.ask_if_in_doubt(timeout_s)
         event, size_bytes, outbox = row[0], row[-1], self.outbox
         with outbox.lock:
             if size_bytes <= outbox.room:
@@ -211,26 +208,51 @@ class Publisher:
                 f"receivers had not taken all {position:,} notifications within {timeout_s:g} s; "
                 "they are still on their way (allow more time, or flush again)"
             ) from None
+        return self.note_flush(tally, position)
+
+    def note_flush(self, tally: m.Tally, position: int) -> FlushResult:
         self._flushed = max(self._flushed, position)
         return self.identity.overruns.result(tally, position)
 
     async def close(self, timeout_s: float | None) -> FlushResult:
-        """A second call waits for the first, and gives its result but not its error."""
+        """A further call waits for the first, within its own time, and ends as that did."""
         if self.closing:
-            while not self.connection.closed:
-                await self.connection.changed.wait()
-            return self._result
+            await self._wait_until_closed(timeout_s)
+        else:
+            await self._close(timeout_s)
+        if self._failure:
+            self.has_raised_loss = True
+            raise type(self._failure)(*self._failure.args)
+        return self.result
+
+    async def _close(self, timeout_s: float | None) -> None:
         self.closing, deadline = True, deadline_in(timeout_s)
         self.connection.changed.notify()
         try:
-            self._result = await self._finish(timeout_s)
-            return self._result
+            self.result = await self._finish(timeout_s)
+        except NexusNotifyError as error:
+            self._failure = error
+        except asyncio.CancelledError:
+            if self.unsafe:
+                self._failure = self.lost(Closed("closing the source was interrupted"))
+                log.warning("%s", self._failure)
+            raise
         finally:
             shutdown.unregister(self)
             self._cancel_timers()
             self.outbox.discard()
             await self.connection.close(deadline)
             await self._tasks.stop()
+
+    async def _wait_until_closed(self, timeout_s: float | None) -> None:
+        deadline = deadline_in(timeout_s)
+        while not self.connection.closed:
+            if not await self.connection.changed.wait(deadline):
+                error = Timeout(
+                    f"an earlier call was still closing the source after {timeout_s:g} s "
+                    "(close it again to learn how that ends)"
+                )
+                raise self.lost(error) if self.unsafe else error
 
     async def flush_briefly(self) -> None:
         """For whoever is about to close what this source may still need. It never raises."""
@@ -240,15 +262,21 @@ class Publisher:
 
     async def _finish(self, timeout_s: float | None) -> FlushResult:
         self.seal()
-        deadline, result, failure = deadline_in(timeout_s), None, None
-        if self._ending:
-            await asyncio.wait([self._ending], timeout=timeout_s)
+        deadline, result = deadline_in(timeout_s), None
+        failure: NexusNotifyError | None = None
+        if self._expiry.ending:
+            await asyncio.wait([self._expiry.ending], timeout=timeout_s)
         if self.unsafe or self.connection.connected:
             try:
                 # Some time is kept for the end marker, without which subscribers are told of a gap.
                 result = await self.flush(timeout_s and timeout_s - min(timeout_s / 4, 1.0))
-            except (Timeout, Refused, LimitExceeded) as error:
+            except (NodeUnreachable, Refused, LimitExceeded) as error:
                 failure = error
+            except Timeout:
+                failure = Timeout(
+                    f"receivers had not taken them within {timeout_s:g} s, and the source is now "
+                    "closed (give close more time, or flush first)"
+                )
         if self.identity.attachments and (self.connection.connected or not self.unsafe):
             latest = now() + NodeSettings.heartbeat + _END_PATIENCE_S
             deadline = max(min(deadline or latest, latest), now() + _LEAST_END_S)
@@ -258,38 +286,21 @@ class Publisher:
                     tally = await self.connection.ask(m.End(head), m.Tally, _END_PATIENCE_S)
                     result = result or self.identity.overruns.result(tally, head)
         if failure and self.unsafe:
-            raise self._lost(failure) from None
-        return result or self._result
+            raise self.lost(failure) from None
+        return result or self.result
 
-    def _lost(self, error: NexusNotifyError) -> NexusNotifyError:
-        counts = f"{self.unsafe:,} of {self.outbox.published:,}"
-        return type(error)(f"{counts} notifications may not have arrived: {error}")
+    def loss(self) -> str | None:
+        if unsafe := self.unsafe:
+            return f"{unsafe:,} of {self.outbox.published:,} notifications may not have arrived"
+        return None
+
+    def lost(self, error: NexusNotifyError) -> NexusNotifyError:
+        return type(error)(f"{loss}: {error}") if (loss := self.loss()) else error
 
     def _started(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        if self.connection.seeker.environment.closes_at_exit:
-            steps = {Stage.FLUSH: self._flush_if_heard, Stage.SOURCES: self._close_unclosed}
-            shutdown.register(self, steps)
+        self.unclosed.watch()
 
-    async def _flush_if_heard(self) -> None:
-        if any(not isinstance(one, Publisher) for one in shutdown.unclosed()):
-            await self.flush_briefly()
-
-    async def _close_unclosed(self) -> None:
-        if self._loop is not asyncio.get_running_loop():
-            self._leave_loop()
-        if self.unsafe and not shutdown.is_exiting():
-            try:
-                await self.flush(None)
-            except NexusNotifyError as error:
-                await self.connection.pause()  # a later loop may yet send them
-                self._leave_loop()
-                raise self._lost(error) from None
-        await self.close(None)
-        if self.on_loop_ended and not shutdown.is_exiting():
-            self.on_loop_ended()
-
-    def _leave_loop(self) -> None:
+    def leave_loop(self) -> None:
         self._cancel_timers()
         self.connection.leave_loop()
         self._uplink, self._line = None, asyncio.Lock()
@@ -299,32 +310,6 @@ class Publisher:
         for timer in (self._seal_soon, self._seal_later, self._timer, self._expiry):
             if timer:
                 timer.cancel()
-
-    async def _ask_about_token(self, timeout_s: float | None) -> None:
-        """If it has expired by our clock, which may be wrong, a node must speak first."""
-        connection = self.connection
-        grant = connection.seeker.credentials.grant
-        if grant and grant.expires <= connection.seeker.environment.wall_time():
-            try:
-                await connection.ready(connection.timeout_s if timeout_s is None else timeout_s)
-            except NodeUnreachable as error:
-                raise Refused(f"{grant.expired()}, by this machine's clock; {error}") from None
-            self.check_open()
-
-    def _expire(self) -> None:
-        """Take no more, and end the log while the node still listens."""
-        connection, self._expires_at = self.connection, math.inf
-        if (grant := connection.seeker.credentials.grant) and not self.closing:
-            connection.refuse(grant.expired())
-            if connection.channel and not self._ending:
-                self._ending = self._tasks.spawn(self._end_on(connection.channel))
-
-    async def _end_on(self, channel: Channel) -> None:
-        head = self.outbox.log.head
-        with contextlib.suppress(LinkClosed):
-            await channel.ask(m.End(head), m.Tally)
-            tally = await channel.ask(m.Flush(head), m.Tally)
-            self._flushed, self._result = head, self.identity.overruns.result(tally, head)
 
     def _stop_taking(self) -> None:
         self.seal()  # with no open batch, the next `publish` has to ask
@@ -380,12 +365,9 @@ class Publisher:
     def _attach(self, channel: Channel, welcome: Welcome) -> Uplink:
         self._retention_s = welcome.retention_s
         self.advertised.unannounced.clear()
-        for timer in (self._timer, self._expiry):
-            if timer:
-                timer.cancel()
-        if welcome.expires_in_s is not None:
-            self._expires_at = now() + welcome.expires_in_s - _STOP_BEFORE_EXPIRY_S
-            self._expiry = asyncio.get_running_loop().call_at(self._expires_at, self._expire)
+        if self._timer:
+            self._timer.cancel()
+        self._expiry.expect(welcome.expires_in_s)
         self._tend()
         connection = self.connection
         self._uplink = Uplink(

@@ -8,7 +8,7 @@ from nexusnotify.client.publishing.publisher import Publisher
 from nexusnotify.client.publishing.uplink import Uplink
 from nexusnotify.client.seeking import NodeArgument
 from nexusnotify.client.source import NotificationSource
-from nexusnotify.errors import Closed, InvalidArgument
+from nexusnotify.errors import Closed, InvalidArgument, NexusNotifyError
 from nexusnotify.events import normal_event
 from nexusnotify.limits import quoted
 from nexusnotify.log.log import Mark
@@ -69,7 +69,8 @@ class _TermPublisher(Publisher):
             self.connection.channel.abort("the source was abandoned")
         if self.closing:
             await self.connection.close()  # which ends the flush that `close` waits for
-        await self.close(None)
+        with contextlib.suppress(NexusNotifyError):  # an earlier `close` has raised it
+            await self.close(None)
 
     async def _finish(self, timeout_s: float | None) -> FlushResult:
         self.seal()

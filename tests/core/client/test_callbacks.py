@@ -139,3 +139,11 @@ async def test_a_subscription_with_a_callback_cannot_be_read(cluster, node) -> N
     subscription = await cluster.receiver(node).subscribe("e", lambda _: None)
     with pytest.raises(InvalidArgument, match="has a callback"):
         await subscription.receive(timeout=0)
+
+
+async def test_a_gap_of_unknown_sources_is_logged_without_numbers(cluster, node, caplog):
+    subscription = await cluster.receiver(node).subscribe("e")
+    subscription._warn(Gap("", "", 1, None, "lost"))
+    assert caplog.messages == [
+        "<Subscription e> may have missed notifications of unknown sources (lost)"
+    ]

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from nexusnotify import NodeUnreachable, QoS, Timeout, sync
+from nexusnotify import Closed, NodeUnreachable, QoS, Timeout, sync
 from nexusnotify.tasks import now
 from nexusnotify.transport.memory import MemoryLink
 from tests.support import until, virtual
@@ -182,3 +182,41 @@ def test_blocking_callbacks_work_off_their_queues_too():
         source.flush()
         assert receiver.close(timeout=0.5) == 300
         stuck.set()
+
+
+@virtual
+async def test_two_closes_of_a_receiver_give_one_true_count(cluster, caplog):
+    receiver, done = await filled(cluster, 0.07)
+    began = now()
+    counts = await asyncio.gather(receiver.close(60), receiver.close(1))
+    assert counts == [100 - len(done)] * 2 == [87, 87]
+    assert now() - began <= 1
+    assert len(caplog.records) == 1
+
+
+@virtual
+async def test_a_callback_that_is_cut_off_under_a_checkpoint_is_reported(cluster, caplog, tmp_path):
+    receiver, _ = await filled(cluster, 60, count=1, checkpoint=tmp_path / "at")
+    assert await receiver.close(1) == 0
+    assert "its checkpoint will give that item again" in caplog.text
+
+
+async def test_every_close_of_a_source_reports_the_loss(cluster, dead_url):
+    source = cluster.source(dead_url)
+    await source.publish("e")
+    first = asyncio.create_task(source.close(0.5))
+    await asyncio.sleep(0)
+    with pytest.raises(Timeout, match=r"1 of 1 .* still closing"):
+        await source.close(0)
+    for closing in (first, source.close()):
+        with pytest.raises(NodeUnreachable, match="1 of 1"):
+            await closing
+
+
+async def test_a_close_after_one_that_was_cancelled_reports_the_loss(cluster, dead_url):
+    source = cluster.source(dead_url)
+    await source.publish("e")
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(source.close(), 0.01)
+    with pytest.raises(Closed, match=r"1 of 1 .* interrupted"):
+        await source.close()
