@@ -94,7 +94,8 @@ def test_expiry_ends_a_subscriber_and_refuses_the_next_client(url: str) -> None:
     for arguments in (("sub", "a"), ("status",)):
         result = finished(*arguments, "--node", url, env=holder)
         assert result.returncode == 1
-        assert "expired" in result.stderr
+        (error,) = [line for line in result.stderr.splitlines() if line != "subscribed"]
+        assert "expired" in error
 
 
 def test_a_quota_flag_reaches_the_node(url: str) -> None:
@@ -140,7 +141,9 @@ def test_expiry_ends_a_pub_whose_input_goes_on(url: str) -> None:
     with started("pub", "a", "--rate", "100", "--node", url, env=holder) as pub:
         print("line\n" * 10_000, file=pub.stdin, flush=True)
         assert pub.wait(30) == 1
-        assert re.match("Error: .*expired", pub.stderr.readlines()[-1])
+        *_, count, error = pub.stderr.readlines()
+        assert re.match(r"stopped after publishing \d+ rows", count)
+        assert re.match("Error: .*expired", error)
 
 
 @pytest.mark.parametrize(

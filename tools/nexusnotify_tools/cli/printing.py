@@ -1,5 +1,6 @@
 """What `sub`, `observe` and `query` share: their flags, and printing until there is enough."""
 
+import logging
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
@@ -8,10 +9,11 @@ from typing import Any
 import click
 
 from nexusnotify import Gap, Notification, Subscription
+from nexusnotify.client.subscription import HAS_ENDED
 from nexusnotify.errors import NexusNotifyError, NodeUnreachable, Timeout
 from nexusnotify.printable import printable, printable_json
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
-from nexusnotify.tasks import deadline_in, now
+from nexusnotify.tasks import deadline_in, log, now
 from nexusnotify.wire.jsonform import gap_to_json, notification_to_json
 from nexusnotify_tools.cli.options import positive_number, seconds, shard_value
 from nexusnotify_tools.cli.output import counted, report_lost_nodes, say, short_id
@@ -54,6 +56,11 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def _is_not_raised(record: logging.LogRecord) -> bool:
+    """What ends a subscription is raised too, and so becomes the command's last line."""
+    return record.msg != HAS_ENDED
+
+
 class Printer:
     """Writes from a thread, so that a slow reader holds up this subscription but not its link."""
 
@@ -81,6 +88,7 @@ class Printer:
 
         async def timed() -> None:
             report_lost_nodes()
+            log.addFilter(_is_not_raised)
             self._deadline = deadline_in(self._timeout_s)
             await work
 
@@ -131,8 +139,8 @@ class Printer:
 
     async def gap(self, gap: Gap) -> None:
         end = "onwards" if gap.last is None else f"to {gap.last}"
-        source = gap.source_name or short_id(gap.source) or "unknown sources"
-        text = f"{source}, numbers {gap.first} {end} ({gap.reason})"
+        source = f"{gap.source_name or short_id(gap.source)}, numbers {gap.first} {end}"
+        text = f"{source if gap.source else 'unknown sources'} ({gap.reason})"
         self._gaps += 1
         self._first_gap = self._first_gap or text
         if self._as_json:

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -47,8 +47,7 @@ async def publish_all(
         await sender.close(_LAST_FLUSH_S)
         raise
     except BaseException:
-        with suppress(NexusNotifyError):  # the first failure is the one to report
-            await source.close(_LAST_FLUSH_S)
+        await sender.give_up()
         raise
     await sender.close()
     return not sender.faults
@@ -62,6 +61,7 @@ class _Sender:
         self._interval_s = 1 / rate if rate else 0
         self._due = 0.0
         self._overrun = 0
+        self._has_reached_node = False
         self.sent = 0
         self.faults = 0
 
@@ -85,6 +85,7 @@ class _Sender:
                 if self.sent == 1:
                     # Otherwise a missing node would be noticed only when the input ends.
                     self._overrun = (await self._source.flush()).overrun
+                    self._has_reached_node = True
                     self._due = asyncio.get_running_loop().time()
         except UnreadableFile as error:
             if not self.sent:
@@ -97,6 +98,16 @@ class _Sender:
             say(f"published {counted(self.sent, 'row')}, with {counted(self.faults, 'error')}")
         if overrun := max(self._overrun, flushed.overrun):
             raise NexusNotifyError(overrun_text(overrun))
+
+    async def give_up(self) -> None:
+        """Say how far it came. The failure that has stopped it is the one to raise."""
+        doubt = ""
+        try:
+            await self._source.close(_LAST_FLUSH_S)
+        except NexusNotifyError:
+            doubt = f", of which the last {self._source._publisher.unsafe:,} may not have arrived"
+        if self._has_reached_node:
+            say(f"stopped after publishing {counted(self.sent, 'row')}{doubt}")
 
     async def _publish(self, row: Row) -> None:
         area, crs, units, location, headers, lifetime, key, time = self._common
