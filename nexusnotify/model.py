@@ -67,6 +67,7 @@ class Context(NamedTuple):
     headers: dict[str, str] | None = None
     location: Any = None
     crs: str | None = None
+    origin: tuple[int, int] | None = None  # a journal, and a position from which it comes again
 
 
 class Notification:

@@ -58,6 +58,10 @@ class Signal:
     def __init__(self) -> None:
         self._waiters: dict[asyncio.Future[None], None] = {}
 
+    def __bool__(self) -> bool:
+        """Whether anybody waits."""
+        return bool(self._waiters)
+
     def notify(self) -> None:
         if self._waiters:
             waiters, self._waiters = self._waiters, {}

@@ -21,6 +21,7 @@ _LONGEST_BACKOFF_S = 0.5
 _STEADY_AFTER_S = 1.0
 # A node counts a broken link against a quota until it has noticed, which takes a heartbeat.
 _HEARTBEATS_TO_FREE_A_QUOTA = 2
+_MOVE_S = 2.0
 _LEAST_GOODBYE_S = 0.02
 
 
@@ -45,7 +46,8 @@ class Connection:
         # What calls raise for now. Unlike a refusal it may pass, so dialling goes on.
         self._obstacle: LimitExceeded | Refused | None = None
         self._full_nodes: set[str] = set()
-        self._quota_is_free_at = -math.inf
+        self._quota_is_free_at = self._blind_since = -math.inf
+        self.grace_s = 0.0  # what moving to another node may take
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -69,6 +71,11 @@ class Connection:
                 self.on_started()
         if self._obstacle:
             raise type(self._obstacle)(*self._obstacle.args)
+
+    def blind_s(self) -> float:
+        """How long nodes may have run unheard since the last link, or 0 if that was only a move."""
+        blind_s = now() - self._blind_since
+        return blind_s if self.grace_s < blind_s < math.inf else 0.0
 
     def refuse(self, error: Refused) -> None:
         """For good."""
@@ -161,12 +168,14 @@ class Connection:
             channel, welcome = await self.seeker.connect()
         except DialError as error:
             self._trouble, self.has_waited = str(error), True
+            if error.is_gone and not self.blind_s():
+                self._blind_since = now()  # with no node running, nothing can be missed
             if error.is_hopeless or (error.refusal and not self.seeker.last_urls):
                 self.refuse(Refused(error.refusal))
             else:
                 self._set_obstacle(self._obstacle_in(error))
         else:
-            self.channel = channel
+            self.channel, self.grace_s = channel, channel.heartbeat_s + _MOVE_S
             if not self._full_nodes:
                 self._set_obstacle(None)
             channel.serve(self._session_for(channel, welcome))
@@ -188,6 +197,7 @@ class Connection:
             timer.cancel()
         self.channel, url = None, self.seeker.last_urls[0]
         self._trouble = f"{url}: {channel.reason}"
+        self._blind_since = channel.alive_at
         self._quota_is_free_at = now() + _HEARTBEATS_TO_FREE_A_QUOTA * channel.heartbeat_s
         grant, role = self.seeker.credentials.grant, self.seeker.role
         if not grant or self.seeker.environment.wall_time() < grant.expires:  # else calls raise

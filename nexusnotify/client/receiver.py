@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from nexusnotify.client import shutdown
 from nexusnotify.client.closing import CLOSE_TIMEOUT_S, Closing, report
 from nexusnotify.client.publishing.descriptions import checked_units
-from nexusnotify.client.reading.bookmark import Bookmark, Positions
+from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.checkpoint import PLAIN, CheckpointFile
 from nexusnotify.client.reading.estimates import EstimatingInbox
 from nexusnotify.client.reading.inbox import Inbox
@@ -30,6 +30,7 @@ from nexusnotify.client.subscription import (
 )
 from nexusnotify.errors import InvalidArgument, NexusNotifyError
 from nexusnotify.limits import MAX_SHARDS, MIB, check_bytes, check_timeout, quoted
+from nexusnotify.log.cursor import Cursor
 from nexusnotify.model import QoS, check_qos
 from nexusnotify.predict.tolerances import Tolerance, checked_bounds
 from nexusnotify.selectors.filters import new_filter
@@ -269,7 +270,7 @@ class NotificationReceiver:
         inbox: Inbox,
         selector: Selector,
         callback: Callback | None,
-        start: str | Positions,
+        start: str | Cursor,
         checkpoint: object,
         on_gap: GapCallback | None,
         where: str | None = None,

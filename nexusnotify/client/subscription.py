@@ -75,7 +75,7 @@ class Subscription:
     @property
     def cursor(self) -> str:
         """Text for `start=`. It covers exactly what has been handed to the application."""
-        return self._bookmark.text(self._ordered.cursor())
+        return self._bookmark.text(self._bookmark.cursor())
 
     async def receive(self, timeout: float | None = None) -> Notification:
         """The next notification, or `Timeout`. After `unsubscribe` it raises `Closed`."""
@@ -149,7 +149,7 @@ class Subscription:
         orders, inbox, keeper = self._orders, self._ordered, self._keeper
         try:
             await orders.connection.ready(orders.connection.timeout_s)
-            await orders.place(self, inbox, selector, self._bookmark.start)
+            await orders.place(self, inbox, selector)
             if inbox.unit_error:
                 raise inbox.unit_error
             if keeper:
@@ -321,7 +321,7 @@ class Subscription:
 
     def _stop(self, error: NexusNotifyError | None) -> None:
         self._closed, self._error = True, error
-        self._bookmark.freeze()
+        self._orders.detach(self._ordered)
         self._inbox.clear()
 
     def _end(self) -> None:
@@ -351,7 +351,7 @@ class Subscription:
                 return False
             self._begin()
             self._call_back(self._callback)
-        self._bookmark.freeze()
+        self._orders.detach(self._ordered)
         self._stop_taking()
         return True
 

@@ -1,75 +1,87 @@
-"""A cursor: how far a subscription has got in each source that it has heard of.
+"""A cursor: how far a subscription has got in each journal, and in each source that may yet move.
 
-As text it is `c1.` and URL-safe base64 of a CRC-32 and a msgpack array: the cluster's time when it
-was current, in milliseconds, and `[source, position, state, seconds since it went]` per source.
-A fifth number says how far the source's latest values reach, while they are being read, and a
-sixth, `true`, that the subscription's area has moved since it heard of the source.
+As text it is `c2.` and URL-safe base64 of a CRC-32 and a msgpack array, which docs/resuming.md
+describes. Version 1 has only the first two members, and so starts every journal at its beginning.
 """
 
 import base64
 import re
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
 from nexusnotify.errors import InvalidCursor
 from nexusnotify.limits import MAX_CURSOR_SOURCES, quoted
-from nexusnotify.wire.messages import Count, SourceId, State
+from nexusnotify.wire.messages import Count, SourceId, Start, State
 
-# A lost source may return after any time, and its entry is what keeps out its old notifications.
-MAX_LOST_PLACES = 4096
-
-_VERSION = 1
+_VERSION = 2
 _MAX_CHARACTERS = 64 * MAX_CURSOR_SOURCES
 
 
-class _Entry(msgspec.Struct, array_like=True):
+class _Source(msgspec.Struct, array_like=True):
     source: SourceId
-    position: Count
+    seq: Count
     state: State
     gone_s: Count
-    latest_until: Count = 0
+    _unused: Count = 0
     left_behind: bool = False
 
 
-_Encoded = tuple[Count, list[_Entry]]
+class _Encoded(msgspec.Struct, array_like=True):
+    time_ms: Count
+    sources: list[_Source]
+    journals: list[tuple[Count, Count, Count]] = msgspec.field(default_factory=list)
+    start: Start = Start.FIRST
+    since_ms: Count | None = None
 
 
 @dataclass(slots=True)
 class Place:
-    position: int
+    """`home` is the journal and the attachment that it was last heard by, unless that is in doubt."""
+
+    seq: int
     state: State = State.LIVE
     gone_at: float = 0.0
     name: str = ""
-    latest_until: int = 0  # up to here, only the latest values are wanted
     left_behind: bool = False  # the source may be out of the present area's reach
+    home: tuple[int, int] | None = None
+    attachment: int = 0
+    is_sealed: bool = False
 
 
-Cursor = dict[bytes, Place]
+@dataclass(slots=True)
+class Cursor:
+    """`time` and `since` are by the cluster's clock: when it was current, and when it began."""
+
+    places: dict[bytes, Place] = field(default_factory=dict)
+    positions: dict[int, int] = field(default_factory=dict)
+    closed_at: dict[int, float] = field(default_factory=dict)  # of journals that it does not follow
+    start: Start = Start.FIRST
+    since: float | None = None
+    time: float = 0.0
 
 
-def outdated(cursor: Cursor, ended_before: float) -> list[bytes]:
-    """The sources whose entries can go: long ended, or lost and too many."""
-    gone = [(place.gone_at, source, place.state) for source, place in cursor.items() if place.state]
-    lost = sorted(entry for entry in gone if entry[2] is State.LOST)
-    ended = [entry for entry in gone if entry[2] is State.ENDED and entry[0] < ended_before]
-    return [source for _, source, _ in ended + lost[:-MAX_LOST_PLACES]]
-
-
-def to_text(cursor: Cursor, cluster_time: float, loop_time: float) -> str:
-    """The two times are one instant: that at which the cursor listed every source heard of."""
-    entries = [
+def to_text(cursor: Cursor, loop_time: float) -> str:
+    """`loop_time` is the same instant as the cursor's `time`."""
+    sources = [
         (
             source,
-            p.position,
+            p.seq,
             p.state,
             _count(loop_time - p.gone_at) if p.state else 0,
-            *_optional(p),
+            *(0, True) * p.left_behind,
         )
-        for source, p in cursor.items()
+        for source, p in cursor.places.items()
     ]
-    body = msgspec.msgpack.encode((_count(cluster_time * 1000), entries))
+    journals = [
+        (one, at, _count(loop_time - cursor.closed_at.get(one, loop_time)))
+        for one, at in cursor.positions.items()
+    ]
+    since_ms = None if cursor.since is None else _count(cursor.since * 1000)
+    body = msgspec.msgpack.encode(
+        (_count(round(cursor.time * 1000)), sources, journals, cursor.start, since_ms)
+    )
     text = base64.urlsafe_b64encode(zlib.crc32(body).to_bytes(4) + body).rstrip(b"=")
     return f"c{_VERSION}.{text.decode()}"
 
@@ -79,15 +91,7 @@ def _count(time: float) -> int:
     return min(max(0, int(time)), 2**63 - 1)
 
 
-def _optional(place: Place) -> tuple[int, ...]:
-    latest_until = place.latest_until if place.latest_until > place.position else 0
-    if place.left_behind:
-        return latest_until, True
-    return (latest_until,) if latest_until else ()
-
-
-def from_text(text: str, loop_time: float) -> tuple[Cursor, float]:
-    """Return the cursor and its time, or raise `InvalidCursor`."""
+def from_text(text: str, loop_time: float) -> Cursor:
     parts = re.fullmatch(r"c([0-9]{1,4})\.([A-Za-z0-9_-]+)", text.strip())
     if parts and int(parts[1]) > _VERSION:
         raise InvalidCursor(
@@ -99,25 +103,29 @@ def from_text(text: str, loop_time: float) -> tuple[Cursor, float]:
             f"for {MAX_CURSOR_SOURCES:,} sources"
         )
     try:
-        if not parts or int(parts[1]) != _VERSION:
+        if not parts or not int(parts[1]):
             raise ValueError
         raw = base64.urlsafe_b64decode(parts[2] + "==")
         if zlib.crc32(raw[4:]).to_bytes(4) != raw[:4]:
             raise ValueError
-        time_ms, entries = msgspec.msgpack.decode(raw[4:], type=_Encoded)
+        read = msgspec.msgpack.decode(raw[4:], type=_Encoded)
     except (ValueError, msgspec.MsgspecError):
         raise InvalidCursor(
             f"{quoted(text)} is not a whole cursor; "
             "give 'now', 'last', 'retained', or the text of a subscription's cursor"
         ) from None
-    if len(entries) > MAX_CURSOR_SOURCES:
+    if max(len(read.sources), len(read.journals)) > MAX_CURSOR_SOURCES:
         raise InvalidCursor(
-            f"the cursor lists {len(entries):,} sources; the limit is {MAX_CURSOR_SOURCES:,}"
+            f"the cursor lists {len(read.sources):,} sources; the limit is {MAX_CURSOR_SOURCES:,}"
         )
-    cursor = {
-        e.source: Place(
-            e.position, e.state, loop_time - e.gone_s, "", e.latest_until, e.left_behind
-        )
-        for e in entries
-    }
-    return cursor, time_ms / 1000
+    return Cursor(
+        {
+            e.source: Place(e.seq, e.state, loop_time - e.gone_s, "", e.left_behind)
+            for e in read.sources
+        },
+        {journal: at for journal, at, _ in read.journals},
+        {journal: loop_time - closed_s for journal, _, closed_s in read.journals if closed_s},
+        Start.FIRST if read.since_ms is None else read.start,
+        None if read.since_ms is None else read.since_ms / 1000,
+        read.time_ms / 1000,
+    )

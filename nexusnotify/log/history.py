@@ -20,7 +20,7 @@ class History(Log):
     def __init__(self, meter: Meter | None = None, max_events: int = 2 * MAX_SOURCE_EVENTS) -> None:
         super().__init__(meter)
         self.latest: dict[str, Mark] = {}
-        self._evicted: dict[str, tuple[int, float]] = {}
+        self._evicted: dict[str, tuple[int, float, int]] = {}
         # Past `max_events`, old entries are merged by first segment, and then into one.
         self._merged: dict[str, Mark] = {}
         self._max_events = max_events
@@ -42,7 +42,7 @@ class History(Log):
         batch = super().evict_oldest()
         if batch.only_event is None:
             # Plain tuples, because making a Mark for every row would cost several times more.
-            marks = zip(batch.seqs(), repeat(batch.time), strict=False)
+            marks = zip(batch.seqs(), repeat(batch.time), repeat(batch.position), strict=False)
             self._evicted.update(zip(batch.events(), marks, strict=True))
         else:
             self._evicted[batch.only_event] = self.floor
@@ -62,9 +62,9 @@ class History(Log):
         if len(self._evicted) > self._max_events:
             self._merge_oldest()
 
-    def evicted_after(self, position: int) -> list[tuple[str, Mark]]:
+    def evicted_after(self, seq: int) -> list[tuple[str, Mark]]:
         entries = [*self._evicted.items(), *self._merged.items()]
-        return [(name, Mark(*mark)) for name, mark in entries if mark[0] > position]
+        return [(name, Mark(*mark)) for name, mark in entries if mark[0] > seq]
 
     def last_evicted(self, patterns: tuple[str, ...], hidden: Container[str] = ()) -> Mark:
         """No matching notification after this mark has been evicted."""
@@ -75,15 +75,15 @@ class History(Log):
         marks = (self.latest[event] for event in matching(patterns, self.latest))
         return max([self.last_evicted(patterns), *marks])
 
-    def start_at(self, time: float, patterns: tuple[str, ...]) -> int:
-        """The position after which lies every match that was published from `time` on."""
-        if self.floor.time < time or self.last_evicted(patterns).time < time:
-            return self.position_before(time)
-        return max((mark.seq for mark in self._timeline if mark.time < time), default=0)
+    def passed_at(self, position: int) -> int:
+        """As `seq_at`, but in what has been evicted it may be too low, and is never too high."""
+        if position >= self.floor.position:
+            return self.seq_at(position)
+        return max((one.seq for one in self._timeline if 0 < one.position <= position), default=0)
 
     def _evicted_marks(
         self, patterns: tuple[str, ...], hidden: Container[str]
-    ) -> Iterator[tuple[int, float]]:
+    ) -> Iterator[tuple[int, float, int]]:
         for event in matching(patterns, self._evicted):
             if event not in hidden:
                 yield self._evicted[event]

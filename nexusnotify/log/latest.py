@@ -83,7 +83,7 @@ class LatestValues:
         if len(self._dropped) > len(self._entries) // 16:
             self._sweep()
 
-    def page(self, request: m.Latest, now: float, hidden: Container[str] = ()) -> m.Page:
+    def page(self, request: m.Latest, now: float, hidden: Container[str] = ()) -> m.LatestValues:
         """The values in the order in which they were published, without those that have expired."""
         reading = request.selector, request.until, request.remote
         found = self._readings.pop(reading, None) or self._sorted(request, hidden)
@@ -110,7 +110,7 @@ class LatestValues:
         batch = Columns(seqs, [event for event, _ in names], times, values, extras).pack(
             now, born, end
         )
-        return m.Page(0, 0, [(bytes(batch.body), 0.0, m.age_of(born, now))], end, request.until)
+        return m.LatestValues(bytes(batch.body), m.age_of(born, now), end)
 
     def _sorted(self, request: m.Latest, hidden: Container[str]) -> list[tuple[_Entry, _Name]]:
         self._sweep()

@@ -13,12 +13,14 @@ class Mark(NamedTuple):
 
     seq: int
     time: float
+    position: int = 0  # in the node's journal
 
 
 BEGINNING = Mark(0, -math.inf)
 
 _last = attrgetter("last")
 _time = attrgetter("time")
+_position = attrgetter("position")
 _VACANT = Batch(b"", 0, 0, 0, None, -math.inf)
 
 
@@ -32,7 +34,7 @@ class Meter:
 
 
 class Log:
-    """It holds what follows `floor`, up to `head`. A filtered copy has holes in its numbers."""
+    """It holds what follows `floor`, up to `head`."""
 
     def __init__(self, meter: Meter | None = None) -> None:
         self.floor = BEGINNING
@@ -63,7 +65,7 @@ class Log:
         if self._start * 2 >= len(self._batches):
             del self._batches[: self._start]
             self._start = 0
-        self.floor = Mark(batch.last, batch.time)
+        self.floor = Mark(batch.last, batch.time, batch.position)
         self.size_bytes -= batch.size
         self._meter.add(-batch.size)
         return batch
@@ -96,22 +98,25 @@ class Log:
         assert mark.seq > self.head
         self.evict(self.head)
         self._newest_time = max(mark.time, self._newest_time)
-        self.floor = Mark(mark.seq, self._newest_time)
+        self.floor = mark._replace(time=self._newest_time)
         self.head = mark.seq
 
-    def next_after(self, position: int) -> Batch | None:
-        """The first batch that holds a number above `position`."""
-        at = bisect_right(self._batches, position, self._start, key=_last)
+    def next_after(self, seq: int) -> Batch | None:
+        """The first batch that holds a number above `seq`."""
+        at = bisect_right(self._batches, seq, self._start, key=_last)
         return self._batches[at] if at < len(self._batches) else None
 
-    def mark_at(self, position: int) -> Mark:
-        at = bisect_left(self._batches, position, self._start, key=_last)
-        if position <= self.floor.seq:
-            return Mark(position, self.floor.time if position else -math.inf)
-        known = at < len(self._batches)
-        return Mark(position, self._batches[at].time if known else self._newest_time)
+    def seq_at(self, position: int) -> int:
+        """The last number that a journal has up to this position, and no lower than the floor."""
+        at = bisect_right(self._batches, position, self._start, key=_position)
+        return self._batches[at - 1].last if at > self._start else self.floor.seq
 
-    def position_before(self, time: float) -> int:
+    def position_of(self, seq: int) -> int:
+        """A position by which a journal has all up to this number."""
+        batch = self.next_after(seq - 1) if seq > self.floor.seq else None
+        return batch.position if batch else self.floor.position
+
+    def seq_before(self, time: float) -> int:
         """The last number that is known to be older than `time`, and no lower than the floor."""
         at = bisect_left(self._batches, time, self._start, key=_time)
         return self._batches[at - 1].last if at > self._start else self.floor.seq

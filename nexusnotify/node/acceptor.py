@@ -135,7 +135,11 @@ class Acceptor:
         left_s = verdict.grant.expires - self._wall_time() if verdict.grant else None
         owner = b"" if self._authorities else own_owner()
         me = self._host.me()
-        handshake.send(Welcome(version, me, *terms, now(), expires_in_s=left_s, owner=owner))
+        handshake.send(
+            Welcome(
+                version, me, *terms, now(), lease_s=settings.lease, expires_in_s=left_s, owner=owner
+            )
+        )
         channel = handshake.open_channel(heartbeat_s)
         if verdict.grant:
             quota = verdict.grant.quota
@@ -160,7 +164,7 @@ class Acceptor:
             # A client whose own node is restarting must not give up on a stranger's word.
             return Rejection(str(error), credential=not stranger)
         if hello.to not in (None, self._host.me().id):
-            return Rejection("another node listens there now", final=False)
+            return Rejection("another node listens there now", final=False, replaced=True)
         if stranger:
             return Rejection(stranger, final=False, stranger=True)
         if hello.role == "node" and (hello.node is None or hello.cluster is None):

@@ -17,7 +17,7 @@ class Account:
 
     @property
     def in_use(self) -> bool:
-        return any(self._taken.values())
+        return any(self._taken.values()) or (self.grant is not None and self.budget.in_use)
 
     def take(self, what: str, count: int = 1) -> None:
         if not self.has_room(what, count):
@@ -36,7 +36,7 @@ class Account:
     def limit(self, what: str) -> int:
         assert self.grant
         quota = self.grant.quota
-        # Ended sources linger, so there can be many more of them than connections.
+        # Those that have vanished count until they are lost, so there can be more than connections.
         return max(1000, quota.connections) if what == "sources" else int(getattr(quota, what))
 
     def check_publish(self, event: str) -> None:

@@ -1,12 +1,20 @@
 """The node's limit on the bytes in all of its logs."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any, Protocol
 
 from nexusnotify.log.log import Log, Meter
 
-if TYPE_CHECKING:
-    from nexusnotify.node.receiving.mirror import Mirror
-    from nexusnotify.node.sending.home import HomeStream
+
+class HasLog(Protocol):
+    settled: int
+
+    @property
+    def log(self) -> Log: ...
+
+
+class Cache(Protocol):
+    def free(self, size_bytes: int) -> None: ...
 
 
 class Budget(Meter):
@@ -17,20 +25,30 @@ class Budget(Meter):
         self._whole = whole
         self.limit_bytes = limit_bytes
         self.lent_bytes = 0
-        self.homes: dict[bytes, HomeStream] = {}
-        self.mirrors: dict[Mirror, None] = {}
-        self._starved: dict[HomeStream, None] = {}
+        self.caches: dict[Cache, None] = {}
+        self._logs: dict[HasLog, Callable[[Any], None]] = {}
+        self._starved: dict[HasLog, Callable[[], None]] = {}
 
     @property
-    def is_ample(self) -> bool:
-        """Whether there is room for what only saves time."""
-        is_ample = self.used_bytes < self.limit_bytes * 0.95
-        return is_ample and (self._whole is None or self._whole.is_ample)
+    def in_use(self) -> bool:
+        return bool(self._logs)
 
     def add(self, size_bytes: int) -> None:
         self.used_bytes += size_bytes
         if self._whole:
             self._whole.add(size_bytes)
+
+    def add_log(self, owner: HasLog, drop: Callable[[Any], None]) -> None:
+        """`drop` is the last resort. It frees the owner's record, if that is no longer needed."""
+        self._logs[owner] = drop
+        if self._whole:
+            self._whole.add_log(owner, drop)
+
+    def remove_log(self, owner: HasLog) -> None:
+        del self._logs[owner]
+        self._starved.pop(owner, None)
+        if self._whole:
+            self._whole.remove_log(owner)
 
     def lend(self, size_bytes: int) -> bool:
         """Room for predictors' models, or given back. They get a quarter as much as the logs."""
@@ -40,12 +58,12 @@ class Budget(Meter):
             return True
         return False
 
-    def grants(self, stream: "HomeStream") -> bool:
-        """Whether a source may send more. One that may not is touched when there is room."""
+    def grants(self, owner: HasLog, on_room: Callable[[], None]) -> bool:
+        """Whether a source may send more. If not, `on_room` is called when it may."""
         self.enforce()
         if self.used_bytes < self.limit_bytes:
-            return self._whole is None or self._whole.grants(stream)
-        self._starved[stream] = None
+            return self._whole is None or self._whole.grants(owner, on_room)
+        self._starved[owner] = on_room
         return False
 
     def enforce(self) -> None:
@@ -53,19 +71,20 @@ class Budget(Meter):
             self._reclaim()
         if self._starved and self.used_bytes < self.limit_bytes:
             starved, self._starved = self._starved, {}
-            for stream in starved:
-                if self.homes.get(stream.info.id) is stream:
-                    stream.touch()
+            for on_room in starved.values():
+                on_room()
 
     def _reclaim(self) -> None:
         # A tenth more than needed, so that the sorting is rare.
         target = self.limit_bytes * 9 // 10
-        for stream in (*self.homes.values(), *self.mirrors):
-            stream.shelf.clear()
-        homes = sorted(self.homes.values(), key=lambda home: -home.log.size_bytes)
-        spare: list[tuple[Log, int]] = [(home.log, home.settled) for home in homes]
-        spare += [(mirror.log, mirror.log.head) for mirror in self.mirrors]
-        for log, up_to in spare:
-            log.evict(up_to, keep_bytes=max(0, log.size_bytes - (self.used_bytes - target)))
-            if self.used_bytes <= target:
+        large = [one for one in self._logs if one.log.size_bytes > self.limit_bytes // 1000]
+        for owner in [*sorted(large, key=lambda one: -one.log.size_bytes), *self._logs]:
+            log, excess_bytes = owner.log, self.used_bytes - target
+            if excess_bytes <= 0:
                 return
+            log.evict(owner.settled, keep_bytes=max(0, log.size_bytes - excess_bytes))
+            if owner in self._logs:
+                self._logs[owner](owner)
+        for cache in self.caches:
+            if self.used_bytes > target:
+                cache.free(self.used_bytes - target)

@@ -19,14 +19,22 @@ class ClusterClock:
         self._epoch = int.from_bytes(node_id[:7])
         self._offset_s = wall_time - now()
         self._on_change = on_change
+        self._born = wall_time  # since when some node of the cluster has been running
 
     def read(self) -> ClusterTime:
         clock = now()
-        return ClusterTime(self._epoch, clock + self._offset_s, clock)
+        return ClusterTime(self._epoch, clock + self._offset_s, clock, self._born)
 
     def heard(self, peer: ClusterTime) -> None:
         lead_s = peer.time - self.read().time
-        if lead_s > _TOLERANCE_S or (lead_s > -_TOLERANCE_S and peer.epoch > self._epoch):
+        is_led = lead_s > _TOLERANCE_S or (lead_s > -_TOLERANCE_S and peer.epoch > self._epoch)
+        if is_led:
             self._epoch = peer.epoch
             self._offset_s += max(lead_s, 0.0)
+            self._born += max(lead_s, 0.0)
+        born = peer.born - min(lead_s, 0.0) if lead_s < -_TOLERANCE_S else peer.born
+        is_older = born < self._born - _TOLERANCE_S
+        if is_older:
+            self._born = born
+        if is_led or is_older:
             self._on_change()

@@ -1,9 +1,13 @@
 """The parts of a running node, wired together."""
 
 import asyncio
+import contextlib
 from functools import partial
 from itertools import zip_longest
 
+from nexusnotify.delivery.interests import InterestIndex
+from nexusnotify.delivery.traffic import Traffic
+from nexusnotify.delivery.tree import Tree
 from nexusnotify.environment import Environment
 from nexusnotify.node.acceptor import Acceptor, Client, Host
 from nexusnotify.node.accounts import Accounts
@@ -11,32 +15,36 @@ from nexusnotify.node.budget import Budget
 from nexusnotify.node.cluster.finding import Finder
 from nexusnotify.node.cluster.metadata import MetadataService
 from nexusnotify.node.cluster.peers import Peers
-from nexusnotify.node.cluster.services import PeerService
 from nexusnotify.node.cluster_clock import ClusterClock
+from nexusnotify.node.departures import Departures
 from nexusnotify.node.inspection.fences import cluster_fences, own_fences
 from nexusnotify.node.inspection.listing import InspectorSession
 from nexusnotify.node.inspection.scene import scene_of
 from nexusnotify.node.inspection.status import describe
 from nexusnotify.node.inspection.surveyor import Surveyor
-from nexusnotify.node.receiving.delivery import ReceiverSession
-from nexusnotify.node.receiving.interest import Interest
-from nexusnotify.node.receiving.subscriptions import SubscriptionRegister
-from nexusnotify.node.sending.advertisements import Advertisements
-from nexusnotify.node.sending.ingest import SourceSession
-from nexusnotify.node.sending.sources import Sources
-from nexusnotify.node.traffic import Traffic
+from nexusnotify.node.peer_service import PeerService
+from nexusnotify.node.sources.advertisements import Advertisements
+from nexusnotify.node.sources.downstream import Downstream
+from nexusnotify.node.sources.handover import Adoption, remains_of
+from nexusnotify.node.sources.ingest import SourceSession
+from nexusnotify.node.sources.journal import LocalJournal
+from nexusnotify.node.sources.reader import JournalReader
+from nexusnotify.node.sources.table import Sources
+from nexusnotify.node.subscriptions.relay import Relay
+from nexusnotify.node.subscriptions.session import ReceiverSession
+from nexusnotify.node.subscriptions.table import SubscriptionRegister
 from nexusnotify.security.credentials import Credentials
-from nexusnotify.selectors.router import Router
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Soon, now
 from nexusnotify.transport.channel import Channel
-from nexusnotify.wire.messages import Neighbours
-from nexusnotify_overlay.ports import Contact
+from nexusnotify.wire import messages as m
+from nexusnotify_overlay.ports import Contact, UnreachableError
 from nexusnotify_overlay.register import AdvertisementRegister
 
 _NEIGHBOURS = 16
 _MAX_NEIGHBOUR_URLS = 256
 _LOOK_AT_INTERFACES_S = 0.9
+_HAND_OVER_WITHIN_S = 5.0
 _CLOCK_READINGS_PER_RETENTION = 20
 
 
@@ -49,7 +57,11 @@ class Core:
         self.acceptor = acceptor
         self.started_at = self._looked_at = self._told_time_at = now()
         self._clock = ClusterClock(node_id, environment.wall_time(), self._tell_time)
-        index: Router[Interest] = Router()
+        self._departures = Departures(self._clock, settings.retention, self._tell_departure)
+        self.journal = LocalJournal(node_id, InterestIndex(), settings.retention)
+        self._reader = JournalReader(self.journal)
+        self.journal.reader = self._reader.read
+        self.tree = Tree(settings.max_fanout)
         self.budget = Budget(settings.memory_bytes)
         self.forwarded = Traffic()
         self._accounts = Accounts(self.budget)
@@ -65,16 +77,14 @@ class Core:
             lease_s=settings.lease,
             on_owners=lambda name: self.subscriptions.owners_changed(name),
         )
-        self.advertisements = Advertisements(index, self.register, self.peers, settings.heartbeat)
-        self.sources = Sources(index, self.advertisements, self.budget, settings)
+        self.peers.on_refused = self._departures.refused
+        self.advertisements = Advertisements(
+            self.journal, self.register, self.peers, settings.heartbeat
+        )
+        self.advertisements.on_new_prefix = self._tell_peers_time
+        self.sources = Sources(self.journal, self.advertisements, self.budget, settings)
         self.subscriptions: SubscriptionRegister = SubscriptionRegister(
-            index,
-            self.register,
-            self.peers,
-            self.budget,
-            settings,
-            environment.rng,
-            self.advertisements.match_local,
+            self.journal, self.register, self.peers, self.budget, settings, environment.rng
         )
         self.metadata = MetadataService(self.register, self.peers, settings.heartbeat)
         self._neighbours: list[str] = []
@@ -111,6 +121,7 @@ class Core:
             self.subscriptions.leave()
             self._tell_neighbours()
             await _close_all(self._clients())
+            await self._hand_over()
             await self.metadata.hand_over()
             await self.register.close()
             await _close_all([session.channel for session in self.peers.sessions])
@@ -134,6 +145,8 @@ class Core:
         for tasks in owners:
             await tasks.stop()
         self.sources.stop()
+        self.tree.stop()
+        self._reader.stop()
         await self.acceptor.wait_closed()
 
     def _admit(self, channel: Channel, client: Client) -> None:
@@ -145,12 +158,13 @@ class Core:
             self.peers.owners.add([hello.owner])
             self.peers.adopt(channel, hello.node)
         elif hello.role == "source":
-            channel.serve(SourceSession(channel, self.sources, account))
-        elif hello.role == "receiver":
-            channel.send(self._clock.read())
             channel.serve(
-                ReceiverSession(channel, self.subscriptions, self.settings.lease, account)
+                SourceSession(channel, self.sources, account, self.subscriptions.is_wanted)
             )
+        elif hello.role == "receiver":
+            channel.send(self._departures.message(certain_only=False))
+            channel.send(self._clock.read())
+            channel.serve(ReceiverSession(channel, self.subscriptions, account))
         else:
             parts = self.advertisements, self.register, self.peers, account, Surveyor(self, account)
             fences = partial(cluster_fences, self, account)
@@ -159,12 +173,23 @@ class Core:
                 InspectorSession(lambda: describe(self, account), *parts, fences, metadata)
             )
         if hello.role in ("source", "receiver") and self._neighbours:
-            channel.send(Neighbours(self._neighbours, self.peers.owners.known))
+            channel.send(m.Neighbours(self._neighbours, self.peers.owners.known))
 
     def _service(self, channel: Channel, peer: Contact) -> PeerService:
-        channel.on_cluster_time = self._clock.heard
-        channel.send(self._clock.read())
-        parts = self.register, self.sources, self.subscriptions, self.forwarded
+        self._departures.linked(peer.id, channel)
+        channel.on_cluster_news = partial(self._departures.heard, peer.id, channel)
+        channel.send(self._time_for_peers())
+        if (departed := self._departures.message(certain_only=True)).nodes:
+            channel.send(departed)
+        feeding = self.journal, self._reader, self.tree, self.forwarded
+        parts = (
+            self.register,
+            self.sources,
+            self.subscriptions,
+            Downstream(channel, peer, *feeding, lambda: len(self.register.peers()) + 1),
+            Relay(channel, self.forwarded),
+            Adoption(self.sources, self._accounts.trusted),
+        )
         answers = partial(scene_of, self), partial(own_fences, self)
         metadata = partial(self.metadata.answer_node, peer)
         return PeerService(channel, peer, *parts, self.peers.dial_back, *answers, metadata)
@@ -187,17 +212,49 @@ class Core:
         urls = [url for rank in ranks for url in rank if url][:_MAX_NEIGHBOUR_URLS]
         if urls and urls != self._neighbours:
             self._neighbours = urls
-            news = Neighbours(urls, self.peers.owners.known)
+            news = m.Neighbours(urls, self.peers.owners.known)
             for channel in self._clients():
                 channel.send(news)
 
-    def _tell_time(self) -> None:
-        self._told_time_at, reading = now(), self._clock.read()
+    async def _hand_over(self) -> None:
+        """Sources that are live take their own logs to another node."""
+        gone = [one for one in self.sources.with_logs() if one.is_concluded and one.log.head]
+        gone = [one for one in gone if one.shared(one.events)]
+        is_done = not gone
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_HAND_OVER_WITHIN_S):
+                for peer in sorted(self.register.peers(), key=self._distance)[:3] if gone else ():
+                    with contextlib.suppress(UnreachableError):
+                        for part in remains_of(gone, self.journal.id):
+                            await self.peers.ask(peer, part, type(None))
+                        is_done = True
+                        break
+        for session in self.peers.sessions if is_done else ():
+            session.channel.send(m.Leaving())
+
+    def _time_for_peers(self) -> m.ClusterTime:
+        reading, prefixes = self._clock.read(), self.advertisements.prefixes
+        reading.prefixes = tuple(prefixes) if len(prefixes) <= m.MAX_PREFIXES else None
+        return reading
+
+    def _tell_peers_time(self) -> None:
+        reading = self._time_for_peers()
         for session in self.peers.sessions:
             session.channel.send(reading)
-        for channel, (hello, _) in self.acceptor.clients.items() if self._waiting is None else ():
-            if hello.role == "receiver":
-                channel.send(reading)
+
+    def _tell_time(self) -> None:
+        self._told_time_at, reading = now(), self._clock.read()
+        self._tell_peers_time()
+        for link in self.subscriptions.sessions:
+            link.channel.send(reading)
+
+    def _tell_departure(self, departure: m.Departure, is_certain: bool) -> None:
+        news, reading = m.Departed([departure]), self._clock.read()
+        for session in self.peers.sessions if is_certain else ():
+            session.channel.send(news)
+        for link in self.subscriptions.sessions:
+            link.channel.send(news)
+            link.channel.send(reading)  # so that a cursor from now on is known to have heard of it
 
     def _distance(self, peer: Contact) -> int:
         return int.from_bytes(peer.id) ^ int.from_bytes(self.me.id)
@@ -208,6 +265,7 @@ class Core:
         self.sources.tend()
         self.subscriptions.tend()
         self.peers.tend()
+        self._departures.tend()
         self.metadata.tend()
         self.acceptor.tend()
         self._accounts.tend()

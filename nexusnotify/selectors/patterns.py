@@ -2,9 +2,9 @@
 
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import repeat, zip_longest
+from itertools import zip_longest
 from operator import length_hint
 
 from nexusnotify.errors import InvalidEvent, ProtocolError
@@ -95,46 +95,24 @@ def in_shard(shard: tuple[int, int] | None, event: str, key: str | None) -> bool
     return not shard or zlib.crc32((event if key is None else key).encode()) % shard[1] == shard[0]
 
 
-def select(selector: Selector, batch: Batch) -> Batch | None:
-    """The part of a batch that a subscription wants."""
+def wanted_rows(selector: Selector, batch: Batch) -> Sequence[int]:
     matches = matcher(selector.patterns)
-    part: Batch | None
-    if not batch.count:
-        return batch if selector.filter else None
+    rows: Sequence[int]
     if batch.only_event is not None:
-        part = batch if matches(batch.only_event) else None
+        rows = range(batch.count if matches(batch.only_event) else 0)
     else:
-        part = batch.take([row for row, event in enumerate(batch.events()) if matches(event)])
-    return part and refine(selector, part)
+        rows = [row for row, event in enumerate(batch.events()) if matches(event)]
+    if rows and selector.shard:
+        events, extras = batch.events(), batch.extras()
+        keys, skipped = extras.keys or [None] * batch.count, extras.skipped(rows)
+        rows = [r for r in rows if r in skipped or in_shard(selector.shard, events[r], keys[r])]
+    return Rows(batch).passing(selector.filter, rows) if rows and selector.filter else rows
 
 
 def without(hidden: Collection[str], batch: Batch) -> Batch | None:
     if not hidden:
         return batch
     return batch.take([row for row, event in enumerate(batch.events()) if event not in hidden])
-
-
-def refine(selector: Selector, batch: Batch) -> Batch:
-    """Filter a batch whose events all match by what else the subscription asks.
-
-    The result may have no rows. Sent all the same, it moves the subscription's cursor on.
-    """
-    if selector.filter:
-        batch = (
-            batch.take(Rows(batch).passing(selector.filter, range(batch.count))) or batch.emptied()
-        )
-    return share_of(selector.shard, batch)
-
-
-def share_of(shard: tuple[int, int] | None, batch: Batch) -> Batch:
-    if shard is None:
-        return batch
-    columns = batch.columns()
-    named = zip(columns.events, columns.extras.keys or repeat(None), strict=False)
-    rows = [row for row, (event, key) in enumerate(named) if in_shard(shard, event, key)]
-    if skipped := columns.extras.skipped(range(batch.count)):
-        rows = sorted({*rows, *skipped})
-    return batch if len(rows) == batch.count else columns.part_of(batch, rows)
 
 
 def weight(selector: Selector) -> int:

@@ -1,10 +1,13 @@
 """A link after its hello: typed messages, questions with answers, data frames and heartbeats."""
 
 import asyncio
+import contextlib
 import inspect
 import itertools
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+import math
+import struct
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -30,6 +33,7 @@ _MAX_OPEN_QUESTIONS = 200_000
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(m.AnyMessage).decode
+_decode_frame = msgspec.msgpack.Decoder(m.Frame).decode
 _UNDECODABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 
 Handlers = Mapping[type, Callable[[Any], Any]]
@@ -49,8 +53,12 @@ class Session:
     def handlers(self) -> Handlers:
         return {}
 
-    def batch_received(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
-        raise ProtocolError("notifications are not expected on this link")
+    def batch_received(self, floor: int, batch: Batch) -> None:
+        raise ProtocolError("a source's notifications are not expected on this link")
+
+    def feed_received(self, frame: m.Frame, batches: Sequence[Batch | None]) -> None:
+        """`batches` has one entry for each item."""
+        raise ProtocolError("a feed is not expected on this link")
 
     def drained(self) -> None:
         pass
@@ -65,10 +73,10 @@ class Channel:
         self.heartbeat_s = heartbeat_s
         self.open = True
         self.reason = ""
-        self.was_idle = self.met_limit = False
+        self.was_idle = self.met_limit = self.heard_bye = False
         self.max_open_questions = _MAX_OPEN_QUESTIONS
         self.on_closed: Callable[[], None] | None = None
-        self.on_cluster_time: Callable[[m.ClusterTime], None] | None = None
+        self.on_cluster_news: Callable[[Any], None] | None = None
         self._loop = asyncio.get_running_loop()
         self.heard_at = self._loop.time()
         self._session: Session | None = None
@@ -84,6 +92,7 @@ class Channel:
         self._ticks = self._silent_ticks = 0
         self._received_bytes = link.received_bytes
         self._clocks = Clocks()
+        self._pinged_at = math.inf
         self._timer = self._loop.call_later(self._tick_s, self._tick)
         self._ping()
 
@@ -102,10 +111,20 @@ class Channel:
         if self.link.congested:
             self._check_backlog()
 
-    def send_batch(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
-        age_s = self._loop.time() - batch.time
-        header = m.DATA_HEADER.pack(0, subscription, source, number, age_s, batch.born)
+    def send_batch(self, floor: int, batch: Batch) -> None:
+        header = m.DATA_HEADER.pack(0, floor, self._loop.time() - batch.time, batch.born)
         self.link.send(header, batch.body, *batch.loose)
+
+    def send_frame(self, frame: m.Frame, bodies: Sequence[Bytes] = ()) -> None:
+        encoded = _encode(frame)
+        self.link.send(m.FRAME_HEADER.pack(1, len(encoded)) + encoded, *bodies)
+        if self.link.congested:
+            self._check_backlog()
+
+    def dated(self, body: Bytes, age_s: float, born: float) -> Batch:
+        """A batch from the other end, with its times in our clock."""
+        time = self._loop.time() - (min(age_s, m.MAX_AGE_S) if age_s > 0 else 0)
+        return Batch.parse(body, time, min(time, born + self._clocks.offset_s))
 
     def ask(self, question: Any, answer_type: type[T]) -> Awaitable[T]:
         """Send at once. The result raises `LinkClosed`, or the other side's error."""
@@ -125,6 +144,11 @@ class Channel:
         """
         lead_s = self._clocks.lead_s
         return time - (our_clock - their_clock if lead_s is None else lead_s)
+
+    @property
+    def alive_at(self) -> float:
+        """When the other end last sent a ping. Unlike `heard_at`, it allows for our own stalls."""
+        return min(self.heard_at, self.our_time(self._pinged_at))
 
     def our_time(self, their_time: float) -> float:
         """When something happened at the other end, however long it has waited to be read."""
@@ -155,9 +179,9 @@ class Channel:
                 self.abort("it sent too much before it was served")
             return
         try:
-            if frame[:1] == b"\0":
+            if at := _header_bytes(frame):
                 whole = frame if len(frame) < LARGE_BYTES else memoryview(frame)
-                self._receive_batch(self._session, frame, whole[m.DATA_HEADER.size :])
+                self._receive_data(self._session, whole[:at], whole[at:])
             else:
                 self._receive_message(frame)
         except Exception as error:
@@ -165,11 +189,11 @@ class Channel:
 
     def pair_received(self, header: Bytes, body: Bytes) -> None:
         """A frame in the two parts in which it was sent."""
-        if not self.open or not self._session or len(header) != m.DATA_HEADER.size or header[0]:
+        if not self.open or not self._session or _header_bytes(header) != len(header):
             self.frame_received(b"".join([header, body]))
             return
         try:
-            self._receive_batch(self._session, header, body)
+            self._receive_data(self._session, header, body)
         except Exception as error:
             self._fail(error)
 
@@ -185,18 +209,46 @@ class Channel:
             self.on_closed()
         self._gone.notify()
 
-    def _receive_batch(self, session: Session, header: Bytes, body: Bytes) -> None:
-        if len(header) < m.DATA_HEADER.size:
-            raise ProtocolError("a data frame is shorter than its header")
-        _, subscription, source, number, age_s, born = m.DATA_HEADER.unpack_from(header)
-        time = self._loop.time() - (min(age_s, m.MAX_AGE_S) if age_s > 0 else 0)
-        born = min(time, born + self._clocks.offset_s)
-        session.batch_received(subscription, source, number, Batch.parse(body, time, born))
+    def _receive_data(self, session: Session, header: Bytes, body: Bytes) -> None:
+        try:
+            frame = _decode_frame(header[m.FRAME_HEADER.size :]) if header[0] else None
+            _, floor, age_s, born = (0, 0, 0, 0) if frame else m.DATA_HEADER.unpack(header)
+        except (*_UNDECODABLE, struct.error) as error:
+            raise ProtocolError(f"a data frame is malformed: {error}") from None
+        if frame is None:
+            session.batch_received(floor, self.dated(body, age_s, born))
+            return
+        batches: list[Batch | None] = []
+        at, is_alone = 0, len(frame.items) == 1
+        for item in frame.items:
+            if item.note or not item.source:
+                batches.append(None)
+                continue
+            # A copy, or the smallest batch would keep the whole frame in memory.
+            part = body if is_alone else bytes(body[at : at + item.size_bytes])
+            batches.append(self.dated(part, item.age_s, item.born))
+            at += item.size_bytes
+        session.feed_received(frame, batches)
+
+    def _pass_over(self, frame: Bytes) -> bool:
+        """Whether it is a message or a question of a later release. The question is refused."""
+        with contextlib.suppress(*_UNDECODABLE):
+            match msgspec.msgpack.decode(frame):
+                case [int(tag), *_] if tag not in m.KNOWN_TAGS:
+                    return True
+                case [int(outer), int(number), [int(tag), *_], *_] if (
+                    outer == m.Question.__struct_config__.tag and tag not in m.KNOWN_TAGS
+                ):
+                    self._refuse(number, NexusNotifyError("it does not know that (upgrade it)"))
+                    return True
+        return False
 
     def _receive_message(self, frame: Bytes) -> None:
         try:
             message: Any = _decode(frame)
         except _UNDECODABLE as error:
+            if self._pass_over(frame):
+                return
             raise ProtocolError(f"a message is malformed: {error}") from None
         kind = type(message)
         if kind in self._handlers:
@@ -210,14 +262,16 @@ class Channel:
             if future and not future.done():
                 future.set_result(message)
         elif kind is m.Bye:
-            self.was_idle, self.met_limit = message.idle, message.limit
+            self.heard_bye, self.was_idle, self.met_limit = True, message.idle, message.limit
             self.abort(message.reason[:500])
         elif kind is m.Ping:
+            if message.clock is not None:
+                self._pinged_at = message.clock
             if self._clocks.heard(message, self._loop.time()):
                 self._ping()
-        elif kind is m.ClusterTime:
-            if self.on_cluster_time:
-                self.on_cluster_time(message)
+        elif kind in (m.ClusterTime, m.Departed, m.Leaving):
+            if self.on_cluster_news:
+                self.on_cluster_news(message)
         else:
             raise ProtocolError(f"{kind.__name__} is not expected on this link")
 
@@ -307,6 +361,14 @@ class Channel:
         if self._session:
             # Later, because a send may end the channel while the session is in mid-step.
             self._loop.call_soon(self._session.closed)
+
+
+def _header_bytes(frame: Bytes) -> int:
+    """Of a data frame. For any other it is 0."""
+    tag = frame[0] if frame else None
+    if tag == 1:
+        return m.FRAME_HEADER.size + int.from_bytes(frame[1 : m.FRAME_HEADER.size], "little")
+    return m.DATA_HEADER.size if tag == 0 else 0
 
 
 class _Reply(Awaitable[T]):

@@ -147,6 +147,8 @@ async def dial(
             refusal.certain = link.trust is Trust.SECRET
         raise refusal
     if isinstance(reply, Rejection):
+        if reply.replaced:
+            raise ConnectionRefusedError(reply.reason)
         kind = Full if reply.limit else Stranger if reply.stranger else ConnectionError
         raise kind(reply.reason)
     raise ConnectionError(handshake.reason)
@@ -188,6 +190,8 @@ class DialError(OSError):
         self.refusal = str((certain or refusals)[0]) if refusals else ""
         # One refusal among other failures may only mean that a stranger has a dead node's port.
         denied_by_all = all(isinstance(cause, Denied) for cause in causes.values())
+        # Unlike silence, this shows that the nodes have stopped.
+        self.is_gone = all(isinstance(one, ConnectionRefusedError) for one in causes.values())
         self.is_hopeless = bool(certain or (refusals and denied_by_all))
 
 

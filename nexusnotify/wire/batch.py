@@ -127,7 +127,10 @@ class Batch:
     values are `loose`: they follow the body when it is sent, and are never copied into it.
     """
 
-    __slots__ = ("body", "born", "count", "first", "last", "loose", "only_event", "size", "time")
+    __slots__ = (
+        *("body", "born", "count", "first", "last", "loose", "only_event", "position"),
+        *("size", "time"),
+    )
 
     def __init__(
         self,
@@ -145,6 +148,7 @@ class Batch:
         self.last = last
         self.count = count
         self.only_event = only_event
+        self.position = 0  # in a journal
         self.time = time
         self.born = time if born is None else born
         self.size = len(body) + OVERHEAD_BYTES
@@ -254,7 +258,13 @@ class Batch:
         if extras.headers or extras.locations or extras.traits:
             frames = (traits_of(one).crs for one in extras.traits) if extras.traits else None
             own = (column or repeat(None) for column in (extras.headers, extras.locations, frames))
-            contexts = map(Context, repeat(context.source), repeat(context.source_name), *own)
+            contexts = map(
+                Context,
+                repeat(context.source),
+                repeat(context.source_name),
+                *own,
+                repeat(context.origin),
+            )
         keys = extras.keys or repeat(None)
         return assemble(zip(events, data, keys, self.seqs(), times, contexts, strict=False))
 

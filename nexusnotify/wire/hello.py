@@ -7,8 +7,8 @@ import msgspec
 from nexusnotify.limits import MAX_NAME_BYTES
 from nexusnotify_overlay.ports import Contact, NodeId
 
-OLDEST_VERSION = 1
-NEWEST_VERSION = 1
+OLDEST_VERSION = 2
+NEWEST_VERSION = 2
 MAX_OWNERS = 64
 
 Role = Literal["node", "source", "receiver", "inspector"]
@@ -56,6 +56,7 @@ class Welcome(msgspec.Struct, tag="nexusnotify/welcome"):
     retention_s: Period
     clock: float
     features: tuple[Name, ...] = ()
+    lease_s: Period = 15.0
     expires_in_s: float | None = None  # of the token, by the node's clock
     owner: Owner = b""  # of a node with no secret
 
@@ -64,5 +65,6 @@ class Rejection(msgspec.Struct, tag="nexusnotify/rejection"):
     reason: str
     final: bool = True
     credential: bool = False
+    replaced: bool = False  # the node that was meant has gone
     limit: bool = False  # a quota or the node is full
     stranger: bool = False  # its owner is not one that the dialler accepts

@@ -3,8 +3,9 @@
 import asyncio
 from types import SimpleNamespace
 
-from nexusnotify import NotificationNode, NotificationSource
 from nexusnotify.node.sending.home import HomeStream
+
+from nexusnotify import NotificationNode, NotificationSource
 from tests.support import until
 
 

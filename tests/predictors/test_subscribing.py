@@ -6,10 +6,10 @@ import random
 
 import pytest
 import shapely
+from nexusnotify.node.sending.home import HomeStream
 
 from nexusnotify import InvalidArgument, LimitExceeded, Timeout, sync
 from nexusnotify.limits import KIB, MIB
-from nexusnotify.node.sending.home import HomeStream
 from nexusnotify.predict.tolerances import Tolerance
 from tests.predictors.series import MODELS, Judge, Reading, at, publish, wandering
 from tests.support import Transcript, drain, link_bytes, take, take_data, until, virtual

@@ -7,13 +7,6 @@ import sys
 import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
-
-from nexusnotify.client.publishing.expiry import Expiry
-from nexusnotify.client.publishing.outbox import Outbox
-from nexusnotify.client.reading import bookmark
-from nexusnotify.client.reading.bookmark import Bookmark
-from nexusnotify.client.reading.inbox import Inbox
-from nexusnotify.node.cluster_clock import ClusterClock
 from nexusnotify.node.receiving.detour import Detour
 from nexusnotify.node.receiving.relay import Follower
 from nexusnotify.node.receiving.subscriber import Subscriber
@@ -21,6 +14,13 @@ from nexusnotify.node.receiving.upstream import Upstream
 from nexusnotify.node.sending.ingest import SourceSession
 from nexusnotify.stream.pace import Pace
 from nexusnotify.stream.settlement import Settlement
+
+from nexusnotify.client.publishing.expiry import Expiry
+from nexusnotify.client.publishing.outbox import Outbox
+from nexusnotify.client.reading import bookmark
+from nexusnotify.client.reading.bookmark import Bookmark
+from nexusnotify.client.reading.inbox import Inbox
+from nexusnotify.node.cluster_clock import ClusterClock
 from nexusnotify.tasks import now
 from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.messages import Tally, common

@@ -65,7 +65,8 @@ class TcpTransport(Transport):
         try:
             _, link = await loop.create_connection(lambda: _new_link(tls, None), *_address(url))
         except OSError as error:
-            raise ConnectionError(cause_of(error)) from None
+            kind = type(error) if isinstance(error, ConnectionRefusedError) else ConnectionError
+            raise kind(cause_of(error)) from None
         if isinstance(link, TlsLink):
             await link.secured()
         return link

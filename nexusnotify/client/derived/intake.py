@@ -12,6 +12,7 @@ TICK_S = 0.2
 
 
 class Intake(Inbox):
+    is_plain, has_roster = False, True
     # Loop time during which a notification would have been read if it had been sent.
     listened_s = 0.0
     # Changes after each spell in which it would not, when any source may have a backlog.

@@ -37,7 +37,7 @@ class StateKeeper(Keeper):
             super().asked(on_loop=on_loop)
 
     def save(self) -> None:
-        began, pump, intake = self._loop.time(), self._pump, self._inbox
+        began, pump = self._loop.time(), self._pump
         with self.lock:
             self._asked = False
             dealt = max(self._dealt, pump.outlet.handed - len(self.in_hand))
@@ -51,13 +51,13 @@ class StateKeeper(Keeper):
         if pump.steps != self._steps:
             self._encode()
             changed = True
-        cursor = intake.cursor()
+        cursor = self._bookmark.cursor()
         text = self._bookmark.text(cursor)
         if changed or text != self._text or self._file.is_outdated:
             self._write_all(began, text)
         made, pump.made = pump.made, []
         pump.outlet.put(made)
-        self._note_saved(cursor, intake.handed_bytes)
+        self._note_saved(cursor)
 
     def _write_all(self, began: float, cursor: str) -> None:
         members = {**self._members, "unread": json.dumps(self._unread)}

@@ -20,11 +20,11 @@ class Outlet(Inbox):
 
     @property
     def handed(self) -> int:
-        return self._taken_bytes - len(self.ready) - self._dropped
+        return self.taken_bytes - len(self.ready) - self._dropped
 
     @property
     def queued(self) -> int:
-        return self._received_bytes - self._taken_bytes
+        return self.received_bytes - self.taken_bytes
 
     def put(self, items: Iterable[Notification | Gap]) -> None:
         if not self.open:
@@ -37,7 +37,7 @@ class Outlet(Inbox):
                 self.enqueue(Item(b"", gap, 0, 1))
 
     def cursor(self, withheld: object = ()) -> Cursor:
-        return {}
+        return Cursor()
 
     def clear(self) -> None:
         self._dropped += len(self.take(len(self.ready)))

@@ -54,7 +54,7 @@ class DerivedSubscription(Subscription):
         With a callback, this waits until that has had everything. Cancelling does not undo it.
         """
         self._check_open()
-        self._bookmark.freeze()
+        self._orders.detach(self._ordered)
         self._ordered.stop_taking()
         if self._caller and not is_current(self._caller):
             await asyncio.wait([self._caller])
@@ -90,7 +90,7 @@ class DerivedSubscription(Subscription):
             ending = partial(self._fail, error if isinstance(error, LimitExceeded) else failure)
             if self._keeper:
                 self._keeper.spoilt = True
-            self._bookmark.freeze()
+            self._orders.detach(self._ordered)
             self._ordered.clear()
             self._orders.withdraw(self._ordered)
         if self._keeper:

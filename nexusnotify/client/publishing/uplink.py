@@ -29,6 +29,7 @@ class Identity:
     local: dict[str, None] = field(default_factory=dict)
     confirmed: set[str] = field(default_factory=set)  # the events that the audience covers
     held_until: dict[int, float] = field(default_factory=dict)  # for those who are absent
+    trail: dict[int, tuple[int, int]] = field(default_factory=dict)  # as in `SourceInfo`
     overruns: Overruns = field(default_factory=Overruns)
 
 
@@ -50,7 +51,7 @@ class Uplink(Session):
         self._on_neighbours = on_neighbours
         self._sent: int | None = None
         self._sent_bytes = self._credit = 0
-        self._advertised = 0
+        self._advertised = self._journal = 0
         self._unconfirmed: deque[tuple[int, Sequence[str]]] = deque()
 
     def attach(
@@ -71,7 +72,12 @@ class Uplink(Session):
         ]
         identity.attachments += 1
         attachment = attachment_number(identity.term, identity.attachments)
-        info = m.SourceInfo(self._source, identity.name, attachment, identity.hold_s)
+        self._journal = m.journal_id(node_id)
+        if identity.last_node not in (b"", node_id):  # so that readers know that it has moved
+            identity.trail.setdefault(m.journal_id(identity.last_node), (0, 0))
+        identity.trail = dict(list(identity.trail.items())[-m.MAX_TRAIL :])
+        trail = tuple((one, *at) for one, at in identity.trail.items() if one != self._journal)
+        info = m.SourceInfo(self._source, identity.name, attachment, identity.hold_s, trail)
         settled = min(outbox.settled, outbox.log.head)
         moved = identity.secret, info, outbox.limit_bytes, settled, identity.audience
         absent_s = {one: max(0.0, at - now()) for one, at in identity.held_until.items()}
@@ -126,17 +132,19 @@ class Uplink(Session):
             batch = log.next_after(self._sent)
             batch = batch and batch.after(self._sent)
             assert batch
-            channel.send_batch(0, self._source, log.floor.seq, batch)
+            channel.send_batch(log.floor.seq, batch)
             self._sent = batch.last
             self._sent_bytes += batch.size
 
-    def _latest(self, request: m.Latest) -> m.Page:
+    def _latest(self, request: m.Latest) -> m.LatestValues:
         hidden = self._identity.local if request.remote else {}
         return self._outbox.latest.page(request, now(), hidden)
 
     def _skip(self, sent: int) -> None:
         log, time = self._outbox.log, now()
-        evicted = [(name, seq, m.age_of(at, time)) for name, (seq, at) in log.evicted_after(sent)]
+        evicted = [
+            (name, one.seq, m.age_of(one.time, time)) for name, one in log.evicted_after(sent)
+        ]
         for part in m.chunks(evicted):
             self.channel.send(m.Evicted(part))
         self.channel.send(m.Skip(sent, log.floor.seq, m.age_of(log.floor.time, time)))
@@ -163,6 +171,8 @@ class Uplink(Session):
         while self._unconfirmed and self._unconfirmed[0][0] <= progress.confirmed:
             self._identity.confirmed.update(self._unconfirmed.popleft()[1])
         self.accepted, self._outbox.settled = progress.head, progress.settled
-        self._credit = progress.credit
+        self._credit, trail = progress.credit, self._identity.trail
+        if progress.position and progress.settled >= trail.get(self._journal, (0, 0))[1]:
+            trail[self._journal] = progress.position, progress.settled
         self.pump()
         self._on_progress()

@@ -4,8 +4,10 @@ It goes by the cluster's clock, which is the one that logs expire by. The subscr
 clock may have been reset, and its loop's clock stands still while its machine sleeps.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from nexusnotify.wire.messages import Departure
 
 # It takes a moment to be subscribed again, and logs go on expiring meanwhile.
 _MARGIN = 0.05
@@ -34,6 +36,8 @@ class LinkClock:
 
     retention_s: float
     stamp: Stamp | None = None
+    born: float = 0.0
+    departures: list[Departure] = field(default_factory=list)
 
 
 def doubt(then: Stamp, present: Stamp, retention_s: float) -> str | None:

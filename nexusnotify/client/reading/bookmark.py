@@ -1,7 +1,6 @@
-"""Where a subscription starts, and how far it has got."""
+"""Where a subscription starts, how far it has got, and whether it may have missed a source."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 from nexusnotify.client.reading.age import UNKNOWN, LinkClock, Stamp, doubt
 from nexusnotify.client.reading.inbox import Inbox
@@ -10,21 +9,31 @@ from nexusnotify.limits import quoted
 from nexusnotify.log.cursor import Cursor, from_text, to_text
 from nexusnotify.model import Gap, Notification
 from nexusnotify.tasks import now
-from nexusnotify.wire.messages import Start
+from nexusnotify.wire.messages import Departure, Start
 
 _NAMED_STARTS = {"now": Start.NOW, "last": Start.LAST, "retained": Start.RETAINED}
-
-
-class Positions(NamedTuple):
-    """A start for one who sees to a cursor's age elsewhere."""
-
-    cursor: Cursor
+_DEPARTED = "lost: a node has gone with logs that may have held notifications not yet read here"
+_RESTARTED = "lost: every node has been restarted since, so their logs went unread"
+_SKEW_S = 0.25  # by which the nodes' readings of the cluster's clock may differ
+_CAUGHT_UP_S = 2.0
 
 
 class Bookmark:
-    """Its stamp is the last instant at which the cursor is known to have listed every source."""
+    """Its stamp is the last instant at which the cursor is known to have lacked no journal."""
 
-    __slots__ = ("_doubted", "_inbox", "_link", "_resumed_at", "_stamp", "start")
+    __slots__ = (
+        "_away",
+        "_doubted",
+        "_inbox",
+        "_informed",
+        "_link",
+        "_resumed_at",
+        "_since",
+        "_stamp",
+        "add_sources",
+        "is_resumed",
+        "start",
+    )
 
     def __init__(self, inbox: Inbox, start: object) -> None:
         self._inbox = inbox
@@ -32,15 +41,22 @@ class Bookmark:
         self._stamp: Stamp | None = None
         self._doubted = UNKNOWN
         self._resumed_at = now()
-        if isinstance(start, Positions):
-            inbox.arrived, self.start = start.cursor, Start.FIRST
-            return
-        if not isinstance(start, str):
+        # By the cluster's clock: when it began, up to when it knew of all departures, and from
+        # when to when it last had no node.
+        self._since: float | None = None
+        self._informed = 0.0
+        self._away: tuple[float, float] | None = None
+        self.add_sources: Callable[[Cursor, Inbox], None] = lambda *_: None
+        self.is_resumed = False
+        if isinstance(start, Cursor):
+            self._take(start)
+        elif not isinstance(start, str):
             raise InvalidArgument(
                 f"start is {quoted(start)}; give 'now', 'last', 'retained' or a cursor"
             )
-        self.start = _NAMED_STARTS.get(start, Start.FIRST)
-        if self.start is Start.FIRST:
+        elif start in _NAMED_STARTS:
+            self.start = _NAMED_STARTS[start]
+        else:
             self.resume(start)
 
     @property
@@ -53,24 +69,63 @@ class Bookmark:
         return self._link.retention_s / 20 if self._link else 1.0
 
     def resume(self, text: str) -> None:
-        self._inbox.arrived, cluster_time = from_text(text, self._resumed_at)
-        self.start, self._stamp = Start.FIRST, Stamp(cluster_time)
+        cursor = from_text(text, self._resumed_at)
+        self._take(cursor)
+        self._stamp, self._informed = Stamp(cursor.time), cursor.time
 
-    def judge(self, link: LinkClock) -> None:
-        """At each node, before anything else comes from it: report an absence that is too long."""
+    def since(self, link: LinkClock) -> float:
+        """When it began, by this loop's clock and never late. Call `judge` first."""
+        assert link.stamp
+        present = link.stamp.at(now())
+        if not self.is_resumed:
+            self._since = present.cluster_time
+        elif self._since is None or self._since > present.cluster_time + _SKEW_S:
+            self.start, self._since = Start.FIRST, None
+        elif self._since is not None:
+            return now() - (present.cluster_time - self._since) - _SKEW_S
+        return now()
+
+    def judge(self, link: LinkClock, away_s: float) -> None:
+        """At each node, before anything else comes from it. It has just had none for `away_s`."""
         self.freeze()
         assert link.stamp
         then, present = self._stamp, link.stamp.at(now())
-        if then and (reason := doubt(then, present, link.retention_s)):
-            self._inbox.add_doubt(reason)
-            is_plainly_old = present.cluster_time - then.cluster_time > link.retention_s
-            self._doubted = then if is_plainly_old else UNKNOWN
-        elif then:
+        if then is None:
+            self._stamp, self._informed = link.stamp, present.cluster_time
             return
-        self._stamp = link.stamp
+        if then.epoch is None:
+            self._away = then.cluster_time, present.cluster_time
+        elif away_s:
+            self._away = present.cluster_time - away_s, present.cluster_time
+        reason = doubt(then, present, link.retention_s)
+        if (
+            not reason
+            and (then.epoch is None or away_s)
+            and self._away
+            and self._away[0] < link.born - _SKEW_S
+        ):
+            reason = _RESTARTED
+        if reason:
+            is_plainly_old = present.cluster_time - then.cluster_time > link.retention_s
+            self._add_doubt(reason, then if is_plainly_old else UNKNOWN)
+            self._stamp, self._informed, self._away = link.stamp, present.cluster_time, None
+
+    def judge_departure(
+        self, gone: Departure, patterns: Sequence[str], last_end: int, grace_s: float
+    ) -> None:
+        """Nothing is in doubt for one who was in step with that node until it stopped."""
+        firsts = {pattern.partition("/")[0] for pattern in patterns}
+        may_match = gone.prefixes is None or firsts & {"*", "**", *gone.prefixes}
+        if gone.time <= self._informed or not may_match:
+            return
+        away, position = self._away, self._inbox.position_in(gone.journal)
+        was_away = away and away[0] < gone.time and gone.heard < away[1] + _CAUGHT_UP_S
+        was_behind = position is not None and position < last_end
+        if was_away or was_behind or gone.time - gone.heard > grace_s:
+            self._add_doubt(_DEPARTED, UNKNOWN)
 
     def follow(self, link: LinkClock) -> None:
-        """The node has the subscription, so it hears of every source for as long as this lasts."""
+        """The node has the subscription, so it hears of every journal for as long as this lasts."""
         if self._inbox.open:
             self._link = link
 
@@ -78,9 +133,26 @@ class Bookmark:
         if self._link:
             self._stamp, self._link = self.stamp, None
 
-    def text(self, cursor: Cursor, withheld: Sequence[Notification | Gap] = ()) -> str:
-        # Until the gap for a long absence has been dealt with, whoever resumes must get it again.
+    def cursor(self, withheld: Sequence[Notification | Gap] = ()) -> Cursor:
+        cursor = self._inbox.cursor(withheld)
+        self.add_sources(cursor, self._inbox)
+        # Until a gap that names no source has been dealt with, whoever resumes must get one again.
         is_owed = self._inbox.doubts or any(not item.source for item in withheld)
-        stamp = self._doubted if is_owed else self.stamp
-        loop_time = self._resumed_at if stamp.epoch is None else stamp.loop_time
-        return to_text(cursor, stamp.cluster_time, loop_time)
+        cursor.time = (self._doubted if is_owed else self.stamp).cluster_time
+        cursor.start, cursor.since = self.start, self._since
+        return cursor
+
+    def text(self, cursor: Cursor) -> str:
+        stamp = self.stamp
+        return to_text(cursor, self._resumed_at if stamp.epoch is None else stamp.loop_time)
+
+    def _take(self, cursor: Cursor) -> None:
+        inbox, self.is_resumed = self._inbox, True
+        inbox.arrived, inbox.positions = cursor.places, dict(cursor.positions)
+        inbox.closed_at = dict.fromkeys(cursor.positions, self._resumed_at) | cursor.closed_at
+        self.start, self._since = cursor.start, cursor.since
+
+    def _add_doubt(self, reason: str, stamp: Stamp) -> None:
+        if not self._inbox.doubts:
+            self._inbox.add_doubt(reason)
+            self._doubted = stamp

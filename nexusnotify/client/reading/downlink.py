@@ -1,18 +1,24 @@
-"""A receiver's side of its link: feeds come in, and reports go out when they are due."""
+"""A receiver's side of its link: frames come in, and acknowledgements go out when they are due."""
 
-from collections.abc import Callable, Mapping
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Mapping, Sequence
 
 from nexusnotify.client.reading.age import LinkClock
-from nexusnotify.client.reading.inbox import Convoy, Inbox
+from nexusnotify.client.reading.inbox import Inbox, JournalState
+from nexusnotify.client.reading.sources import SourceTable
+from nexusnotify.client.reading.unpacking import Part
+from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import ACK_DELAY_S, KIB
-from nexusnotify.tasks import Later, Soon
+from nexusnotify.selectors.boxes import may_match
+from nexusnotify.tasks import Later, Soon, now
 from nexusnotify.transport.channel import Channel, Handlers, Session
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.hello import Welcome
 
-_REPORT_AT_BYTES = 64 * KIB
+_ACK_AT_BYTES = 256 * KIB
+_ACK_AT_FRAMES = 1024
+_IDLE_REPORT_S = 1.0
+_PER_ACK = 20_000
 
 
 class Downlink(Session):
@@ -21,81 +27,205 @@ class Downlink(Session):
         channel: Channel,
         welcome: Welcome,
         inboxes: Mapping[int, Inbox],
+        sources: SourceTable,
         on_neighbours: Callable[[m.Neighbours], None],
-        credit_bytes: int,
+        limit_bytes: int,
     ) -> None:
         self.channel = channel
         self.clock = LinkClock(welcome.retention_s)
-        self._inboxes = inboxes
+        self.lease_s = welcome.lease_s
+        self.journals: dict[int, JournalState] = {}
+        self._inboxes, self._sources = inboxes, sources
         self._on_neighbours = on_neighbours
-        self._convoys: WeakValueDictionary[int, Convoy] = WeakValueDictionary()
-        self._unreported: dict[Inbox, None] = {}
-        self._report_soon = Soon(self._report)
-        self._report_later = Later(self._report, ACK_DELAY_S)
-        self._report_at_bytes = min(_REPORT_AT_BYTES, credit_bytes // 8)
+        self._step_bytes = limit_bytes // 8
+        self._frames = self._acknowledged = self._unacknowledged_bytes = 0
+        self._due: dict[Inbox, None] = {}  # the node may be waiting to hear of these
+        self._idle: dict[Inbox, None] = {}  # and of these it will not be for a good while
+        self._saved: dict[Inbox, None] = {}
+        self._missed: list[m.Missed] = []
+        self._ack_soon = Soon(self._ack)
+        self._ack_later = Later(self._ack, ACK_DELAY_S)
+        self._report_idle_later = Later(self._report_idle, _IDLE_REPORT_S)
 
     def handlers(self) -> Handlers:
         return {
-            m.Status: self._status,
-            m.Missed: self._missed,
-            m.Terms: self._terms,
+            m.News: self._sources.take_news,
             m.Slow: self._slow,
-            m.Joined: self._joined,
-            m.Passed: self._passed,
-            m.Hurry: lambda _: self._report_soon(),
+            m.Unfollowed: self._unfollowed,
+            m.RequestAck: lambda _: self._ack_soon(),
             m.Neighbours: self._on_neighbours,
         }
 
-    def batch_received(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
-        inbox = self._inboxes.get(subscription)
-        if inbox and inbox.open:
-            inbox.add_batch(source, number, batch)
+    def feed_received(self, frame: m.Frame, batches: Sequence[Batch | None]) -> None:
+        self._frames += 1
+        journal = self.journals.get(frame.journal)
+        if journal is None:
+            journal = self.journals[frame.journal] = JournalState(frame.journal)
+        members = None if frame.members is None else self._members_of(frame)
+        for item, batch in zip(frame.items, batches, strict=True):
+            if batch:
+                self._rows(journal, item, batch)
+            elif item.note:
+                self._note(journal, item, members)
+        if members is None:
+            journal.position = frame.position
+        else:
+            self._move(journal, frame, members)
+        if members is None and not frame.items:
+            for inbox in self._sources.readers:
+                if inbox.on_moved and journal.id in inbox.live:
+                    inbox.on_moved()
+        is_much = (
+            self._unacknowledged_bytes >= _ACK_AT_BYTES
+            or self._frames - self._acknowledged >= _ACK_AT_FRAMES
+        )
+        # Acknowledging a trickle at once would cost more than delivering it does.
+        (self._ack_soon if is_much or members is not None else self._ack_later)()
 
     def progressed(self, inbox: Inbox) -> None:
-        self._unreported[inbox] = None
-        # Reporting a trickle at once would cost more than delivering it does.
-        if inbox.saved is None and inbox.unreturned_bytes < self._report_at_bytes:
-            self._report_later()
-        else:
-            self._report_soon()
+        reported_bytes = inbox.reported[0]
+        if inbox.taken_bytes - reported_bytes >= self._step_bytes:
+            self._due[inbox] = None
+            self._ack_soon()
+        elif (
+            inbox.received_bytes - reported_bytes >= 2 * self._step_bytes
+            or inbox.saved is not None
+            or inbox.positions
+        ):
+            self._due[inbox] = None
+            self._ack_later()
+        elif inbox not in self._idle:
+            self._idle[inbox] = None
+            self._report_idle_later()
+
+    def saved(self, inbox: Inbox) -> None:
+        self._saved[inbox] = None
+        self._ack_soon()
+
+    def missed(self, inbox: Inbox, journal: int, source: bytes, last: int, reason: str) -> None:
+        self._missed.append(m.Missed(inbox.number, journal, source, last, reason.partition(":")[0]))
+        self._ack_soon()
 
     def closed(self) -> None:
-        self._report_later.cancel()
+        for timer in (self._ack_soon, self._ack_later, self._report_idle_later):
+            timer.cancel()
 
-    def _report(self) -> None:
-        inboxes, self._unreported = self._unreported, {}
-        for inbox in inboxes:
-            self.channel.send(inbox.report())
+    def _members_of(self, frame: m.Frame) -> dict[Inbox, int]:
+        if len(frame.members or ()) != len(frame.positions):
+            raise ProtocolError("a frame's subscriptions and positions do not agree")
+        found = zip(map(self._inboxes.get, frame.members or ()), frame.positions, strict=True)
+        return {inbox: position for inbox, position in found if inbox and inbox.open}
 
-    def _inbox(self, subscription: int) -> Inbox | None:
-        """One that has ended stays at the node until its last callback has returned."""
-        inbox = self._inboxes.get(subscription)
-        return inbox if inbox and inbox.open else None
+    def _rows(self, journal: JournalState, item: m.Item, batch: Batch) -> None:
+        assert item.source
+        part, inboxes = Part(journal.id, item.position, item.source, batch), self._inboxes
+        self._unacknowledged_bytes += batch.size
+        for number in item.whole:
+            if (inbox := inboxes.get(number)) and inbox.open:
+                inbox.add_rows(part, None, batch.size)
+        row_bytes = batch.size // max(1, batch.count)
+        try:
+            for number, rows in zip(item.partial, item.rows, strict=False):
+                if (inbox := inboxes.get(number)) and inbox.open:
+                    inbox.add_rows(part, rows, len(rows) * row_bytes + m.PART_BYTES)
+        except IndexError:
+            raise ProtocolError("a frame names a row that its batch does not have") from None
 
-    def _missed(self, missed: m.Missed) -> None:
-        if inbox := self._inbox(missed.subscription):
-            inbox.add_gap(missed)
+    def _note(self, journal: JournalState, item: m.Item, members: dict[Inbox, int] | None) -> None:
+        note = item.note
+        assert note
+        if note.kind is m.Kind.GAP:
+            for inbox in members or ():
+                self._gap(journal.id, item, inbox)
+        elif item.source and note.kind is m.Kind.PRESENT:
+            for inbox in members or ():
+                place = inbox.place_of(item.source, journal.id)
+                place.seq = max(place.seq, note.last)
+        elif item.source:
+            journal.last_end = max(journal.last_end, item.position)
 
-    def _joined(self, joined: m.Joined) -> None:
-        if inbox := self._inbox(joined.subscription):
-            convoy = self._convoys.setdefault(joined.convoy, Convoy()) if joined.convoy else None
-            inbox.join_convoy(joined.source, convoy)
+            def is_passing(inbox: Inbox) -> bool:
+                if members is None:
+                    return journal.id in inbox.live
+                return (inbox.position_in(journal.id) or 0) < item.position <= members.get(inbox, 0)
 
-    def _passed(self, passed: m.Passed) -> None:
-        if convoy := self._convoys.get(passed.convoy):
-            convoy.position = passed.position
+            self._sources.take_end(item, is_passing)
+
+    def _gap(self, journal: int, item: m.Item, inbox: Inbox) -> None:
+        reader, note, before = self._sources.readers[inbox], item.note, inbox.position_in(journal)
+        assert note
+        ours = (one for one in note.groups if one.group == reader.group)
+        if (before or 0) >= item.position or not any(
+            may_match(reader.selector, one.reach) for one in ours
+        ):
+            return
+        if item.source is None:
+            if not inbox.doubts:
+                inbox.add_doubt(note.reason)
+            return
+        place = inbox.place_of(item.source, journal)
+        if note.last <= place.seq:
+            return
+        is_earlier = now() - item.age_s < m.earliest_stamp(reader.since, now())
+        if reader.start is m.Start.RETAINED:
+            is_earlier = not before  # it asked only for what was still there
+        if is_earlier and reader.start is not m.Start.FIRST:
+            if reader.start is not m.Start.LAST:
+                place.seq = note.last
+            return
+        inbox.add_gap(
+            item.source.id,
+            note.after,
+            note.last,
+            note.reason,
+            (journal, -1 if before is None else before),
+        )
+        self.missed(inbox, journal, item.source.id, note.last, note.reason)
+
+    def _move(self, journal: JournalState, frame: m.Frame, members: dict[Inbox, int]) -> None:
+        joined, readers = set(frame.joined), self._sources.readers
+        journal.last_end = max(journal.last_end, frame.last_end)
+        for inbox, position in members.items():
+            inbox.move_to(journal, position, is_live=inbox.number in joined)
+            readers[inbox].targets.setdefault(journal.id, frame.position)
+        if joined:
+            journal.position = frame.position
+        for inbox in members:
+            if inbox.on_moved:
+                inbox.on_moved()
+
+    def _unfollowed(self, message: m.Unfollowed) -> None:
+        ids = message.subscriptions
+        inboxes = None if ids is None else [one for one in map(self._inboxes.get, ids) if one]
+        self._sources.lose_journal(message.journal, inboxes, now() + message.lost_in_s)
+        for inbox in self._sources.readers if inboxes is None else inboxes:
+            self._sources.readers[inbox].targets.pop(message.journal, None)
 
     def _slow(self, slow: m.Slow) -> None:
-        if inbox := self._inbox(slow.subscription):
-            inbox.slow_s = slow.slow_s
+        for number, slow_s in slow.subscriptions:
+            if inbox := self._inboxes.get(number):
+                inbox.slow_s = slow_s
 
-    def _terms(self, terms: m.Terms) -> None:
-        if inbox := self._inbox(terms.to):
-            inbox.add_terms(terms)
+    def _report_idle(self) -> None:
+        self._due, self._idle = self._due | self._idle, {}
+        self._ack()
 
-    def _status(self, status: m.Status) -> None:
-        if inbox := self._inbox(status.subscription):
-            inbox.add_status(status)
-            if status.state is not m.State.LIVE:
-                for part in m.chunks(inbox.prune(self.clock.retention_s)):
-                    self.channel.send(m.Forget(inbox.number, part))
+    def _ack(self) -> None:
+        due, self._due = self._due, {}
+        taken = []
+        for inbox in due:
+            (size_bytes, count), inbox.reported = (
+                inbox.reported,
+                (inbox.taken_bytes, inbox.taken_count),
+            )
+            if inbox.reported != (size_bytes, count):
+                taken.append(
+                    (inbox.number, inbox.taken_bytes - size_bytes, inbox.taken_count - count)
+                )
+        saved = [(one.number, one.saved or {}) for one in self._saved]
+        missed, self._missed, self._saved = self._missed, [], {}
+        if taken or saved or missed or self._frames > self._acknowledged:
+            for at in range(0, max(len(taken), len(saved), len(missed), 1), _PER_ACK):
+                parts = (one[at : at + _PER_ACK] for one in (taken, saved, missed))
+                self.channel.send(m.Ack(self._frames, *parts))  # type: ignore[arg-type]
+        self._acknowledged, self._unacknowledged_bytes = self._frames, 0

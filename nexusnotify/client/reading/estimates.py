@@ -34,6 +34,8 @@ class _Reading(NamedTuple):
 class EstimatingInbox(Inbox):
     """Readings are noted as they are decoded, and count once the cursor has passed them."""
 
+    is_plain = False
+
     def __init__(self, number: int, on_progress: Callable[[Inbox], None], bounds: Bounds) -> None:
         super().__init__(number, on_progress)
         self._fields = [bound.field for bound in bounds]
@@ -98,7 +100,7 @@ class EstimatingInbox(Inbox):
         while self._decoded:
             reading = self._decoded[0]
             backlog, place = self._backlogs.get(reading.source), self.arrived.get(reading.source)
-            handed = backlog.handed if backlog else place.position if place else reading.seq
+            handed = backlog.handed if backlog else place.seq if place else reading.seq
             if upcoming and upcoming[0].source == reading.source.hex():
                 handed = upcoming[0].seq - 1
             if reading.seq > handed:

@@ -5,187 +5,231 @@ Batches stay encoded until the application is ready for them, so the byte limit 
 
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from nexusnotify.client.reading.unpacking import Item, unpack
+from nexusnotify.client.reading.unpacking import RUN_LENGTH, Item, Part, unpack
 from nexusnotify.client.reading.watchdog import Watchdog
-from nexusnotify.errors import InvalidUnits, ProtocolError
-from nexusnotify.log.cursor import Cursor, Place, outdated
+from nexusnotify.errors import InvalidUnits
+from nexusnotify.limits import KIB
+from nexusnotify.log.cursor import Cursor, Place
 from nexusnotify.model import Context, Gap, Notification
 from nexusnotify.tasks import Signal, now
 from nexusnotify.wire import messages as m
-from nexusnotify.wire.batch import OVERHEAD_BYTES, Batch
+from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.messages import State
 from nexusnotify.wire.places import Units
 from nexusnotify.wire.terms import SKIPPED
 
-_LOST = "lost: the source vanished without closing, or cannot be reached"
 _SKIPPED = "lost: the deployed query lacks some of its input, so rows may be missing here"
 _EXPIRED = "expired: its lifetime was over before it could be handed over"
+_DIRECT_BYTES = 64 * KIB
+_REMEMBERED_GAPS = 1000
 
 
 @dataclass(slots=True)
 class _Backlog:
-    """Of one source: how many items are queued, and the position before the first of them."""
+    """Of one source: how many items are queued, and the number before the first of them."""
 
     items: int
     handed: int
 
 
-class Convoy:
-    """How far one source has got, for the filtered subscriptions that have had all they want."""
+@dataclass(slots=True, eq=False)
+class JournalState:
+    """What a link's live subscriptions share."""
 
-    position = 0
+    id: int
+    position: int = 0
+    last_end: int = 0
 
 
 class Inbox:
+    is_plain = True  # what arrives needs no more than decoding
+    has_roster = False  # it has a place for every matching source, even before its first row
+
     def __init__(self, number: int, on_progress: Callable[["Inbox"], None]) -> None:
         self.number = number
         self.open = True
-        self.arrived: Cursor = {}
+        self.arrived: dict[bytes, Place] = {}
+        self.live: dict[int, JournalState] = {}
+        self.positions: dict[int, int] = {}  # in the other journals
+        self.closed_at: dict[int, float] = {}  # of those that the node does not follow for it
         self.changed = Signal()
         self.watchdog: Watchdog | None = None
         self.units: Units = ()
         self.unit_error: InvalidUnits | None = None  # from a source's advertisement
         # The next notifications to hand over, last first. Popping one is the whole hot path.
         self.ready: list[Notification] = []
+        self.dispatch: Callable[[], None] | None = None  # takes what is made ready, at once
         self.on_progress = on_progress
-        # With a checkpoint: what its file covers, and how many bytes of the stream that is.
-        self.saved: tuple[Cursor, int] | None = None
-        self._queue: deque[Item] = deque()
-        self._convoys: dict[bytes, Convoy] = {}
-        self._backlogs: dict[bytes, _Backlog] = {}
-        self._received_bytes = self._taken_bytes = self._taken_count = self._before_ready_bytes = 0
-        self.unreturned_bytes = 0  # the credit that the node takes to be in use
-        self._pruned_at = now()
-        self._at_end: Callable[[], None] | None = None
+        self.on_moved: Callable[[], None] | None = None  # the cursor has, with nothing to hand over
+        self.on_place: Callable[[Inbox, bytes, bool], None] = lambda *_: None
+        self.saved: dict[int, int] | None = None  # with a checkpoint, the positions in its file
         self.doubts = 0  # the gaps that name no source, and have not been handed over
         self.slow_s = 0.0  # the node's word, passed on to the next node
-
-    @property
-    def handed_bytes(self) -> int:
-        return self._before_ready_bytes if self.ready else self._taken_bytes
+        self.received_bytes = self.taken_bytes = self.taken_count = 0
+        self.reported = 0, 0  # the last two, as the node has been told
+        self._queue: deque[Item] = deque()
+        self._backlogs: dict[bytes, _Backlog] = {}
+        self._origins: dict[int, deque[int]] = {}  # of the queued items, by journal
+        self._gap_origins: dict[Gap, tuple[int, int] | None] = {}
+        self._at_end: Callable[[], None] | None = None
 
     @property
     def has_queue(self) -> bool:
         return bool(self._queue)
 
+    def position_in(self, journal: int) -> int | None:
+        return self.live[journal].position if journal in self.live else self.positions.get(journal)
+
+    def all_positions(self) -> dict[int, int]:
+        return self.positions | {one.id: one.position for one in self.live.values()}
+
     def cursor(self, withheld: Sequence[Notification | Gap] = ()) -> Cursor:
         """What has been handed over, but for `withheld`, the last items that were."""
-        self._follow_convoys()
-        cursor = {source: replace(place) for source, place in self.arrived.items()}
+        places = {source: replace(place) for source, place in self.arrived.items()}
+        cursor = Cursor(places, self.all_positions(), self.closed_at)
         for source, backlog in self._backlogs.items():
-            _rewind(cursor, source, backlog.handed)
-        for item in [*self.ready[-1:], *reversed(withheld)]:
-            if item.source:
-                first = item.first if isinstance(item, Gap) else item.seq
-                _rewind(cursor, bytes.fromhex(item.source), first - 1)
+            _rewind(cursor, source, backlog.handed, None)
+        for journal, origins in self._origins.items():
+            _rewind(cursor, b"", 0, (journal, origins[0]))
+        ready = self.ready[:]  # another thread may be taking them
+        if ready and ready[0]._context.origin is ready[-1]._context.origin:
+            ready = ready[-1:]
+        for item in [*ready, *reversed(withheld)]:
+            if isinstance(item, Gap):
+                _rewind(
+                    cursor, bytes.fromhex(item.source), item.first - 1, self._gap_origins.get(item)
+                )
+            else:
+                _rewind(cursor, bytes.fromhex(item.source), item.seq - 1, item._context.origin)
         return cursor
 
-    def report(self) -> m.Report:
-        self.unreturned_bytes = self._received_bytes - self._taken_bytes
-        kept = self.saved[1] if self.saved else self._received_bytes
-        return m.Report(
-            self.number, self._received_bytes, kept, self._taken_bytes, self._taken_count
-        )
+    def move_to(self, journal: JournalState, position: int, *, is_live: bool) -> None:
+        self.closed_at.pop(journal.id, None)
+        self.live.pop(journal.id, None)
+        self.positions.pop(journal.id, None)
+        if is_live:
+            self.live[journal.id] = journal
+        elif position >= 0:
+            self.positions[journal.id] = position
 
-    def places(self) -> list[m.Resume]:
-        kept = self.saved[0] if self.saved else self.arrived
-        return [
-            m.Resume(
-                source,
-                p.position,
-                kept[source].position if source in kept else 0,
-                p.state,
-                p.latest_until,
-            )
-            for source, p in self.arrived.items()
-        ]
+    def unfollow(self, journal: int | None = None) -> None:
+        for one in list(self.all_positions()) if journal is None else [journal]:
+            if one in self.live:
+                self.positions[one] = self.live.pop(one).position
+            if one in self.positions:
+                self.closed_at.setdefault(one, now())
 
-    def join_convoy(self, source: bytes, convoy: Convoy | None) -> None:
-        self._follow_convoys([source])
-        self._convoys.pop(source, None)
-        if convoy:
-            self._convoys[source] = convoy
+    def place_of(self, info: m.SourceInfo, journal: int) -> Place:
+        """Its place, now that the source has been heard by this journal."""
+        place = self.arrived.get(info.id)
+        if place is None:
+            place = self.add_place(info.id, Place(0))
+        if info.trail:
+            place.seq = max(place.seq, info.passed_by(self.all_positions()))
+        if info.attachment >= place.attachment:
+            place.name, place.home = info.name, (journal, info.attachment)
+            place.attachment = info.attachment
+        return place
 
-    def leave_convoys(self) -> None:
-        self._follow_convoys()
-        self._convoys = {}
+    def add_place(self, source: bytes, place: Place) -> Place:
+        self.arrived[source] = place
+        self.on_place(self, source, True)
+        return place
 
-    def add_batch(self, source: bytes, previous: int, batch: Batch) -> None:
-        place = self._place(source)
-        if previous > place.position:
-            raise ProtocolError(f"a feed at {place.position} went on from {previous}")
-        new = batch.after(place.position)
-        last = max(place.position, batch.last)
-        self.enqueue(Item(source, new if new and new.count else [], last, batch.size))
-        place.position, place.state = last, State.LIVE
-        if not batch.count and len(self._queue) == 1 and not self.ready and self.saved is None:
-            self._pop()  # or a subscription that is seldom read would fill up with nothing
-        if self.watchdog and new and new.count:
-            self.watchdog.arrived(batch.born, place.name)
+    def drop_place(self, source: bytes) -> None:
+        del self.arrived[source]
+        self.on_place(self, source, False)
 
-    def add_gap(self, missed: m.Missed) -> None:
-        place = self._place(missed.source)
-        first, last = max(missed.first, place.position + 1), max(place.position, missed.last)
-        gap = Gap(missed.source.hex(), place.name, first, last, missed.reason)
-        self.enqueue(Item(missed.source, gap if first <= last else [], last, OVERHEAD_BYTES))
-        place.position, place.state = last, State.LIVE
+    def add_rows(self, part: Part, rows: Sequence[int] | None, size_bytes: int) -> None:
+        place, batch = self.arrived.get(part.source), part.batch
+        if place is None or place.home != part.home:
+            place = self.place_of(part.info, part.home[0])
+        count = batch.count if rows is None else len(rows)
+        # For a reader who waits for them, a few rows skip the queue.
+        if (
+            (self.dispatch or self.changed)
+            and self.is_plain
+            and not (self._queue or self.watchdog or self.units or self.saved is not None)
+            and place.seq < batch.first
+            and size_bytes <= _DIRECT_BYTES
+            and count + len(self.ready) <= RUN_LENGTH
+            and (made := part.notifications(rows))
+        ):
+            self.ready[:0] = made
+            place.seq, place.state = batch.last, State.LIVE
+            self.received_bytes += size_bytes
+            self.taken_bytes += size_bytes
+            self.taken_count += count
+            (self.dispatch or self.changed.notify)()
+            self.on_progress(self)
+            return
+        new = part.subset(rows).after(place.seq)
+        if new and new.count:
+            self.enqueue(Item(part.source, new, batch.last, size_bytes, context=part.context))
+            place.seq, place.state = batch.last, State.LIVE
+            if self.watchdog:
+                self.watchdog.arrived(batch.born, place.name)
+        else:
+            self.received_bytes += size_bytes
+            self.taken_bytes += size_bytes
+            self.taken_count += count
+            self.on_progress(self)
+
+    def add_gap(
+        self, source: bytes, after: int, last: int, reason: str, origin: tuple[int, int]
+    ) -> None:
+        """The source must have a place, with a number below `last`."""
+        place = self.arrived[source]
+        gap = Gap(source.hex(), place.name, min(max(after, place.seq) + 1, last), last, reason)
+        self.enqueue(Item(source, gap, last, context=Context("", "", origin=origin)))
+        place.seq, place.state = last, State.LIVE
 
     def add_doubt(self, reason: str) -> None:
         self.doubts += 1
         self.enqueue(Item(b"", Gap("", "", 1, None, reason), 0))
 
-    def add_status(self, status: m.Status) -> None:
-        self._follow_convoys([status.source])
-        new = Place(status.position, latest_until=status.latest_until)
-        place = self.arrived.setdefault(status.source, new)
-        place.name = status.name or place.name
-        if status.state is State.LOST and place.state is State.LIVE and not status.predates:
-            gap = Gap(status.source.hex(), place.name, place.position + 1, None, _LOST)
-            self.enqueue(Item(status.source, gap, place.position))
-        place.state, place.gone_at = status.state, now()
-        if self.watchdog and status.state is not State.LIVE:
-            self.watchdog.offered(status.source, place.name, m.Offer())
-        self.changed.notify()
+    def source_gone(
+        self, source: bytes, state: State, reason: str = "", *, is_sealed: bool = False
+    ) -> None:
+        """A `reason` makes a gap of it."""
+        place = self.arrived[source]
+        if reason:
+            self.enqueue(
+                Item(source, Gap(source.hex(), place.name, place.seq + 1, None, reason), place.seq)
+            )
+        place.state, place.gone_at, place.is_sealed = state, now(), is_sealed
+        if self.watchdog:
+            self.watchdog.offered(source, place.name, m.Offer())
+        if is_sealed and source not in self._backlogs:
+            self.drop_place(source)
+        if self.has_roster:
+            self.changed.notify()
 
-    def add_terms(self, terms: m.Terms) -> None:
-        if self.units and terms.offer.units:
+    def add_terms(self, source: bytes, listing: m.Listing) -> None:
+        if self.units and listing.offer.units:
             from nexusnotify.units.conversion import check_convertible
 
             try:
-                check_convertible(terms.offer.units, self.units)
+                check_convertible(listing.offer.units, self.units)
             except InvalidUnits as error:
                 self.unit_error = error
         if self.watchdog:
-            place = self.arrived.get(terms.source)
-            name = place.name if place else terms.source.hex()
-            self.watchdog.offered(terms.source, name, terms.offer)
+            self.watchdog.offered(source, self.arrived[source].name, listing.offer)
 
     def enqueue(self, item: Item) -> None:
         """The source's place must not have moved past the item yet."""
         if item.source in self._backlogs:
             self._backlogs[item.source].items += 1
         elif item.source in self.arrived:
-            self._backlogs[item.source] = _Backlog(1, self.arrived[item.source].position)
-        self._received_bytes += item.size_bytes
-        self.unreturned_bytes += item.size_bytes
+            self._backlogs[item.source] = _Backlog(1, self.arrived[item.source].seq)
+        if item.context and (origin := item.context.origin):
+            self._origins.setdefault(origin[0], deque()).append(origin[1])
+        self.received_bytes += item.size_bytes
         self._queue.append(item)
         self.changed.notify()
-        self.on_progress(self)
-
-    def prune(self, retention_s: float) -> list[bytes]:
-        """Now and then, drop the entries of sources that are long gone, and return their ids."""
-        if now() - self._pruned_at < retention_s / 10:
-            return []
-        self._pruned_at = now()
-        gone = outdated(self.arrived, now() - 2 * retention_s)
-        gone = [source for source in gone if source not in self._backlogs]
-        for source in gone:
-            del self.arrived[source]
-            self._convoys.pop(source, None)
-        return gone
 
     def advance(self, *, past_gaps: bool = True) -> Gap | None:
         """Fill `ready`, which must be empty, or return a gap that comes first."""
@@ -194,20 +238,21 @@ class Inbox:
             is_gap = isinstance(content, Gap) or self._has_expired(item)
             if is_gap and not past_gaps:
                 break
-            self._before_ready_bytes = self._taken_bytes
             self._pop()
             if not isinstance(content, list):
                 assert isinstance(content, Gap)
                 if self.doubts and not content.source:
                     self.doubts -= 1
-                return self._widen(content)
+                return self._handed(self._widen(content), item)
             if item.expires_at == SKIPPED:
-                one, self._taken_count = content[0], self._taken_count + 1
-                return Gap(one.source, one.source_name, one.seq, one.seq, _SKIPPED)
+                one, self.taken_count = content[0], self.taken_count + 1
+                return self._handed(
+                    Gap(one.source, one.source_name, one.seq, one.seq, _SKIPPED), item
+                )
             if is_gap:
-                return self._expire(item.source, content[0])
+                return self._handed(self._expire(item.source, content[0]), item)
             if content:
-                self._taken_count += len(content)
+                self.taken_count += len(content)
                 self.ready += reversed(content)
                 if self.watchdog:
                     self.watchdog.handed_over(item.born, content[0].source_name)
@@ -234,7 +279,7 @@ class Inbox:
 
     def stop_taking(self) -> None:
         self.open = False
-        self.leave_convoys()  # which would move the cursor past what is no longer taken
+        self.unfollow()  # or the cursor would move past what is no longer taken
         self.changed.notify()
 
     def end_with(self, action: Callable[[], None]) -> None:
@@ -256,25 +301,23 @@ class Inbox:
 
     def clear(self) -> None:
         """Drop what was not handed over, and take no more. The cursor stays where it is."""
-        self.open = False
-        rest = self.take(len(self.ready))
-        self.arrived, self._convoys = self.cursor(rest), {}
+        self.stop_taking()
+        cursor = self.cursor(self.take(len(self.ready)))
+        for source in list(self.arrived):
+            self.drop_place(source)
+        self.arrived, self.positions = cursor.places, cursor.positions
         self._queue.clear()
         self._backlogs.clear()
+        self._origins.clear()
         if self.watchdog:
             self.watchdog.stop()
         self.changed.notify()
 
-    def _follow_convoys(self, sources: Iterable[bytes] | None = None) -> None:
-        for source in self._convoys if sources is None else sources:
-            if source in self._convoys and source in self.arrived:
-                place = self.arrived[source]
-                place.position = max(place.position, self._convoys[source].position)
-
-    def _place(self, source: bytes) -> Place:
-        if source not in self.arrived:
-            raise ProtocolError(f"source {source.hex()} was never introduced")
-        return self.arrived[source]
+    def _handed(self, gap: Gap, item: Item) -> Gap:
+        self._gap_origins[gap] = item.context.origin if item.context else None
+        if len(self._gap_origins) > _REMEMBERED_GAPS:
+            del self._gap_origins[next(iter(self._gap_origins))]
+        return gap
 
     def _front(self) -> Item | None:
         """The first item, decoded."""
@@ -285,21 +328,28 @@ class Inbox:
             parts = self._unpack(self._queue.popleft(), item.content)
             self._queue.extendleft(reversed(parts))
             self._backlogs[item.source].items += len(parts) - 1
+            if item.context and (origin := item.context.origin):
+                self._origins[origin[0]].extendleft([origin[1]] * (len(parts) - 1))
         return self._queue[0]
 
     def _unpack(self, item: Item, batch: Batch) -> list[Item]:
-        context = Context(item.source.hex(), self.arrived[item.source].name)
+        assert item.context
         timed = self.watchdog is not None and self.watchdog.times_each
-        return unpack(item, batch, context, self.units, one_by_one=timed)
+        return unpack(item, batch, item.context, self.units, one_by_one=timed)
 
     def _pop(self) -> None:
         item = self._queue.popleft()
-        self._taken_bytes += item.size_bytes
-        backlog = self._backlogs.get(item.source)
-        if backlog:
+        self.taken_bytes += item.size_bytes
+        if item.context and (origin := item.context.origin):
+            self._origins[origin[0]].popleft()
+            if not self._origins[origin[0]]:
+                del self._origins[origin[0]]
+        if backlog := self._backlogs.get(item.source):
             backlog.items, backlog.handed = backlog.items - 1, item.last
             if not backlog.items:
                 del self._backlogs[item.source]
+                if self.arrived[item.source].is_sealed:
+                    self.drop_place(item.source)
         self.on_progress(self)
 
     def _widen(self, gap: Gap) -> Gap:
@@ -326,11 +376,16 @@ class Inbox:
                 break
             assert isinstance(item.content, list)
             last = item.content[0].seq
-            self._taken_count += 1
+            self.taken_count += 1
             self._pop()
         return Gap(first.source, first.source_name, first.seq, last, _EXPIRED)
 
 
-def _rewind(cursor: Cursor, source: bytes, position: int) -> None:
-    place = cursor.get(source) or Place(position)
-    cursor[source] = Place(position, latest_until=place.latest_until, left_behind=place.left_behind)
+def _rewind(cursor: Cursor, source: bytes, seq: int, origin: tuple[int, int] | None) -> None:
+    if source:
+        place = cursor.places.get(source)
+        cursor.places[source] = Place(seq, left_behind=place is not None and place.left_behind)
+    if origin and origin[1] < 0:  # a latest value, which has no position
+        cursor.positions.pop(origin[0], None)
+    elif origin and origin[0] in cursor.positions:
+        cursor.positions[origin[0]] = min(origin[1], cursor.positions[origin[0]])

@@ -4,6 +4,7 @@ import asyncio
 import math
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from nexusnotify.client.reading.bookmark import Bookmark
@@ -33,7 +34,6 @@ class Keeper:
         self._bookmark = bookmark
         self._loop = asyncio.get_running_loop()
         self._text: str | None = None
-        self._dealt_bytes = 0
         self._next_save_at = -math.inf
         self._asked = self._closed = False
         self._timer: asyncio.TimerHandle | None = None
@@ -44,7 +44,8 @@ class Keeper:
             self._file.release()
             raise
         self.holder = self._file.holder
-        inbox.saved = inbox.cursor(), 0
+        self.on_saved: Callable[[Inbox], None] = lambda _: None
+        inbox.saved, inbox.on_moved = inbox.all_positions(), partial(self.save_soon, on_loop=False)
 
     def note_move(self) -> None:
         self._file.note_move()
@@ -54,7 +55,6 @@ class Keeper:
         """The application asks for more, so it has dealt with all that it has had."""
         with self.lock:
             self.in_hand = []
-            self._dealt_bytes = self._inbox.handed_bytes
         self.save_soon(on_loop=on_loop)
 
     def save_soon(self, *, on_loop: bool = True) -> None:
@@ -69,11 +69,11 @@ class Keeper:
         began = self._loop.time()
         with self.lock:
             self._asked = False
-            cursor, dealt_bytes = self._inbox.cursor(self.in_hand), self._dealt_bytes
-            text = self._bookmark.text(cursor, self.in_hand)
+            cursor = self._bookmark.cursor(self.in_hand)
+        text = self._bookmark.text(cursor)
         if text != self._text or self._file.is_outdated:
             self._write(began, text)
-        self._note_saved(cursor, dealt_bytes)
+        self._note_saved(cursor)
 
     def close(self, *, save: bool = True) -> None:
         if self._closed:
@@ -94,9 +94,10 @@ class Keeper:
         pause_s = max(_SAVE_EVERY_S, 4 * (self._loop.time() - began))
         self._next_save_at = self._loop.time() + pause_s
 
-    def _note_saved(self, cursor: Cursor, dealt_bytes: int) -> None:
-        self._inbox.saved = cursor, dealt_bytes
-        self._inbox.on_progress(self._inbox)
+    def _note_saved(self, cursor: Cursor) -> None:
+        if self._inbox.saved != cursor.positions:
+            self._inbox.saved = cursor.positions
+            self.on_saved(self._inbox)
         self._schedule(self._loop.time() + self._bookmark.refresh_s)
 
     def _resume(self, content: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import math
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,10 +16,12 @@ from nexusnotify.client.reading.age import Stamp
 from nexusnotify.client.reading.downlink import Downlink
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.moves import MAX_WEIGHT, Moves, remembered
+from nexusnotify.client.reading.sources import Reader, SourceTable
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.client.time_slice import TimeSlice
 from nexusnotify.errors import Closed, LimitExceeded, NexusNotifyError
+from nexusnotify.log.cursor import Cursor
 from nexusnotify.selectors.boxes import wanted_by
 from nexusnotify.selectors.filters import moved
 from nexusnotify.selectors.patterns import weight
@@ -29,7 +32,8 @@ from nexusnotify.wire.hello import Welcome
 
 _UNSUBSCRIBE_WITHIN_S = 1.0
 _RECONNECT_WITHIN_S = 1.0
-_RENEWALS_AT_ONCE = 2000
+_RENEWALS_AT_ONCE = 500
+_MAX_JOURNALS = 10_000
 _MAX_FAILURES = 100
 # Time for what was published just before a move to reach its node, and count as before it.
 _MOVE_AFTER_S = 0.025
@@ -38,9 +42,7 @@ _MOVE_AFTER_S = 0.025
 @dataclass(slots=True)
 class _Order:
     subscription: Subscription
-    selector: m.Selector
-    start: m.Start
-    since: float
+    reader: Reader
     answer: Awaitable[None] | None = None
     established: bool = False
     earlier: Moves = ()
@@ -67,6 +69,10 @@ class Orders:
         self._orders: dict[int, _Order] = {}
         self._downlink: Downlink | None = None
         self._tasks = Tasks()
+        self._sources = SourceTable(self._note_lost)
+        self._departed: dict[int, None] = {}  # the journals whose end has been judged
+        self._last_ends: dict[int, int] = {}  # as earlier links told of them
+        self._pruned_at = self._heard_at = -math.inf
 
     @property
     def subscriptions(self) -> list[Subscription]:
@@ -87,10 +93,8 @@ class Orders:
         if self._downlink:
             self._downlink.progressed(inbox)
 
-    async def place(
-        self, subscription: Subscription, inbox: Inbox, selector: m.Selector, start: m.Start
-    ) -> None:
-        """There must be a link. If this raises or is cancelled, the caller withdraws the order."""
+    async def place(self, subscription: Subscription, inbox: Inbox, selector: m.Selector) -> None:
+        """If this raises or is cancelled, the caller withdraws the order."""
         if weight(selector) > MAX_WEIGHT:
             raise LimitExceeded(
                 f"the subscription's patterns, area and condition may come to {weight(selector):,} "
@@ -99,31 +103,45 @@ class Orders:
         if selector.filter and any(place.left_behind for place in inbox.arrived.values()):
             # It must find them again wherever they are, or it would report them lost.
             selector = replace(selector, filter=replace(selector.filter, been=None))
-        order = self._orders[inbox.number] = _Order(subscription, selector, start, now())
+        link, bookmark = await self._link(), subscription._bookmark
+        if selector.notifications:
+            bookmark.judge(link.clock, 0)
+        since = bookmark.since(link.clock)
+        reader = Reader(inbox, selector, bookmark.start, since)
+        order = self._orders[inbox.number] = _Order(subscription, reader)
         self._inboxes[inbox.number] = inbox
-        self._judge_age(order)
-        self._send(inbox, since=None)
+        self._sources.add(reader)
+        bookmark.add_sources = self._sources.list_in
+        if subscription._keeper:
+            subscription._keeper.on_saved = self._note_saved
+        if bookmark.is_resumed:
+            reader.began_at = -math.inf
+        self._judge_departures([order], link.clock.departures)
+        self._send(order, is_new=not bookmark.is_resumed)
         while not order.established:
             try:
                 assert order.answer and self._downlink
                 clock = self._downlink.clock
                 await order.answer
                 order.established, order.answer = True, None
-                subscription._bookmark.follow(clock)
+                reader.began_at = min(reader.began_at, now())
+                bookmark.follow(clock)
             except LinkClosed:
-                await self.connection.ready(self.connection.timeout_s)  # a new link asks again
-        self.connection.check()
+                await self._link()  # a new link asks again
+        if self.connection.closed:
+            self.connection.check()
 
     async def move(self, inbox: Inbox, area: object) -> None:
         """It is placed again from its cursor, as at a new node, and only then withdrawn."""
         order = self._orders[inbox.number]
-        new = moved(order.selector.filter, area)
+        reader = order.reader
+        new = moved(reader.selector.filter, area)
         await asyncio.sleep(_MOVE_AFTER_S)
-        await self.connection.ready(self.connection.timeout_s)
+        link = await self._link()
         if not inbox.open:
             raise Closed("the subscription has ended")
-        assert order.selector.filter
-        new = replace(new, been=wanted_by(order.selector.filter))
+        assert reader.selector.filter
+        new = replace(new, been=wanted_by(reader.selector.filter))
         for place in inbox.arrived.values():
             place.left_behind = True
         if order.subscription._keeper:
@@ -131,21 +149,34 @@ class Orders:
         old_number, inbox.number = inbox.number, next(self.numbers)
         self._orders[inbox.number] = self._orders.pop(old_number)
         self._inboxes[inbox.number] = self._inboxes.pop(old_number)
-        order.earlier = remembered((*order.earlier, (now(), order.selector)), new)
-        order.selector = replace(order.selector, filter=new)
-        self._send(inbox, m.earliest(order.since, *self._clocks), replaces=old_number)
-        assert self._downlink and order.answer
-        finishing = self._finish_move(order, order.answer, self._downlink, old_number)
+        order.earlier = remembered((*order.earlier, (now(), reader.selector)), new)
+        reader.selector = replace(reader.selector, filter=new)
+        self._send(order, replaces=old_number)
+        assert order.answer
+        finishing = self._finish_move(order, order.answer, link, old_number)
         if error := await asyncio.shield(self._tasks.spawn(finishing)):
             raise error
 
+    def detach(self, inbox: Inbox) -> None:
+        """It takes no more, so its cursor stays as it is now."""
+        if order := self._orders.get(inbox.number):
+            bookmark = order.subscription._bookmark
+            bookmark.freeze()
+            listed = Cursor(dict(inbox.arrived))
+            self._sources.list_in(listed, inbox)
+            self._sources.remove(inbox)
+            inbox.arrived = listed.places
+            inbox.stop_taking()
+
     def withdraw(self, inbox: Inbox) -> None:
+        self.detach(inbox)
         if self._orders.pop(inbox.number, None) and self._downlink:
             del self._inboxes[inbox.number]
             self._downlink.channel.send(m.Unsubscribe(inbox.number))
 
     async def withdrawn(self, inbox: Inbox) -> None:
         """Withdraw, and wait a little for the node to have done so too."""
+        self.detach(inbox)
         if self._orders.pop(inbox.number, None) and self._downlink:
             del self._inboxes[inbox.number]
             with contextlib.suppress(LinkClosed, TimeoutError):
@@ -164,6 +195,7 @@ class Orders:
         for inbox in list(self._inboxes.values()):
             self.withdraw(inbox)
         await self.connection.close(deadline)
+        self._sources.pause()
         await self._tasks.stop()
 
     async def _finish_move(
@@ -185,63 +217,134 @@ class Orders:
         for subscription in self.subscriptions:
             subscription._fail(error)
 
-    def _send(self, inbox: Inbox, since: float | None, *, replaces: int = 0) -> None:
+    async def _link(self) -> Downlink:
+        """One whose node has told the cluster's time, which it does before anything else."""
+        while True:
+            await self.connection.ready(self.connection.timeout_s)
+            if self._downlink and self._downlink.clock.stamp:
+                return self._downlink
+            await self.connection.changed.wait()
+
+    def _note_saved(self, inbox: Inbox) -> None:
+        if self._downlink:
+            self._downlink.saved(inbox)
+
+    def _note_lost(self, inbox: Inbox, source: bytes) -> None:
+        if self._downlink:
+            self._downlink.missed(inbox, 0, source, 0, "lost")
+
+    def _send(self, order: _Order, *, is_new: bool = False, replaces: int = 0) -> None:
         assert self._downlink
-        order = self._orders[inbox.number]
-        keeper = order.subscription._keeper
-        terms = keeper.holder if keeper else self._id, order.selector, self._credit_bytes
-        inbox.leave_convoys()
+        reader, keeper, link = order.reader, order.subscription._keeper, self._downlink
+        inbox, channel = reader.inbox, link.channel
+        inbox.unfollow()
+        inbox.reported = inbox.taken_bytes, inbox.taken_count
+        self._sources.placed(reader, now() + link.lease_s)
         request = m.Subscribe(
-            *terms, inbox.report(), since, inbox.places(), order.start, inbox.slow_s, bool(keeper)
+            inbox.number,
+            keeper.holder if keeper else self._id,
+            reader.selector,
+            self._credit_bytes,
+            inbox.received_bytes - inbox.taken_bytes,
+            reader.start,
+            None if is_new else m.earliest(reader.since, *self._clocks),
+            inbox.positions,
+            {s: p.seq for s, p in inbox.arrived.items() if p.state is not m.State.ENDED},
+            inbox.saved,
+            inbox.slow_s,
+            [(channel.their_time(at, *self._clocks), one) for at, one in order.earlier],
+            replaces,
+            inbox.has_roster,
         )
-        channel = self._downlink.channel
-        request.earlier = [(channel.their_time(at, *self._clocks), c) for at, c in order.earlier]
         if replaces:
-            request.replaces = replaces
             request.earlier[-1] = None, order.earlier[-1][1]
         order.answer = channel.ask(request, type(None))
 
     def _attach(self, channel: Channel, welcome: Welcome) -> Downlink:
-        self._downlink = Downlink(
-            channel, welcome, self._inboxes, self.connection.learn, self._credit_bytes
+        if self._downlink:
+            self._last_ends.update((j.id, j.last_end) for j in self._downlink.journals.values())
+            self._last_ends = dict(list(self._last_ends.items())[-_MAX_JOURNALS:])
+        link = self._downlink = Downlink(
+            channel,
+            welcome,
+            self._inboxes,
+            self._sources,
+            self.connection.seeker.learn,
+            self._credit_bytes,
         )
         self._clocks = now(), welcome.clock
-        channel.on_cluster_time = partial(self._heard_time, self._downlink)
-        established = [number for number, order in self._orders.items() if order.established]
-        # The established go first. Sources count those that are back, and hold for no others.
-        first = self._send_again(established[:_RENEWALS_AT_ONCE])
-        self._send_again([n for n, order in self._orders.items() if not order.established])
-        if first:
-            rest = established[_RENEWALS_AT_ONCE:]
-            self._tasks.spawn(self._renew(self._downlink, first, rest))
-        return self._downlink
+        channel.on_cluster_news = partial(self._heard, link, self.connection.blind_s())
+        channel.on_closed = self._sources.pause
+        return link
 
-    def _heard_time(self, downlink: Downlink, reading: m.ClusterTime) -> None:
-        """A node says this first on every link, and then from time to time."""
-        clock, sent_at = downlink.clock, downlink.channel.our_time(reading.clock)
+    def _heard(self, link: Downlink, away_s: float, news: m.ClusterTime | m.Departed) -> None:
+        """A node says both first on every link, and then from time to time."""
+        clock = link.clock
+        if isinstance(news, m.Departed):
+            clock.departures = [*clock.departures, *news.nodes][-m.MAX_DEPARTURES :]
+            if clock.stamp:
+                self._take_departures(news.nodes)
+            return
+        sent_at = link.channel.our_time(news.clock)
         wall_time = self.connection.seeker.environment.wall_time() - (now() - sent_at)
-        is_first = clock.stamp is None
-        clock.stamp = Stamp(reading.time, reading.epoch, sent_at, wall_time)
-        for order in self._orders.values() if is_first else ():
-            self._judge_age(order)
+        is_first, clock.born = clock.stamp is None, news.born
+        clock.stamp = Stamp(news.time, news.epoch, sent_at, wall_time)
+        if is_first:
+            self._begin(link, away_s)
+        elif now() - self._pruned_at >= clock.retention_s / 10:
+            self._pruned_at = now()
+            for inbox in [one for one in self._sources.readers if one.arrived or one.closed_at]:
+                self._sources.prune(inbox, clock.retention_s)
 
-    def _judge_age(self, order: _Order) -> None:
-        link, subscription = self._downlink, order.subscription
-        if (
-            link
-            and link.clock.stamp
-            and order.selector.notifications
-            and subscription._ordered.open
-        ):
-            subscription._bookmark.judge(link.clock)
+    def _begin(self, link: Downlink, away_s: float) -> None:
+        self._sources.new_link(now() + link.lease_s)
+        orders = [one for one in self._orders.values() if one.reader.inbox.open]
+        for order in orders:
+            if order.reader.selector.notifications:
+                order.subscription._bookmark.judge(link.clock, away_s)
+        self._take_departures(link.clock.departures)
+        self._take_departures(self._ended_with_cluster(link))
+        # The established go first. Sources count those that are back, and hold for no others.
+        established = [one for one in orders if one.established]
+        first = self._send_again(established[:_RENEWALS_AT_ONCE])
+        self._send_again([one for one in orders if not one.established])
+        if first:
+            self._tasks.spawn(self._renew(link, first, established[_RENEWALS_AT_ONCE:]))
+        self.connection.changed.notify()
 
-    def _send_again(self, numbers: Sequence[int]) -> list[_Order]:
-        orders = {number: self._orders[number] for number in numbers if number in self._orders}
-        for number, order in orders.items():
-            self._send(self._inboxes[number], m.earliest(order.since, *self._clocks))
-        return list(orders.values())
+    def _ended_with_cluster(self, link: Downlink) -> list[m.Departure]:
+        """No node is left to tell of the journals of a cluster that has been restarted whole."""
+        assert link.clock.stamp
+        time, age_s = link.clock.stamp.cluster_time, link.clock.stamp.cluster_time - link.clock.born
+        is_new = self._heard_at < now() - age_s
+        self._heard_at = now()
+        return [m.Departure(one, time, time, None) for one in self._last_ends if is_new]
 
-    async def _renew(self, downlink: Downlink, sent: list[_Order], rest: list[int]) -> None:
+    def _take_departures(self, departures: list[m.Departure]) -> None:
+        new = [one for one in departures if one.journal not in self._departed]
+        self._departed.update((one.journal, None) for one in new)
+        self._departed = dict.fromkeys(list(self._departed)[-_MAX_JOURNALS:])
+        self._judge_departures(list(self._orders.values()) if new else [], new)
+
+    def _judge_departures(self, orders: list[_Order], departures: list[m.Departure]) -> None:
+        assert self._downlink
+        for gone in departures:
+            journal = self._downlink.journals.get(gone.journal)
+            last_end = journal.last_end if journal else self._last_ends.get(gone.journal, 0)
+            for order in orders:
+                selector, bookmark = order.reader.selector, order.subscription._bookmark
+                if selector.notifications and order.reader.inbox.open:
+                    bookmark.judge_departure(
+                        gone, selector.patterns, last_end, self.connection.grace_s
+                    )
+
+    def _send_again(self, orders: Sequence[_Order]) -> list[_Order]:
+        orders = [one for one in orders if one.reader.inbox.open]
+        for order in orders:
+            self._send(order)
+        return orders
+
+    async def _renew(self, downlink: Downlink, sent: list[_Order], rest: list[_Order]) -> None:
         """In parts, since 100,000 at once would stall the node until its links were given up."""
         for part in [*m.chunks(rest, _RENEWALS_AT_ONCE), []]:
             for order in sent:

@@ -5,9 +5,8 @@ from datetime import UTC, datetime
 
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.unpacking import Item
-from nexusnotify.log.cursor import Cursor, Place
+from nexusnotify.log.cursor import Cursor
 from nexusnotify.model import Notification
-from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
 
 # Past this many unread changes, a source that comes and goes again is not reported at all.
@@ -15,6 +14,8 @@ _MAX_UNREAD = 100_000
 
 
 class PresenceInbox(Inbox):
+    is_plain = False
+
     def __init__(self, number: int, on_progress: Callable[[Inbox], None], event: str) -> None:
         super().__init__(number, on_progress)
         self._event = event
@@ -22,16 +23,16 @@ class PresenceInbox(Inbox):
         self._changes = 0
 
     def cursor(self, withheld: object = ()) -> Cursor:
-        return {}  # presence has no past: a new subscription starts with who is there
+        return Cursor()  # presence has no past: a new subscription starts with who is there
 
-    def add_status(self, status: m.Status) -> None:
-        place = self.arrived.setdefault(status.source, Place(status.position))
-        place.name, place.state, place.gone_at = status.name or place.name, status.state, now()
-        if status.state is not m.State.LIVE:
-            self._change(status.source, "lost" if status.state is m.State.LOST else "left")
+    def source_gone(
+        self, source: bytes, state: m.State, reason: str = "", *, is_sealed: bool = False
+    ) -> None:
+        self._change(source, "lost" if state is m.State.LOST else "left")
+        self.drop_place(source)
 
-    def add_terms(self, terms: m.Terms) -> None:
-        self._change(terms.source, "appeared" if terms.listed else "left")
+    def add_terms(self, source: bytes, listing: m.Listing) -> None:
+        self._change(source, "appeared" if listing.listed else "left")
 
     def _change(self, source: bytes, kind: str) -> None:
         if (kind == "appeared") == (source in self._present):
@@ -49,7 +50,7 @@ class PresenceInbox(Inbox):
             key=source.hex(),
             time=datetime.now(UTC),
             source=source.hex(),
-            source_name=self._place(source).name,
+            source_name=self.arrived[source].name,
             seq=self._changes,
         )
         self.enqueue(Item(b"", [change], 0))

@@ -1,19 +1,20 @@
 """Cuts a batch into the items that a subscription hands over."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import repeat
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from nexusnotify.errors import InvalidUnits
 from nexusnotify.limits import quoted
 from nexusnotify.model import Context, Gap, Notification
 from nexusnotify.wire import values
-from nexusnotify.wire.batch import Batch
+from nexusnotify.wire.batch import Batch, Columns
+from nexusnotify.wire.messages import SourceInfo
 from nexusnotify.wire.places import Units
 
 # Progress is reported after each run, so this is the grain at which a receiver's pace is seen.
-_RUN_LENGTH = 128
+RUN_LENGTH = 128
 UNITS = "units: "
 _UNDECODABLE = "undecodable: the source sent a malformed value"
 
@@ -27,6 +28,47 @@ class Item(NamedTuple):
     size_bytes: int = 0
     born: float = 0.0
     expires_at: float = math.inf
+    context: Context | None = None  # its `origin` says where the journal has it
+
+
+class Part:
+    """A batch as it arrives, for all the subscriptions that take some of it."""
+
+    __slots__ = ("_columns", "_made", "batch", "context", "home", "info", "source")
+
+    def __init__(self, journal: int, position: int, info: SourceInfo, batch: Batch) -> None:
+        self.info, self.source, self.batch = info, info.id, batch
+        self.home = journal, info.attachment
+        self.context = Context(info.id.hex(), info.name, origin=(journal, position - 1))
+        self._columns: Columns | None = None
+        self._made: list[Any] | None = None
+
+    def subset(self, rows: Sequence[int] | None) -> Batch:
+        if rows is None:
+            return self.batch
+        self._columns = self._columns or self.batch.columns()
+        return self._columns.part_of(self.batch, rows)
+
+    def notifications(self, rows: Sequence[int] | None) -> list[Notification] | None:
+        """Last first, or None if they need a closer look. No two callers get the same object."""
+        if rows is None or self._made is None:
+            extras = self.batch.extras()
+            try:
+                made: list[Any] = (
+                    [] if extras.lifetimes_s else self.batch.notifications(self.context, extras)
+                )
+            except values.MALFORMED:
+                made = []
+            if rows is None:
+                return made[::-1] or None
+            self._made = made
+        made, taken = self._made, []
+        for row in reversed(rows) if made else ():
+            if made[row] is None:
+                return None
+            taken.append(made[row])
+            made[row] = None
+        return taken or None
 
 
 def unpack(
@@ -52,19 +94,22 @@ def unpack(
     items = []
     for row, one in enumerate(singles):
         if isinstance(one, Gap):
-            items.append(Item(source, one, one.first))
+            items.append(Item(source, one, one.first, context=context))
         else:
             lifetime_s = lifetimes_s[row] if lifetimes_s else None
             expires_at = math.inf if lifetime_s is None else born + lifetime_s
-            items.append(Item(source, [one], one.seq, 0, born, expires_at))
+            items.append(Item(source, [one], one.seq, 0, born, expires_at, context))
     return _ending_as(whole, items)
 
 
 def _in_runs(whole: Item, made: list[Notification], born: float) -> list[Item]:
-    if len(made) <= _RUN_LENGTH:
-        return [Item(whole.source, made, whole.last, whole.size_bytes, born)]
-    runs = (made[at : at + _RUN_LENGTH] for at in range(0, len(made), _RUN_LENGTH))
-    return _ending_as(whole, [Item(whole.source, run, run[-1].seq, 0, born) for run in runs])
+    if len(made) <= RUN_LENGTH:
+        return [Item(whole.source, made, whole.last, whole.size_bytes, born, context=whole.context)]
+    runs = (made[at : at + RUN_LENGTH] for at in range(0, len(made), RUN_LENGTH))
+    return _ending_as(
+        whole,
+        [Item(whole.source, run, run[-1].seq, 0, born, context=whole.context) for run in runs],
+    )
 
 
 def _converted(

@@ -1,11 +1,10 @@
 """One link to another node: what it asks of us, and the feeds that it sends."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from nexusnotify.errors import ProtocolError
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel, Handlers, Session
 from nexusnotify.wire import messages as m
@@ -16,7 +15,7 @@ from nexusnotify_overlay.ports import Contact
 class Consumer(Protocol):
     """Takes the feeds that a peer sends."""
 
-    def batch_received(self, source: bytes, previous: int, batch: Batch) -> None: ...
+    def feed_received(self, frame: m.Frame, batches: Sequence[Batch | None]) -> None: ...
 
     def message_received(self, message: m.Message) -> None: ...
 
@@ -48,7 +47,7 @@ class PeerSession(Session):
         self.peer = peer
         self.service = service
         self.upstream: Consumer | None = None
-        self.detours: dict[int, Consumer] = {}  # the feeds that the peer relays to us
+        self.relayed: dict[int, Consumer] = {}  # the feeds that the peer relays to us
         self.used_at = now()
         self.served_at = -math.inf
         self.passing = False  # we opened it for a lookup, and it has carried nothing else
@@ -57,21 +56,18 @@ class PeerSession(Session):
 
     @property
     def has_feeds(self) -> bool:
-        return bool(self.upstream or self.detours or self.service.in_use)
+        return bool(self.upstream or self.relayed or self.service.in_use)
 
     def handlers(self) -> Handlers:
         served = {kind: partial(self._serve, one) for kind, one in self.service.handlers().items()}
-        fed: Handlers = dict.fromkeys(m.FEED_MESSAGES, self._feed_message)
-        return {**served, **fed, m.Dismissed: self._detour_message}
+        fed: Handlers = dict.fromkeys(
+            (m.News, m.Covered, m.RequestAck, m.Route), self._feed_message
+        )
+        return {**served, **fed, m.Dismissed: self._dismissed}
 
-    def batch_received(self, subscription: int, source: bytes, number: int, batch: Batch) -> None:
-        if subscription:
-            if subscription in self.detours:
-                self.detours[subscription].batch_received(source, number, batch)
-        elif self.upstream:
-            self.upstream.batch_received(source, number, batch)
-        else:
-            raise ProtocolError("notifications came that nobody asked for")
+    def feed_received(self, frame: m.Frame, batches: Sequence[Batch | None]) -> None:
+        if consumer := self.relayed.get(frame.follow) if frame.follow else self.upstream:
+            consumer.feed_received(frame, batches)
 
     def drained(self) -> None:
         self.service.drained()
@@ -80,8 +76,8 @@ class PeerSession(Session):
         self.service.closed()
         if self.upstream:
             self.upstream.link_closed()
-        for detour in list(self.detours.values()):
-            detour.link_closed()
+        for feed in list(self.relayed.values()):
+            feed.link_closed()
         self._gone(self)
 
     def _serve(self, handler: Callable[[Any], Any], message: m.Message) -> Any:
@@ -90,10 +86,9 @@ class PeerSession(Session):
         return handler(message)
 
     def _feed_message(self, message: m.Message) -> None:
-        if self.upstream is None:
-            raise ProtocolError("a feed came that nobody asked for")
-        self.upstream.message_received(message)
+        if self.upstream:  # else it was on its way when the last interest was withdrawn
+            self.upstream.message_received(message)
 
-    def _detour_message(self, message: m.Dismissed) -> None:
-        if message.detour in self.detours:
-            self.detours[message.detour].message_received(message)
+    def _dismissed(self, message: m.Dismissed) -> None:
+        if message.number in self.relayed:
+            self.relayed[message.number].message_received(message)

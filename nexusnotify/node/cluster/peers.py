@@ -46,6 +46,7 @@ class Peers:
     ) -> None:
         self.me = me
         self.owners = Owners()
+        self.on_refused: Callable[[bytes], None] = lambda _: None  # its process has ended
         self._credentials = credentials
         self._urls: dict[bytes, tuple[str, ...]] = {}
         self._settings = settings
@@ -200,6 +201,8 @@ class Peers:
                 self._warn_once(str(error))
             if peer_id and not self._open_session(peer_id):
                 self._lost_at.setdefault(peer_id, now())
+                if error.is_gone:
+                    self.on_refused(peer_id)
             return UnreachableError(str(error))
         if is_given:
             self.owners.met(url, welcome.owner)

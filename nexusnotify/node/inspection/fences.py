@@ -30,11 +30,9 @@ def own_fences(core: "Core", query: m.ListFences) -> m.Fences:
     room_bytes = query.room_bytes
     for interest in islice(core.subscriptions.interests, _MAX_SCANNED):
         filter, theirs = interest.selector.filter, interest.selector.patterns
-        if filter is None or filter.area is None or not interest.is_wanted:
+        if filter is None or filter.area is None:
             continue
-        if not any(
-            may_read_filter(query.viewer, one, core.acceptor) for one in interest.subscribers
-        ):
+        if not any(may_read_filter(query.viewer, one, core.acceptor) for one in interest.members):
             continue
         if shared := next((one for one in theirs if overlap(pattern, one)), None):
             room_bytes -= _add(

@@ -13,7 +13,7 @@ from nexusnotify.limits import MIB
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.inspection.surveyor import Surveyor
-from nexusnotify.node.sending.advertisements import Advertisements
+from nexusnotify.node.sources.advertisements import Advertisements
 from nexusnotify.selectors.patterns import matching
 from nexusnotify.transport.channel import Handlers, Session
 from nexusnotify.wire import messages as m
@@ -34,13 +34,13 @@ async def local_listing(
 ) -> list[m.Listed]:
     def listers(event: str) -> list[tuple[bytes, str, m.State]]:
         # A source that has vanished may be attached elsewhere by now.
-        streams = (one for one in advertisements.streams[event] if one.channel or one.complete)
+        streams = (one for one in advertisements.sources[event] if one.channel or one.complete)
         shown = (
             one for one in streams if event in one.listed and not (remote and event in one.local)
         )
         return [(one.info.id, one.info.name, one.state) for one in islice(shown, _MAX_SOURCES)]
 
-    found = matching((normal_pattern(query.pattern),), advertisements.streams)
+    found = matching((normal_pattern(query.pattern),), advertisements.sources)
     later = (event for event in found if event > query.after and listers(event))
     page = {event: listers(event) for event in heapq.nsmallest(_PAGE_EVENTS, later)}
     replicas = await register.replicas(list(page))

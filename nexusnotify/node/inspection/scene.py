@@ -9,15 +9,14 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING
 
+from nexusnotify.delivery.interests import Interest, Member
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import normal_pattern
 from nexusnotify.limits import size_text
 from nexusnotify.log.log import BEGINNING, Log
 from nexusnotify.node.inspection.sight import may_list, may_read_filter
 from nexusnotify.node.inspection.totals import is_overrun, lagging, state_of
-from nexusnotify.node.receiving.interest import Interest
-from nexusnotify.node.receiving.subscriber import Subscriber
-from nexusnotify.node.sending.home import HomeStream
+from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.selectors.patterns import check_selector, in_shard, matcher, matching, overlap
 from nexusnotify.tasks import now
 from nexusnotify.version import VERSION
@@ -48,7 +47,7 @@ _MAX_READING = 2000
 _MAX_SCANNED = 20_000
 _SAMPLE = 2000
 
-_Pair = tuple[HomeStream, str]
+_Pair = tuple[LocalSource, str]
 
 
 def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
@@ -61,22 +60,27 @@ def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
 
     def pairs(events: Iterable[str]) -> Iterator[_Pair]:
         for event in filter(may_see, events):
-            for stream in core.advertisements.streams[event]:
-                listed = event in stream.listed or stream.state is m.State.LOST
-                if listed and not (remote and event in stream.local):
-                    yield stream, event
+            for source in core.advertisements.sources[event]:
+                listed = event in source.listed or source.state is m.State.LOST
+                if listed and not (remote and event in source.local):
+                    yield source, event
 
     def concerns(interest: Interest) -> bool:
         theirs = interest.selector.patterns
         shown = may_list(viewer, theirs)
-        return shown and interest.is_wanted and any(overlap(pattern, one) for one in theirs)
+        return shown and bool(interest.members) and any(overlap(pattern, one) for one in theirs)
 
-    advertised = core.advertisements.streams
+    advertised = core.advertisements.sources
     found = pairs(matching((pattern,), advertised))
     found = islice(found, None if query.thorough else _MAX_SCANNED)
     newest = heapq.nlargest(_MAX_EVENTS + 1, found, key=_live_and_newest)
     shown = newest[:_MAX_EVENTS]
-    mirrors = (one for one in core.budget.mirrors if any(map(concerns, one.covered)))
+    reading = (
+        source.info.id.hex()
+        for mirror in core.subscriptions.mirrors
+        for group in {one.group: None for one in mirror.covered if concerns(one)}
+        for source in mirror.by_group.get(group, ())
+    )
     losses = ((peer, now() - at) for peer, at in core.register.lost())
     subscribers = _furthest_behind(core, concerns)
     scene = Scene(
@@ -95,9 +99,9 @@ def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
         peers=list(map(place, core.register.peers())),
         lost=[Loss(one.id.hex(), list(one.urls), age) for one, age in losses if age < _LOST_FOR_S],
         events=_events(shown),
-        subscriptions=[_subscribed(*one, with_address=viewer is None) for one in subscribers],
+        subscriptions=[_subscribed(core, *one, with_address=viewer is None) for one in subscribers],
         cut_short=len(newest) > _MAX_EVENTS,
-        reading=[one.info.id.hex() for one in islice(mirrors, _MAX_READING)],
+        reading=list(dict.fromkeys(islice(reading, _MAX_READING))),
     )
     if query.thorough and not shown:
         ids = sorted({event: None for _, event in pairs(advertised)})
@@ -147,21 +151,21 @@ def _published_at(pair: _Pair) -> float:
 
 
 def _events(pairs: list[_Pair]) -> list[Advertised]:
-    streams = dict(pairs)
-    rates = {one: _rates(one.log, _MAX_SCANNED // len(streams)) for one in streams}
+    sources = dict(pairs)
+    rates = {one: _rates(one.log, _MAX_SCANNED // len(sources)) for one in sources}
     rows = []
-    for stream, event in pairs:
-        idle_s, info = now() - _published_at((stream, event)), stream.info
-        source = info.id.hex(), info.name, state_of(stream), info.attachment
-        rate = rates[stream].get(event, 0.0)
-        rows.append(Advertised(event, *source, rate, idle_s if idle_s < math.inf else None))
+    for source, event in pairs:
+        idle_s, info = now() - _published_at((source, event)), source.info
+        about = info.id.hex(), info.name, state_of(source), info.attachment
+        rate = rates[source].get(event, 0.0)
+        rows.append(Advertised(event, *about, rate, idle_s if idle_s < math.inf else None))
     return rows
 
 
 def _rates(log: Log, sample: int) -> dict[str, float]:
     """The source's rate is exact. It is shared among its events as its newest notifications are."""
     since = max(now() - RATE_WINDOW_S, log.floor.time)
-    after = log.position_before(since)
+    after = log.seq_before(since)
     counts: Counter[str] = Counter()
     for batch in log.between(max(after, log.head - sample), log.head):
         counts.update(batch.events())
@@ -171,16 +175,16 @@ def _rates(log: Log, sample: int) -> dict[str, float]:
     return {event: count * each for event, count in counts.items()}
 
 
-def _samples(pairs: list[_Pair]) -> list[tuple[HomeStream, frozenset[str], list[Batch]]]:
+def _samples(pairs: list[_Pair]) -> list[tuple[LocalSource, frozenset[str], list[Batch]]]:
     """For each source: its events, and what its log still has of the last batches with them."""
-    wanted: dict[HomeStream, list[str]] = {}
-    for stream, event in pairs:
-        wanted.setdefault(stream, []).append(event)
+    wanted: dict[LocalSource, list[str]] = {}
+    for source, event in pairs:
+        wanted.setdefault(source, []).append(event)
     samples = []
-    for stream, events in wanted.items():
-        last = max(stream.log.latest.get(event, BEGINNING).seq for event in events)
-        batches = stream.log.between(last - _SAMPLE // len(wanted), last)
-        samples.append((stream, frozenset(events), batches))
+    for source, events in wanted.items():
+        last = max(source.log.latest.get(event, BEGINNING).seq for event in events)
+        batches = source.log.between(last - _SAMPLE // len(wanted), last)
+        samples.append((source, frozenset(events), batches))
     return samples
 
 
@@ -195,10 +199,10 @@ def _recent_names(pairs: list[_Pair]) -> Counter[tuple[str, str | None]]:
 
 def _furthest_behind(
     core: "Core", concerns: Callable[[Interest], bool]
-) -> list[tuple[Subscriber, int | None]]:
+) -> list[tuple[Member, int | None]]:
     lag = {one: behind for one, behind in lagging(core).items() if concerns(one.interest)}
     interests = filter(concerns, islice(core.subscriptions.interests, _MAX_SCANNED))
-    others = (one for interest in interests for one in interest.subscribers if one not in lag)
+    others = (one for interest in interests for one in interest.members if one not in lag)
     worst = heapq.nlargest(
         MAX_SUBSCRIPTIONS,
         chain(lag, islice(others, _MAX_SCANNED)),
@@ -207,15 +211,15 @@ def _furthest_behind(
     return [(one, lag.get(one)) for one in worst]
 
 
-def _subscribed(one: Subscriber, behind: int | None, *, with_address: bool) -> Subscribed:
+def _subscribed(core: "Core", one: Member, behind: int | None, *, with_address: bool) -> Subscribed:
     return Subscribed(
         # Not the receiver's id itself, with which its holds can be claimed.
         key=zlib.crc32(b"%d/%d" % (one.receiver, one.id)),
-        patterns=list(one.patterns[:_MAX_PATTERNS]),
+        patterns=list(one.interest.selector.patterns[:_MAX_PATTERNS]),
         shard=one.interest.selector.shard,
-        remote=one.remote if with_address else None,
+        remote=one.link.channel.link.remote if with_address else None,
         behind=behind or 0,
-        overrun=behind is not None and is_overrun(one),
+        overrun=behind is not None and is_overrun(core, one),
         queued_bytes=one.queued_bytes,
         taken_bytes=one.taken_bytes,
         filtered=one.interest.selector.filter is not None,

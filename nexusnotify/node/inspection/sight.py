@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from nexusnotify.delivery.interests import Member
 from nexusnotify.node.acceptor import Acceptor
 from nexusnotify.node.accounts import Account
-from nexusnotify.node.receiving.subscriber import Subscriber
 from nexusnotify.selectors.patterns import covers
 from nexusnotify.wire.messages import Viewer
 
@@ -21,10 +21,10 @@ def may_list(viewer: Viewer | None, patterns: Sequence[str]) -> bool:
     return all(any(covers(own, one) for own in viewer.patterns) for one in patterns)
 
 
-def may_read_filter(viewer: Viewer | None, subscriber: Subscriber, acceptor: Acceptor) -> bool:
+def may_read_filter(viewer: Viewer | None, member: Member, acceptor: Acceptor) -> bool:
     """An area is often a person's position, so a token sees only those that it gave itself."""
     if viewer is None:
         return True
-    client = acceptor.clients.get(subscriber.channel)
+    client = acceptor.clients.get(member.link.channel)
     grant = client.account.grant if client else None
     return grant is not None and grant.id == viewer.token_id

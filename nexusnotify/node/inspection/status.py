@@ -8,7 +8,7 @@ from nexusnotify.events import ROOT_SUMMARY
 from nexusnotify.limits import MAX_STATUS_ROWS
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.inspection.totals import state_of, totals
-from nexusnotify.node.sending.home import HomeStream
+from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.version import VERSION
@@ -21,12 +21,12 @@ def describe(core: "Core", account: Account | None = None) -> dict[str, Any]:
     clients = [(one, hello.role) for one, (hello, _) in core.acceptor.clients.items() if one.open]
     links = [_link(one.channel, "node", one.peer.id.hex()) for one in core.peers.sessions]
     links += [_link(one, role, None) for one, role in clients if role != "node"]
-    streams = list(core.sources.streams.values())
+    sources = core.sources.with_logs()
     if account and account.grant:
         links = []
-        streams = [one for one in streams if any(map(account.may_see, one.events))]
-    if len(streams) > MAX_STATUS_ROWS:
-        streams.sort(key=lambda one: state_of(one) == "live")  # the others are cut first
+        sources = [one for one in sources if any(map(account.may_see, one.events))]
+    if len(sources) > MAX_STATUS_ROWS:
+        sources.sort(key=lambda one: state_of(one) == "live")  # the others are cut first
     stored = core.register.stored()
     patterns = sum(map(methodcaller("endswith", "/**"), stored)) + (ROOT_SUMMARY in stored)
     return {
@@ -39,7 +39,7 @@ def describe(core: "Core", account: Account | None = None) -> dict[str, Any]:
         "reachable": core.peers.reachable,
         "peers": [{"id": peer.id.hex(), "urls": list(peer.urls)} for peer in core.register.peers()],
         "register": {**core.register.stats(), "events": len(stored) - patterns},
-        "sources": [_source(stream) for stream in streams[-MAX_STATUS_ROWS:]],
+        "sources": [_source(source) for source in sources[-MAX_STATUS_ROWS:]],
         "subscriptions": core.subscriptions.count,
         "tasks": len(asyncio.all_tasks()),
         "memory": {"used_bytes": core.budget.used_bytes, "limit_bytes": core.budget.limit_bytes},
@@ -48,17 +48,17 @@ def describe(core: "Core", account: Account | None = None) -> dict[str, Any]:
     }
 
 
-def _source(stream: HomeStream) -> dict[str, Any]:
+def _source(source: LocalSource) -> dict[str, Any]:
     return {
-        "id": stream.info.id.hex(),
-        "name": stream.info.name,
-        "state": state_of(stream),
-        "events": len(stream.listed),
-        "published": stream.log.head,
-        "buffered_bytes": stream.log.size_bytes,
-        "subscriptions": stream.settlement.subscriptions,
-        "nodes": len(stream.downstreams),
-        "relayed_nodes": stream.tree.relayed,
+        "id": source.info.id.hex(),
+        "name": source.info.name,
+        "state": state_of(source),
+        "events": len(source.listed),
+        "published": source.log.head,
+        "buffered_bytes": source.log.size_bytes,
+        "subscriptions": source.holds.subscriptions,
+        "nodes": len(source.peers),
+        "relayed_nodes": sum(not one.feed.direct for one in source.peers),
     }
 
 

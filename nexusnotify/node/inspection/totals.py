@@ -2,9 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from nexusnotify.node.receiving.subscriber import Subscriber
-from nexusnotify.node.sending.home import HomeStream
-from nexusnotify.stream.feed import Feed
+from nexusnotify.delivery.interests import Member
+from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.wire.messages import State
 
 if TYPE_CHECKING:
@@ -14,8 +13,8 @@ if TYPE_CHECKING:
 def totals(core: "Core") -> dict[str, Any]:
     accepted, delivered = core.sources.accepted, core.subscriptions.delivered
     sources = dict.fromkeys(("live", "vanished", "ended", "lost"), 0)
-    for stream in core.sources.streams.values():
-        sources[state_of(stream)] += 1
+    for source in core.sources.with_logs():
+        sources[state_of(source)] += 1
     links = {"node": len(core.peers.sessions), "source": 0, "receiver": 0, "inspector": 0}
     for channel, client in core.acceptor.clients.items():
         if channel.open and client.hello.role != "node":
@@ -31,40 +30,32 @@ def totals(core: "Core") -> dict[str, Any]:
         "gaps": dict(delivered.gaps),
         "sources": sources,
         "links": links,
-        "events": len(core.advertisements.streams),
-        "unsettled": sum(
-            max(0, one.log.head - one.settled) for one in core.sources.streams.values()
-        ),
+        "events": len(core.advertisements.sources),
+        "unsettled": sum(max(0, one.log.head - one.settled) for one in core.sources.with_logs()),
         "lagging": len(lag),
-        "overrun": sum(map(is_overrun, lag)),
+        "overrun": sum(is_overrun(core, one) for one in lag),
         "max_lag": max(lag.values(), default=0),
     }
 
 
-def state_of(stream: HomeStream) -> str:
-    vanished = stream.state is State.LIVE and stream.channel is None
-    return "vanished" if vanished else stream.state.name.lower()
+def state_of(source: LocalSource) -> str:
+    vanished = source.state is State.LIVE and source.channel is None
+    return "vanished" if vanished else source.state.name.lower()
 
 
-def lagging(core: "Core") -> dict[Subscriber, int]:
-    """The subscriptions that have no room for what awaits them, and how much that is at most.
-
-    Only busy feeds are looked at, so subscriptions that keep up cost nothing.
-    """
-    found: dict[Subscriber, int] = {}
-    for stream in (*core.sources.streams.values(), *core.budget.mirrors):
-        for feed in stream.busy:
-            reader, behind = feed.reader, stream.log.head - max(feed.position, 0)
-            waits = behind > 0 and not feed.live
-            if waits and isinstance(reader, Subscriber) and not reader.has_room():
-                found[reader] = found.get(reader, 0) + behind
+def lagging(core: "Core") -> dict[Member, int]:
+    """The subscriptions that have no room for what awaits them, and how much that is at most."""
+    found: dict[Member, int] = {}
+    for session in core.subscriptions.sessions.values():
+        for feed in session.feeds.values():
+            for member, progress in feed.catch_up.behind.items():
+                if member.room_bytes <= 0 or not member.link.has_room:
+                    count = feed.view.unread(member.interest.group, progress.position or 0)
+                    found[member] = found.get(member, 0) + count
     return found
 
 
-def is_overrun(subscriber: Subscriber) -> bool:
-    return any(map(_has_failed, subscriber.feeds.values()))
-
-
-def _has_failed(feed: Feed) -> bool:
-    # Not `feed.overrun`, which also lets a feed recover.
-    return feed.pace is not None and feed.pace.failed
+def is_overrun(core: "Core", member: Member) -> bool:
+    views = (feed.view for feed in core.subscriptions.sessions[member.link].feeds.values())
+    sources = (one for view in views for one in view.by_group.get(member.interest.group, ()))
+    return any(member.slow_s >= one.window_s for one in sources)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from nexusnotify.errors import InvalidUnits
 from nexusnotify.limits import MIB, quoted
-from nexusnotify.node.sending.home import HomeStream
+from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.selectors.boxes import may_match
 from nexusnotify.selectors.filters import Rows
 from nexusnotify.selectors.patterns import in_shard, matcher
@@ -30,7 +30,7 @@ _MAX_MISSES = 5
 _BEYOND = Cause("advertised-area", "the area that the source advertised lies outside it")
 
 
-Sample = tuple[HomeStream, frozenset[str], list[Batch]]
+Sample = tuple[LocalSource, frozenset[str], list[Batch]]
 
 
 class _Row(NamedTuple):
@@ -56,10 +56,10 @@ class _Trial:
 
     def run(self, samples: list[Sample], shares: int) -> Verdict:
         verdict, wants = self._verdict, matcher(self._selector.patterns)
-        for stream, events, batches in samples:
+        for source, events, batches in samples:
             wanted = set(filter(wants, events))
             beyond = {
-                one for one in wanted if not may_match(self._selector, stream.reaches.of(one))
+                one for one in wanted if not may_match(self._selector, source.reaches.of(one))
             }
             verdict.events += len(wanted)
             verdict.beyond += len(beyond)

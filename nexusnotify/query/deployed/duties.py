@@ -194,8 +194,8 @@ def _member(record: Record) -> "Member":
     from nexusnotify.query.flow.cells import Member
 
     assert record.selection.place
-    cursor, _ = from_text(record.start, now())
-    return Member(record.selection.place, {s.hex(): at.position for s, at in cursor.items()})
+    places = from_text(record.start, now()).places
+    return Member(record.selection.place, {s.hex(): at.seq for s, at in places.items()})
 
 
 def _line(record: Record) -> str:

@@ -3,7 +3,7 @@
 import enum
 import hashlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -15,16 +15,18 @@ from nexusnotify_overlay.ports import NodeId
 
 T = TypeVar("T")
 
-# A data frame is this header and a batch: 0, subscription, source, a number, the batch's age, and
-# when it was begun, in the sender's clock. From a node, the number is the last one sent before.
-# From a source, it is the last one evicted.
-DATA_HEADER = struct.Struct("<BI16sQdd")
+# A source's batch follows this: 0, the last number that it has evicted, the batch's age, and when
+# it was begun, in the sender's clock.
+DATA_HEADER = struct.Struct("<BQdd")
+# A node's `Frame` follows this: 1, and the frame's size. The bodies of its items come after it.
+FRAME_HEADER = struct.Struct("<BI")
 
 MAX_AGE_S = 1e9
 MAX_FENCE_BYTES = 2**21
 MAX_SCOPE_NODES = 64
 MAX_SURVEY_SHARDS = 32
 MAX_SURVEY_TRIALS = 8
+MAX_TRAIL = 8
 # A loop's clock may move in steps of up to this, so a reading of it may be that much behind.
 MAX_TICK_S = 0.016
 _DRIFT = 0.0005  # two machines' clocks run at rates closer than this
@@ -37,11 +39,19 @@ Instant = Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)]
 Size = Annotated[int, msgspec.Meta(ge=1, le=MAX_BUFFER_BYTES)]
 SourceId = Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]
 Patterns = Annotated[tuple[str, ...], msgspec.Meta(min_length=1, max_length=MAX_PATTERNS)]
+GroupKey = SourceId
+Positions = Annotated[dict[Count, Count], msgspec.Meta(max_length=100_000)]  # by journal
+# For earlier attachments: a journal, and a position by which it had all the rows up to a number.
+Trail = Annotated[tuple[tuple[Count, Count, Count], ...], msgspec.Meta(max_length=MAX_TRAIL)]
 Audience = dict[Count, Count]  # a receiver's id: how many of its subscriptions follow the source
 
 
 def source_id(secret: bytes) -> bytes:
     return hashlib.sha256(secret).digest()[:16]
+
+
+def journal_id(node: bytes) -> int:
+    return int.from_bytes(node[:7])
 
 
 def age_of(time: float, now: float) -> float:
@@ -79,7 +89,7 @@ class State(enum.IntEnum):
 
 
 class Start(enum.IntEnum):
-    """Where a subscription begins in a source that its cursor does not list."""
+    """Where a subscription begins in a journal that its cursor does not list."""
 
     NOW = 0
     RETAINED = 1
@@ -95,11 +105,17 @@ class Message(msgspec.Struct, array_like=True, gc=False):
     pass
 
 
-class SourceInfo(Part):
+class SourceInfo(msgspec.Struct, array_like=True, gc=False, frozen=True):
     id: SourceId
     name: Name
     attachment: Count
     hold_s: Annotated[float, msgspec.Meta(ge=0, le=MAX_HOLD_S)]
+    trail: Trail = ()
+
+    def passed_by(self, positions: Mapping[int, int]) -> int:
+        """The number up to which a reader at these positions has been through the source."""
+        passed = (seq for journal, at, seq in self.trail if positions.get(journal, -1) >= at)
+        return max(passed, default=0)
 
 
 class Scope(msgspec.Struct, array_like=True, gc=False, frozen=True):
@@ -122,6 +138,12 @@ class Selector(msgspec.Struct, array_like=True, gc=False, frozen=True):
     @property
     def is_thinned(self) -> bool:
         return self.filter is not None and bool(self.filter.bounds)
+
+    @property
+    def group(self) -> bytes:
+        """What is said of a source holds for all selectors with the same patterns and scope."""
+        described = msgspec.msgpack.encode((self.patterns, self.scope))
+        return hashlib.blake2b(described, digest_size=16).digest()
 
     def takes_from(self, node: bytes) -> bool:
         return self.scope is None or (node in self.scope.nodes) != self.scope.outside

@@ -1,27 +1,12 @@
 """The messages that a link takes, by themselves or as questions."""
 
+from typing import get_args, get_type_hints
+
 from nexusnotify.wire.messages.common import (
     Count,
     Message,
 )
-from nexusnotify.wire.messages.feed import (
-    Absent,
-    Ack,
-    Announce,
-    Clock,
-    DialBack,
-    Dropped,
-    Fetch,
-    Finished,
-    Matched,
-    Opened,
-    Overlay,
-    Press,
-    Rejoin,
-    Retired,
-    Route,
-    Want,
-)
+from nexusnotify.wire.messages.feed import News, RequestAck
 from nexusnotify.wire.messages.inspection import (
     Exchange,
     FindAdvertisers,
@@ -30,21 +15,33 @@ from nexusnotify.wire.messages.inspection import (
     ListFences,
     Survey,
 )
-from nexusnotify.wire.messages.link import Answer, Bye, ClusterTime, Failure, Neighbours, Ping
-from nexusnotify.wire.messages.receiver import (
-    Forget,
-    Hurry,
-    Joined,
-    Missed,
-    Passed,
-    Report,
-    Slow,
-    Status,
-    Subscribe,
-    Terms,
-    Unsubscribe,
+from nexusnotify.wire.messages.link import (
+    Answer,
+    Bye,
+    ClusterTime,
+    Departed,
+    Failure,
+    Neighbours,
+    Ping,
 )
-from nexusnotify.wire.messages.relay import Dismissed, Follow, Unfollow
+from nexusnotify.wire.messages.peer import (
+    Absent,
+    Announce,
+    Covered,
+    DialBack,
+    Dismissed,
+    Follow,
+    HandOver,
+    Leaving,
+    Overlay,
+    PeerAck,
+    Read,
+    Rejoin,
+    Route,
+    Unfollow,
+    Want,
+)
+from nexusnotify.wire.messages.receiver import Ack, Slow, Subscribe, Unfollowed, Unsubscribe
 from nexusnotify.wire.messages.source import (
     Advertise,
     Attach,
@@ -73,7 +70,8 @@ class Question(Message, tag=3):
         | Subscribe
         | Unsubscribe
         | Want
-        | Fetch
+        | Read
+        | HandOver
         | Follow
         | Announce
         | Overlay
@@ -88,10 +86,11 @@ class Question(Message, tag=3):
 
 
 AnyMessage = (
-    (Ping | Bye | Question | Answer | Failure | Neighbours | ClusterTime)
+    (Ping | Bye | Question | Answer | Failure | Neighbours | ClusterTime | Departed)
     | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip | Local | Overran)
-    | (Report | Unsubscribe | Forget | Status | Missed | Terms | Slow | Hurry)
-    | (Joined | Passed)
-    | (Opened | Matched | Finished | Retired | Dropped | Ack | Absent | Clock)
-    | (Route | Rejoin | Press | Unfollow | Dismissed)
+    | (News | RequestAck | Ack | Unsubscribe | Slow | Unfollowed)
+    | (Covered | PeerAck | Absent | Route | Rejoin | Unfollow | Dismissed | Leaving)
+)
+KNOWN_TAGS = frozenset(
+    one.__struct_config__.tag for one in get_args(AnyMessage | get_type_hints(Question)["body"])
 )

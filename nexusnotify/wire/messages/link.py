@@ -9,8 +9,14 @@ from nexusnotify.wire.messages.common import (
     Count,
     Instant,
     Message,
+    Part,
 )
 from nexusnotify_overlay.ports import Url
+
+MAX_PREFIXES = 32
+MAX_DEPARTURES = 100
+
+Prefixes = Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_PREFIXES)] | None
 
 
 class Ping(Message, tag=1):
@@ -27,11 +33,30 @@ class Bye(Message, tag=2):
 
 
 class ClusterTime(Message, tag=7):
-    """A reading of the cluster's clock, and the sender's own clock at that instant."""
+    """A reading of the cluster's clock, and the sender's own clock at that instant.
+
+    Some node of the cluster has been running since `born`. To a peer, a node also tells the first
+    segments of the events in its logs, or None if they are too many.
+    """
 
     epoch: Count
     time: Instant
     clock: Instant
+    born: Instant = 0.0
+    prefixes: Prefixes = ()
+
+
+class Departure(Part):
+    """A node went with its logs. It was last heard at one cluster time, and gone by another."""
+
+    journal: Count
+    heard: Instant
+    time: Instant
+    prefixes: Prefixes
+
+
+class Departed(Message, tag=8):
+    nodes: Annotated[list[Departure], msgspec.Meta(max_length=MAX_DEPARTURES)]
 
 
 class Answer(Message, tag=4):

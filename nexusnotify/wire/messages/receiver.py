@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from nexusnotify.limits import MAX_REMEMBERED_MOVES
+from nexusnotify.limits import MAX_CURSOR_SOURCES, MAX_REMEMBERED_MOVES
 from nexusnotify.wire.hello import Name
 from nexusnotify.wire.messages.common import (
     Age,
@@ -13,32 +13,16 @@ from nexusnotify.wire.messages.common import (
     Handle,
     Instant,
     Message,
-    Offer,
     Part,
+    Positions,
     Selector,
     Size,
     SourceId,
     Start,
-    State,
 )
 
-
-class Report(Message, tag=20):
-    """Totals in bytes: queued, safe to evict, and handed over. `count` is of the last."""
-
-    subscription: Handle
-    received: Count
-    kept: Count
-    taken: Count
-    count: Count
-
-
-class Resume(Part):
-    source: SourceId
-    received: Count
-    kept: Count
-    state: State
-    latest_until: Count = 0
+# What a queued part of a batch counts for, besides its rows.
+PART_BYTES = 128
 
 
 class Subscribe(Message, tag=21):
@@ -48,83 +32,60 @@ class Subscribe(Message, tag=21):
     A selector of no notifications stands for several that are forgotten, and yields a gap.
     """
 
+    subscription: Handle
     receiver: Count
     selector: Selector
-    credit: Size
-    totals: Report
-    since: Instant | None
-    places: list[Resume]
+    limit_bytes: Size
+    queued_bytes: Count = 0
     start: Start = Start.NOW
+    since: Instant | None = None
+    positions: Positions = {}
+    # The sources whose end it has yet to see, each with the last number that it has.
+    sources: Annotated[dict[SourceId, Count], msgspec.Meta(max_length=MAX_CURSOR_SOURCES)] = {}
+    saved: Positions | None = None  # if it has a checkpoint, what that covers
     slow_s: Age = 0.0  # from the last `Slow`
-    saves: bool = False  # it has a checkpoint
     earlier: Annotated[
         list[tuple[Instant | None, Selector]], msgspec.Meta(max_length=MAX_REMEMBERED_MOVES)
     ] = []
     replaces: Handle = 0  # the subscription that it was before it moved just now
+    roster: bool = False  # it wants a `PRESENT` note for each source before that journal's rows
 
 
 class Unsubscribe(Message, tag=22):
     subscription: Handle
 
 
-class Forget(Message, tag=23):
-    subscription: Handle
-    sources: Sequence[SourceId]
-
-
-class Status(Message, tag=24):
-    """A source's first appearance, at `position`, or a change in its state."""
+class Missed(Part):
+    """A gap that a subscription has been given. `last` is 0 if it has no end."""
 
     subscription: Handle
-    source: SourceId
-    name: Name
-    position: Count
-    state: State
-    predates: bool = False  # nothing that was asked for can have been missed
-    latest_until: Count = 0  # up to here, only the latest values are wanted
-
-
-class Missed(Message, tag=25):
-    subscription: Handle
-    source: SourceId
-    first: Count
+    journal: Count
+    source: bytes
     last: Count
     reason: Name
 
 
-class Terms(Message, tag=26):
-    """Whether a source lists a matching event, and the weakest offer among those that it lists.
+class Ack(Message, tag=20):
+    """The link's frames have been queued, up to this count. The rest are exceptions."""
 
-    `to` is a subscription, or between nodes an interest.
-    """
-
-    to: Count
-    source: SourceId
-    listed: bool
-    offer: Offer
+    frames: Count
+    taken: Sequence[tuple[Handle, Count, Count]] = ()  # bytes and rows, since the last time
+    saved: Sequence[tuple[Handle, Positions]] = ()
+    missed: Sequence[Missed] = ()
 
 
 class Slow(Message, tag=27):
-    """For how long a subscription with a full queue has been below the pace that holds a source."""
+    """For how long these subscriptions have been below the pace that holds a source."""
 
-    subscription: Handle
-    slow_s: Age
-
-
-class Hurry(Message, tag=28):
-    """Send now every `Report` that was put off."""
+    subscriptions: Sequence[tuple[Handle, Age]]
 
 
-class Joined(Message, tag=29):
-    """From here on, this convoy's `Passed` holds for the subscription and source. 0 is none."""
+class Unfollowed(Message, tag=29):
+    """Nothing more comes of this journal for now: for these subscriptions, or with None, for all.
 
-    subscription: Handle
-    source: SourceId
-    convoy: Count
+    Its sources count as lost in `lost_in_s`, unless they turn up again.
+    """
 
-
-class Passed(Message, tag=60):
-    """Every member of the convoy has been sent all that it wants up to `position`."""
-
-    convoy: Count
-    position: Count
+    journal: Count
+    subscriptions: Sequence[Handle] | None = None
+    lost_in_s: Age = 0.0

@@ -47,6 +47,7 @@ class Progress(Message, tag=11):
     resend: bool = False
     absent_s: dict[Count, Age] = {}
     confirmed: Count = 0  # the audience covers the events of this many `Advertise` messages
+    position: Count = 0  # the journal has all that is settled by here
 
 
 class Advertise(Message, tag=12):
@@ -94,6 +95,14 @@ class Latest(Message, tag=19):
     until: Count
     budget_bytes: Size
     remote: bool = False  # the asker is at another node, so local events are left out
+
+
+class LatestValues(Part):
+    """A batch of them, which covers the numbers up to `end`."""
+
+    body: bytes
+    age_s: Age
+    end: Count
 
 
 class Local(Message, tag=9):

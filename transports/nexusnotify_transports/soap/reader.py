@@ -108,9 +108,8 @@ class SoapReader:
         notifications = self._notifications[: limit - len(gaps)]
         rest: list[Gap | Notification] = [*self._gaps[limit:]]
         rest += self._notifications[len(notifications) :]
-        subscription = self._subscription
-        cursor = subscription._bookmark.text(subscription._ordered.cursor(rest), rest)
-        return Page(cursor, gaps, notifications)
+        bookmark = self._subscription._bookmark
+        return Page(bookmark.text(bookmark.cursor(rest)), gaps, notifications)
 
     def _on_gap(self, gap: Gap) -> None:
         """The read that calls this would go on waiting for a notification, so end it."""

@@ -1,0 +1,322 @@
+"""What a receiver knows of sources, once for all of its subscriptions, and when one is lost."""
+
+import asyncio
+import math
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+
+from nexusnotify.client.reading.inbox import Inbox
+from nexusnotify.limits import MAX_CURSOR_SOURCES
+from nexusnotify.log.cursor import Cursor, Place
+from nexusnotify.selectors.boxes import may_match
+from nexusnotify.tasks import now
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.messages import State
+
+_LOST = "lost: the source vanished without closing, or cannot be reached"
+# A source that moved leaves a lost copy of its log behind. This is the time to find the live one.
+_GRACE_S = 2.0
+_REVIEW_S = 0.25
+_MAX_GONE = MAX_CURSOR_SOURCES // 2
+
+
+@dataclass(slots=True, eq=False)
+class Reader:
+    """One subscription, as far as sources concern it. `since` is when it began, if that matters."""
+
+    inbox: Inbox
+    selector: m.Selector
+    start: m.Start
+    since: float
+    group: bytes = b""
+    placed_at: float = 0.0
+    began_at: float = math.inf  # when `subscribe` returned, or -inf if it resumed
+    # The heads of the journals that it was behind in when it was placed.
+    targets: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def follows_news(self) -> bool:
+        return self.selector.terms or self.inbox.has_roster
+
+    @property
+    def is_catching_up(self) -> bool:
+        inbox = self.inbox
+        return any(
+            one not in inbox.closed_at
+            and one not in inbox.live
+            and inbox.positions.get(one, -1) < head
+            for one, head in self.targets.items()
+        )
+
+
+@dataclass(slots=True)
+class _Known:
+    info: m.SourceInfo
+    journal: int
+    state: State
+    head: int  # when it was first heard of
+    heard_at: float
+    listings: dict[bytes, m.Listing] = field(default_factory=dict)
+
+
+class SourceTable:
+    """A subscription has a place of its own only for the sources that it has had something of."""
+
+    def __init__(self, on_lost: Callable[[Inbox, bytes], None]) -> None:
+        self.readers: dict[Inbox, Reader] = {}
+        self._on_lost = on_lost
+        self._known: dict[bytes, _Known] = {}
+        self._by_group: dict[bytes, dict[bytes, _Known]] = {}
+        self._groups: dict[bytes, dict[Inbox, Reader]] = {}
+        self._listeners: dict[bytes, dict[Inbox, Reader]] = {}  # those that follow the news
+        self._takers: dict[bytes, dict[Inbox, None]] = {}
+        # Each counts as lost at its time, unless it is heard of. One with no inbox does so for all.
+        self._suspects: dict[tuple[bytes, Inbox | None], float] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, reader: Reader) -> None:
+        inbox, group = reader.inbox, reader.selector.group
+        self.readers[inbox] = self._groups.setdefault(group, {})[inbox] = reader
+        reader.group, inbox.on_place = group, self._note_place
+        for source in inbox.arrived:
+            self._note_place(inbox, source, True)
+        if reader.follows_news:
+            self._listeners.setdefault(group, {})[inbox] = reader
+            for known in self._by_group.get(group, {}).values():
+                self._introduce(reader, known, known.listings[group])
+
+    def remove(self, inbox: Inbox) -> None:
+        reader = self.readers.pop(inbox, None)
+        if reader is None:
+            return
+        for source in inbox.arrived:
+            self._note_place(inbox, source, False)
+        for table in (self._groups, self._listeners):
+            if table.get(reader.group, {}).pop(inbox, None) and not table[reader.group]:
+                del table[reader.group]
+        if reader.group not in self._groups:
+            for known in list(self._by_group.get(reader.group, {}).values()):
+                self._unlist(known, reader.group)
+
+    def list_in(self, cursor: Cursor, inbox: Inbox) -> None:
+        """Add the live sources that it has had nothing of, so that whoever resumes can miss them."""
+        reader = self.readers.get(inbox)
+        for source, known in self._by_group.get(reader.group, {}).items() if reader else ():
+            if (
+                reader
+                and source not in cursor.places
+                and not known.state
+                and _concerns(reader, known)
+            ):
+                cursor.places[source] = Place(
+                    _first_number(reader, known),
+                    left_behind=bool(reader.selector.filter and reader.selector.filter.been != ()),
+                )
+
+    def take_news(self, news: m.News) -> None:
+        for one in news.sources:
+            source, known = one.source.id, self._known.get(one.source.id)
+            if one.state is State.ENDED or (
+                known and known.info.attachment > one.source.attachment
+            ):
+                continue
+            if known is None:
+                known = self._known[source] = _Known(
+                    one.source, news.journal, one.state, one.head, now()
+                )
+            known.info, known.journal, known.state = one.source, news.journal, one.state
+            if one.listings:
+                self._suspects.pop((source, None), None)
+            for listing in one.listings:
+                if listing.group in self._groups:
+                    known.listings[listing.group] = listing
+                    self._by_group.setdefault(listing.group, {})[source] = known
+                    for reader in self._listeners.get(listing.group, {}).values():
+                        self._introduce(reader, known, listing)
+            for inbox in list(self._takers.get(source, ())):
+                place, group = inbox.arrived[source], self.readers[inbox].group
+                if group in one.dropped and inbox.open and not place.state:
+                    inbox.source_gone(source, State.ENDED if not one.state else State.LOST)
+                elif (
+                    group in known.listings
+                    and not one.state
+                    and place.state is State.LOST
+                    and inbox.open
+                ):
+                    place.state = State.LIVE
+            for group in one.dropped:
+                self._unlist(known, group)
+            if not known.listings:
+                self._known.pop(source, None)
+
+    def take_end(self, item: m.Item, is_passing: Callable[[Inbox], bool]) -> None:
+        assert item.source and item.note
+        info, kind, known = item.source, item.note.kind, self._known.get(item.source.id)
+        if known and known.info.attachment > info.attachment:
+            if kind is m.Kind.LOST:
+                return
+            known = None
+        found = self._concerned(info.id, known if kind is m.Kind.LOST else None)
+        for inbox in found:
+            if not inbox.open or not is_passing(inbox):
+                continue
+            reader, place = self.readers[inbox], self._place(inbox, info.id, known)
+            if place.attachment > info.attachment:
+                continue
+            place.name = info.name
+            if kind is not m.Kind.LOST:
+                inbox.source_gone(info.id, State.ENDED, is_sealed=kind is m.Kind.SEALED)
+            elif now() < reader.placed_at + _GRACE_S:
+                place.home = None
+                self._suspect(info.id, inbox, reader.placed_at + _GRACE_S)
+            else:
+                self._lose(inbox, info.id)
+        if known and kind is m.Kind.LOST:
+            known.state = State.LOST
+        elif known:
+            self._forget(known)
+
+    def lose_journal(self, journal: int, inboxes: Collection[Inbox] | None, lost_at: float) -> None:
+        for known in self._known.values() if inboxes is None else ():
+            if known.journal == journal:
+                self._suspect(known.info.id, None, lost_at)
+        for inbox in self.readers if inboxes is None else inboxes:
+            inbox.unfollow(journal)
+            for source, place in inbox.arrived.items():
+                if place.home and place.home[0] == journal and not place.state:
+                    place.home = None
+                    self._suspect(source, inbox, lost_at)
+
+    def placed(self, reader: Reader, lost_at: float) -> None:
+        """At a new node, every source has a lease in which to turn up."""
+        reader.placed_at, reader.targets = now(), {}
+        for source, place in reader.inbox.arrived.items():
+            if not place.state:
+                place.home = None
+                self._suspect(source, reader.inbox, lost_at)
+
+    def new_link(self, lost_at: float) -> None:
+        for source in self._known:
+            self._suspect(source, None, lost_at)
+
+    def pause(self) -> None:
+        """With no node, nothing can be said to be lost."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._suspects = None, {}
+
+    def prune(self, inbox: Inbox, retention_s: float) -> None:
+        """Drop the entries for what is long gone."""
+        horizon = now() - 2 * retention_s
+        for journal in [one for one, at in inbox.closed_at.items() if at < horizon]:
+            del inbox.closed_at[journal], inbox.positions[journal]
+        gone = sorted(
+            (p.gone_at, s) for s, p in inbox.arrived.items() if p.state and s not in inbox._backlogs
+        )
+        for at, (gone_at, source) in enumerate(gone):
+            # A lost source may return after any time, and its entry keeps out its old rows.
+            is_over = gone_at < horizon and inbox.arrived[source].state is State.ENDED
+            if is_over or at < len(gone) - _MAX_GONE:
+                inbox.drop_place(source)
+
+    def _note_place(self, inbox: Inbox, source: bytes, is_there: bool) -> None:
+        if is_there and inbox in self.readers:
+            self._takers.setdefault(source, {})[inbox] = None
+        elif self._takers.get(source, {}).pop(inbox, 0) is None and not self._takers[source]:
+            del self._takers[source]
+
+    def _introduce(self, reader: Reader, known: _Known, listing: m.Listing) -> None:
+        if reader.inbox.open and not known.state and _concerns(reader, known):
+            self._place(reader.inbox, known.info.id, known)
+            place = reader.inbox.place_of(known.info, known.journal)
+            place.state = State.LIVE
+            reader.inbox.add_terms(known.info.id, listing)
+            reader.inbox.changed.notify()
+
+    def _concerned(self, source: bytes, known: _Known | None) -> list[Inbox]:
+        found = dict(self._takers.get(source, {}))
+        for group in known.listings if known else ():
+            readers: Iterable[Reader] = self._groups[group].values()
+            found.update(
+                (one.inbox, None)
+                for one in readers
+                if known and one.selector.notifications and _concerns(one, known)
+            )
+        return list(found)
+
+    def _place(self, inbox: Inbox, source: bytes, known: _Known | None) -> Place:
+        if source not in inbox.arrived:
+            assert known
+            inbox.add_place(
+                source, Place(_first_number(self.readers[inbox], known), name=known.info.name)
+            )
+        return inbox.arrived[source]
+
+    def _lose(self, inbox: Inbox, source: bytes) -> None:
+        if not inbox.arrived[source].state:
+            wants_rows = self.readers[inbox].selector.notifications
+            inbox.source_gone(source, State.LOST, _LOST if wants_rows else "")
+            if wants_rows:
+                self._on_lost(inbox, source)
+
+    def _unlist(self, known: _Known, group: bytes) -> None:
+        if known.listings.pop(group, None):
+            del self._by_group[group][known.info.id]
+            if not self._by_group[group]:
+                del self._by_group[group]
+        if not known.listings:
+            self._known.pop(known.info.id, None)
+
+    def _forget(self, known: _Known) -> None:
+        for group in list(known.listings):
+            self._unlist(known, group)
+
+    def _suspect(self, source: bytes, inbox: Inbox | None, lost_at: float) -> None:
+        self._suspects[source, inbox] = lost_at
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_REVIEW_S, self._review)
+
+    def _review(self) -> None:
+        self._timer, time = None, now()
+        due = [key for key, lost_at in self._suspects.items() if lost_at <= time]
+        for source, _ in [key for key in due if key[1] is None]:
+            del self._suspects[source, None]
+            if known := self._known.get(source):
+                for inbox in self._concerned(source, known) if not known.state else ():
+                    if inbox.open:
+                        self._place(inbox, source, known).home = None
+                        self._suspects[source, inbox] = time
+                        due.append((source, inbox))
+                self._forget(known)
+        for source, maybe in due:
+            if maybe and (source, maybe) in self._suspects:
+                self._judge(source, maybe)
+        if self._suspects:
+            self._timer = asyncio.get_running_loop().call_later(_REVIEW_S, self._review)
+
+    def _judge(self, source: bytes, inbox: Inbox) -> None:
+        place, known, reader = (
+            inbox.arrived.get(source),
+            self._known.get(source),
+            self.readers.get(inbox),
+        )
+        if place and reader and inbox.open and not place.state and place.home is None:
+            if known and not known.state and reader.group in known.listings:
+                if (source, None) in self._suspects:
+                    return
+                inbox.place_of(known.info, known.journal)
+            elif reader.is_catching_up:
+                return  # its end may lie ahead
+            else:
+                self._lose(inbox, source)
+        del self._suspects[source, inbox]
+
+
+def _concerns(reader: Reader, known: _Known) -> bool:
+    return may_match(reader.selector, known.listings[reader.group].reach)
+
+
+def _first_number(reader: Reader, known: _Known) -> int:
+    """What was known to be published before the subscription began is none of its business."""
+    is_earlier = reader.start is m.Start.NOW and known.heard_at <= reader.began_at
+    return known.head if is_earlier and not reader.inbox.has_roster else 0

@@ -1,0 +1,1 @@
+"""From a journal to those who read it."""

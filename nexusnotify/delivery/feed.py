@@ -1,0 +1,331 @@
+"""One link's feed of one journal, for all the subscriptions behind that link.
+
+A subscription is *live* while it takes each entry as it comes. It then has no position of its own,
+and costs nothing until a row matches. Any other is in the hands of the feed's `CatchUp`.
+"""
+
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+from nexusnotify.delivery.catch_up import CatchUp, Progress
+from nexusnotify.delivery.interests import Member
+from nexusnotify.delivery.link import ReceiverLink, Sent
+from nexusnotify.delivery.packing import in_parts, pack
+from nexusnotify.delivery.view import NOWHERE, JournalView, Lag, Routes, Source, is_later
+from nexusnotify.log.journal import Entry
+from nexusnotify.tasks import Soon, now
+from nexusnotify.wire import messages as m
+
+_IDS_PER_FRAME = 100_000
+
+
+class Feed:
+    def __init__(
+        self,
+        link: ReceiverLink,
+        view: JournalView,
+        positions_of: Callable[[Member], dict[int, int]],
+        on_busy: Callable[[Member | None], None],
+    ) -> None:
+        """`on_busy` says that the link's pace, or that of a subscription, must be watched."""
+        self.link = link
+        self.view = view
+        self.live: dict[Member, None] = {}
+        self.groups: dict[bytes, dict[Member, None]] = {}
+        self.catch_up = CatchUp(link, view, self, positions_of, self._caught_up)
+        self.acknowledged_to = 0
+        # For those with a checkpoint: the position before what it lacks, and up to which it does.
+        self.unsaved: dict[Member, list[int]] = {}
+        self._on_busy = on_busy
+        self._savers: dict[Member, None] = {}
+        self._sources: dict[Source, None] = {}  # those with rows in flight
+        self._changed: dict[Member, None] = {}  # the receiver has yet to hear where these are
+        self._flush_soon = Soon(self.flush)
+        self._newest_since = -math.inf
+        view.feeds[link] = self
+
+    def __contains__(self, member: Member) -> bool:
+        return member in self.live or member in self.catch_up.behind
+
+    def position_of(self, member: Member) -> int | None:
+        progress = self.catch_up.behind.get(member)
+        if progress is None:
+            return self.view.head
+        return None if progress.latest else progress.position
+
+    def add(self, member: Member) -> None:
+        view, group = self.view, member.interest.group
+        if group not in self.groups:
+            self.groups[group] = {}
+            view.feeds_of.setdefault(group, {})[self] = None
+            sources = [one for one in view.by_group.get(group, ()) if one.state != m.State.ENDED]
+            self.link.known.update((one.info.id, None) for one in sources)
+            for part in m.chunks([one.news([one.listings[group]]) for one in sources], 200):
+                self.link.channel.send(m.News(view.id, part))
+        self.groups[group][member] = None
+        view.count(group, member.receiver, member.weight)
+        self._newest_since = max(self._newest_since, member.since)
+        self._changed[member] = None
+        self._flush_soon()
+        progress = self._start_of(member)
+        if member.saved is not None:
+            self._savers[member] = None
+            self._await_save(member, member.saved.get(view.id, 0), progress.position or 0)
+        if not member.weight or (progress.position == view.head and not progress.is_private):
+            self._join(member)
+        else:
+            self._leave(progress)
+
+    def remove(self, member: Member) -> None:
+        """It keeps its position, for the next feed of this journal."""
+        view, group, position = self.view, member.interest.group, self.position_of(member)
+        if position is not None:
+            member.positions[view.id] = position
+        if member in self.live:
+            self._unjoin(member)
+        else:
+            self.catch_up.remove(member)
+        for table in (self._changed, self._savers, self.groups[group]):
+            table.pop(member, None)
+        self.unsaved.pop(member, None)
+        if not self.groups[group]:
+            del self.groups[group], view.feeds_of[group][self]
+            if not view.feeds_of[group]:
+                del view.feeds_of[group]
+        view.count(group, member.receiver, -member.weight)
+        view.lags_changed(self, routine=False)
+
+    def close(self) -> None:
+        for members in list(self.groups.values()):
+            for member in list(members):
+                self.remove(member)
+        self.catch_up.stop()
+        self._flush_soon.cancel()
+        del self.view.feeds[self.link]
+        for source in self._sources:
+            self.view.mark_dirty(source)
+
+    def flush(self) -> None:
+        """Tell the receiver who has fallen behind or gone live, before the feed moves on."""
+        changed, self._changed, view = list(self._changed), {}, self.view
+        for part in m.chunks(changed, _IDS_PER_FRAME):
+            positions = [-1 if at is None else at for at in map(self.position_of, part)]
+            joined = [one.id for one in part if one in self.live]
+            ids = [one.id for one in part]
+            self.link.send(m.Frame(view.id, view.head, (), ids, positions, joined, view.last_end))
+
+    def deliver(self, entry: Entry, source: Source, routes: Routes) -> None:
+        batch, link, live, time = entry.batch, self.link, self.live, now()
+        assert batch
+        if batch.time < self._newest_since:
+            routes = [one for one in routes if is_later(batch.time, one[0].since, time)]
+        able = [one for one in routes if one[0].room_bytes > 0 and one[0] in live]
+        if not link.has_room:
+            able = []
+        if len(able) < len(routes):
+            full = [one for one, _ in routes if one in live and not (able and one.room_bytes > 0)]
+            self._fall_behind(full, entry.position - 1)
+        if not able:
+            return
+        if self._changed:
+            self.flush()
+        parts = list(in_parts(able, batch.count))
+        for part in parts:
+            item, sent, count = pack(entry, part, time)
+            position = entry.position if part is parts[-1] else entry.position - 1
+            link.send(m.Frame(self.view.id, position, (item,)), (sent.body,))
+            link.await_ack(self, position, None, count, sent.size)
+            link.traffic.add(count, len(sent.body))
+        span = source.sent.get(self)
+        if span is None or span[1] <= self.acknowledged_to:
+            source.sent[self] = [entry.position - 1, entry.position]
+            self._sources[source] = link.known[source.info.id] = None
+            self._on_busy(None)
+        else:
+            span[1] = entry.position
+        for member, _ in able if self._savers else ():
+            if member.saved is not None:
+                self._await_save(member, entry.position - 1, entry.position)
+
+    def note(self, entry: Entry, source: Source | None) -> None:
+        note, link = entry.note, self.link
+        assert note
+        if note.kind is m.Kind.HOLE:
+            self._read_again(source, note.after)
+        elif entry.source and entry.source.id in link.known:
+            self.flush()
+            link.send(m.Frame(self.view.id, entry.position, (entry.item(now()),)))
+            if note.kind is not m.Kind.LOST:
+                link.ended.append(entry.source.id)
+                self._on_busy(None)
+
+    def tell(self, source: Source, listings: list[m.Listing], dropped: list[bytes]) -> None:
+        self.link.known[source.info.id] = None
+        for part in m.chunks(listings, 200) if listings else [()]:
+            self.link.channel.send(m.News(self.view.id, [source.news(part, dropped)]))
+
+    def pass_over(self, groups: dict[bytes, int]) -> None:
+        self.flush()
+        head = self.view.head
+        self.link.send(m.Frame(self.view.id, head))
+        self.link.await_ack(self, head, groups)
+        for member in self._savers:
+            interest = member.interest
+            if interest.is_sifted and interest.group in groups and member in self.live:
+                self._await_save(member, groups[interest.group], head)
+        self.view.lags_changed(self)
+        self._on_busy(None)
+
+    def acknowledged(self, sent: Sent) -> None:
+        self.acknowledged_to, link = max(self.acknowledged_to, sent.position), self.link
+        if sent.behind is not None:
+            self.view.lags_changed(self)
+        following = link.in_flight[0] if link.in_flight else None
+        if not following or following.sender is not self or following.number > link.acknowledged:
+            self.mark_dirty()  # once for a run of frames
+
+    def mark_dirty(self) -> None:
+        for source in list(self._sources):
+            self.view.mark_dirty(source, routine=True)
+            if source.sent.get(self, (0, 0))[1] <= self.acknowledged_to:
+                del self._sources[source]
+
+    def saved(self, member: Member) -> None:
+        span = self.unsaved.get(member)
+        if span and member.saved:
+            span[0] = max(span[0], member.saved.get(self.view.id, 0))
+            if span[0] >= span[1]:
+                del self.unsaved[member]
+            self.view.lags_changed(self)
+
+    def lags(self) -> Iterator[tuple[bytes, Lag]]:
+        for member, progress in self.catch_up.behind.items():
+            at = progress.position or 0
+            yield member.interest.group, Lag(at, at, member.slow_s, 1)
+        for member, (kept, _) in self.unsaved.items():
+            yield member.interest.group, Lag(NOWHERE, kept, member.slow_s, 0)
+        for sent in self.link.in_flight if self.groups else ():
+            for group, at in sent.behind.items() if sent.behind and sent.sender is self else ():
+                # What is only passed over holds the source, but no `flush`.
+                yield group, Lag(NOWHERE if sent.position else at, at, self.link.pace.worst_s, 0)
+
+    def count_of(self, groups: Collection[bytes]) -> int:
+        ours = (members for group, members in self.groups.items() if group in groups)
+        return sum(one.weight for members in ours for one in members if one in self.live)
+
+    def grew(self) -> None:
+        self.catch_up.grew()
+
+    def hold_for_absence(self, vanished_at: float) -> None:
+        """The link is gone. Its subscriptions keep their holds while their receiver moves."""
+        view, found = self.view, dict[tuple[Source, int], list[int]]()
+        lags: dict[bytes, int] = {}
+        for sent in self.link.in_flight:
+            for group, at in sent.behind.items() if sent.behind and sent.sender is self else ():
+                lags[group] = min(at, lags.get(group, at))
+        for group, members in self.groups.items():
+            kinds: dict[tuple[int, float], int] = {}
+            counts = Counter(one.receiver for one in members if one.weight)
+            lowest = view.held_for_filters(group, lags.get(group, view.head))
+            for one in members:
+                kept = min(lowest, self.position_of(one) or 0, self.unsaved.get(one, [lowest])[0])
+                kind = one.receiver, one.slow_s
+                kinds[kind] = min(kept, kinds.get(kind, kept))
+            for source in view.by_group.get(group, ()):
+                first, last = source.sent.get(self, (0, 0))
+                sent_at = (
+                    max(first, self.acknowledged_to) if last > self.acknowledged_to else NOWHERE
+                )
+                for receiver, count in counts.items():
+                    found.setdefault((source, receiver), [0, NOWHERE])[0] += count
+                for (receiver, slow_s), kept in kinds.items():
+                    if receiver in counts and slow_s < source.window_s:
+                        held = found[source, receiver]
+                        held[1] = min(held[1], kept, sent_at)
+        for (source, receiver), (count, position) in found.items():
+            if position != NOWHERE and source.state is m.State.LIVE:
+                view.expect(source, receiver, count, position, vanished_at)
+
+    def _start_of(self, member: Member) -> Progress:
+        view, position = self.view, member.positions.pop(self.view.id, None)
+        is_new = position is None
+        if is_new and member.since == -math.inf:
+            position = 0
+        elif is_new:
+            is_now = member.is_awaited and not member.earlier
+            position = view.known_head if is_now else view.locate(member.since)
+        progress = Progress(member, position)
+        progress.roster = member.roster
+        if member.earlier:
+            *older, (time, selector) = member.earlier
+            last = time, view.known_head if member.is_awaited else 0, selector
+            progress.earlier = [*((at, 0, one) for at, one in older), last]
+        if is_new and member.start is m.Start.LAST:
+            sources = view.by_group.get(member.interest.group, ())
+            progress.latest = deque((one.info.id, 0) for one in sources if not one.state)
+        return progress
+
+    def _join(self, member: Member) -> None:
+        self.live[member] = None
+        if member.interest.is_sifted:
+            self.view.sifted[member.interest.group] += 1
+
+    def _unjoin(self, member: Member) -> None:
+        del self.live[member]
+        if member.interest.is_sifted:
+            sifted, group = self.view.sifted, member.interest.group
+            sifted[group] -= 1
+            if not sifted[group]:
+                del sifted[group]
+
+    def _leave(self, progress: Progress) -> None:
+        self.catch_up.add(progress)
+        self.view.lags_changed(self, routine=False)
+        self._on_busy(progress.member)
+
+    def _fall_behind(self, members: Iterable[Member], position: int) -> None:
+        for member in members:
+            self._unjoin(member)
+            member.is_starved |= member.room_bytes <= 0
+            self._changed[member] = None
+            self._leave(Progress(member, position))
+            self._flush_soon()
+
+    def _read_again(self, source: Source | None, after: int) -> None:
+        """What a source brings from another node is read, since few will want most of it."""
+        groups = source.listings if source and source.listings else self.groups
+        members = [one for group in groups for one in self.groups.get(group, ()) if one.weight]
+        self._fall_behind([one for one in members if one in self.live], after)
+        for member in members:
+            progress = self.catch_up.behind[member]
+            if member.earlier and not progress.earlier:
+                progress.earlier = [(at, 0, one) for at, one in member.earlier]
+            if source and source.info.trail and not source.state and member.start is m.Start.LAST:
+                progress.latest = progress.latest or deque()
+                progress.latest.append((source.info.id, 0))
+            self.catch_up.wake(member)
+
+    def _caught_up(self, moved: Iterable[Progress], joined: list[Member]) -> None:
+        for progress in moved:
+            member = progress.member
+            self._changed.pop(member, None)
+            member.is_starved |= member.room_bytes <= 0
+            self._on_busy(member)
+            if member.saved is not None and not progress.latest:
+                self._await_save(member, member.saved.get(self.view.id, 0), progress.position or 0)
+        for member in joined:
+            self.catch_up.remove(member)
+            self._join(member)
+        if self.catch_up.awaits_growth:
+            self.view.waiting[self] = None
+        self.view.lags_changed(self)
+        self._on_busy(None)
+
+    def _await_save(self, member: Member, after: int, position: int) -> None:
+        if after < position:
+            if member not in self.unsaved:
+                self.unsaved[member] = [after, position]
+                self.view.lags_changed(self)
+                self._on_busy(member)
+            self.unsaved[member][1] = position

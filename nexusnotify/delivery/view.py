@@ -1,0 +1,379 @@
+"""A journal as this node's subscriptions read it, whether it is this node's own or another's."""
+
+import asyncio
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from nexusnotify.delivery.interests import Interest, InterestIndex, Member
+from nexusnotify.delivery.link import ReceiverLink
+from nexusnotify.limits import ACK_DELAY_S, MIB
+from nexusnotify.log.journal import Entry
+from nexusnotify.tasks import Later, Soon
+from nexusnotify.wire import messages as m
+
+# With hold=0 a source never waits, but its `flush` still needs to know whom to give up on.
+_WINDOW_WITHOUT_HOLD_S = 1.0
+_SETTLE_AFTER_BYTES = MIB
+_SHORTEST_PASSING_S = 2.0
+_PASSING_S_PER_FEED = 0.002  # so that telling them all takes a few percent of the time
+NOWHERE = 2**63 - 1
+
+Routes = list[tuple[Member, Sequence[int]]]
+
+
+class Lag(NamedTuple):
+    """Some subscriptions have queued all up to one position, and need nothing up to another."""
+
+    received: int
+    kept: int
+    slow_s: float
+    members: int
+
+
+class Scan(NamedTuple):
+    """Entries after `start` up to `end`. Those of a private read are filtered already."""
+
+    start: int
+    end: int
+    entries: Iterable[Entry]
+    at_head: bool = False
+    latest_after: int | None = None
+    ticket: int = 0
+    withheld: int = 0
+
+
+class Source:
+    """One that is live or lost, or has ended and is still being read."""
+
+    def __init__(self, info: m.SourceInfo) -> None:
+        self.info = info
+        self.state = m.State.LIVE
+        self.head = 0
+        self.listings: dict[bytes, m.Listing] = {}  # for this node's groups
+        # For each feed that was sent rows: the position before the first, and that of the last.
+        self.sent: dict[Reader, list[int]] = {}
+        self.audience: m.Audience = {}
+        self.pressed = 0  # it waits for all up to here to be acknowledged
+
+    @property
+    def window_s(self) -> float:
+        return self.info.hold_s or _WINDOW_WITHOUT_HOLD_S
+
+    def news(self, listings: Iterable[m.Listing], dropped: Sequence[bytes] = ()) -> m.SourceNews:
+        return m.SourceNews(self.info, self.state, self.head, list(listings), dropped)
+
+
+class Reader(Protocol):
+    """A receiver's feed, as the view sees it."""
+
+    link: ReceiverLink
+    acknowledged_to: int
+
+    def deliver(self, entry: Entry, source: Source, routes: Routes) -> None: ...
+
+    def note(self, entry: Entry, source: Source | None) -> None: ...
+
+    def tell(self, source: Source, listings: list[m.Listing], dropped: list[bytes]) -> None: ...
+
+    def pass_over(self, groups: dict[bytes, int]) -> None: ...
+
+    def lags(self) -> Iterator[tuple[bytes, Lag]]: ...
+
+    def count_of(self, groups: Collection[bytes]) -> int: ...
+
+    def grew(self) -> None: ...
+
+
+class JournalView(ABC):
+    def __init__(self, node_id: bytes, index: InterestIndex) -> None:
+        self.node_id = node_id
+        self.id = m.journal_id(node_id)
+        self.index = index
+        self.head = self.last_end = 0
+        self.sources: dict[bytes, Source] = {}
+        self.by_group: dict[bytes, dict[Source, None]] = {}
+        self.feeds: dict[ReceiverLink, Reader] = {}
+        self.feeds_of: dict[bytes, dict[Reader, None]] = {}
+        self.waiting: dict[Reader, None] = {}  # for the journal to grow
+        self.sifted: Counter[bytes] = Counter()  # the live subscriptions that have filters
+        self.lags: dict[bytes, list[Lag]] = {}
+        self.settle_soon = Soon(self._take_stock)
+        self.settle_later = Later(self.settle_soon, ACK_DELAY_S)
+        self._receivers: dict[bytes, Counter[int]] = {}
+        self._lagging: dict[Reader, None] = {}
+        self.has_new_lags = False
+        self._recounted: dict[bytes, None] = {}
+        self._relisted: dict[Source, None] = {}
+        self._dirty: dict[Source, None] = {}
+        self._pressed: dict[Source, None] = {}
+        # Rows that a filter kept out must be passed over before they are evicted, or the next node
+        # would take them for missed. These groups have not been told of what follows a position.
+        self._unpassed: dict[bytes, int] = {}
+        self._unpassed_sources: dict[Source, None] = {}
+        self._passing: asyncio.TimerHandle | None = None
+        self._grown_bytes = 0
+
+    @abstractmethod
+    async def read(self, request: m.Read, interests: Collection[Interest]) -> Scan:
+        """Times in the request are by this node's clock."""
+
+    @abstractmethod
+    def settle(self, source: Source, standing: m.Standing, audience: m.Audience) -> None:
+        """Pass on how far this node's subscriptions have got, and the changes in their counts."""
+
+    @abstractmethod
+    def settled(self) -> None:
+        """After a round of `settle`."""
+
+    @abstractmethod
+    def expect(self, source: Source, receiver: int, count: int, position: int, at: float) -> None:
+        """Have the source hold its log for a receiver that vanished at that time."""
+
+    @abstractmethod
+    def overran(self, news: m.Overran) -> None: ...
+
+    @abstractmethod
+    def locate(self, since: float) -> int | None:
+        """A position at or before this time, if that can be said without asking."""
+
+    @abstractmethod
+    def unread(self, group: bytes, position: int) -> int:
+        """At most how many notifications a group has after this position, as far as is known."""
+
+    @property
+    def known_head(self) -> int:
+        return self.head
+
+    def publish(self, entry: Entry, source: Source | None) -> None:
+        """Hand a new entry to the live subscriptions that want it."""
+        if entry.batch and source:
+            self._route(entry, source)
+        else:
+            assert entry.note
+            if entry.note.kind is not m.Kind.HOLE:
+                self.last_end = entry.position
+            for feed in self._feeds_for(source):
+                feed.note(entry, source)
+        if source:
+            self._dirty[source] = None
+        self.advance(entry.position)
+
+    def advance(self, position: int) -> None:
+        self.head = position
+        if self.waiting:
+            waiting, self.waiting = self.waiting, {}
+            for feed in waiting:
+                feed.grew()
+        self._schedule(routine=self._grown_bytes < _SETTLE_AFTER_BYTES)
+
+    def relist(
+        self, source: Source, listings: Sequence[m.Listing], dropped: Iterable[bytes]
+    ) -> None:
+        """Change what a source has for some groups, and tell their receivers."""
+        news: dict[Reader, tuple[list[m.Listing], list[bytes]]] = {}
+        for listing in listings:
+            source.listings[listing.group] = listing
+            self.by_group.setdefault(listing.group, {})[source] = None
+            for feed in self.feeds_of.get(listing.group, ()):
+                news.setdefault(feed, ([], []))[0].append(listing)
+        for group in dropped:
+            if self.unlist(source, group):
+                for feed in self.feeds_of.get(group, ()):
+                    news.setdefault(feed, ([], []))[1].append(group)
+        for feed, changes in news.items():
+            feed.tell(source, *changes)
+        self._relisted[source] = None
+        if source in self._unpassed_sources:  # it may have new groups
+            self._pass_later(source, self.head)
+        self.mark_dirty(source)
+
+    def unlist(self, source: Source, group: bytes) -> bool:
+        if source.listings.pop(group, None) is None:
+            return False
+        del self.by_group[group][source]
+        if not self.by_group[group]:
+            del self.by_group[group]
+        self._relisted[source] = None
+        return True
+
+    def forget(self, source: Source) -> None:
+        """It has ended, and nobody holds it any more."""
+        for group in list(source.listings):
+            self.unlist(source, group)
+        self.sources.pop(source.info.id, None)
+        for table in (self._pressed, self._dirty, self._relisted):
+            table.pop(source, None)
+
+    def count(self, group: bytes, receiver: int, change: int) -> None:
+        if change:
+            counts = self._receivers.setdefault(group, Counter())
+            counts[receiver] += change
+            if not counts[receiver]:
+                del counts[receiver]
+                if not counts:
+                    del self._receivers[group]
+            self._recounted[group] = None
+            self.settle_soon()
+
+    def mark_dirty(self, source: Source, *, routine: bool = False) -> None:
+        self._dirty[source] = None
+        self._schedule(routine=routine)
+
+    def lags_changed(self, feed: Reader, *, routine: bool = True) -> None:
+        self._lagging[feed] = None
+        self.has_new_lags = True
+        self._schedule(routine=routine)
+
+    def press(self, source: Source, position: int) -> None:
+        """Have all of the source up to `position` acknowledged as soon as it can be."""
+        source.pressed = max(source.pressed, position)
+        self._pressed[source] = None
+        self.mark_dirty(source)
+
+    def held_for_filters(self, group: bytes, position: int) -> int:
+        return min(position, self._unpassed.get(group, position))
+
+    def stop(self) -> None:
+        self.settle_soon.cancel()
+        self.settle_later.cancel()
+        if self._passing:
+            self._passing.cancel()
+
+    def _schedule(self, *, routine: bool) -> None:
+        """News of routine progress may wait for more, unless a source waits for it."""
+        if routine and not self._pressed:
+            self.settle_later()
+        else:
+            self.settle_soon()
+
+    def _route(self, entry: Entry, source: Source) -> None:
+        assert entry.batch
+        source.head = entry.batch.last
+        self._grown_bytes += entry.batch.size
+        if not self.feeds:
+            return
+        if self.sifted and source not in self._unpassed_sources:
+            self._pass_later(source, entry.position - 1)
+        by_link: dict[ReceiverLink, Routes] = {}
+        link, routes = None, Routes()
+        for interest, rows in self.index.route(entry.batch).items():
+            for member in interest.members:
+                if member.link is not link:
+                    link = member.link
+                    routes = by_link.setdefault(link, [])
+                routes.append((member, rows))
+        for link, routes in by_link.items():
+            if feed := self.feeds.get(link):
+                feed.deliver(entry, source, routes)
+
+    def _feeds_for(self, source: Source | None) -> Iterable[Reader]:
+        if source is None or not source.listings:
+            return list(self.feeds.values())
+        found: dict[Reader, None] = {}
+        for group in source.listings:
+            found.update(self.feeds_of.get(group, {}))
+        return found
+
+    def _pass_later(self, source: Source, position: int) -> None:
+        self._unpassed_sources[source] = None
+        for group in _common(self.sifted, source.listings):
+            self._unpassed.setdefault(group, position)
+        if not self._passing:
+            wait_s = max(_SHORTEST_PASSING_S, _PASSING_S_PER_FEED * len(self.feeds))
+            self._passing = asyncio.get_running_loop().call_later(wait_s, self._pass_over)
+
+    def _pass_over(self) -> None:
+        if self._passing:
+            self._passing.cancel()
+        unpassed, self._unpassed, self._passing = self._unpassed, {}, None
+        self._dirty.update(self._unpassed_sources)
+        self._unpassed_sources = {}
+        by_feed: dict[Reader, dict[bytes, int]] = {}
+        for group, position in unpassed.items():
+            for feed in self.feeds_of.get(group, ()):
+                by_feed.setdefault(feed, {})[group] = position
+        for feed, groups in by_feed.items():
+            feed.pass_over(groups)
+        self.settle_soon()
+
+    def _take_stock(self) -> None:
+        self._grown_bytes = 0
+        if self._unpassed and any(one in self._unpassed_sources for one in self._pressed):
+            self._pass_over()
+        if self.has_new_lags:
+            self._gather_lags()
+        recounted, self._relisted = self._relisted, {}
+        for group in self._recounted:
+            recounted.update(self.by_group.get(group, {}))
+        dirty, self._dirty, self._recounted = self._dirty | recounted, {}, {}
+        for source in dirty:
+            standing = self._standing(source)
+            changes = self._audience_changes(source) if source in recounted else {}
+            self.settle(source, standing, changes)
+        self.settled()
+
+    def _gather_lags(self) -> None:
+        self.has_new_lags = False
+        found: dict[bytes, dict[float, Lag]] = {}
+        for feed in list(self._lagging):
+            is_lagging = False
+            for group, lag in feed.lags():
+                is_lagging, by_pace = True, found.setdefault(group, {})
+                if other := by_pace.get(lag.slow_s):
+                    lowest = min(lag.received, other.received), min(lag.kept, other.kept)
+                    lag = Lag(*lowest, lag.slow_s, lag.members + other.members)
+                by_pace[lag.slow_s] = lag
+            if not is_lagging:
+                del self._lagging[feed]
+        lags = {group: list(by_pace.values()) for group, by_pace in found.items()}
+        for group in self.lags | lags:
+            if self.lags.get(group) != lags.get(group):
+                self._dirty.update(self.by_group.get(group, {}))
+        self.lags = lags
+
+    def _standing(self, source: Source) -> m.Standing:
+        received = kept = short_at = NOWHERE
+        short, window_s, is_pressed = 0, source.window_s, source in self._pressed
+        for feed, (first, last) in list(source.sent.items()):
+            position = max(first, feed.acknowledged_to)
+            if position >= last or self.feeds.get(feed.link) is not feed:
+                del source.sent[feed]
+            elif feed.link.pace.worst_s >= window_s:
+                short, short_at = short + feed.count_of(source.listings), min(short_at, position)
+            else:
+                received = kept = min(received, position)
+                if is_pressed:
+                    feed.link.request_ack()
+        for group in _common(self.lags, source.listings):
+            for lag in self.lags[group]:
+                if lag.slow_s < window_s:
+                    received, kept = min(received, lag.received), min(kept, lag.kept)
+                elif lag.members:
+                    short, short_at = short + lag.members, min(short_at, lag.received)
+        if source in self._unpassed_sources:
+            for group in _common(self._unpassed, source.listings):
+                kept = min(kept, self._unpassed[group])
+        if is_pressed and min(kept, self.head) >= source.pressed:
+            del self._pressed[source]
+        received, kept = (-1 if one == NOWHERE else one for one in (received, kept))
+        return m.Standing(received, kept, short, short_at if short else 0)
+
+    def _audience_changes(self, source: Source) -> m.Audience:
+        counts: Counter[int] = Counter()
+        for group in _common(self._receivers, source.listings):
+            counts.update(self._receivers[group])
+        old, source.audience = source.audience, dict(counts)
+        return {one: counts[one] for one in old | source.audience if counts[one] != old.get(one)}
+
+
+def _common(first: Collection[bytes], second: Collection[bytes]) -> list[bytes]:
+    smaller, larger = (first, second) if len(first) <= len(second) else (second, first)
+    return [one for one in smaller if one in larger]
+
+
+def is_later(batch_time: float, since: float, now: float) -> bool:
+    """Whether a batch may have been published after `since`."""
+    return batch_time >= since or since == -math.inf or batch_time >= m.earliest_stamp(since, now)

@@ -1,0 +1,92 @@
+"""What this node does for another on one link."""
+
+from collections.abc import Awaitable, Callable
+
+from nexusnotify.errors import ProtocolError
+from nexusnotify.node.inspection.listing import local_listing
+from nexusnotify.node.sources.downstream import Downstream
+from nexusnotify.node.sources.handover import Adoption
+from nexusnotify.node.sources.table import Sources
+from nexusnotify.node.subscriptions.relay import Relay
+from nexusnotify.node.subscriptions.table import SubscriptionRegister
+from nexusnotify.transport.channel import Channel, Handlers
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.metadata import Synced
+from nexusnotify.wire.survey import Scene
+from nexusnotify_overlay.ports import Contact, MalformedError
+from nexusnotify_overlay.register import AdvertisementRegister
+
+
+class PeerService:
+    def __init__(
+        self,
+        channel: Channel,
+        peer: Contact,
+        register: AdvertisementRegister,
+        sources: Sources,
+        subscriptions: SubscriptionRegister,
+        downstream: Downstream,
+        relay: Relay,
+        adoption: Adoption,
+        dial_back: Callable[[Contact], Awaitable[str]],
+        scene: Callable[[m.Survey], Scene],
+        fences: Callable[[m.ListFences], m.Fences],
+        metadata: Callable[[m.Exchange], Synced],
+    ) -> None:
+        self._metadata = metadata
+        self._fences = fences
+        self._scene = scene
+        self._dial_back = dial_back
+        self._channel = channel
+        self._peer = peer
+        self._register = register
+        self._sources = sources
+        self._advertisements = sources.advertisements
+        self._subscriptions = subscriptions
+        self._downstream, self._relay, self._adoption = downstream, relay, adoption
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self._downstream.selectors or self._relay.feeds)
+
+    def handlers(self) -> Handlers:
+        return {
+            m.Overlay: self._overlay,
+            m.Announce: lambda news: self._subscriptions.announced(
+                self._peer, news.names, news.values
+            ),
+            m.Want: self._downstream.want,
+            m.PeerAck: self._downstream.acknowledge,
+            m.Absent: self._downstream.absent,
+            m.Overran: self._sources.journal.overran,
+            m.Read: self._downstream.read,
+            m.HandOver: self._adoption.take,
+            m.Rejoin: self._downstream.rejoin,
+            m.Follow: self._follow,
+            m.Unfollow: self._relay.unfollow,
+            m.DialBack: lambda _: self._dial_back(self._peer),
+            m.Survey: self._scene,
+            m.ListFences: self._fences,
+            m.Exchange: self._metadata,
+            m.ListEvents: lambda query: local_listing(
+                query, self._advertisements, self._register, remote=True
+            ),
+        }
+
+    def drained(self) -> None:
+        self._relay.drained()
+        self._downstream.feed.pump()
+
+    def closed(self) -> None:
+        self._relay.closed()
+        self._downstream.vanish()
+        self._advertisements.note_vanished(self._downstream, self._channel.heard_at)
+
+    def _overlay(self, request: m.Overlay) -> bytes:
+        try:
+            return self._register.handle(self._peer, request.payload)
+        except MalformedError as error:
+            raise ProtocolError(f"an overlay request is malformed: {error}") from None
+
+    def _follow(self, follow: m.Follow) -> None:
+        self._relay.follow(follow, self._subscriptions.mirror_of(follow.home))

@@ -1,0 +1,93 @@
+"""A node that closes leaves the logs of its ended and lost sources with a peer."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from nexusnotify.errors import ProtocolError
+from nexusnotify.limits import MIB
+from nexusnotify.log.log import Mark
+from nexusnotify.node.accounts import Account
+from nexusnotify.node.sources.source import LocalSource
+from nexusnotify.node.sources.table import Sources
+from nexusnotify.selectors.patterns import without
+from nexusnotify.tasks import now
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.batch import Batch
+
+_PART_BYTES = MIB
+_EVENTS_PER_PART = 500
+
+
+def remains_of(sources: list[LocalSource], journal: int) -> Iterator[m.HandOver]:
+    parts: list[m.Remains] = []
+    size_bytes = 0
+    for source in sources:
+        for part, part_bytes in _parts(source, journal):
+            if parts and size_bytes + part_bytes > _PART_BYTES:
+                yield m.HandOver(parts)
+                parts, size_bytes = [], 0
+            parts.append(part)
+            size_bytes += part_bytes
+    if parts:
+        yield m.HandOver(parts)
+
+
+def _parts(source: LocalSource, journal: int) -> Iterator[tuple[m.Remains, int]]:
+    """It looks like a source that has moved, so those who have read it pass over the copy."""
+    log, time = source.log, now()
+    trail = (
+        *source.info.trail,
+        (journal, log.position_of(log.head) or source.first_position, log.head),
+    )
+    info = replace(source.info, trail=trail[-m.MAX_TRAIL :])
+    blank = m.Remains(info, source.state, m.age_of(source.gone_at, time))
+    evicted = [
+        (name, one.seq, m.age_of(one.time, time))
+        for name, one in log.evicted_after(0)
+        if name not in source.local
+    ]
+    batches, floor = log.between(0, log.head), (log.floor.seq, m.age_of(log.floor.time, time))
+    for events in m.chunks(source.shared(source.events), _EVENTS_PER_PART):
+        yield replace(blank, events=events), 300 + sum(len(one.encode()) for one in events)
+    for marks in m.chunks(evicted, _EVENTS_PER_PART):
+        yield (
+            replace(blank, evicted=marks, floor=floor),
+            300 + sum(len(one[0].encode()) + 20 for one in marks),
+        )
+    for batch in filter(None, (without(source.local, one) for one in batches)):
+        aged = bytes(batch.body), m.age_of(batch.time, now()), m.age_of(batch.born, now())
+        yield replace(blank, batches=[aged]), 300 + batch.size
+    yield replace(blank, is_last=True), 300
+
+
+class Adoption:
+    """The other side of it, for one link."""
+
+    def __init__(self, sources: Sources, account: Account) -> None:
+        self._sources, self._account = sources, account
+        self._source: LocalSource | None = None
+
+    def take(self, handover: m.HandOver) -> None:
+        for part in handover.parts:
+            if not self._source or self._source.info.id != part.source.id:
+                self._source = self._sources.adopt(part.source, self._account)
+            if self._source:
+                self._add(self._source, part)
+
+    def _add(self, source: LocalSource, part: m.Remains) -> None:
+        sources, log, time = self._sources, source.log, now()
+        sources.add_events(source, part.events, listed=part.state is m.State.ENDED)
+        for name, seq, age_s in part.evicted:
+            log.note_evicted(name, Mark(seq, time - age_s))
+        if part.floor[0] > log.head:
+            sources.journal.skip(source, Mark(part.floor[0], time - part.floor[1]), {})
+        for body, age_s, born_s in part.batches:
+            batch = Batch.parse(body, m.latest(time - age_s, time), time - born_s)
+            if batch.first <= log.head:
+                raise ProtocolError("a log that is handed over is out of order")
+            sources.journal.append(source, batch)
+        if part.is_last:
+            sources.finish(source, part.state, time - part.gone_s)
+            sources.conclude(source)
+            self._source = None

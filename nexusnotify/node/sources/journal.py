@@ -1,0 +1,321 @@
+"""This node's own journal, and what is settled of each source in it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from typing import Protocol
+
+from nexusnotify.delivery.interests import Interest, InterestIndex
+from nexusnotify.delivery.view import NOWHERE, JournalView, Scan, Source
+from nexusnotify.limits import ACK_DELAY_S
+from nexusnotify.log.history import History
+from nexusnotify.log.holds import Reason
+from nexusnotify.log.journal import Entry, Journal
+from nexusnotify.log.log import Mark
+from nexusnotify.node.sources.groups import Groups
+from nexusnotify.node.sources.source import LocalSource
+from nexusnotify.selectors.patterns import matching, without
+from nexusnotify.tasks import Signal, now
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.batch import Batch
+
+# What is evicted at this share of the retention time has expired, and was not overrun.
+_NEARLY = 0.95
+
+
+class PeerReader(Protocol):
+    groups: Groups
+
+    def offer(self, source: LocalSource, entry: Entry) -> None: ...
+
+    def relist(
+        self, source: LocalSource, listings: list[m.Listing], dropped: list[bytes]
+    ) -> None: ...
+
+    def standing(self, source: LocalSource, *, is_pressed: bool) -> m.Standing: ...
+
+    def release(self, source: LocalSource) -> None: ...
+
+
+class LocalJournal(JournalView):
+    reader: Callable[[m.Read, Collection[Interest]], Awaitable[Scan]]
+
+    def __init__(self, node_id: bytes, index: InterestIndex, retention_s: float) -> None:
+        super().__init__(node_id, index)
+        self.entries = Journal()
+        self.records: dict[bytes, LocalSource] = {}  # ended sources too
+        self.live: dict[str, dict[LocalSource, None]] = {}  # by event, but for those that ended
+        self.groups = Groups()  # of this node's subscriptions
+        self.peers: dict[PeerReader, None] = {}
+        self.evicting: dict[LocalSource, None] = {}  # the one that did so last comes last
+        self.forgotten = History()  # of sources whose records are gone, by position alone
+        self.absent: dict[bytes, list[tuple[int, float]]] = {}  # receivers that have just vanished
+        self.changed: dict[bytes, Signal] = {}  # for the groups of readers that wait
+        self.pressed_until = 0
+        self.uploading: dict[LocalSource, None] = {}
+        self._retention_s = retention_s
+        self._evicted_at: dict[LocalSource, int] = {}
+
+    async def read(self, request: m.Read, interests: Collection[Interest]) -> Scan:
+        return await self.reader(request, interests)
+
+    def locate(self, since: float) -> int:
+        return self.entries.position_before(m.earliest_stamp(since, now()))
+
+    def unread(self, group: bytes, position: int) -> int:
+        logs = (self.records[one.info.id].log for one in self.by_group.get(group, ()))
+        return sum(log.head - log.passed_at(position) for log in logs)
+
+    def shared(self, entry: Entry) -> Batch | None:
+        assert entry.batch and entry.source
+        return without(self.records[entry.source.id].local, entry.batch)
+
+    def evicted_after(self, position: int) -> Iterable[LocalSource]:
+        """The sources that may have evicted something after this position."""
+        for source in reversed(self.evicting):
+            if self._evicted_at[source] <= position:
+                return
+            yield source
+
+    # What a source's link brings
+
+    def append(self, source: LocalSource, batch: Batch) -> None:
+        source.log.append(batch)
+        if source in self.uploading and batch.last >= source.uploads_until:
+            del self.uploading[source]
+        if not source.announced:
+            self.mark_dirty(source)
+            return
+        batch.position = source.last_position = self.head + 1
+        self._add(source, Entry(batch.position, now(), source.info, batch))
+        # Acknowledgements are called in well before the source's buffer or ours could fill.
+        source.unpressed_bytes += batch.size
+        room_bytes = min(source.buffer_bytes, source.account.budget.limit_bytes // 8)
+        if 4 * source.unpressed_bytes >= room_bytes or source.window_s < 5 * ACK_DELAY_S:
+            source.unpressed_bytes = 0
+            self.press(source, batch.position)
+
+    def skip(self, source: LocalSource, floor: Mark, evicted: dict[str, Mark]) -> None:
+        """The source evicted what it had not sent here."""
+        position = self.head + 1 if source.announced else 0
+        source.log.evict(source.log.head)  # first, or its older marks would replace the new ones
+        for name, mark in evicted.items():
+            source.log.note_evicted(name, mark._replace(position=position))
+        source.log.skip_to(floor._replace(position=position))
+        if now() - floor.time >= _NEARLY * self._retention_s:
+            source.expired_to = floor.seq
+        if source.announced:
+            self._add_hole(source, [])
+        self.mark_dirty(source)
+
+    def open(self, source: LocalSource) -> None:
+        """It is announced. What it has uploaded until now is there for those who read for it."""
+        source.first_position, source.head = self.head + 1, source.log.head
+        if source.log.head or source.info.trail:
+            self._add_hole(source, source.log.between(0, source.log.head))
+
+    def conclude(self, source: LocalSource, kind: m.Kind) -> None:
+        source.is_concluded = True
+        self.uploading.pop(source, None)
+        source.ends.append(self.head + 1)
+        self._add(
+            source, Entry(self.head + 1, now(), source.info, None, m.Note(kind, source.log.head))
+        )
+        if kind is not m.Kind.LOST:
+            self.set_live(source, source.events, False)
+        self.press(source, self.head)
+
+    def evicted(self, source: LocalSource, batch: Batch) -> None:
+        if now() - batch.time >= _NEARLY * self._retention_s:
+            source.expired_to = batch.last
+        if batch.position:
+            self.entries.discard(batch.position)
+            self._note_eviction(source, batch.position)
+
+    def drop(self, source: LocalSource) -> None:
+        """Its log must be empty. Whoever has yet to pass it is told that something is missing."""
+        self.release(source)
+        for name, mark in source.log.evicted_after(0):
+            position = mark.position or source.first_position
+            self.forgotten.note_evicted(name, Mark(position, mark.time, position))
+        for position in source.ends:
+            self.entries.discard(position)
+        del self.records[source.info.id]
+        self.evicting.pop(source, None)
+        self._evicted_at.pop(source, None)
+
+    def release(self, source: LocalSource) -> None:
+        """Nobody need hear of it again, unless they read what it has left."""
+        if source.state is m.State.LOST:
+            self.relist(source, (), list(source.listings))
+        for peer in list(source.peers):
+            peer.release(source)
+        self.set_live(source, source.events, False)
+        self.forget(source)
+        self.uploading.pop(source, None)
+        if source.expiry:
+            source.expiry.cancel()
+
+    # Who wants what
+
+    def set_live(self, source: LocalSource, events: Iterable[str], is_live: bool) -> None:
+        for event in events:
+            if is_live:
+                self.live.setdefault(event, {})[source] = None
+            elif self.live.get(event, {}).pop(source, 0) is None and not self.live[event]:
+                del self.live[event]
+
+    def matching(self, patterns: tuple[str, ...]) -> dict[LocalSource, None]:
+        return {one: None for event in matching(patterns, self.live) for one in self.live[event]}
+
+    def add_group(self, group: bytes, patterns: tuple[str, ...]) -> None:
+        for source in self.matching(patterns) if self.groups.add(group, patterns) else ():
+            if listing := source.listing(group, patterns, (), None, remote=False):
+                self.relist(source, [listing], ())
+
+    def remove_group(self, group: bytes) -> None:
+        for source in list(self.by_group.get(group, ())) if self.groups.remove(group) else ():
+            self.unlist(source, group)
+
+    def restate(
+        self, source: LocalSource, events: Collection[str], *, afresh: bool = False
+    ) -> None:
+        """Something about these events has changed. Tell the groups that they match."""
+        if not source.announced or source.info.id not in self.sources:
+            return
+        listings, dropped = _changes(source, self.groups, source.listings, events, afresh, False)
+        for listing in listings:
+            is_new = listing.group not in source.listings
+            for receiver, at in self.absent.get(listing.group, ()) if is_new else ():
+                self.expect(source, receiver, 1, self.head, at)
+        if listings or dropped:
+            self.relist(source, listings, dropped)
+        shared = dict.fromkeys(source.shared(events))
+        for peer in self.peers:
+            known = source.peers[peer].listings if peer in source.peers else {}
+            listings, dropped = _changes(source, peer.groups, known, shared, afresh, True)
+            if listings or dropped:
+                peer.relist(source, listings, dropped)
+
+    # Settlement
+
+    def press(self, source: Source, position: int) -> None:
+        super().press(source, position)
+        self.pressed_until = max(self.pressed_until, position)
+        assert isinstance(source, LocalSource)
+        self._wake_readers(source)
+
+    def expect(self, source: Source, receiver: int, count: int, position: int, at: float) -> None:
+        assert isinstance(source, LocalSource)
+        hold_s, seq = source.info.hold_s, source.log.seq_at(position)
+        if seq < source.log.head and source.holds.stuck_s(receiver, seq, now()) > 2 * hold_s:
+            return  # it keeps dying at the same place, as on a message that crashes it
+        source.holds.add(receiver, seq, at + hold_s, Reason.ABSENT, count)
+        self.mark_dirty(source)
+
+    def overran(self, news: m.Overran) -> None:
+        source = self.records.get(news.source)
+        if source and source.channel:
+            source.channel.send(news)
+
+    def settle(self, source: Source, standing: m.Standing, audience: m.Audience) -> None:
+        assert isinstance(source, LocalSource)
+        source.own_standing = standing
+        source.set_audience(source.counted, audience)
+        log, holds, received, kept = source.log, source.holds, NOWHERE, NOWHERE
+        is_pressed = source.pressed > log.position_of(source.settled)
+        for one in self._standings(source, is_pressed):
+            received = min(received, one.received) if one.received >= 0 else received
+            kept = min(kept, one.kept) if one.kept >= 0 else kept
+        self._await_expiry(source)
+        if source.announced:
+            source.settled = holds.held(log.seq_at(kept))
+            source.delivered = holds.held(log.seq_at(received), Reason.ANNOUNCING)
+        else:
+            source.settled = source.delivered = holds.held(min(log.head, source.claimed))
+        source.knows_audience = source.announced and holds.knows_audience and kept > 0
+        if source.pressed > kept:
+            self._pressed[source] = None
+        source.progress.notify()
+        if source.on_settle:
+            source.on_settle()
+        if source.is_concluded and source.state is m.State.ENDED and source.settled >= log.head:
+            self.release(source)
+
+    def settled(self) -> None:
+        """Each source has been told for itself."""
+
+    def tally(self, source: LocalSource, seq: int) -> m.Tally:
+        """How many subscriptions have everything up to `seq`, and how many do not."""
+        position, short = source.log.position_of(seq), 0
+        for one in self._standings(source, False):
+            short += one.short if one.short_at < position else 0
+        return m.Tally(max(0, source.holds.subscriptions - short), short)
+
+    def _standings(self, source: LocalSource, is_pressed: bool) -> list[m.Standing]:
+        theirs = (one.standing(source, is_pressed=is_pressed) for one in source.peers)
+        return [source.own_standing, *theirs]
+
+    def _await_expiry(self, source: LocalSource) -> None:
+        # A timer may fire a tick too soon, and would be set again in a busy loop.
+        deadline = source.holds.expire(now() + m.MAX_TICK_S)
+        if deadline != source.expires_at:
+            if source.expiry:
+                source.expiry.cancel()
+            source.expires_at = deadline
+            if deadline is not None:
+                source.expiry = asyncio.get_running_loop().call_at(deadline, self._expire, source)
+
+    def _expire(self, source: LocalSource) -> None:
+        source.expires_at = None
+        self.mark_dirty(source)
+
+    def _add(self, source: LocalSource, entry: Entry) -> None:
+        self.entries.append(entry)
+        for peer in source.peers:
+            peer.offer(source, entry)
+        self.publish(entry, source)
+        self._wake_readers(source)
+
+    def _add_hole(self, source: LocalSource, batches: list[Batch]) -> None:
+        after, time = self.head, now()
+        note = m.Note(m.Kind.HOLE, after + len(batches) + 1, after)
+        for position, batch in enumerate(batches, after + 1):
+            batch.position = position
+            self.entries.append(Entry(position, time, source.info, batch, note))
+        source.last_position = note.last
+        source.ends.append(note.last)
+        if source.log.floor.seq:
+            self._note_eviction(source, note.last)
+        self._add(source, Entry(note.last, time, source.info, None, note))
+
+    def _note_eviction(self, source: LocalSource, position: int) -> None:
+        last = next(reversed(self.evicting), None)
+        self._evicted_at[source] = max(position, self._evicted_at[last] if last else 0)
+        self.evicting.pop(source, None)
+        self.evicting[source] = None
+
+    def _wake_readers(self, source: LocalSource) -> None:
+        for group, signal in self.changed.items():
+            if group in source.listings or any(
+                group in one.listings for one in source.peers.values()
+            ):
+                signal.notify()
+
+
+def _changes(
+    source: LocalSource,
+    groups: Groups,
+    known: dict[bytes, m.Listing],
+    events: Collection[str],
+    afresh: bool,
+    remote: bool,
+) -> tuple[list[m.Listing], list[bytes]]:
+    listings, dropped = [], []
+    for group in groups.matching(events) if groups.patterns else ():
+        old = known.get(group)
+        new = source.listing(group, groups.patterns[group], events, old, remote=remote)
+        if new and (new != old or afresh):
+            listings.append(new)
+        elif old and not new:
+            dropped.append(group)
+    return listings, dropped

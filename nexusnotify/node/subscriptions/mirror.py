@@ -1,0 +1,292 @@
+"""The part of another node's journal that this node's subscriptions want.
+
+One feed fills it for all of them. It is only a cache: what is older is read from that node, which
+alone declares gaps.
+"""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+from msgspec.structs import replace
+
+from nexusnotify.delivery.interests import Interest, InterestIndex
+from nexusnotify.delivery.view import NOWHERE, JournalView, Scan, Source
+from nexusnotify.limits import MIB
+from nexusnotify.log.journal import Entry, Journal
+from nexusnotify.node.budget import Budget
+from nexusnotify.tasks import Later, now
+from nexusnotify.transport.channel import Channel
+from nexusnotify.wire import messages as m
+from nexusnotify.wire.batch import OVERHEAD_BYTES, Batch
+
+# A relay keeps a little more than it needs, for a node that is sent to it in mid-stream.
+_TAIL_BYTES = 4 * MIB
+_TAIL_S = 2.0
+_CACHED_PAGES = 32
+_MAX_WAITING_READS = 100_000  # half of the questions that a link may have open
+
+
+class Relayed(Protocol):
+    """A feed that this node passes on."""
+
+    @property
+    def passed(self) -> int: ...
+
+    def offer(self, entry: Entry) -> bool: ...
+
+    def mark(self, *, always: bool = False) -> None: ...
+
+
+class _Cached(NamedTuple):
+    scan: Scan
+    interests: Collection[Interest]
+    passed: dict[int, int]
+    time: float
+
+
+class Mirror(JournalView):
+    def __init__(
+        self,
+        node_id: bytes,
+        channel: Channel,
+        index: InterestIndex,
+        budget: Budget,
+        numbers: dict[Interest, int],
+    ) -> None:
+        super().__init__(node_id, index)
+        self.entries = Journal()
+        self.floor = self.size_bytes = self.home_head = 0
+        self.covered: dict[Interest, int] = {}  # it lacks nothing for each after this position
+        self.relayed: dict[Relayed, None] = {}
+        self.keeps_tail = False
+        self.muted = False  # a closing node must not acknowledge for receivers that it sent away
+        self.clocks = (0.0, 0.0)  # ours when the other node's arrived, and that
+        self._channel, self._budget, self._numbers = channel, budget, numbers
+        self._kept: deque[Entry] = deque()
+        self._holes: deque[tuple[int, int]] = deque()
+        self._pages: deque[_Cached] = deque(maxlen=_CACHED_PAGES)
+        self._asking, self._wanted = asyncio.Lock(), dict[Interest, None]()
+        self._waits = asyncio.Semaphore(_MAX_WAITING_READS)
+        self._trim_later = Later(self._trim, _TAIL_S)
+        self._standings: dict[Source, m.Standing] = {}
+        self._changes: list[tuple[bytes, m.Standing, m.Audience]] = []
+        self._news = self._uncounted_news = self._arrived_count = self._arrived_bytes = 0
+        self._acknowledged = 0, 0
+        budget.caches[self] = None
+
+    @property
+    def known_head(self) -> int:
+        return max(self.head, self.home_head)
+
+    def unread(self, group: bytes, position: int) -> int:
+        return sum(one.batch.count for one in self.entries.after(position, NOWHERE) if one.batch)
+
+    def shared(self, entry: Entry) -> Batch | None:
+        return entry.batch
+
+    def locate(self, since: float) -> None:
+        """Only the journal's own node knows."""
+
+    def take_news(
+        self, news: m.News, is_wanted: Callable[[bytes], bool]
+    ) -> list[tuple[Source, bytes]]:
+        """Return the groups that sources have newly come to match."""
+        self._uncounted_news += 1
+        new = []
+        for one in news.sources:
+            source = self._source(one.source)
+            if source.state is m.State.LIVE or one.source.attachment > source.info.attachment:
+                source.state = one.state
+            source.info, source.head = one.source, max(source.head, one.head)
+            listings = [listing for listing in one.listings if is_wanted(listing.group)]
+            new += [(source, one.group) for one in listings if one.group not in source.listings]
+            self.relist(source, listings, one.dropped)
+        return new
+
+    def count_news(self) -> None:
+        """The subscriptions that the news concerns are now in place, and can hold the sources."""
+        self._news, self._uncounted_news = self._news + self._uncounted_news, 0
+        self.settle_soon()
+
+    def append(self, frame: m.Frame, batches: Sequence[Batch | None]) -> None:
+        time = now()
+        for item, batch in zip(frame.items, batches, strict=True):
+            if item.position <= self.head:
+                continue
+            entry, source = Entry(item.position, time, item.source, batch, item.note), None
+            if item.source:
+                source = self._source(item.source)
+            if batch:
+                batch.time = m.latest(batch.time, time)
+                self._arrived_count += batch.count
+                self._arrived_bytes += batch.size
+            elif item.note and item.note.kind is m.Kind.HOLE:
+                item.note.after = max(item.note.after, self.head)
+                self._holes.append((item.note.after, item.position))
+            elif (
+                item.note
+                and source
+                and item.source
+                and item.source.attachment >= source.info.attachment
+            ):
+                source.state = m.State.LOST if item.note.kind is m.Kind.LOST else m.State.ENDED
+            self._keep(entry)
+            for feed in list(self.relayed):
+                feed.offer(entry)
+            self.publish(entry, source)
+        is_mark = frame.position > self.head
+        if is_mark:
+            self.advance(frame.position)
+        for feed in self.relayed:
+            feed.mark(always=is_mark)
+        self._budget.enforce()
+
+    def requested(self, request: m.RequestAck) -> None:
+        if source := self.sources.get(request.source):
+            self.press(source, request.position)
+        self.settle_soon()
+
+    async def read(self, request: m.Read, interests: Collection[Interest]) -> Scan:
+        after = request.after
+        if request.selector:
+            async with self._waits if request.waits else contextlib.nullcontext():
+                return await self._ask(request)
+        if after is not None:
+            lacking = max(self.floor, *(self.covered.get(one, 0) for one in interests))
+            start, end = next((one for one in self._holes if one[1] > after), (self.head, 0))
+            if after >= lacking and (after < start or not end):
+                return Scan(after, start, self.entries.after(after, start))
+            request = replace(request, until=lacking if after < lacking else end)
+        self._wanted.update(dict.fromkeys(interests))
+        async with self._asking:  # so that those who come together share what the first is sent
+            if scan := self._cached(request, interests):
+                return scan
+            wanted, self._wanted = self._wanted | dict.fromkeys(interests), {}
+            request.interests = [self._numbers[one] for one in wanted if one in self._numbers]
+            scan = await self._ask(request)
+            self._pages.append(_Cached(scan, wanted, request.passed, now()))
+            self._trim_later()
+            return scan
+
+    def expect(self, source: Source, receiver: int, count: int, position: int, at: float) -> None:
+        self._channel.send(m.Absent(source.info.id, receiver, count, position, m.age_of(at, now())))
+        source.audience.pop(receiver, None)  # as the other node now takes it to be
+
+    def overran(self, news: m.Overran) -> None:
+        self._channel.send(news)
+
+    def settle(self, source: Source, standing: m.Standing, audience: m.Audience) -> None:
+        if audience or standing != self._standings.get(source, _CLEAR):
+            self._changes.append((source.info.id, standing, audience))
+            self._standings[source] = standing
+        if standing.kept < 0 and (source.state is m.State.ENDED or not source.listings):
+            self._standings.pop(source, None)
+            self.forget(source)
+
+    def settled(self) -> None:
+        changes, self._changes, progress = self._changes, [], (self.head, self._news)
+        if not self.muted and (changes or progress != self._acknowledged):
+            parts = list(m.chunks(changes, 500)) or [()]
+            for part in parts:
+                # The position holds for all that are not listed, so it comes with the last part.
+                self._acknowledged = progress if part is parts[-1] else self._acknowledged
+                self._channel.send(
+                    m.PeerAck(*self._acknowledged, part, self._arrived_count, self._arrived_bytes)
+                )
+        self._trim()
+
+    def free(self, size_bytes: int) -> None:
+        self._pages.clear()
+        self._evict(self.head, max(0, self.size_bytes - size_bytes))
+
+    def stop(self) -> None:
+        super().stop()
+        self._trim_later.cancel()
+        self._evict(self.head, 0)
+        del self._budget.caches[self]
+
+    def _source(self, info: m.SourceInfo) -> Source:
+        source = self.sources.get(info.id)
+        if source is None:
+            source = self.sources[info.id] = Source(info)
+        return source
+
+    def _keep(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        self._kept.append(entry)
+        self.size_bytes += _size(entry)
+        self._budget.add(_size(entry))
+
+    def _trim(self) -> None:
+        behind = [lag.received for lags in self.lags.values() for lag in lags]
+        up_to = min([self.head, *behind, *(feed.passed for feed in self.relayed)])
+        if not self.has_new_lags:
+            self._evict(up_to, _TAIL_BYTES * self.keeps_tail)
+            self._evict(up_to, 0, now() - _TAIL_S)
+        while self._pages and self._pages[0].time < now() - _TAIL_S:
+            self._pages.popleft()
+        if self._kept or self._pages:
+            self._trim_later()
+
+    def _evict(self, up_to: int, keep_bytes: int, before: float = NOWHERE) -> None:
+        kept = self._kept
+        while (
+            kept
+            and self.size_bytes > keep_bytes
+            and kept[0].position <= up_to
+            and kept[0].time < before
+        ):
+            entry = kept.popleft()
+            self.floor = entry.position
+            self.size_bytes -= _size(entry)
+            self._budget.add(-_size(entry))
+            self.entries.discard(entry.position)
+        while self._holes and self._holes[0][1] <= self.floor:
+            self._holes.popleft()
+
+    def _cached(self, request: m.Read, interests: Collection[Interest]) -> Scan | None:
+        after = request.after
+        for scan, wanted, passed, _ in self._pages if after is not None else ():
+            if after is None or not scan.start <= after < scan.end:
+                continue
+            has_passed = all(
+                request.passed.get(one, -1) >= at for one, at in passed.items() if one != self.id
+            )
+            if has_passed and all(one in wanted for one in interests):
+                return Scan(after, scan.end, [one for one in scan.entries if one.position > after])
+        return None
+
+    async def _ask(self, request: m.Read) -> Scan:
+        channel, clocks = self._channel, self.clocks
+        since = None if request.since is None else m.earliest(request.since, *clocks)
+        earlier = [(channel.their_time(at, *clocks), *rest) for at, *rest in request.earlier]
+        page = await channel.ask(replace(request, since=since, earlier=earlier), m.Page)
+        return Scan(
+            page.start,
+            page.end,
+            list(self._entries_of(page)),
+            page.at_head,
+            page.latest_after,
+            page.ticket,
+            page.withheld,
+        )
+
+    def _entries_of(self, page: m.Page) -> Iterable[Entry]:
+        time = now()
+        for item, body in zip(page.items, page.bodies, strict=False):
+            batch = None if item.note else self._channel.dated(body, item.age_s, item.born)
+            if batch:
+                batch.time = m.latest(batch.time, time)
+            yield Entry(
+                item.position, m.latest(time - item.age_s, time), item.source, batch, item.note
+            )
+
+
+_CLEAR = m.Standing()
+
+
+def _size(entry: Entry) -> int:
+    return entry.batch.size if entry.batch else OVERHEAD_BYTES

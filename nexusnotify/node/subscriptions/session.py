@@ -1,0 +1,225 @@
+"""A receiver's link, at the node."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Protocol
+
+from nexusnotify.delivery.feed import Feed
+from nexusnotify.delivery.interests import Interest, Member
+from nexusnotify.delivery.link import ReceiverLink
+from nexusnotify.delivery.pace import REVIEW_S, Pace
+from nexusnotify.delivery.traffic import Traffic
+from nexusnotify.delivery.view import JournalView
+from nexusnotify.errors import ProtocolError
+from nexusnotify.node.accounts import Account
+from nexusnotify.selectors.patterns import check_selector, weight
+from nexusnotify.transport.channel import Channel, Handlers, Session
+from nexusnotify.wire import messages as m
+
+_MAX_LINGERING = 20
+
+
+class Table(Protocol):
+    delivered: Traffic
+    sessions: dict[ReceiverLink, "ReceiverSession"]
+
+    def interest_in(self, selector: m.Selector) -> Interest: ...
+
+    def add(self, member: Member) -> None: ...
+
+    def remove(self, member: Member, vanished_at: float | None = None) -> None: ...
+
+    async def established(self, interest: Interest) -> None: ...
+
+
+class ReceiverSession(Session):
+    def __init__(self, channel: Channel, table: Table, account: Account) -> None:
+        self.account = account
+        self.link = ReceiverLink(channel, table.delivered)
+        self.members: dict[int, Member] = {}
+        self.feeds: dict[int, Feed] = {}
+        self._table = table
+        self._charges: dict[int, int] = {}
+        # Those that are behind or have something unsaved, each with the positions that are due.
+        self._watched: dict[Member, dict[Feed, int]] = {}
+        self._told_slow: dict[Member, float] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        table.sessions[self.link] = self
+
+    def handlers(self) -> Handlers:
+        return {m.Subscribe: self._subscribe, m.Unsubscribe: self._unsubscribe, m.Ack: self._ack}
+
+    def follow(self, member: Member, view: JournalView) -> None:
+        if view.id not in self.feeds:
+            self.feeds[view.id] = Feed(self.link, view, self._positions_of, self._watch)
+        self.feeds[view.id].add(member)
+
+    def unfollow(
+        self, view: JournalView, members: list[Member] | None, lost_in_s: float = 0
+    ) -> None:
+        feed = self.feeds.get(view.id)
+        if feed:
+            feed.flush()
+            ids = None if members is None else [one.id for one in members]
+            self.link.channel.send(m.Unfollowed(view.id, ids, lost_in_s))
+            for member in members or ():
+                feed.remove(member)
+            if members is None:
+                self.feeds.pop(view.id).close()
+
+    def drained(self) -> None:
+        for feed in self.feeds.values():
+            feed.catch_up.pump()
+
+    def closed(self) -> None:
+        """What is still subscribed has vanished, and keeps its holds while it moves."""
+        vanished_at = self.link.channel.heard_at
+        if self._timer:
+            self._timer.cancel()
+        for feed in self.feeds.values():
+            feed.hold_for_absence(vanished_at)
+            feed.close()
+        self.feeds = {}
+        # Interests that linger are charged to nobody, so a token's holder may leave only a few.
+        lingers = not self.account.grant or len(self.members) <= _MAX_LINGERING
+        for member in self.members.values():
+            self._table.remove(member, vanished_at if lingers else None)
+        self.members, self._watched = {}, {}
+        del self._table.sessions[self.link]
+        self.account.give_back("subscriptions", sum(self._charges.values()))
+
+    def _subscribe(self, request: m.Subscribe) -> Awaitable[None]:
+        number = request.subscription
+        if number in self.members or number == request.replaces != 0:
+            raise ProtocolError(f"subscription {number} was made twice")
+        for pattern in request.selector.patterns:
+            self.account.check_subscribe(pattern)
+        # What a subscription costs the node grows with its patterns, its filters and its cursor.
+        charge = weight(request.selector) + (len(request.sources) + len(request.positions)) // 100
+        for _, selector in request.earlier:
+            if selector.patterns != request.selector.patterns:
+                raise ProtocolError("a subscription's patterns changed when it moved")
+            check_selector(selector)
+            charge += weight(selector) - len(selector.patterns)
+        if self.account.grant:
+            # A move needs no room for both, since the node itself ends the old one.
+            self.account.take("subscriptions", charge - self._charges.get(request.replaces, 0))
+            self._charges.pop(request.replaces, None)
+            self._charges[number] = self._charges.get(number, 0) + charge
+        member = Member(self.link, request, self._table.interest_in(request.selector))
+        self.members[number] = member
+        self.link.known.update(dict.fromkeys(request.sources))
+        self._table.add(member)
+        if member.pace:
+            self._watch(member)
+        return self._established(member, request.replaces)
+
+    async def _established(self, member: Member, replaces: int) -> None:
+        """Until then, the subscription that it replaces holds the sources."""
+        await self._table.established(member.interest)
+        for feed in list(self.feeds.values()) if member.behind and member.is_awaited else ():
+            await feed.catch_up.begun(member)
+        member.is_awaited = False
+        for feed in self.feeds.values():
+            feed.flush()
+        if replaces:
+            self._unsubscribe(m.Unsubscribe(replaces))
+
+    def _unsubscribe(self, request: m.Unsubscribe) -> None:
+        self.account.give_back("subscriptions", self._charges.pop(request.subscription, 0))
+        if member := self.members.pop(request.subscription, None):
+            for feed in self.feeds.values():
+                if member in feed:
+                    feed.remove(member)
+                    feed.mark_dirty()
+            self._watched.pop(member, None)
+            self._told_slow.pop(member, None)
+            self._table.remove(member)
+
+    def _ack(self, ack: m.Ack) -> None:
+        for missed in ack.missed:
+            self.link.traffic.add_gap(missed.reason)
+            member, feed = self.members.get(missed.subscription), self.feeds.get(missed.journal)
+            is_known = len(missed.source) == 16 and missed.source in self.link.known
+            if member and feed and missed.last and is_known:
+                feed.view.overran(m.Overran(missed.source, member.receiver, member.id, missed.last))
+        self.link.acknowledge(ack.frames)
+        for number, size_bytes, count in ack.taken:
+            if member := self.members.get(number):
+                # Only what was sent can have been taken, or a receiver could claim any pace.
+                size_bytes = min(size_bytes, member.queued_bytes)
+                count = min(count, member.unread)
+                member.room_bytes += size_bytes
+                member.taken_bytes += size_bytes
+                member.unread -= count
+                if member.pace:
+                    member.pace.took(count, size_bytes)
+                for feed in self.feeds.values() if member.behind else ():
+                    feed.catch_up.wake(member)
+        for number, positions in ack.saved:
+            if (member := self.members.get(number)) and member.saved is not None:
+                member.saved = positions
+                for feed in self.feeds.values():
+                    feed.saved(member)
+        self.drained()
+
+    def _positions_of(self, member: Member) -> dict[int, int]:
+        positions = dict(member.positions)
+        for journal, feed in self.feeds.items():
+            if member in feed and (position := feed.position_of(member)) is not None:
+                positions[journal] = position
+        return positions
+
+    def _watch(self, member: Member | None) -> None:
+        if member and member not in self._watched:
+            self._watched[member] = {}
+            member.pace = member.pace or Pace()
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(REVIEW_S, self._review)
+
+    def _review(self) -> None:
+        self._timer, link = None, self.link
+        link.review()
+        slow = []
+        for member, due in list(self._watched.items()):
+            self._judge(member, due)
+            slow_s = member.pace.worst_s if member.pace and member.is_starved else 0.0
+            told_s = self._told_slow.get(member, 0.0)
+            if slow_s >= max(told_s + 2 * REVIEW_S, 1.05 * told_s) or (told_s and not slow_s):
+                self._told_slow[member] = slow_s
+                slow.append((member.id, slow_s))
+        for part in m.chunks(slow, 100_000):
+            link.channel.send(m.Slow(part))
+        for feed in self.feeds.values():
+            if self._watched or slow or link.pace.worst_s:
+                feed.view.lags_changed(feed, routine=False)
+            if link.pace.worst_s:
+                feed.mark_dirty()
+        if link.ended and not any(feed.catch_up.behind for feed in self.feeds.values()):
+            for source in link.ended:
+                link.known.pop(source, None)
+            link.ended = []
+        if self._watched or link.in_flight:
+            self._watch(None)
+
+    def _judge(self, member: Member, due: dict[Feed, int]) -> None:
+        assert member.pace
+        feeds = self.feeds.values()
+        progress = (feed.catch_up.behind.get(member) for feed in feeds) if member.behind else ()
+        is_behind = any(one and not (one.is_current and member.room_bytes > 0) for one in progress)
+        is_full = member.is_starved and 2 * member.room_bytes < member.limit_bytes
+        unsaved = {feed: feed.unsaved[member] for feed in feeds if member in feed.unsaved}
+        if (
+            is_behind
+            or is_full
+            or any(span[0] < due.get(feed, 0) for feed, span in unsaved.items())
+        ):
+            member.pace.review()
+            return
+        member.pace.recover()
+        member.is_starved = False
+        self._watched[member] = {feed: span[1] for feed, span in unsaved.items()}
+        if not unsaved:
+            del self._watched[member]
+            for feed in feeds:
+                feed.view.lags_changed(feed)

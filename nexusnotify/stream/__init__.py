@@ -1,1 +1,0 @@
-"""The feeds that read a source's log, and their pace."""
