@@ -233,6 +233,10 @@ class JournalView(ABC):
         self._pressed[source] = None
         self.mark_dirty(source)
 
+    def outrun(self, group: bytes, slow_s: float) -> list[Source]:
+        """The sources that no longer wait for a subscription which has been slow for so long."""
+        return [one for one in self.by_group.get(group, ()) if slow_s >= one.window_s]
+
     def held_for_filters(self, group: bytes, position: int) -> int:
         return min(position, self._unpassed.get(group, position))
 

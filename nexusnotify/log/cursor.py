@@ -38,7 +38,7 @@ class _Encoded(msgspec.Struct, array_like=True):
 
 @dataclass(slots=True)
 class Place:
-    """`home` is the journal and the attachment that it was last heard by, unless that is in doubt."""
+    """`home` is the journal and the attachment that it was last heard by, if not in doubt."""
 
     seq: int
     state: State = State.LIVE

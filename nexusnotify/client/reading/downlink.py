@@ -159,17 +159,18 @@ class Downlink(Session):
             may_match(reader.selector, one.reach) for one in ours
         ):
             return
+        is_earlier = now() - item.age_s < m.earliest_stamp(reader.since, now())
+        if reader.start is m.Start.RETAINED:
+            is_earlier = not before  # it asked only for what was still there
+        is_earlier &= reader.start is not m.Start.FIRST
         if item.source is None:
-            if not inbox.doubts:
+            if not inbox.doubts and not is_earlier:
                 inbox.add_doubt(note.reason)
             return
         place = inbox.place_of(item.source, journal)
         if note.last <= place.seq:
             return
-        is_earlier = now() - item.age_s < m.earliest_stamp(reader.since, now())
-        if reader.start is m.Start.RETAINED:
-            is_earlier = not before  # it asked only for what was still there
-        if is_earlier and reader.start is not m.Start.FIRST:
+        if is_earlier:
             if reader.start is not m.Start.LAST:
                 place.seq = note.last
             return

@@ -99,7 +99,7 @@ class SourceTable:
                 self._unlist(known, reader.group)
 
     def list_in(self, cursor: Cursor, inbox: Inbox) -> None:
-        """Add the live sources that it has had nothing of, so that whoever resumes can miss them."""
+        """Add the live sources that it has had nothing of, so that its resumer can miss them."""
         reader = self.readers.get(inbox)
         for source, known in self._by_group.get(reader.group, {}).items() if reader else ():
             if (

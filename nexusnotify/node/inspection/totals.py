@@ -57,5 +57,4 @@ def lagging(core: "Core") -> dict[Member, int]:
 
 def is_overrun(core: "Core", member: Member) -> bool:
     views = (feed.view for feed in core.subscriptions.sessions[member.link].feeds.values())
-    sources = (one for view in views for one in view.by_group.get(member.interest.group, ()))
-    return any(member.slow_s >= one.window_s for one in sources)
+    return any(view.outrun(member.interest.group, member.slow_s) for view in views)

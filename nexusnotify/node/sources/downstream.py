@@ -130,7 +130,9 @@ class Downstream:
         ):
             state.pressed = source.pressed
             self.feed.mark(always=self.feed.told < source.pressed)
-            self._channel.send(m.RequestAck(source.info.id, min(source.pressed, state.last)))
+            # A relay passes on no position beyond the last row that the node wants.
+            due = source.pressed if self.feed.direct else min(source.pressed, state.last)
+            self._channel.send(m.RequestAck(source.info.id, due))
         if position == NOWHERE:
             return theirs
         received, kept = (
@@ -140,13 +142,15 @@ class Downstream:
 
     def acknowledge(self, ack: m.PeerAck) -> None:
         journal = self._journal
-        self.pace.took(ack.count - self.arrived_count, ack.size_bytes - self.arrived_bytes)
+        if ack.count >= self.arrived_count:  # else the node has begun a new mirror
+            self.pace.took(ack.count - self.arrived_count, ack.size_bytes - self.arrived_bytes)
         self.arrived, self.arrived_count, self.arrived_bytes = (
             ack.position,
             ack.count,
             ack.size_bytes,
         )
-        is_routine, self._news_arrived = ack.news == self._news_arrived, ack.news
+        is_routine = ack.news <= self._news_arrived
+        self._news_arrived = max(self._news_arrived, ack.news)
         for source_id, standing, audience in ack.sources:
             source = journal.records.get(source_id)
             if source and (state := source.peers.get(self)):
@@ -156,7 +160,7 @@ class Downstream:
         for source in list(self._awaiting):
             journal.mark_dirty(source, routine=is_routine)
             state = source.peers[self]
-            if state.last <= self.arrived and state.news <= ack.news:
+            if state.last <= self.arrived and state.news <= self._news_arrived:
                 del self._awaiting[source]
         if not self._awaiting and self.feed.live:
             self.pace.recover()
@@ -270,8 +274,8 @@ class Downstream:
             for listings in (m.chunks(one.listings, 20) if one.listings else [()])
         ]
         for part in m.chunks(parts, 20):
-            self._channel.send(m.News(self._journal.id, part, before_covered))
             self._news += 1
+            self._channel.send(m.News(self._journal.id, part, before_covered, self._news))
         for one in told:
             state = self._journal.records[one.source.id].peers[self]
             state.news = min(state.news, self._news)

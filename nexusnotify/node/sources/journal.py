@@ -145,6 +145,8 @@ class LocalJournal(JournalView):
 
     def release(self, source: LocalSource) -> None:
         """Nobody need hear of it again, unless they read what it has left."""
+        if source.info.id in self.sources:
+            source.left_readers_behind = self.tally(source, source.log.head).overrun > 0
         if source.state is m.State.LOST:
             self.relist(source, (), list(source.listings))
         for peer in list(source.peers):

@@ -23,6 +23,7 @@ from nexusnotify.wire.places import BoundingBoxes
 
 _RECORD_BYTES = 4 * ENTRY_BYTES
 _DROPS_PER_TURN = 2000
+_UNREAD_S = 86_400.0  # for so long, a reader that has stalled can still be told what it missed
 
 
 class Sources:
@@ -45,11 +46,12 @@ class Sources:
         # In the order in which they went, each with the bytes that its record counts for.
         self._gone: OrderedDict[LocalSource, int] = OrderedDict()
         self._expired: OrderedDict[LocalSource, int] = OrderedDict()  # these have no log left
+        self._unread: OrderedDict[LocalSource, int] = OrderedDict()  # nor have these
         self._aging: dict[LocalSource, None] = {}  # gone, with rows from well before that
 
     def attach(self, info: SourceInfo, account: Account) -> LocalSource:
         source = self.records.get(info.id)
-        if source in self._expired:
+        if source in self._expired or source in self._unread:
             self._drop(self.records[info.id])
             source = None
         if source and source.account is not account and source.info.trail[-1:] == info.trail[-1:]:
@@ -233,11 +235,14 @@ class Sources:
         for source in self._aging:
             source.log.evict(source.settled, before=horizon)
         for _ in range(_DROPS_PER_TURN):
-            oldest, expired = next(iter(self._gone), None), next(iter(self._expired), None)
+            tables = self._gone, self._expired, self._unread
+            oldest, expired, unread = (next(iter(one), None) for one in tables)
             if oldest and oldest.gone_at < horizon:
                 self._expire(oldest)
             elif expired and expired.gone_at < horizon - self._settings.retention:
                 self._drop(expired)
+            elif unread and unread.gone_at < horizon - _UNREAD_S:
+                self._drop(unread)
             else:
                 break
         self.budget.enforce()
@@ -294,20 +299,21 @@ class Sources:
         source.channel = source.on_settle = None
         if not source.is_concluded:
             self.conclude(source)
-        self._expired[source] = self._gone.pop(source)
         self._aging.pop(source, None)
         if source.gone_at < now() - self._settings.retention:
             source.expired_to = source.log.head
         source.log.evict(source.log.head)
         self.journal.release(source)
         self.advertisements.remove(source, source.events)
+        table = self._unread if source.left_readers_behind else self._expired
+        table[source] = self._gone.pop(source)
 
     def _drop(self, source: LocalSource) -> None:
         if source in self._live:
             self.finish(source, State.LOST, now())
         if source in self._gone:
             self._expire(source)
-        source.account.budget.add(-self._expired.pop(source))
+        source.account.budget.add(-self._expired.pop(source, 0) - self._unread.pop(source, 0))
         source.account.budget.remove_log(source)
         self.journal.drop(source)
 

@@ -94,7 +94,7 @@ class Mirror(JournalView):
         self, news: m.News, is_wanted: Callable[[bytes], bool]
     ) -> list[tuple[Source, bytes]]:
         """Return the groups that sources have newly come to match."""
-        self._uncounted_news += 1
+        self._uncounted_news = news.number
         new = []
         for one in news.sources:
             source = self._source(one.source)
@@ -108,7 +108,7 @@ class Mirror(JournalView):
 
     def count_news(self) -> None:
         """The subscriptions that the news concerns are now in place, and can hold the sources."""
-        self._news, self._uncounted_news = self._news + self._uncounted_news, 0
+        self._news = self._uncounted_news
         self.settle_soon()
 
     def append(self, frame: m.Frame, batches: Sequence[Batch | None]) -> None:
@@ -154,16 +154,19 @@ class Mirror(JournalView):
         if request.selector:
             async with self._waits if request.waits else contextlib.nullcontext():
                 return await self._ask(request)
-        if after is not None:
-            lacking = max(self.floor, *(self.covered.get(one, 0) for one in interests))
-            start, end = next((one for one in self._holes if one[1] > after), (self.head, 0))
-            if after >= lacking and (after < start or not end):
-                return Scan(after, start, self.entries.after(after, start))
-            request = replace(request, until=lacking if after < lacking else end)
+        if after is None:  # a page is asked for by position, so that others can share it
+            after = (await self._ask(m.Read(None, 0, request.since, request.budget_bytes))).start
+        lacking = max(self.floor, *(self.covered.get(one, 0) for one in interests))
+        start, end = next((one for one in self._holes if one[1] > after), (self.head, 0))
+        if after >= lacking and (after < start or not end):
+            start = max(start, after)
+            return Scan(after, start, self.entries.after(after, start))
+        request = replace(request, after=after, until=lacking if after < lacking else end)
         self._wanted.update(dict.fromkeys(interests))
         async with self._asking:  # so that those who come together share what the first is sent
-            if scan := self._cached(request, interests):
+            if scan := self._cached(after, request, interests):
                 return scan
+            await asyncio.sleep(0)
             wanted, self._wanted = self._wanted | dict.fromkeys(interests), {}
             request.interests = [self._numbers[one] for one in wanted if one in self._numbers]
             scan = await self._ask(request)
@@ -221,7 +224,13 @@ class Mirror(JournalView):
         self._budget.add(_size(entry))
 
     def _trim(self) -> None:
-        behind = [lag.received for lags in self.lags.values() for lag in lags]
+        # Nothing is kept for one that is overrun, or it could fill the node's memory.
+        behind = [
+            lag.received
+            for group, lags in self.lags.items()
+            for lag in lags
+            if not lag.slow_s or not self.outrun(group, lag.slow_s)
+        ]
         up_to = min([self.head, *behind, *(feed.passed for feed in self.relayed)])
         if not self.has_new_lags:
             self._evict(up_to, _TAIL_BYTES * self.keeps_tail)
@@ -247,10 +256,9 @@ class Mirror(JournalView):
         while self._holes and self._holes[0][1] <= self.floor:
             self._holes.popleft()
 
-    def _cached(self, request: m.Read, interests: Collection[Interest]) -> Scan | None:
-        after = request.after
-        for scan, wanted, passed, _ in self._pages if after is not None else ():
-            if after is None or not scan.start <= after < scan.end:
+    def _cached(self, after: int, request: m.Read, interests: Collection[Interest]) -> Scan | None:
+        for scan, wanted, passed, _ in self._pages:
+            if not scan.start <= after < scan.end:
                 continue
             has_passed = all(
                 request.passed.get(one, -1) >= at for one, at in passed.items() if one != self.id

@@ -123,12 +123,17 @@ class ReceiverSession(Session):
         for feed in self.feeds.values():
             feed.flush()
         if replaces:
-            self._unsubscribe(m.Unsubscribe(replaces))
+            self._unsubscribe(m.Unsubscribe(replaces), is_replaced=True)
 
-    def _unsubscribe(self, request: m.Unsubscribe) -> None:
+    def _unsubscribe(self, request: m.Unsubscribe, *, is_replaced: bool = False) -> None:
         self.account.give_back("subscriptions", self._charges.pop(request.subscription, 0))
         if member := self.members.pop(request.subscription, None):
             for feed in self.feeds.values():
+                if member in feed.catch_up.behind and not is_replaced:
+                    for one in feed.view.outrun(member.interest.group, member.slow_s):
+                        feed.view.overran(
+                            m.Overran(one.info.id, member.receiver, member.id, one.head)
+                        )
                 if member in feed:
                     feed.remove(member)
                     feed.mark_dirty()

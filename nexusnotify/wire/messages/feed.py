@@ -42,6 +42,7 @@ class News(Message, tag=24):
     journal: Count
     sources: Sequence[SourceNews]
     before_covered: bool = False  # so it is acknowledged only once that has come too
+    number: Count = 0  # between nodes, of all that the link has carried
 
 
 class Kind(enum.IntEnum):

@@ -58,7 +58,7 @@ class Standing(Part):
 
 
 class PeerAck(Message, tag=35):
-    """All is dealt with up to `position` and this count of `News`, but for the sources listed.
+    """All is dealt with up to `position` and the `News` of this number, but for the sources listed.
 
     The last two say what has reached the node, by which its link or its relay is judged.
     """
