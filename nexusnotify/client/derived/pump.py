@@ -28,7 +28,7 @@ class Pump:
         self.seq = 0
         self.made: list[Notification | Gap] = []
         self.steps = 0  # those that took or made something
-        self.finishes = True  # whether the end of the intake closes what is still open
+        self.finishes = False  # whether the end of the intake closes what is still open
 
     async def run(self, connection: Connection, pass_on: Callable[[], None]) -> None:
         """Return when the intake has been closed and all is made. Raise what the work raises."""

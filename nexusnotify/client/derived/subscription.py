@@ -54,6 +54,7 @@ class DerivedSubscription(Subscription):
         With a callback, this waits until that has had everything. Cancelling does not undo it.
         """
         self._check_open()
+        self._pump.finishes |= self._ordered.open
         self._orders.detach(self._ordered)
         self._ordered.stop_taking()
         if self._caller and not is_current(self._caller):
@@ -71,8 +72,7 @@ class DerivedSubscription(Subscription):
         self._tasks.spawn(self._derive())
 
     def _stop_taking(self) -> None:
-        self._pump.finishes &= not self._ordered.open  # what is still open stays in the checkpoint
-        self._ordered.stop_taking()
+        """The pump ends it. Unless it was finished, what is still open stays in the checkpoint."""
 
     def _unread(self) -> Counter[str]:
         return super()._unread() + self._ordered.unread()

@@ -6,6 +6,7 @@ task gives an item the same lane and position, by which the next task knows a du
 """
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -13,6 +14,10 @@ import msgspec
 from nexusnotify.model import Context, assemble
 from nexusnotify.query.rows import Row
 from nexusnotify.query.windows.base import DAWN
+
+_READING = attrgetter(
+    "event", "data", "key", "_time_us", "_context.headers", "_context.location", "_context.crs"
+)
 
 
 class Piece(msgspec.Struct):
@@ -44,7 +49,7 @@ class Piece(msgspec.Struct):
 def to_data(piece: Piece, last_operator: str) -> list[Any]:
     items = piece.items
     if last_operator in ("scan", "filter"):
-        items = [(one.event, one.data, one.key, one._time_us, *one._context[2:]) for one in items]
+        items = list(map(_READING, items))
     return [*msgspec.structs.astuple(msgspec.structs.replace(piece, items=items))[:-1]]
 
 
