@@ -20,6 +20,7 @@ from nexusnotify import (
     Subscription,
 )
 from nexusnotify.environment import Environment
+from nexusnotify.log.cursor import from_text
 from tests.overlay.fakes import in_virtual_time
 
 # Only a failing test waits this long, so it can be far above what a busy machine needs.
@@ -232,3 +233,7 @@ async def drain(subscription: Subscription, quiet_s: float) -> list[Notification
             taken += await subscription.receive_many(timeout=quiet_s)
     except TimeoutError:
         return taken
+
+
+def numbers_in(cursor: str) -> dict[bytes, int]:
+    return {source: place.seq for source, place in from_text(cursor, 0).places.items()}

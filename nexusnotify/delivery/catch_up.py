@@ -47,6 +47,10 @@ class Progress:
         self.is_current = False  # it only waits for more
 
     @property
+    def is_beginning(self) -> bool:
+        return bool(self.position is None or self.roster or self.latest)
+
+    @property
     def is_private(self) -> bool:
         return bool(self.earlier or self.latest or self.roster or self.member.interest.is_private)
 
@@ -115,7 +119,7 @@ class CatchUp:
     async def begun(self, member: Member) -> None:
         """Wait a moment for its first page, which may tell where it starts and who is there."""
         deadline = now() + _BEGIN_WITHIN_S
-        while (one := self.behind.get(member)) and (one.position is None or one.roster):
+        while (one := self.behind.get(member)) and one.is_beginning:
             if member.room_bytes <= 0 or not await self.moved.wait(deadline):
                 return
 

@@ -301,7 +301,7 @@ class Feed:
             progress = self.catch_up.behind[member]
             if member.earlier and not progress.earlier:
                 progress.earlier = [(at, 0, one) for at, one in member.earlier]
-            if source and source.info.trail and not source.state and member.start is m.Start.LAST:
+            if source and not source.state and member.start is m.Start.LAST:
                 progress.latest = progress.latest or deque()
                 progress.latest.append((source.info.id, 0))
             self.catch_up.wake(member)

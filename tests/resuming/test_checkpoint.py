@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from nexusnotify import CheckpointError, InvalidCursor, sync
-from tests.support import PATIENCE_S, take_data, until, virtual
+from tests.support import PATIENCE_S, numbers_in, take_data, until, virtual
 from tests.surface.stored import SAMPLES
 
 SAMPLE = SAMPLES / "subscription-1.checkpoint"
@@ -108,7 +108,8 @@ async def test_a_callback_that_is_running_at_the_end_is_covered(cluster, node, p
 async def test_a_file_of_the_first_version_still_opens(cluster, node, path) -> None:
     cursor = json.loads(SAMPLE.read_text())["cursor"]
     path.write_text(SAMPLE.read_text())
-    assert (await cluster.receiver(node).subscribe("e", checkpoint=path)).cursor == cursor
+    subscription = await cluster.receiver(node).subscribe("e", checkpoint=path)
+    assert numbers_in(subscription.cursor) == numbers_in(cursor) != {}
 
 
 async def test_a_second_user_is_refused_until_the_first_has_ended(cluster, node, path) -> None:
@@ -129,7 +130,7 @@ async def test_a_second_user_is_refused_until_the_first_has_ended(cluster, node,
         lambda text: "\0" * len(text),
         lambda text: "[" * 100_000,
         lambda text: "{}",
-        lambda text: text.replace("c1.", "c1.A"),
+        lambda text: text.replace("c2.", "c2.A"),
         lambda text: json.dumps({**json.loads(text), "cursor": "now"}),
         lambda text: json.dumps({**json.loads(text), "version": 2}),
     ],

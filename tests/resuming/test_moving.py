@@ -6,7 +6,6 @@ from asyncio import sleep
 import pytest
 
 from nexusnotify import NotificationReceiver, QoS, Timeout
-from nexusnotify.wire.messages import Missed
 from nexusnotify_tools.sim.world import urls_of
 from tests.scenarios.simulated import simulated
 from tests.support import Transcript, virtual
@@ -59,7 +58,7 @@ async def test_gaps_that_follow_each_other_are_one(cluster) -> None:
     await source.publish("e")
     await source.flush()
     for first, last, reason in ((2, 4, "overrun"), (5, 9, "overrun"), (10, 11, "expired")):
-        inbox.add_gap(Missed(inbox.number, bytes.fromhex(source.id), first, last, reason))
+        inbox.add_gap(bytes.fromhex(source.id), first - 1, last, reason, (0, 0))
     for _ in range(11):
         await source.publish("e")
     await seen.read_to(12)

@@ -9,7 +9,7 @@ import pytest
 
 from nexusnotify import InvalidCursor, Tolerance
 from nexusnotify.spatial import Circle, Zones
-from tests.support import until
+from tests.support import numbers_in, until
 from tests.surface.stored import SAMPLES
 
 HERE, THERE = Circle((9.1, 48.7), 100), Circle((9.2, 48.7), 100)
@@ -78,7 +78,9 @@ async def test_a_file_that_names_no_selection_takes_that_of_its_next_user(subscr
     (tmp_path / "at").write_text((SAMPLES / "subscription-1.checkpoint").read_text())
     await (await subscribe()).unsubscribe()
     kept = json.loads((SAMPLES / "subscription-1-selection.checkpoint").read_text())
-    assert json.loads((tmp_path / "at").read_text()) == kept
+    saved = json.loads((tmp_path / "at").read_text())
+    assert numbers_in(saved.pop("cursor")) == numbers_in(kept.pop("cursor"))
+    assert saved == kept
 
 
 @posix_only

@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from nexusnotify import Gap, InvalidArgument, InvalidCursor, Timeout
-from tests.support import Transcript, drain, take, take_data, until, virtual
+from tests.support import Transcript, drain, numbers_in, take, take_data, until, virtual
 
 BOTH_PATHS = pytest.mark.parametrize("at", [0, 1], ids=["same node", "other node"])
 
@@ -191,6 +191,7 @@ async def test_a_listed_source_whose_log_is_gone_is_an_open_gap(cluster) -> None
     await source.publish("e", 2)
     await source.close()
     await until(lambda: not node.status()["sources"])
+    await asyncio.sleep(4)  # until then the node can still say what is missing
     seen = await Transcript.of(cluster.receiver(node), "e", start=subscription.cursor)
     with pytest.raises(Timeout):
         await seen.subscription.receive(5)
@@ -204,7 +205,7 @@ async def test_a_cursor_of_the_first_format_still_reads(cluster, node) -> None:
         "mJiYmJiYmJiYmJiYmLNASwBAJTEEGNjY2NjY2NjY2NjY2NjY2POAAERcAIA"
     )
     subscription = await cluster.receiver(node).subscribe("e", start=sample)
-    assert subscription.cursor == sample
+    assert numbers_in(subscription.cursor) == {b"a" * 16: 7, b"b" * 16: 300, b"c" * 16: 70_000}
 
 
 @pytest.mark.parametrize("start", ["", "NOW", "latest", "c1.", "c1.AAAA", "c1.é", "c0.AAAAAAAA"])
@@ -226,7 +227,7 @@ async def test_a_cursor_that_is_cut_altered_or_from_the_future_is_refused(cluste
         with pytest.raises(InvalidCursor):
             await receiver.subscribe("e", start=text)
     with pytest.raises(InvalidCursor, match="upgrade"):
-        await receiver.subscribe("e", start="c2" + cursor[2:])
+        await receiver.subscribe("e", start="c3" + cursor[2:])
 
 
 @BOTH_PATHS

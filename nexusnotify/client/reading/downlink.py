@@ -160,8 +160,8 @@ class Downlink(Session):
         ):
             return
         is_earlier = now() - item.age_s < m.earliest_stamp(reader.since, now())
-        if reader.start is m.Start.RETAINED:
-            is_earlier = not before  # it asked only for what was still there
+        if reader.start is m.Start.RETAINED:  # it asked only for what was still there
+            is_earlier &= not before and not (item.source and item.source.id in inbox.arrived)
         is_earlier &= reader.start is not m.Start.FIRST
         if item.source is None:
             if not inbox.doubts and not is_earlier:

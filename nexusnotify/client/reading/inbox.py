@@ -145,7 +145,9 @@ class Inbox:
 
     def add_rows(self, part: Part, rows: Sequence[int] | None, size_bytes: int) -> None:
         place, batch = self.arrived.get(part.source), part.batch
-        if place is None or place.home != part.home:
+        if part.is_latest:  # no position says that these have been had
+            place = place or self.add_place(part.source, Place(0, name=part.info.name))
+        elif place is None or place.home != part.home:
             place = self.place_of(part.info, part.home[0])
         count = batch.count if rows is None else len(rows)
         # For a reader who waits for them, a few rows skip the queue.

@@ -115,7 +115,7 @@ class Orders:
         if subscription._keeper:
             subscription._keeper.on_saved = self._note_saved
         if bookmark.is_resumed:
-            reader.began_at = -math.inf
+            reader.news_before = 0
         self._judge_departures([order], link.clock.departures)
         self._send(order, is_new=not bookmark.is_resumed)
         while not order.established:
@@ -124,7 +124,7 @@ class Orders:
                 clock = self._downlink.clock
                 await order.answer
                 order.established, order.answer = True, None
-                reader.began_at = min(reader.began_at, now())
+                reader.news_before = min(reader.news_before, self._sources.news)
                 bookmark.follow(clock)
             except LinkClosed:
                 await self._link()  # a new link asks again

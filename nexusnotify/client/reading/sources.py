@@ -17,6 +17,7 @@ _LOST = "lost: the source vanished without closing, or cannot be reached"
 # A source that moved leaves a lost copy of its log behind. This is the time to find the live one.
 _GRACE_S = 2.0
 _REVIEW_S = 0.25
+_MAX_OLD_JOURNALS = 32
 _MAX_GONE = MAX_CURSOR_SOURCES // 2
 
 
@@ -30,7 +31,7 @@ class Reader:
     since: float
     group: bytes = b""
     placed_at: float = 0.0
-    began_at: float = math.inf  # when `subscribe` returned, or -inf if it resumed
+    news_before: float = math.inf  # how many had come when `subscribe` returned; 0 if it resumed
     # The heads of the journals that it was behind in when it was placed.
     targets: dict[int, int] = field(default_factory=dict)
 
@@ -55,7 +56,7 @@ class _Known:
     journal: int
     state: State
     head: int  # when it was first heard of
-    heard_at: float
+    news: int  # the count of those, with this one
     listings: dict[bytes, m.Listing] = field(default_factory=dict)
 
 
@@ -64,6 +65,7 @@ class SourceTable:
 
     def __init__(self, on_lost: Callable[[Inbox, bytes], None]) -> None:
         self.readers: dict[Inbox, Reader] = {}
+        self.news = 0
         self._on_lost = on_lost
         self._known: dict[bytes, _Known] = {}
         self._by_group: dict[bytes, dict[bytes, _Known]] = {}
@@ -114,6 +116,7 @@ class SourceTable:
                 )
 
     def take_news(self, news: m.News) -> None:
+        self.news += 1
         for one in news.sources:
             source, known = one.source.id, self._known.get(one.source.id)
             if one.state is State.ENDED or (
@@ -122,7 +125,7 @@ class SourceTable:
                 continue
             if known is None:
                 known = self._known[source] = _Known(
-                    one.source, news.journal, one.state, one.head, now()
+                    one.source, news.journal, one.state, one.head, self.news
                 )
             known.info, known.journal, known.state = one.source, news.journal, one.state
             if one.listings:
@@ -208,7 +211,9 @@ class SourceTable:
     def prune(self, inbox: Inbox, retention_s: float) -> None:
         """Drop the entries for what is long gone."""
         horizon = now() - 2 * retention_s
-        for journal in [one for one, at in inbox.closed_at.items() if at < horizon]:
+        # A node that is followed again with no position tells of gaps that were none.
+        closed = sorted((at, one) for one, at in inbox.closed_at.items() if at < horizon)
+        for _, journal in closed[:-_MAX_OLD_JOURNALS]:
             del inbox.closed_at[journal], inbox.positions[journal]
         gone = sorted(
             (p.gone_at, s) for s, p in inbox.arrived.items() if p.state and s not in inbox._backlogs
@@ -318,5 +323,5 @@ def _concerns(reader: Reader, known: _Known) -> bool:
 
 def _first_number(reader: Reader, known: _Known) -> int:
     """What was known to be published before the subscription began is none of its business."""
-    is_earlier = reader.start is m.Start.NOW and known.heard_at <= reader.began_at
+    is_earlier = reader.start is m.Start.NOW and known.news <= reader.news_before
     return known.head if is_earlier and not reader.inbox.has_roster else 0

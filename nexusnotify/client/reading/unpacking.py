@@ -34,10 +34,11 @@ class Item(NamedTuple):
 class Part:
     """A batch as it arrives, for all the subscriptions that take some of it."""
 
-    __slots__ = ("_columns", "_made", "batch", "context", "home", "info", "source")
+    __slots__ = ("_columns", "_made", "batch", "context", "home", "info", "is_latest", "source")
 
     def __init__(self, journal: int, position: int, info: SourceInfo, batch: Batch) -> None:
         self.info, self.source, self.batch = info, info.id, batch
+        self.is_latest = not position
         self.home = journal, info.attachment
         self.context = Context(info.id.hex(), info.name, origin=(journal, position - 1))
         self._columns: Columns | None = None

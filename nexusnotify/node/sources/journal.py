@@ -110,8 +110,16 @@ class LocalJournal(JournalView):
     def open(self, source: LocalSource) -> None:
         """It is announced. What it has uploaded until now is there for those who read for it."""
         source.first_position, source.head = self.head + 1, source.log.head
+        if source.log.floor.seq:
+            source.log.floor = source.log.floor._replace(position=source.first_position)
         if source.log.head or source.info.trail:
             self._add_hole(source, source.log.between(0, source.log.head))
+
+    def reopen(self, source: LocalSource) -> None:
+        """It has attached here again."""
+        if source.owes_latest:
+            source.owes_latest = False
+            self._add_hole(source, [])
 
     def conclude(self, source: LocalSource, kind: m.Kind) -> None:
         source.is_concluded = True

@@ -15,18 +15,19 @@ _WITHIN_S = 30.0
 
 
 async def latest_values(source: LocalSource, request: m.Latest) -> Batch | None:
-    """None if there are no more, or if it has gone. If it has moved, its next node is asked."""
-    while request.until > request.after and not source.complete:
-        if channel := source.channel:
-            try:
-                async with asyncio.timeout(_WITHIN_S):
-                    return _checked(source, request, await channel.ask(request, m.LatestValues))
-            except LinkClosed:
-                pass
-            except (NexusNotifyError, TimeoutError) as error:
-                log.warning("source %r gave no latest values: %r", source.info.name, error)
-                break
-        await source.progress.wait()
+    """None if there are no more. One that has vanished is asked again where it turns up."""
+    if request.until <= request.after or source.complete:
+        return None
+    try:
+        if source.channel:
+            async with asyncio.timeout(_WITHIN_S):
+                return _checked(source, request, await source.channel.ask(request, m.LatestValues))
+    except LinkClosed:
+        pass
+    except (NexusNotifyError, TimeoutError) as error:
+        log.warning("source %r gave no latest values: %r", source.info.name, error)
+        return None
+    source.owes_latest = True
     return None
 
 

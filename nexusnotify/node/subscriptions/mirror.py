@@ -156,6 +156,9 @@ class Mirror(JournalView):
                 return await self._ask(request)
         if after is None:  # a page is asked for by position, so that others can share it
             after = (await self._ask(m.Read(None, 0, request.since, request.budget_bytes))).start
+            scan = await self.read(replace(request, after=after), interests)
+            # Who has no position is judged by the age of their cursor.
+            return scan._replace(entries=[one for one in scan.entries if one.source])
         lacking = max(self.floor, *(self.covered.get(one, 0) for one in interests))
         start, end = next((one for one in self._holes if one[1] > after), (self.head, 0))
         if after >= lacking and (after < start or not end):

@@ -79,7 +79,7 @@ class Allowance:
         unsent = closed.crashed and closed.time - since < FAILOVER_S
         expires_at = closed.time + self._cluster.retention_s
         hidden = expires_at <= end and any(span.overlaps(since, expires_at) for span in outages)
-        return cut_off or unsent or hidden or self._outages.node_lost(since, end)
+        return cut_off or unsent or hidden
 
     def is_bound_by(self, flush: Flushed, seq: int, time: float) -> bool:
         """Whether the flush put `seq` in the subscription's queue, and that lasted until `time`."""

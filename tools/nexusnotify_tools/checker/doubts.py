@@ -1,4 +1,4 @@
-"""A gap that names no source is owed after a long absence, and allowed only in doubt."""
+"""A gap that names no source is owed after a long absence, and is allowed only in doubt."""
 
 from collections.abc import Iterator, Sequence
 
@@ -24,14 +24,13 @@ def needless_doubts(
         doubts += 1
         lengths_s = (min(one.end, entry.time) - one.start for one in spans)
         absences = sum(max(0, length_s) // limit_s for length_s in lengths_s)
+        absences += outages.unwitnessed_losses(subscribed, entry.time)
         # A process that is new to the cluster has only the nodes' clocks to go by.
         if resumed and outages.may_have_lost_time(entry.time):
             absences += resumed
         # One that dies before it has dealt with the gap gets it again.
         if doubts > absences + (resumed if absences else 0):
-            text = (
-                f"{subscribed.subscription} was told of unseen sources, but was not away for long"
-            )
+            text = f"{subscribed.subscription} was told of unseen sources, but had been in touch"
             yield Violation("needless-gap", entry.time, text, "", subscribed.subscription)
 
 

@@ -94,6 +94,20 @@ class Outages:
             for fault, span in self._node_faults()
         )
 
+    def unwitnessed_losses(self, subscribed: Subscribed, end: float) -> int:
+        """How many nodes have gone while the subscription may not have been in step with them."""
+        count, own = 0, (subscribed.process, subscribed.subscription)
+        others = [*self._of_network(), *self._own(*own, kinds=_OF_READERS)]
+        nodes = self._node_faults()
+        blackouts = list(self.blackouts())
+        for fault, span in nodes:
+            if span.start > end or span.end + self._cluster.retention_s < subscribed.time:
+                continue
+            spans = [*others, *blackouts, *(s for f, s in nodes if f is not fault)]
+            since = span.start - self._cluster.heartbeat_s - FAILOVER_S
+            count += fault.kind == "freeze" or any(one.overlaps(since, end) for one in spans)
+        return count
+
     def client_onsets(self) -> list[float]:
         """When a fault struck a client, rather than a node or the network."""
         return self._refusals + [
