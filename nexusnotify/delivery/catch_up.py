@@ -294,7 +294,7 @@ class CatchUp:
             item.note = replace(note, groups=[one for one in note.groups if one.group in groups])
             if not item.note.groups:
                 return None
-        if entry.source and note.kind in (m.Kind.GAP, m.Kind.PRESENT):
+        if entry.source and note.kind in (m.Kind.GAP, m.Kind.PRESENT, m.Kind.TALLY):
             known[entry.source.id] = None
         elif entry.source:
             if entry.source.id not in known:

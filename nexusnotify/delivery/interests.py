@@ -48,6 +48,8 @@ class Interest:
 
 def is_private(selector: m.Selector) -> bool:
     """Its rows depend on what it has had, or take long to find, so it reads them for itself."""
+    if selector.tally:  # a shared feed has no notes for one subscription
+        return True
     return selector.filter is not None and (selector.is_thinned or is_costly(selector))
 
 

@@ -141,6 +141,9 @@ class Downlink(Session):
             for inbox in members or ():
                 place = inbox.place_of(item.source, journal.id)
                 place.seq = max(place.seq, note.last)
+        elif item.source and note.kind is m.Kind.TALLY:
+            for inbox in members or ():
+                inbox.add_tally(item.source, journal.id, note.after, note.last)
         elif item.source:
             journal.last_end = max(journal.last_end, item.position)
 

@@ -189,6 +189,13 @@ class Inbox:
         self.enqueue(Item(source, gap, last, context=Context("", "", origin=origin)))
         place.seq, place.state = last, State.LIVE
 
+    def add_tally(self, info: m.SourceInfo, journal: int, after: int, last: int) -> None:
+        """It has had its share of the matching rows above `after`, up to `last`."""
+        place = self.place_of(info, journal)
+        if last > place.seq:
+            place.seq, place.state = last, State.LIVE
+        self.changed.notify()
+
     def add_doubt(self, reason: str) -> None:
         self.doubts += 1
         self.enqueue(Item(b"", Gap("", "", 1, None, reason), 0))

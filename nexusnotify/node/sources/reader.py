@@ -242,11 +242,13 @@ class JournalReader:
                     found.append(Entry(entry.position, batch.time, entry.source, None, note))
                 continue
             source = journal.records[entry.source.id]
-            rows, has_yielded = await _rows_in_slices(selector, batch)
-            if part := _thinned(request, models, source, batch.take(rows)):
-                found.append(Entry(entry.position, entry.time, entry.source, part))
-                size_bytes += _ITEM_BYTES + part.size
+            wanted = replace(selector, shard=None) if selector.tally else selector
+            rows, has_yielded = await _rows_in_slices(wanted, batch)
+            part = _thinned(request, models, source, batch.take(rows))
             withheld += len(rows) - (part.count if part else 0)
+            for one in _entries_for(selector, entry, part) if part else ():
+                found.append(one)
+                size_bytes += _ITEM_BYTES + (one.batch.size if one.batch else 0)
             if has_yielded:  # what follows may have been evicted meanwhile
                 end = entry.position
                 break
@@ -264,7 +266,9 @@ class JournalReader:
             )
         for source in sources:
             if source.announced and source.has_match(patterns, remote=remote):
-                note = m.Note(m.Kind.PRESENT, source.log.passed_at(start))
+                # What it had evicted before it came here is a gap, and has not been passed.
+                passed = source.log.passed_at(start) if start >= source.first_position else 0
+                note = m.Note(m.Kind.PRESENT, passed)
                 yield Entry(start, now(), source.info, None, note)
 
     async def _read_latest(self, request: m.Read, models: _Models, remote: bool) -> Scan:
@@ -290,6 +294,20 @@ class JournalReader:
 
 def _is_full(request: m.Read, size_bytes: int, seen: int, began: float) -> bool:
     return size_bytes >= request.budget_bytes or seen >= MAX_ENTRIES or now() > began + STEP_S
+
+
+def _entries_for(selector: m.Selector, entry: Entry, matching: Batch) -> Iterator[Entry]:
+    part: Batch | None = matching
+    if selector.tally:
+        part = selector.shard and matching.take(
+            wanted_rows(replace(selector, filter=None), matching)
+        )
+    if part and part.count:
+        yield Entry(entry.position, entry.time, entry.source, part)
+    if selector.tally:
+        seqs = matching.seqs()
+        note = m.Note(m.Kind.TALLY, seqs[-1], seqs[0] - 1)
+        yield Entry(entry.position, entry.time, entry.source, None, note)
 
 
 def _selector_at(request: m.Read, position: int, time: float) -> m.Selector:

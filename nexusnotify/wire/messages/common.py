@@ -134,6 +134,8 @@ class Selector(msgspec.Struct, array_like=True, gc=False, frozen=True):
     terms: bool = False
     filter: Filter | None = None
     scope: Scope | None = None
+    # It gets a `TALLY` note for each batch with a match, and rows only if it has a `shard`.
+    tally: bool = False
 
     @property
     def is_thinned(self) -> bool:

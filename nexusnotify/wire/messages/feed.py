@@ -52,6 +52,7 @@ class Kind(enum.IntEnum):
     GAP = 3  # for `groups`: what matched after `after` up to `last` is gone
     HOLE = 4  # the positions after `after` are left out, and must be read if they are wanted
     PRESENT = 5  # the source had got to `last` where the reader starts
+    TALLY = 6  # a batch's matching rows, of all shards, run from `after` + 1 to `last`
 
 
 class Note(Part):
