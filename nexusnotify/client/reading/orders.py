@@ -82,6 +82,11 @@ class Orders:
         link = self._downlink
         return link.clock.retention_s if link and self.connection.connected else None
 
+    def is_catching_up(self, inbox: Inbox) -> bool:
+        """Whether it has yet to reach the heads that its journals had when it was placed."""
+        reader = self._sources.readers.get(inbox)
+        return reader is not None and reader.is_catching_up
+
     def note_failure(self, error: NexusNotifyError, checkpoint: Path | None) -> None:
         if len(self.failures) < _MAX_FAILURES:
             self.failures[error] = checkpoint
@@ -113,7 +118,7 @@ class Orders:
         self._sources.add(reader)
         bookmark.add_sources = self._sources.list_in
         if subscription._keeper:
-            subscription._keeper.on_saved = self._note_saved
+            subscription._keeper.on_saved = self.note_saved
         if bookmark.is_resumed:
             reader.news_before = 0
         self._judge_departures([order], link.clock.departures)
@@ -225,7 +230,7 @@ class Orders:
                 return self._downlink
             await self.connection.changed.wait()
 
-    def _note_saved(self, inbox: Inbox) -> None:
+    def note_saved(self, inbox: Inbox) -> None:
         if self._downlink:
             self._downlink.saved(inbox)
 
