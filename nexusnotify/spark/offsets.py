@@ -1,11 +1,11 @@
 """Spark's offsets, and what lies between two of them.
 
-Two offsets say all that a batch holds, so any process can read it again. Spark does not keep the
-first offset of a query, but asks for it anew after a restart. So that one is always the same, and
-the end of a batch says where the sources begin that its start does not list.
+A batch is given by its sources' own numbers, which outlast any node, so any process can read it
+again. Spark does not keep the first offset of a query, but asks for it anew after a restart. So
+that one is always the same, and the end of a batch says all that the batch holds.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -14,16 +14,25 @@ from nexusnotify.limits import quoted
 from nexusnotify.log.cursor import Cursor, from_text
 from nexusnotify.model import Gap
 
-_VERSION = 1
+_VERSION = 2
+_Source = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{32}$")]
+
+
+class Span(NamedTuple):
+    """Of one source, the numbers above `after`, up to and including `until`."""
+
+    after: int
+    until: int
 
 
 class Offset(msgspec.Struct, frozen=True):
-    """`begins` and `gaps` are of the batch that ends here. The gaps are those that have no end."""
+    """All but the cursor is of the batch that ends here. The gaps are those that have no end."""
 
     version: int = _VERSION
     cursor: str | None = None
-    begins: dict[str, int] = {}
+    spans: dict[_Source, Span] = {}
     gaps: list[Gap] = []
+    begins: dict[_Source, int] = {}  # version 1 has these instead of spans
 
     @staticmethod
     def parse(stored: dict[str, Any]) -> "Offset":
@@ -34,7 +43,7 @@ class Offset(msgspec.Struct, frozen=True):
                 f"to {_VERSION} (upgrade)"
             )
         try:
-            if version == _VERSION:
+            if version in (1, _VERSION):
                 return msgspec.convert(stored, Offset)
         except msgspec.ValidationError:
             pass
@@ -44,30 +53,28 @@ class Offset(msgspec.Struct, frozen=True):
         )
 
     def stored(self) -> dict[str, Any]:
-        return dict(msgspec.to_builtins(self))
+        """Spark compares offsets as text, so one that it gave comes back with the same keys."""
+        stored: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        unused = "spans" if self.version == 1 else "begins"
+        keys = "version", "cursor", "spans", "begins", "gaps"
+        return {key: stored[key] for key in keys if key != unused}
 
-    def places(self, loop_time: float = 0) -> tuple[Cursor, float]:
-        """The cursor, and the cluster's time at which it was current."""
-        return ({}, 0) if self.cursor is None else from_text(self.cursor, loop_time)
-
-
-class Span(NamedTuple):
-    """Of one source, the numbers above `after`, up to and including `until`."""
-
-    after: int
-    until: int
+    def decoded(self) -> Cursor:
+        return Cursor() if self.cursor is None else from_text(self.cursor, 0)
 
 
 def spans_between(start: Offset, end: Offset) -> dict[bytes, Span]:
-    """Every source of `end` is listed, those with nothing new too."""
-    before, _ = start.places()
-    return {
-        source: Span(
-            before[source].position if source in before else end.begins.get(source.hex(), 0),
-            place.position,
-        )
-        for source, place in end.places()[0].items()
-    }
+    """Of the sources that have something in this batch."""
+    if start == end:
+        return {}
+    if end.version > 1:
+        return {bytes.fromhex(source): span for source, span in end.spans.items()}
+    before, spans = start.decoded().places, {}
+    for source, place in end.decoded().places.items():
+        after = before[source].seq if source in before else end.begins.get(source.hex(), 0)
+        if after < place.seq:
+            spans[source] = Span(after, place.seq)
+    return spans
 
 
 def gap_error(gap: Gap) -> NexusNotifyError:

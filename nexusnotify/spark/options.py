@@ -13,11 +13,11 @@ from nexusnotify.client.seeking import Seeker
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import normal_event
 from nexusnotify.limits import check_seconds, quoted
-from nexusnotify.log.cursor import from_text
+from nexusnotify.log.cursor import from_text, to_text
 from nexusnotify.selectors.filters import new_filter
 from nexusnotify.selectors.patterns import normal_patterns
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, parse_bool
-from nexusnotify.wire.messages import Selector
+from nexusnotify.wire.messages import Selector, Start
 from nexusnotify.wire.places import Units
 
 # Each shard is a link, and a pass over the batch at the source's node.
@@ -80,7 +80,7 @@ def reading(options: Options) -> Reading:
     return Reading(
         _client(options),
         _seconds(options, "timeout", _DEFAULT_TIMEOUT_S),
-        Selector(normal_patterns(pattern), terms=bool(units), filter=filter),
+        Selector(normal_patterns(pattern), terms=bool(units), filter=filter, tally=True),
         units,
         _start(options.get("start", "now")),
         _shards(options.get("shards", "1")),
@@ -135,14 +135,18 @@ def _start(text: str) -> str:
             "start is 'last', but the latest values change, so Spark could not read a batch "
             "again; give 'now', 'retained' or a cursor"
         )
-    if text not in ("now", "retained"):
-        cursor, _ = from_text(text, 0)
-        if any(place.latest_until or place.left_behind for place in cursor.values()):
-            raise InvalidArgument(
-                "start is the cursor of a subscription that has moved, or is amid the latest "
-                "values; give 'now', 'retained' or another cursor"
-            )
-    return text
+    if text in ("now", "retained"):
+        return text
+    cursor = from_text(text, 0)
+    has_moved = any(place.left_behind for place in cursor.places.values())
+    if has_moved or (cursor.start is Start.LAST and not cursor.positions):
+        raise InvalidArgument(
+            "start is the cursor of a subscription that has moved, or is amid the latest "
+            "values; give 'now', 'retained' or another cursor"
+        )
+    if cursor.start is Start.LAST:  # or each node that it comes to would send its latest values
+        cursor.start = Start.NOW
+    return to_text(cursor, 0)
 
 
 def _shards(text: str) -> int:

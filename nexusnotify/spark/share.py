@@ -1,82 +1,88 @@
 """On a worker: reads one shard of what lies between two offsets."""
 
-import asyncio
-import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
-from nexusnotify.client.reading.bookmark import Positions
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.unpacking import Item
-from nexusnotify.client.receiver import NotificationReceiver
-from nexusnotify.client.subscription import Subscription
-from nexusnotify.errors import Timeout
-from nexusnotify.log.cursor import Place
+from nexusnotify.client.tap import Tap
+from nexusnotify.errors import NexusNotifyError, Timeout
+from nexusnotify.log.cursor import Cursor, Place
 from nexusnotify.model import Gap, Notification
 from nexusnotify.spark.offsets import Offset, Span, gap_error, spans_between
 from nexusnotify.spark.options import Reading
-from nexusnotify.spark.tallies import last_matches
 from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.messages import State
 
 _ROWS_AT_ONCE = 10_000
 _QUIET_S = 0.25
-_TRIM_WITHIN_S = 5.0
 _GONE = "lost: the source's log is gone, or cannot be reached"
 
 
 @dataclass(frozen=True)
 class Share:
-    """One of Spark's partitions."""
+    """One of Spark's partitions. Its spans say what it holds, and `positions` where to look."""
 
     shard: int
     spans: dict[bytes, Span]
+    positions: dict[int, int] = field(default_factory=dict)
     gaps: Sequence[Gap] = ()  # those that the driver found
     neighbours: m.Neighbours | None = None
+    is_exact: bool = True  # each span ends in a match, which one of version 1 need not
 
 
 def shares(start: Offset, end: Offset, count: int, neighbours: m.Neighbours | None) -> list[Share]:
-    spans = spans_between(start, end)
-    if all(span.after >= span.until for span in spans.values()):
+    spans, positions = spans_between(start, end), start.decoded().positions
+    if not spans:
         count = 1 if end.gaps and start != end else 0
-    return [Share(shard, spans, () if shard else end.gaps, neighbours) for shard in range(count)]
+    return [
+        Share(shard, spans, positions, () if shard else end.gaps, neighbours, end.version > 1)
+        for shard in range(count)
+    ]
 
 
 class _Bounded(Inbox):
     """Drops, undecoded, what comes of a source once its span is complete."""
 
-    def __init__(self, receiver: NotificationReceiver, spans: dict[bytes, Span]) -> None:
-        super().__init__(next(receiver._orders.numbers), receiver._orders.progressed)
-        self.wanted = {s: span.until for s, span in spans.items() if span.after < span.until}
-        self.heard_at = now()
+    is_plain = False
+
+    def expect(self, wanted: dict[bytes, int], *, is_exact: bool) -> None:
+        self.wanted, self.heard_at = wanted, now()
+        self.has_roster = not is_exact
 
     def enqueue(self, item: Item) -> None:
-        until = self.wanted.get(item.source)
-        if until is not None and self.arrived[item.source].position < until:
+        if self._lacks(item.source):
             self.heard_at = now()
         else:
             item = item._replace(content=[])
         super().enqueue(item)
 
+    def add_tally(self, info: m.SourceInfo, journal: int, after: int, last: int) -> None:
+        if self._lacks(info.id):
+            self.heard_at = now()
+        super().add_tally(info, journal, after, last)
+
     def add_doubt(self, reason: str) -> None:
         """Its spans say exactly what it wants, so no source can have gone unseen."""
 
-    def add_status(self, status: m.Status) -> None:
-        super().add_status(status)
-        if status.state is not State.LIVE:  # if something is missing, a gap has said so
-            self.wanted.pop(status.source, None)
-
-    def stalled(self) -> dict[bytes, int]:
-        """What is wanted of the sources of which the node has nothing more."""
-        return {s: until for s, until in self.wanted.items() if s in self._convoys}
+    def source_gone(
+        self, source: bytes, state: State, reason: str = "", *, is_sealed: bool = False
+    ) -> None:
+        is_in_doubt = state is State.LOST or not self.has_roster
+        reason = _GONE if is_in_doubt and self._lacks(source) else ""
+        super().source_gone(source, state, reason, is_sealed=is_sealed)
+        self.wanted.pop(source, None)
+        self.changed.notify()
 
     def is_complete(self) -> bool:
-        self._follow_convoys(self.wanted)
-        self.wanted = {s: end for s, end in self.wanted.items() if self.arrived[s].position < end}
+        self.wanted = {source: end for source, end in self.wanted.items() if self._lacks(source)}
         return not self.wanted
+
+    def _lacks(self, source: bytes) -> bool:
+        return source in self.wanted and self.arrived[source].seq < self.wanted[source]
 
 
 class ShareReader:
@@ -87,68 +93,51 @@ class ShareReader:
         self._share = share
         self._until = {source.hex(): span.until for source, span in share.spans.items()}
         self._gaps = list(share.gaps)
-        self._receiver = NotificationReceiver(**reading.client)
+        self._tap = Tap(reading.client, _Bounded)
         if share.neighbours:
-            seeker = self._receiver._connection.seeker
-            seeker.neighbours = list(share.neighbours.urls)
-            seeker.owners.add(share.neighbours.owners)
-        self._inbox = _Bounded(self._receiver, share.spans)
-        self._subscription: Subscription | None = None
-        self._trimmed_at = now()
+            self._tap.neighbours = share.neighbours
 
     async def read(self) -> tuple[list[Notification], list[Gap]]:
         """The next of the share. Both lists are empty only at its end."""
-        inbox, timeout_s = self._inbox, self._reading.timeout_s
-        if inbox.wanted and not self._subscription:
-            await self._subscribe()
-        inbox.heard_at = now()  # the time that Spark took over the last rows does not count
+        tap, share = self._tap, self._share
+        if share.spans and not tap.is_open:
+            await self._open(share.spans, share.positions)
+        began = now()  # the time that Spark took over the last rows does not count
         while True:
-            rows = self._take()
+            rows, inbox = self._take(), tap.inbox
             if self._gaps and not self._reading.allow_gaps:
                 raise gap_error(self._gaps[0])
-            if self._subscription:
-                self._subscription._check_error()
-            if rows or self._gaps or inbox.is_complete():
+            tap.check()
+            if rows or self._gaps or not share.spans or inbox.is_complete():
                 gaps, self._gaps = self._gaps, []
                 return rows, gaps
-            if now() >= inbox.heard_at + timeout_s:
+            began = max(began, inbox.heard_at)
+            if now() >= began + self._reading.timeout_s:
                 raise self._stuck()
-            if now() >= max(inbox.heard_at, self._trimmed_at) + _QUIET_S:
-                await self._trim_spans()
-            else:
-                await inbox.changed.wait(now() + _QUIET_S)
+            if not await inbox.changed.wait(now() + _QUIET_S) and not share.is_exact:
+                await self._pass_other_events()
 
     async def close(self) -> None:
-        await self._receiver.close()
+        await self._tap.close()
 
-    async def _subscribe(self) -> None:
-        # Even as the only one it is a shard, since those are told when they have passed a number.
-        shard = self._share.shard, self._reading.shards
-        selector = structs.replace(self._reading.selector, shard=shard)
-        cursor = {
-            source: Place(span.after, State.LIVE if span.after < span.until else State.ENDED)
-            for source, span in self._share.spans.items()
-        }
-        self._inbox.units = self._reading.units
-        start = Positions(cursor)
-        self._subscription = await self._receiver._open(
-            self._inbox, selector, None, start, None, None
-        )
+    async def _open(self, spans: dict[bytes, Span], positions: dict[int, int]) -> None:
+        inbox, shard = self._tap.inbox, (self._share.shard, self._reading.shards)
+        inbox.expect({s: span.until for s, span in spans.items()}, is_exact=self._share.is_exact)
+        inbox.units = self._reading.units
+        cursor = Cursor({s: Place(span.after) for s, span in spans.items()}, positions)
+        await self._tap.open(structs.replace(self._reading.selector, shard=shard), cursor)
 
-    async def _trim_spans(self) -> None:
-        """A span may end in other events, which a node that only mirrors the log never hears of."""
-        inbox = self._inbox
-        if ends := inbox.stalled():
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_TRIM_WITHIN_S):
-                    selector = self._reading.selector
-                    found = await last_matches(self._receiver, selector, inbox.cursor(), ends)
-                for source in filter(inbox.wanted.__contains__, found):
-                    inbox.wanted[source] = min(inbox.wanted[source], found[source])
-        self._trimmed_at = now()
+    async def _pass_other_events(self) -> None:
+        """No tally tells of those, but a new subscription's roster says how far each source is."""
+        tap, old = self._tap, self._tap.inbox
+        if tap.connected and not old.has_queue and any(old.arrived[s].home for s in old.wanted):
+            tap.withdraw()
+            spans = {s: Span(old.arrived[s].seq, until) for s, until in old.wanted.items()}
+            await self._open(spans, old.all_positions())
+            tap.inbox.heard_at = old.heard_at
 
     def _take(self) -> list[Notification]:
-        inbox, rows = self._inbox, list[Notification]()
+        inbox, rows = self._tap.inbox, list[Notification]()
         while inbox.has_queue and len(rows) < _ROWS_AT_ONCE:
             if gap := inbox.advance():
                 self._note(gap)
@@ -160,18 +149,16 @@ class ShareReader:
 
     def _note(self, gap: Gap) -> None:
         until = self._until[gap.source]
-        if gap.last is None:
-            self._gaps.append(replace(gap, last=until, reason=_GONE))
-        elif gap.first <= until:
-            self._gaps.append(replace(gap, last=min(gap.last, until)))
+        if gap.first <= until:
+            self._gaps.append(replace(gap, last=min(gap.last or until, until)))
 
-    def _stuck(self) -> Timeout:
-        timeout_s = self._reading.timeout_s
-        if not self._receiver.connected:
-            return self._receiver._connection.unreachable(timeout_s)
-        source, until = next(iter(self._inbox.wanted.items()))
+    def _stuck(self) -> NexusNotifyError:
+        timeout_s, inbox = self._reading.timeout_s, self._tap.inbox
+        if not self._tap.connected:
+            return self._tap.unreachable(timeout_s)
+        source, until = next(iter(inbox.wanted.items()))
         return Timeout(
-            f"source {source.hex()} has stayed at {self._inbox.arrived[source].position:,} for "
+            f"source {source.hex()} has stayed at {inbox.arrived[source].seq:,} for "
             f"{timeout_s:g} s, and the batch needs it up to {until:,} (restart the query, or "
             "raise the option timeout)"
         )

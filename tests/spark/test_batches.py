@@ -86,7 +86,7 @@ async def test_a_batch_has_what_came_since_the_last_at_once_and_again(cluster, f
             await query.plan()
             await publish(source, [-3], "tram/1")
             assert await query.run() == list(range(first, first + 100))
-            assert now() - began < 1  # a convoy would take 2 s
+            assert now() - began < 1
         await publish(source, range(300, 400))
         assert await query.run() == list(range(200, 300))
 
@@ -115,7 +115,7 @@ async def test_an_idle_stream_makes_no_batches_but_keeps_its_cursor_young(cluste
         assert query.end == query.start
         await asyncio.sleep(46)
         await query.plan()
-        assert query.end.places()[1] - query.start.places()[1] == pytest.approx(45, abs=1)
+        assert query.end.decoded().time - query.start.decoded().time == pytest.approx(45, abs=1)
         assert shares(query.start, query.end, 3, None) == []
 
 
@@ -162,7 +162,7 @@ async def test_sources_come_and_go_between_batches_and_runs(cluster, far):
         assert await query.batch(thorough=True) == [3]
         await asyncio.sleep(45)
         assert await query.batch() == []
-        assert query.end.places()[0] == {}
+        assert query.end.decoded().places == {}
 
 
 @FAR
@@ -183,7 +183,7 @@ async def test_a_source_that_goes_on_with_other_events_is_let_go_until_it_matche
                 await asyncio.sleep(1)
                 rows += await query.run()
     assert rows == [1, 2]
-    assert len(query.gaps) <= 2  # a worker cannot tell that the last span held no match
+    assert query.gaps == []
 
 
 @virtual
@@ -259,7 +259,7 @@ async def test_the_driver_is_sent_no_data(cluster):
             await source.publish("bus/1", bytes(10_000))
         await source.flush()
         await query.plan()
-        assert [place.position for place in query.end.places()[0].values()] == [200]
+        assert [place.seq for place in query.end.decoded().places.values()] == [200]
         links = [link for link in nodes[0].status()["links"] if link["role"] == "receiver"]
         assert 0 < sum(link["sent_bytes"] for link in links) < 50_000
 

@@ -6,10 +6,11 @@ import sys
 import pytest
 
 from nexusnotify import Gap, InvalidArgument, InvalidCursor, Refused
-from nexusnotify.log.cursor import Place, to_text
+from nexusnotify.log.cursor import Cursor, Place, to_text
 from nexusnotify.security.authority import new_secret
 from nexusnotify.spark.offsets import Offset, Span, spans_between
 from nexusnotify.spark.options import reading, writing
+from nexusnotify.wire.messages import Start
 
 A, B = b"a" * 16, b"b" * 16
 
@@ -28,7 +29,8 @@ A, B = b"a" * 16, b"b" * 16
         ({"shards": "2.0"}, "from 1 to 1,000"),
         ({"start": "last"}, "could not read a batch again"),
         ({"start": "earliest"}, "not a whole cursor"),
-        ({"start": to_text({A: Place(1, latest_until=5)}, 0, 0)}, "amid the latest"),
+        ({"start": to_text(Cursor(start=Start.LAST, since=1), 0)}, "amid the latest"),
+        ({"start": to_text(Cursor({A: Place(1, left_behind=True)}), 0)}, "has moved"),
         ({"area": "POINT (1 2)"}, "area is 'POINT .1 2.'; give JSON"),
         ({"area": "[" * 100_000}, "give JSON"),
         ({"relation": "within"}, "no area"),
@@ -66,20 +68,21 @@ def test_secrets_are_never_shown():
 def test_offsets_of_the_first_format_are_read():
     stored = {
         "version": 1,
-        "cursor": to_text({A: Place(9), B: Place(7)}, 0, 0),
+        "cursor": to_text(Cursor({A: Place(9), B: Place(7)}), 0),
         "begins": {B.hex(): 3},
         "gaps": [{"source": "", "source_name": "", "first": 1, "last": None, "reason": "expired"}],
     }
     end = Offset.parse(stored)
     assert (end.stored(), end.gaps) == (stored, [Gap("", "", 1, None, "expired")])
-    start = Offset(cursor=to_text({A: Place(4)}, 0, 0))
+    start = Offset(1, to_text(Cursor({A: Place(4)}), 0))
     assert spans_between(start, end) == {A: Span(4, 9), B: Span(3, 7)}
 
 
 @pytest.mark.parametrize(
     ("stored", "message"),
     [
-        ({"version": 2}, "format 2, and this release reads up to 1"),
+        ({"version": 3}, "format 3, and this release reads up to 2"),
+        ({"version": 2, "spans": {"bus": [1, 2]}}, "not an offset"),
         ({"offset": 5}, "not an offset"),
         ({"version": 1, "cursor": 5}, "not an offset"),
     ],
