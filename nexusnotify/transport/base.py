@@ -122,8 +122,9 @@ class Transport(ABC):
     async def dial(self, url: str, *, tls: Tls | None = None) -> Link:
         """Return a link, or raise `OSError`. Cancelling leaves nothing open.
 
-        `tls` is passed only in a cluster with a secret. Raise `Refused` if the other end has none
-        or another.
+        Raise `ConnectionRefusedError` if nothing listens there, and only then: it says that a node
+        has gone. `tls` is passed only in a cluster with a secret. Raise `Refused` if the other end
+        has none or another.
         """
 
     @abstractmethod

@@ -208,7 +208,7 @@ async def test_a_closed_listener_refuses_new_links_and_keeps_the_old(bench) -> N
     near, far = await bench.pair(listener)
     listener.close()
     listener.close()
-    with pytest.raises(OSError):
+    with pytest.raises(ConnectionRefusedError):  # by which a node knows that a peer has gone
         await bench.transport.dial(listener.urls[0])
     heard = bench.record(far)
     near.send(b"still open")

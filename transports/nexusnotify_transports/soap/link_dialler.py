@@ -91,7 +91,9 @@ class _Dialler(Pipe):
             # Both connections are made now, so that the link outlives its listener.
             await self._call(sends, "send", link=self._id, offset=0)
         except _FAILURES as error:
-            return self._refusal(error) or ConnectionError(_cause(error))
+            is_refused = isinstance(getattr(error, "os_error", None), ConnectionRefusedError)
+            kind = ConnectionRefusedError if is_refused else ConnectionError
+            return self._refusal(error) or kind(_cause(error))
         return None
 
     async def _carry(self, polls: aiohttp.ClientSession, sends: aiohttp.ClientSession) -> None:
