@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from nexusnotify.delivery.pace import Pace
 from nexusnotify.delivery.traffic import Traffic
+from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import KIB
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
@@ -71,7 +72,9 @@ class ReceiverLink:
             self._catch_up_bytes += size_bytes
 
     def acknowledge(self, frames: int) -> None:
-        self.acknowledged, in_flight = min(frames, self.frames), self.in_flight
+        if frames > self.frames:
+            raise ProtocolError(f"frame {frames} was acknowledged, but never sent")
+        self.acknowledged, in_flight = frames, self.in_flight
         while in_flight and in_flight[0].number <= frames:
             sent = in_flight.popleft()
             self.pace.took(sent.rows, sent.size_bytes)

@@ -181,6 +181,8 @@ class Channel:
         try:
             if at := _header_bytes(frame):
                 whole = frame if len(frame) < LARGE_BYTES else memoryview(frame)
+                if at > len(frame):
+                    raise ProtocolError("a data frame is malformed: it ends within its header")
                 self._receive_data(self._session, whole[:at], whole[at:])
             else:
                 self._receive_message(frame)
@@ -221,13 +223,17 @@ class Channel:
         batches: list[Batch | None] = []
         at, is_alone = 0, len(frame.items) == 1
         for item in frame.items:
-            if item.note or not item.source:
+            if item.note:
                 batches.append(None)
                 continue
+            if not item.source:
+                raise ProtocolError("a data frame is malformed: a batch has no source")
             # A copy, or the smallest batch would keep the whole frame in memory.
             part = body if is_alone else bytes(body[at : at + item.size_bytes])
             batches.append(self.dated(part, item.age_s, item.born))
             at += item.size_bytes
+        if at != len(body):
+            raise ProtocolError(f"a data frame is malformed: it lists {at} of {len(body)} bytes")
         session.feed_received(frame, batches)
 
     def _pass_over(self, frame: Bytes) -> bool:
@@ -269,9 +275,8 @@ class Channel:
                 self._pinged_at = message.clock
             if self._clocks.heard(message, self._loop.time()):
                 self._ping()
-        elif kind in (m.ClusterTime, m.Departed, m.Leaving):
-            if self.on_cluster_news:
-                self.on_cluster_news(message)
+        elif self.on_cluster_news and kind in (m.ClusterTime, m.Departed, m.Leaving):
+            self.on_cluster_news(message)
         else:
             raise ProtocolError(f"{kind.__name__} is not expected on this link")
 

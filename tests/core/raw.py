@@ -16,6 +16,9 @@ from tests.support import PATIENCE_S
 
 encode = msgspec.msgpack.encode
 
+NIL = b"\xc0"
+FAR = m.SourceInfo(b"f" * 16, "far", 1, 1.0)
+
 
 def framed(frame: bytes) -> bytes:
     return struct.pack(">I", len(frame)) + frame
@@ -27,9 +30,20 @@ def batch_body(values: list[bytes], first: int = 1, event: str = "e") -> bytes:
     return Columns(seqs, [event] * count, [0] * count, values, Extras()).pack(0).body
 
 
-def data_frame(body: bytes, source: bytes = bytes(16)) -> bytes:
-    """Every other field of the header is zero."""
-    return (bytes(5) + source).ljust(m.DATA_HEADER.size, b"\0") + body
+def data_frame(body: bytes) -> bytes:
+    """A source's. Every field of the header is zero."""
+    return bytes(m.DATA_HEADER.size) + body
+
+
+def feed_frame(frame: Any, *bodies: bytes) -> bytes:
+    """A node's. `frame` is a `Frame`, or whatever is to stand in its place."""
+    head = frame if isinstance(frame, bytes) else encode(frame)
+    return m.FRAME_HEADER.pack(1, len(head)) + head + b"".join(bodies)
+
+
+def later(value: Any) -> list[Any]:
+    """A message or a part as a later release might send it, with one more field."""
+    return [*msgspec.msgpack.decode(encode(value)), {"new": [1]}]
 
 
 class RawLink:
@@ -49,6 +63,16 @@ class RawLink:
     async def frame(self) -> bytes:
         async with asyncio.timeout(PATIENCE_S):
             return await self.reader.readexactly(int.from_bytes(await self.reader.readexactly(4)))
+
+    async def expect(self, kind: type[m.Message]) -> Any:
+        """The next message or question of this kind. Others are passed over."""
+        while True:
+            frame = await self.frame()
+            if frame[0] > 1:
+                message: Any = msgspec.msgpack.decode(frame, type=m.AnyMessage)
+                if kind in (type(message), type(getattr(message, "body", None))):
+                    return message
+                assert type(message) is not m.Bye, message
 
     async def greet(self, role: str, **fields: Any) -> Welcome | Rejection:
         if role == "node":
@@ -71,6 +95,12 @@ class RawLink:
                 while chunk := await self.reader.read(65536):
                     received += chunk
         return received
+
+    async def reason(self) -> str:
+        """Wait until the other end closes the link, and return why it said that it did."""
+        bye = await self.expect(m.Bye)
+        await self.closed()
+        return str(bye.reason)
 
     async def close(self) -> None:
         self.writer.transport.abort()

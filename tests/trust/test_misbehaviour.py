@@ -4,6 +4,7 @@ import os
 from contextlib import asynccontextmanager
 
 import pytest
+from msgspec.structs import replace
 
 from nexusnotify import InvalidURL, NexusNotifyError, NotificationSource
 from nexusnotify.client.inspection import list_events
@@ -20,9 +21,9 @@ from tests.trust.test_tokens import SECRET, token
 
 class Deaf(Session):
     def handlers(self):
-        return dict.fromkeys((m.Progress, m.Neighbours, m.Status, m.Slow), lambda _: None)
+        return dict.fromkeys((m.Progress, m.Neighbours, m.News, m.Slow, m.RequestAck), id)
 
-    def batch_received(self, *_) -> None:
+    def feed_received(self, *_) -> None:
         pass
 
 
@@ -30,10 +31,12 @@ class Deaf(Session):
 async def by_hand(node, text, role="source", **attach):
     url, credentials = node.urls[0], Credentials.of_client(None, text)
     channel, _ = await dial(installed_transport(url), url, Hello(role, token=text), credentials, 20)
+    channel.on_cluster_news = id
     channel.serve(Deaf())
     if role == "source":
         message = attachment(os.urandom(32))
-        message.audience, message.info.name = attach.get("audience", {}), attach.get("name", "")
+        message.audience = attach.get("audience", {})
+        message.info = replace(message.info, name=attach.get("name", ""))
         channel.send(message)
     try:
         yield channel
@@ -44,7 +47,7 @@ async def by_hand(node, text, role="source", **attach):
 
 def forged(request, *_):
     body = batch_body([b"\xa6forged"], request.until, "bank/pay")
-    return m.Page(0, 0, [(body, 0.0, 0.0)], request.until, request.until)
+    return m.LatestValues(body, 0.0, request.until)
 
 
 def failing(*_):
@@ -96,17 +99,17 @@ async def test_tables_count_against_the_memory_quota(cluster) -> None:
             await channel.ask(m.Flush(0), m.Tally)
 
 
-async def test_never_acknowledging_costs_the_node_a_bounded_list(cluster) -> None:
+async def test_never_acknowledging_costs_the_node_a_bounded_list(cluster, monkeypatch) -> None:
+    monkeypatch.setattr("nexusnotify.delivery.link._MAX_IN_FLIGHT", 100)
     node = await cluster.node(secret=SECRET)
     source = cluster.source(node, secret=SECRET, hold=0)
     async with by_hand(node, token(), "receiver") as channel:
-        request = m.Subscribe(1, m.Selector(("bus/*",)), 2**40, m.Report(1, 0, 0, 0, 0), None, [])
+        request = m.Subscribe(1, 1, m.Selector(("bus/*",)), 2**40)
         await channel.ask(request, type(None))
         for number in range(500):
             await source.publish("bus/1", number)
             await source.has_receivers("bus/1")  # so that each is a batch of its own
-        (interest,) = node._core.subscriptions._interests.values()
-        assert [0 < len(one._unreceived) < 200 for one in interest.subscribers] == [True]
+        assert [0 < len(one.in_flight) < 200 for one in node._core.subscriptions.sessions] == [True]
 
 
 async def test_a_listing_larger_than_a_frame_comes_in_pages(cluster) -> None:

@@ -123,6 +123,8 @@ class Downlink(Session):
         for number in item.whole:
             if (inbox := inboxes.get(number)) and inbox.open:
                 inbox.add_rows(part, None, batch.size)
+        if len(item.partial) != len(item.rows):
+            raise ProtocolError("a frame's subscriptions and rows do not agree")
         row_bytes = batch.size // max(1, batch.count)
         try:
             for number, rows in zip(item.partial, item.rows, strict=False):

@@ -20,7 +20,7 @@ from nexusnotify.client.reading.sources import Reader, SourceTable
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.client.time_slice import TimeSlice
-from nexusnotify.errors import Closed, LimitExceeded, NexusNotifyError
+from nexusnotify.errors import Closed, LimitExceeded, NexusNotifyError, ProtocolError
 from nexusnotify.log.cursor import Cursor
 from nexusnotify.selectors.boxes import wanted_by
 from nexusnotify.selectors.filters import moved
@@ -282,8 +282,10 @@ class Orders:
         channel.on_closed = self._sources.pause
         return link
 
-    def _heard(self, link: Downlink, away_s: float, news: m.ClusterTime | m.Departed) -> None:
+    def _heard(self, link: Downlink, away_s: float, news: m.Message) -> None:
         """A node says both first on every link, and then from time to time."""
+        if not isinstance(news, m.ClusterTime | m.Departed):
+            raise ProtocolError(f"{type(news).__name__} is not expected on this link")
         clock = link.clock
         if isinstance(news, m.Departed):
             clock.departures = [*clock.departures, *news.nodes][-m.MAX_DEPARTURES :]

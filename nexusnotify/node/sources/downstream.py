@@ -142,6 +142,8 @@ class Downstream:
 
     def acknowledge(self, ack: m.PeerAck) -> None:
         journal = self._journal
+        if ack.position > journal.head or ack.news > self._news:
+            raise ProtocolError("a node has acknowledged what was never sent")
         if ack.count >= self.arrived_count:  # else the node has begun a new mirror
             self.pace.took(ack.count - self.arrived_count, ack.size_bytes - self.arrived_bytes)
         self.arrived, self.arrived_count, self.arrived_bytes = (
@@ -173,6 +175,8 @@ class Downstream:
             self._journal.expect(source, absent.receiver, absent.count, absent.position, at)
 
     async def read(self, request: m.Read) -> m.Page:
+        if request.latest and (request.selector is None or request.since is None):
+            raise ProtocolError("a read of latest values needs a selector and a time")
         if request.selector:
             for selector in (request.selector, *(one for _, _, one in request.earlier)):
                 check_selector(selector)

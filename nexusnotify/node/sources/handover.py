@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from nexusnotify.errors import ProtocolError
-from nexusnotify.limits import MIB
+from nexusnotify.events import has_wildcard
+from nexusnotify.limits import MIB, quoted
 from nexusnotify.log.log import Mark
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.sources.source import LocalSource
@@ -69,21 +70,22 @@ class Adoption:
         self._source: LocalSource | None = None
 
     def take(self, handover: m.HandOver) -> None:
-        for part in handover.parts:
+        # First, because adopting a log drops the copy that was here.
+        checked = [(part, _batches_of(part)) for part in handover.parts]
+        for part, batches in checked:
             if not self._source or self._source.info.id != part.source.id:
                 self._source = self._sources.adopt(part.source, self._account)
             if self._source:
-                self._add(self._source, part)
+                self._add(self._source, part, batches)
 
-    def _add(self, source: LocalSource, part: m.Remains) -> None:
+    def _add(self, source: LocalSource, part: m.Remains, batches: list[Batch]) -> None:
         sources, log, time = self._sources, source.log, now()
         sources.add_events(source, part.events, listed=part.state is m.State.ENDED)
         for name, seq, age_s in part.evicted:
             log.note_evicted(name, Mark(seq, time - age_s))
         if part.floor[0] > log.head:
             sources.journal.skip(source, Mark(part.floor[0], time - part.floor[1]), {})
-        for body, age_s, born_s in part.batches:
-            batch = Batch.parse(body, m.latest(time - age_s, time), time - born_s)
+        for batch in batches:
             if batch.first <= log.head:
                 raise ProtocolError("a log that is handed over is out of order")
             sources.journal.append(source, batch)
@@ -91,3 +93,16 @@ class Adoption:
             sources.finish(source, part.state, time - part.gone_s)
             sources.conclude(source)
             self._source = None
+
+
+def _batches_of(part: m.Remains) -> list[Batch]:
+    if part.state is m.State.LIVE:
+        raise ProtocolError("the log of a live source was handed over")
+    for event in part.events:
+        if has_wildcard(event):
+            raise ProtocolError(f"the event id {quoted(event)} has a wildcard")
+    time = now()
+    return [
+        Batch.parse(body, m.latest(time - age_s, time), time - born_s)
+        for body, age_s, born_s in part.batches
+    ]

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from nexusnotify.delivery.interests import Interest, InterestIndex
 from nexusnotify.delivery.view import NOWHERE, JournalView, Scan, Source
+from nexusnotify.errors import NexusNotifyError, ProtocolError
 from nexusnotify.limits import MIB
 from nexusnotify.log.journal import Entry, Journal
 from nexusnotify.node.budget import Budget
@@ -112,7 +113,13 @@ class Mirror(JournalView):
         self.settle_soon()
 
     def append(self, frame: m.Frame, batches: Sequence[Batch | None]) -> None:
-        time = now()
+        if frame.journal != self.id:
+            raise ProtocolError(f"a feed of journal {self.id} has a frame of {frame.journal}")
+        time, following = now(), frame.position + 1
+        for item in reversed(frame.items):
+            if item.position >= following:
+                raise ProtocolError("a frame's items are out of order")
+            following = item.position
         for item, batch in zip(frame.items, batches, strict=True):
             if item.position <= self.head:
                 continue
@@ -274,11 +281,16 @@ class Mirror(JournalView):
         channel, clocks = self._channel, self.clocks
         since = None if request.since is None else m.earliest(request.since, *clocks)
         earlier = [(channel.their_time(at, *clocks), *rest) for at, *rest in request.earlier]
-        page = await channel.ask(replace(request, since=since, earlier=earlier), m.Page)
+        try:
+            page = await channel.ask(replace(request, since=since, earlier=earlier), m.Page)
+            entries = list(self._entries_of(page))
+        except NexusNotifyError as error:
+            channel.close(str(error))  # or those who read would wait for ever
+            raise
         return Scan(
             page.start,
             page.end,
-            list(self._entries_of(page)),
+            entries,
             page.at_head,
             page.latest_after,
             page.ticket,
@@ -286,8 +298,10 @@ class Mirror(JournalView):
         )
 
     def _entries_of(self, page: m.Page) -> Iterable[Entry]:
+        if len(page.items) != len(page.bodies) or not all(i.note or i.source for i in page.items):
+            raise ProtocolError("a page is malformed: a batch has no body or no source")
         time = now()
-        for item, body in zip(page.items, page.bodies, strict=False):
+        for item, body in zip(page.items, page.bodies, strict=True):
             batch = None if item.note else self._channel.dated(body, item.age_s, item.born)
             if batch:
                 batch.time = m.latest(batch.time, time)

@@ -5,6 +5,7 @@ import struct
 import tracemalloc
 from collections.abc import AsyncIterator
 
+import msgspec
 import pytest
 
 from nexusnotify import Gap
@@ -13,10 +14,22 @@ from nexusnotify.node import acceptor
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Columns, Extras
 from nexusnotify.wire.hello import NEWEST_VERSION, Hello, Rejection, Welcome
-from tests.core.raw import RawLink, attachment, batch_body, data_frame, encode, framed
+from nexusnotify_overlay.ports import ID_BYTES, Contact
+from tests.core.bad_frames import BAD_FRAMES, BODY, JOURNAL, frame_of, rows
+from tests.core.raw import (
+    FAR,
+    NIL,
+    RawLink,
+    attachment,
+    batch_body,
+    data_frame,
+    encode,
+    feed_frame,
+    framed,
+    later,
+)
 from tests.support import PATIENCE_S, Transcript, take_data, until
 
-NIL = b"\xc0"
 HUGE_ARRAY = b"\xdd\xff\xff\xff\xff"
 ROLES = ["source", "receiver", "node", "inspector"]
 
@@ -26,8 +39,7 @@ def cases(table: dict) -> pytest.MarkDecorator:
 
 
 def subscribe(*patterns: str) -> m.Question:
-    totals = m.Report(1, 0, 0, 0, 0)
-    return m.Question(1, m.Subscribe(1, m.Selector(patterns), MIB, totals, None, []))
+    return m.Question(1, m.Subscribe(1, 1, m.Selector(patterns), MIB))
 
 
 @pytest.fixture
@@ -100,10 +112,12 @@ async def test_silence_after_the_hello_closes_the_link(link, sent) -> None:
     await link.closed()
 
 
-async def test_a_hello_with_no_common_version_is_told_why(link) -> None:
-    reply = await link.greet("source", versions=(98, 99))
+@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("versions", [(1, 1), (98, 99)], ids=["older", "newer"])
+async def test_a_hello_with_no_common_version_is_told_why(link, role, versions) -> None:
+    reply = await link.greet(role, versions=versions)
     assert isinstance(reply, Rejection) and reply.final
-    assert "98 to 99" in reply.reason and "upgrade" in reply.reason
+    assert "{} to {}".format(*versions) in reply.reason and "upgrade" in reply.reason
     await link.closed()
 
 
@@ -132,7 +146,7 @@ async def test_what_follows_a_rejected_hello_is_ignored(link, node) -> None:
         "a length just over the limit": struct.pack(">I", MAX_FRAME_BYTES + 1),
         "an empty frame": framed(b""),
         "garbage": framed(b"\xc1" + random.Random(1).randbytes(1000)),
-        "an unknown tag": framed(encode([9999])),
+        "a tag that is no number": framed(encode(["ping"])),
         "a field of the wrong type": framed(encode([3, "one", [50]])),
         "a deep answer": framed(b"\x93\x04\x00" + b"\x91" * 200_000),
         "a deep extra field": framed(b"\x92\x01" + b"\x91" * 200_000),
@@ -148,20 +162,215 @@ async def test_a_malformed_frame_closes_the_link(link, bounded_memory, role, bad
     await link.closed()
 
 
-WRONG_ROLE = {
-    "source": [subscribe("e"), m.Report(1, 0, 0, 0, 0), m.Question(1, m.Overlay(b""))],
-    "receiver": [attachment(bytes(32)), m.Advertise(["e"]), data_frame(batch_body([NIL]))],
-    "node": [attachment(bytes(32)), subscribe("e"), m.Question(1, m.Flush(0))],
-    "inspector": [subscribe("e"), m.Question(1, m.Want([], [])), data_frame(batch_body([NIL]))],
+@pytest.mark.parametrize("role", ROLES)
+async def test_what_a_later_release_adds_is_passed_over(link, role) -> None:
+    await link.greet(role)
+    link.send([9999, "new"], later(m.Ping()), later(m.Question(7, [9999, "new"])))
+    failure = await link.expect(m.Failure)
+    assert failure.id == 7 and "upgrade" in failure.text
+
+
+async def test_unknown_fields_are_ignored_at_every_depth(cluster, node, link) -> None:
+    await link.greet("receiver")
+    request = m.Subscribe(1, 1, later(m.Selector(("e",))), MIB)
+    link.send(later(m.Question(1, later(request))), later(m.Ack(0)))
+    await link.expect(m.Answer)
+    await cluster.source(node, hold=0).publish("e", "the data")
+    while b"the data" not in await link.frame():
+        pass
+
+
+def read(**fields) -> m.Question:
+    asked = {"after": 0, "until": 99, "since": None, "budget_bytes": MIB, **fields}
+    return m.Question(1, m.Read(**asked))
+
+
+def hand_over(state=m.State.ENDED, **fields) -> m.Question:
+    return m.Question(1, m.HandOver([m.Remains(FAR, state, 0.0, **{"events": ["e"], **fields})]))
+
+
+def follow(number: int = 1, pattern: str = "e") -> m.Question:
+    return m.Question(1, m.Follow(number, bytes(ID_BYTES), [m.Selector((pattern,))], 0))
+
+
+# Each with the roles that may send it.
+MESSAGES = {
+    "Attach": (attachment(bytes(32)), "source"),
+    "Advertise": (m.Advertise(["e"]), "source"),
+    "Flush": (m.Question(1, m.Flush(0)), "source"),
+    "data": (data_frame(BODY), "source"),
+    "Subscribe": (subscribe("e"), "receiver"),
+    "Ack": (m.Ack(0), "receiver"),
+    "Overlay": (m.Question(1, m.Overlay(b"")), "node"),
+    "Want": (m.Question(1, m.Want([], [])), "node"),
+    "Frame": (frame_of(rows()), "node"),
+    "Read": (read(), "node"),
+    "PeerAck": (m.PeerAck(0, 0), "node"),
+    "Follow": (follow(), "node"),
+    "HandOver": (hand_over(), "node"),
+    "Departed": (m.Departed([]), "node"),
+    "Leaving": (m.Leaving(), "node"),
+    "Unfollowed": (m.Unfollowed(1), "none"),
 }
 
 
-@pytest.mark.parametrize("which", range(3))
-@pytest.mark.parametrize("role", ROLES)
-async def test_a_message_of_another_role_closes_the_link(link, role, which) -> None:
+@pytest.mark.parametrize(
+    ("role", "name"),
+    [(role, name) for role in ROLES for name, (_, own) in MESSAGES.items() if role != own],
+)
+async def test_a_message_of_another_role_closes_the_link(link, role, name) -> None:
     await link.greet(role)
-    link.send(WRONG_ROLE[role][which])
-    assert b"not expected" in await link.closed()
+    link.send(MESSAGES[name][0])
+    assert "not expected" in await link.reason()
+
+
+@cases(
+    {
+        "a negative count": (m.Ack(-1), "malformed"),
+        "half of a pair": (m.Ack(0, [(1,)]), "malformed"),
+        "a reason that is too long": (
+            m.Ack(0, missed=[m.Missed(1, 1, b"", 0, "r" * 9999)]),
+            "malformed",
+        ),
+        "frames that were never sent": (m.Ack(999), "never sent"),
+    }
+)
+async def test_a_bad_ack_closes_the_link(link, bad) -> None:
+    await link.greet("receiver")
+    link.send(subscribe("bystander"), bad[0])
+    assert bad[1] in await link.reason()
+
+
+async def test_an_ack_may_name_what_has_gone_since(link) -> None:
+    await link.greet("receiver")
+    missed = [m.Missed(5, 5, source, 5, "overrun") for source in (b"", FAR.id)]
+    link.send(m.Ack(0, [(5, 5, 5)], [(5, {5: 5})], missed), subscribe("e"))
+    await link.expect(m.Answer)
+
+
+EVERYTHING = m.Selector(("**",))
+DEPARTURE = m.Departure(1, 0.0, 0.0, None)
+
+
+@cases(
+    {
+        "Read with no budget": (read(budget_bytes=0), "malformed"),
+        "Read with unsorted patterns": (read(selector=m.Selector(("b", "a"))), "normal form"),
+        "Read of latest values with no time": (
+            read(selector=EVERYTHING, latest=(FAR.id, 0)),
+            "latest values",
+        ),
+        "PeerAck with a short id": (m.PeerAck(0, 0, [(b"f", m.Standing(), {})]), "malformed"),
+        "PeerAck of a position to come": (m.PeerAck(999, 0), "never sent"),
+        "PeerAck of news to come": (m.PeerAck(0, 999), "never sent"),
+        "Follow with the number 0": (follow(0), "number 0"),
+        "Follow with a short id": (m.Question(1, m.Follow(1, b"n", [], 0)), "malformed"),
+        "HandOver of a live source": (hand_over(m.State.LIVE, is_last=True), "live"),
+        "HandOver of a wildcard": (hand_over(events=["a/*"]), "a/*"),
+        "HandOver of a broken batch": (hand_over(batches=[(BODY[:-1], 0.0, 0.0)]), "malformed"),
+        "HandOver out of order": (hand_over(batches=[(BODY, 0.0, 0.0)] * 2), "out of order"),
+        "Departed at no time": (m.Departed([m.Departure(1, 0.0, float("nan"), ())]), "malformed"),
+        "Departed with too many": (m.Departed([DEPARTURE] * (m.MAX_DEPARTURES + 1)), "malformed"),
+    }
+)
+async def test_a_peers_bad_message_closes_the_link(link, bad) -> None:
+    await link.greet("node")
+    link.send(m.Question(9, m.Want([(1, EVERYTHING)], [])), bad[0])
+    assert bad[1] in await link.reason()
+
+
+@cases(
+    {
+        "past the head": read(after=2**63 - 1, until=0),
+        "of interests that have gone": read(interests=[5]),
+        "of a source that has gone": read(selector=EVERYTHING, latest=(FAR.id, 0), since=0.0),
+        "with a ticket that has expired": read(selector=EVERYTHING, ticket=5),
+    }
+)
+async def test_a_read_of_nothing_gets_an_empty_page(link, bad) -> None:
+    await link.greet("node")
+    link.send(bad)
+    assert not msgspec.msgpack.decode((await link.expect(m.Answer)).body, type=m.Page).items
+
+
+async def test_a_node_declines_to_relay_a_feed_that_it_lacks(link) -> None:
+    await link.greet("node")
+    link.send(m.Unfollow(5), m.Dismissed(5), follow())
+    assert "does not have that feed" in (await link.expect(m.Failure)).text
+
+
+async def test_a_bad_handover_leaves_the_log_that_was_here(cluster, node, link) -> None:
+    source = cluster.source(node)
+    await source.publish("e", "kept")
+    await source.close()
+    later_one = m.SourceInfo(bytes.fromhex(source.id), "", 99, 1.0)
+    broken = m.Remains(later_one, m.State.ENDED, 0.0, ["e"], batches=[(BODY[:-1], 0.0, 0.0)])
+    await link.greet("node")
+    link.send(m.Question(1, m.HandOver([broken])))
+    assert "malformed" in await link.reason()
+    subscription = await cluster.receiver(node).subscribe("e", start="retained")
+    assert await take_data(subscription, 1) == ["kept"]
+
+
+@pytest.fixture
+async def reading(cluster, node, link) -> tuple[Transcript, int]:
+    """The link becomes a node with a source for this subscription, and is asked this `Read`."""
+    reader = await Transcript.of(cluster.receiver(node), "e")
+    await link.greet("node", node=Contact(b"j" * ID_BYTES, ()))
+    link.send(m.Question(1, m.Announce(["e"])))
+    want = await link.expect(m.Want)
+    ((number, selector),) = want.body.add
+    news = m.SourceNews(FAR, m.State.LIVE, 0, [m.Listing(selector.group, True)])
+    link.send(m.News(JOURNAL, [news], True), m.Covered([number], 0, 0, 0, 0.0))
+    link.send(m.Answer(want.id, msgspec.Raw(NIL)))
+    return reader, (await link.expect(m.Read)).id
+
+
+def page(number: int, *items: m.Item, bodies: tuple[bytes, ...] = ()) -> m.Answer:
+    return m.Answer(number, msgspec.Raw(encode(m.Page(0, len(items), items, bodies, True))))
+
+
+@pytest.fixture
+async def fed(link, reading) -> Transcript:
+    link.send(page(reading[1]))
+    return reading[0]
+
+
+@cases(
+    {
+        "no body": (lambda n: page(n, rows()), "malformed"),
+        "no source": (lambda n: page(n, m.Item(1, None), bodies=(BODY,)), "malformed"),
+        "a broken batch": (lambda n: page(n, rows(), bodies=(BODY[:-1],)), "malformed"),
+        "a failure": (lambda n: m.Failure(n, "LimitExceeded", "too large"), "too large"),
+    }
+)
+async def test_a_read_that_gets_no_page_closes_the_link(link, reading, bad) -> None:
+    link.send(bad[0](reading[1]))
+    assert bad[1] in await link.reason()
+
+
+async def test_unknown_fields_of_a_frame_are_ignored(link, fed) -> None:
+    item = later(m.Item(1, later(FAR), size_bytes=len(BODY)))
+    link.send(feed_frame(later(m.Frame(JOURNAL, 1, [item])), BODY))
+    await fed.read_to(1)
+    assert (fed.seqs, fed.gaps) == ([1], [])
+
+
+@cases(
+    {
+        **BAD_FRAMES,
+        "another journal": (feed_frame(m.Frame(JOURNAL + 1, 1, [rows()]), BODY), "journal"),
+        "an item past the frame": (frame_of(rows(10)), "out of order"),
+        "items out of order": (frame_of(rows(2), rows(1), body=2 * BODY), "out of order"),
+    }
+)
+async def test_a_peers_bad_frame_closes_the_link_and_reaches_nobody(
+    cluster, node, link, fed, bounded_memory, bad
+) -> None:
+    link.send(bad[0])
+    assert bad[1] in await link.reason()
+    await cluster.source(node).publish("e", "still served")
+    assert await take_data(fed.subscription, 1) == ["still served"]
 
 
 @cases(
@@ -188,7 +397,7 @@ async def test_nobody_can_attach_as_another_source(cluster, node, link) -> None:
     await victim.advertise("e")
     await link.greet("source")
     forged = attachment(bytes(32), source=bytes.fromhex(victim.id))
-    forged.info.attachment = 99
+    forged.info = msgspec.structs.replace(forged.info, attachment=99)
     link.send(forged)
     assert b"secret" in await link.closed()
 
@@ -219,7 +428,8 @@ def with_count(body: bytes, count: int) -> bytes:
 async def test_a_malformed_batch_closes_the_link_and_reaches_nobody(
     node, link, bounded_memory, bad
 ) -> None:
-    link.send(data_frame(bad, await link.attach()))
+    await link.attach()
+    link.send(data_frame(bad))
     await link.closed()
     assert [source["published"] for source in node.status()["sources"]] == [0, 0]
 
@@ -243,7 +453,7 @@ async def test_a_malformed_value_is_a_gap_that_spares_its_neighbours(
 ) -> None:
     reader = await Transcript.of(cluster.receiver(node), "e")
     source = await link.attach()
-    link.send(data_frame(batch_body([encode("before"), bad, encode("after")]), source))
+    link.send(data_frame(batch_body([encode("before"), bad, encode("after")])))
     await reader.read_to(3)
     before, gap, after = reader.items
     assert (before.data, after.data) == ("before", "after")
@@ -259,7 +469,8 @@ async def test_a_batch_that_could_not_be_passed_on_does_not_cut_receivers_off(
     events = ["e", "f", *["e"] * (count - 2)]
     body = Columns(range(1, count + 1), events, [0] * count, [NIL] * count, Extras()).pack(0).body
     assert len(body) < MAX_FRAME_BYTES - 100
-    link.send(data_frame(body, await link.attach()), b"\xc1")
+    await link.attach()
+    link.send(data_frame(body), b"\xc1")
     await link.closed()
     source = cluster.source(node)
     await source.publish("e", "still served")
