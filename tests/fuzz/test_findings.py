@@ -45,9 +45,10 @@ def test_a_foreign_location_that_is_no_geometry_is_none(location):
 
 
 def test_a_cursor_with_the_greatest_times_is_read_again_once_written():
-    text = sealed(msgpack.packb([2**63 - 1, [[bytes(16), 7, 2, 2**63 - 1]]]))
-    cursor, _ = from_text(to_text(*from_text(text, 0.0), 1.0), 1.0)
-    assert cursor[bytes(16)].position == 7
+    most = 2**63 - 1
+    text = sealed(msgpack.packb([most, [[bytes(16), 7, 2, most]], [[1, most, most]], 0, most]))
+    cursor = from_text(to_text(from_text(text, 0.0), 1.0), 1.0)
+    assert (cursor.places[bytes(16)].seq, cursor.positions) == (7, {1: most})
 
 
 def test_a_cursor_far_too_long_names_the_limit():

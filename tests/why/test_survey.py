@@ -72,7 +72,7 @@ async def test_a_source_that_moved_is_shown_once(cluster: Cluster) -> None:
     await source.publish("e", 0)
     await source.flush()
     old, new = (a, b) if a.status()["sources"] else (b, a)
-    next(iter(old._core.sources.streams.values())).channel.abort("cut")
+    next(iter(old._core.sources.records.values())).channel.abort("cut")
     await until(lambda: new.status()["sources"])
     await source.flush()
     rows = [(node.id, row.state) for node in (await survey(a)).nodes for row in node.events]

@@ -52,21 +52,18 @@ def test_no_loss_is_hidden_by_merging_or_by_copying(batches, evicted, size, copy
                 assert seq <= one.last_evicted((pattern,)).seq <= history.floor.seq
 
 
-@given(contents, st.integers(0, 12), table_sizes, pattern_sets, st.integers(0, 13))
-def test_a_start_by_time_is_never_after_a_match_of_that_time(
-    batches, evicted, size, wanted, time
+@given(contents, st.integers(0, 12), table_sizes, st.integers(0, 13))
+def test_a_position_never_passes_a_number_that_comes_after_it(
+    batches, evicted, size, position
 ) -> None:
     history, given = filled(batches, evicted, size)
-    start = history.start_at(time, wanted)
-    assert last_match([b for b in given[time:] if b.first <= start], wanted) == 0
-    if time >= evicted:
-        assert start == max((batch.last for batch in given[:time]), default=0)
+    assert history.passed_at(position) == max((one.last for one in given[:position]), default=0)
 
 
-def test_a_start_by_time_stays_safe_and_near_after_a_long_run() -> None:
+def test_what_a_position_has_passed_stays_safe_and_near_after_a_long_run() -> None:
     history, _ = filled([["e"]] * 3000, evicted=3000)
-    assert all(history.start_at(time, ("e",)) <= time for time in range(0, 3000, 7))
-    assert history.start_at(2990, ("e",)) == 2990
+    assert all(history.passed_at(position) <= position for position in range(0, 3000, 7))
+    assert history.passed_at(2990) == 2990
 
 
 def test_the_table_of_evicted_events_is_bounded() -> None:

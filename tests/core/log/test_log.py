@@ -22,11 +22,12 @@ def test_a_log_answers_as_a_list_would(steps) -> None:
     for action, one, two, time in steps:
         if action == "append":
             held.append(batch_of(log.head + 1 + one, ["e"] * (two + 1), time))
+            held[-1].position = 2 * held[-1].last
             log.append(held[-1])
             assert held[-1].time >= time
         elif action == "skip":
             held, floor = [], log.head + 1 + one
-            log.skip_to(Mark(floor, time))
+            log.skip_to(Mark(floor, time, 2 * floor))
         else:
             log.evict(one, keep_bytes=two, before=time)
             while sum(b.size for b in held) > two and held[0].last <= one and held[0].time < time:
@@ -37,13 +38,17 @@ def test_a_log_answers_as_a_list_would(steps) -> None:
         assert log.oldest is next(iter(held), None)
         times = [log.floor.time, *(batch.time for batch in held)]
         assert times == sorted(times)
-        for position in range(log.head + 2):
-            assert log.next_after(position) is next((b for b in held if b.last > position), None)
+        for seq in range(log.head + 2):
+            assert log.next_after(seq) is next((b for b in held if b.last > seq), None)
+        for position in range(2 * log.head + 2):
+            passed = [batch.last for batch in held if batch.position <= position]
+            assert log.seq_at(position) == max(passed, default=floor)
         for moment in range(22):
             older = [batch.last for batch in held if batch.time < moment]
-            assert log.position_before(moment) == max(older, default=floor)
+            assert log.seq_before(moment) == max(older, default=floor)
         for batch in held:
-            assert log.mark_at(batch.first) == Mark(batch.first, batch.time)
+            assert log.position_of(batch.first) == log.position_of(batch.last) == batch.position
+        assert log.position_of(floor) == 2 * floor
 
 
 def test_logs_that_share_a_meter_are_counted_together() -> None:

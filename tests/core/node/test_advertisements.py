@@ -78,6 +78,11 @@ async def test_a_closed_source_lingers_for_the_retention_and_then_leaves_nothing
 
     assert stored(nodes).total() == 0
     assert nodes[0].status()["sources"] == []
+    assert nodes[0]._core.journal.records  # to name it in gaps, for as long again
+
+    await asyncio.sleep(10)
+
+    assert not nodes[0]._core.journal.records
     assert [node.status()["memory"]["used_bytes"] for node in nodes] == [0, 0]
 
 
@@ -120,13 +125,13 @@ async def test_a_burst_of_advertisements_shares_its_holds_and_reaches_a_watcher(
     subscription = await cluster.receiver(nodes[1]).subscribe("room/499")
     source = cluster.source(nodes[0])
     await source.advertise("room/first")
-    [stream] = nodes[0]._core.sources.streams.values()
+    [record] = nodes[0]._core.sources.records.values()
     events = [f"room/{number}" for number in range(500)]
 
     for event in events:
-        nodes[0]._core.sources.advertise(stream, [event], None, None)
+        nodes[0]._core.sources.advertise(record, [event], None, None)
 
-    assert len(stream.settlement.holds) <= 2
+    assert len(record.holds.by_owner) <= 2
     await source.publish(events[-1], 1)
     assert await take_data(subscription, 1) == [1]
-    await until(lambda: not stream.settlement.holds)
+    await until(lambda: not record.holds.by_owner)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from nexusnotify.events import ROOT_SUMMARY, summary_name, watch_name
 from nexusnotify.selectors.index import PatternIndex
-from nexusnotify.selectors.patterns import covers, matcher, matching, overlap, select
+from nexusnotify.selectors.patterns import covers, matcher, matching, overlap, wanted_rows
 from nexusnotify.wire.messages import Selector
 from tests.core.reference import batch_of, events, matches, pattern_sets
 
@@ -56,7 +56,8 @@ def test_several_patterns_find_each_match_once(wanted, known) -> None:
 
 
 @given(pattern_sets, st.lists(events, min_size=1))
-def test_select_keeps_the_matching_rows_with_their_numbers(wanted, names) -> None:
-    part = select(Selector(wanted), batch_of(5, names))
+def test_the_wanted_rows_are_those_that_match_and_keep_their_numbers(wanted, names) -> None:
+    batch = batch_of(5, names)
+    part = batch.take(wanted_rows(Selector(wanted), batch))
     rows = list(zip(part.seqs(), part.events(), strict=True)) if part else []
     assert rows == [(seq, name) for seq, name in enumerate(names, 5) if matches(wanted, name)]

@@ -16,6 +16,7 @@ from nexusnotify.transport.memory import MemoryTransport
 from nexusnotify.wire import messages as m
 from nexusnotify.wire import metadata
 from nexusnotify.wire.hello import Hello
+from tests.core.raw import NIL, batch_body, feed_frame
 from tests.fuzz.mutation import UNREADABLE, unpack
 from tests.fuzz.samples import CIRCLE, SQUARE, publish_some
 from tests.fuzz.sandbox import URL, environment, with_node
@@ -37,7 +38,7 @@ class _Recorder(MemoryTransport):
             if loop.time() > sent_at or link.received_bytes > heard_bytes:
                 script.append(loop.time() - sent_at)
             frame, sent_at, heard_bytes = b"".join(parts), loop.time(), link.received_bytes
-            script.append(frame if frame[0] == 0 else unpack(frame))
+            script.append(frame if frame[0] <= 1 else unpack(frame))
             send(*parts)
 
         link.send = record
@@ -78,7 +79,7 @@ def check_frames(data):
         await source.publish("calm", "still served")
         while (await subscription.receive(timeout=60)).data != "still served":
             pass
-        said = [unpack(frame) for frame in heard if frame[0]]
+        said = [unpack(frame) for frame in heard if frame[0] > 1]
         is_refused = any(
             type(one) is list and one[0] == m.Bye.__struct_config__.tag for one in said
         )
@@ -146,16 +147,29 @@ async def _by_hand(cluster, node):
         metadata.to_exchange(metadata.Sync(0, [entry], [metadata.Tombstone("old", (1,), b"v", 7)])),
     ]
     inspector = [Hello("inspector"), *(m.Question(*one) for one in enumerate(questions))]
-    far, peer = bytes(16), m.Contact(bytes(len(me)), ("memory://other",))
-    relay = [
-        *(Hello("node", "default", peer), 0.0, m.Question(1, m.Want([(1, selector)], [], 8))),
-        *(m.Question(2, m.Follow(1, me, near, [selector], 0, 0)), m.Rejoin(near, 1, 0)),
-        *(m.Absent(near, 1, 1, 0, 0.0), m.Question(3, m.Announce(["bus/**"])), 0.0, m.Clock(0.0)),
-        m.Opened(m.SourceInfo(far, "far", 1, 5.0), 0, m.State.LIVE, True),
-        *(m.Matched(far, 1, [(0, 0, 0.0)]), m.Route(far, 1, peer, 0, 0), 0.0, m.Press(far, 1)),
-        *(m.Unfollow(1), m.Dismissed(1), m.Retired(far, [0]), m.Dropped(far)),
+    peer, journal = m.Contact(bytes(len(me)), ("memory://other",)), 0
+    far, body = m.SourceInfo(bytes(16), "far", 1, 5.0), batch_body([NIL], event="bus/far")
+    listing = m.Listing(m.Selector(("bus/*", "calm")).group, True)
+    items = [
+        m.Item(1, far, size_bytes=len(body)),
+        m.Item(3, far, note=m.Note(m.Kind.HOLE, 3, 1)),
+        m.Item(4, far, note=m.Note(m.Kind.LOST, 1)),
     ]
-    return [msgspec.msgpack.encode(inspector), msgspec.msgpack.encode(relay)]
+    remains = m.Remains(far, m.State.ENDED, 1.0, ["bus/far"], [], (0, 0.0), [(body, 2, 2)], True)
+    steps = [
+        *(Hello("node", "default", peer), 0.0, m.Question(1, m.Want([(1, selector)], [], 8))),
+        *(m.Question(2, m.Follow(1, me, [selector], 0)), m.Rejoin(1, 0)),
+        *(m.Absent(near, 1, 1, 0, 0.0), m.PeerAck(1, 1, [(near, m.Standing(1, 1), {1: 1})])),
+        m.Question(3, m.Read(0, 99, None, 1000, interests=[1])),
+        m.Question(4, m.Read(None, 99, 0.0, 1000, selector=selector, latest=(near, 0))),
+        *(m.Question(5, m.Announce(["bus/**"])), 0.0),
+        m.News(journal, [m.SourceNews(far, m.State.LIVE, 0, [listing])], True, 1),
+        *(m.Covered([0], 0, 0, 0, 0.0, True), feed_frame(m.Frame(journal, 4, items), body)),
+        *(m.Route(1, peer, 0, 0), 0.0, m.RequestAck(far.id, 1), m.Unfollow(1), m.Dismissed(1)),
+        *(m.Question(6, m.HandOver([remains])), m.Departed([m.Departure(7, 0.0, 1e14, ("bus",))])),
+        m.Leaving(),
+    ]
+    return [msgspec.msgpack.encode(inspector), msgspec.msgpack.encode(steps)]
 
 
 @cache

@@ -2,25 +2,33 @@
 
 import base64
 import zlib
+from pathlib import Path
 
 from nexusnotify.errors import InvalidCursor, InvalidEvent
 from nexusnotify.events import event_id, normal_event, normal_pattern, record_names, watch_name
-from nexusnotify.log.cursor import Place, from_text, to_text
+from nexusnotify.log.cursor import Cursor, Place, from_text, to_text
 from nexusnotify.selectors.patterns import covers, matcher
 from nexusnotify.wire import values
-from nexusnotify.wire.messages import State
+from nexusnotify.wire.messages import Start, State
 from tests.fuzz.samples import DATA
 from tests.fuzz.target import encoded, text_of
 
 _CURSOR = to_text(
-    {
-        bytes(16): Place(7, latest_until=9),
-        b"e" * 16: Place(2**40, State.ENDED, -5.0),
-        b"l" * 16: Place(1, State.LOST, -60.0, left_behind=True),
-    },
-    1.7e9,
+    Cursor(
+        {
+            bytes(16): Place(7),
+            b"e" * 16: Place(2**40, State.ENDED, -5.0),
+            b"l" * 16: Place(1, State.LOST, -60.0, left_behind=True),
+        },
+        {2**55: 9, 3: 2**40},
+        {3: -5.0},
+        Start.LAST,
+        1.6e9,
+        1.7e9,
+    ),
     0.0,
 )
+_FIRST_CURSOR = (Path(__file__).parents[2] / "surface/samples/cursor-1.txt").read_text().strip()
 
 
 def _matches(pattern, event):
@@ -63,19 +71,20 @@ def check_parameters(data):
 
 def check_cursor(data):
     try:
-        cursor, wall_time = from_text(text_of(data), 0.0)
+        cursor = from_text(text_of(data), 0.0)
     except InvalidCursor:
         return False
-    again, _ = from_text(to_text(cursor, wall_time, 0.0), 0.0)
-    assert [(source, one.position, one.state) for source, one in again.items()] == [
-        (source, one.position, one.state) for source, one in cursor.items()
+    again = from_text(to_text(cursor, 0.0), 0.0)
+    assert (again.positions, again.start) == (cursor.positions, cursor.start)
+    assert [(source, one.seq, one.state) for source, one in again.places.items()] == [
+        (source, one.seq, one.state) for source, one in cursor.places.items()
     ]
     return True
 
 
 def sealed(body):
     """A cursor's text with the right checksum."""
-    return "c1." + base64.urlsafe_b64encode(zlib.crc32(body).to_bytes(4) + body).decode().rstrip(
+    return "c2." + base64.urlsafe_b64encode(zlib.crc32(body).to_bytes(4) + body).decode().rstrip(
         "="
     )
 
@@ -87,6 +96,9 @@ def opened(cursor):
 CHECKS = [
     (check_pattern, encoded("bus/*/at bus/7/at", "a/** a", "*/** é/e\u0301", "** /", "a* a*")),
     (check_parameters, lambda: [values.value_encoder()(DATA[:2])]),
-    (check_cursor, encoded(_CURSOR)),
-    (lambda body: check_cursor(sealed(body).encode()), lambda: [opened(_CURSOR)]),
+    (check_cursor, encoded(_CURSOR, _FIRST_CURSOR)),
+    (
+        lambda body: check_cursor(sealed(body).encode()),
+        lambda: [opened(_CURSOR), opened(_FIRST_CURSOR)],
+    ),
 ]

@@ -62,7 +62,7 @@ def _batch(size):
     yield _encode(m.Advertise(["e"]))
     value = _encode(bytes(size // 4))
     batch = Columns(range(1, 5), ["e"] * 4, [0] * 4, [value] * 4, NO_EXTRAS).pack(0.0)
-    yield m.DATA_HEADER.pack(0, 0, source, 0, 0.0, 0.0) + batch.body
+    yield m.DATA_HEADER.pack(0, 0, 0.0, 0.0) + batch.body
 
 
 LIMITS = {
