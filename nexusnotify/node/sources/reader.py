@@ -266,9 +266,7 @@ class JournalReader:
             )
         for source in sources:
             if source.announced and source.has_match(patterns, remote=remote):
-                # What it had evicted before it came here is a gap, and has not been passed.
-                passed = source.log.passed_at(start) if start >= source.first_position else 0
-                note = m.Note(m.Kind.PRESENT, passed)
+                note = m.Note(m.Kind.PRESENT, source.log.passed_at(start))
                 yield Entry(start, now(), source.info, None, note)
 
     async def _read_latest(self, request: m.Read, models: _Models, remote: bool) -> Scan:
