@@ -58,7 +58,9 @@ class _Tallies(Inbox):
     def forget(self, given: Offset) -> None:
         for source, (_, until) in given.spans.items():
             self._extend(source, until, self.spans.pop(source).until)
-        self.open_gaps = {s: gap for s, gap in self.open_gaps.items() if gap not in given.gaps}
+        for gap in given.gaps:
+            if self.open_gaps.get(gap.source) == gap:
+                del self.open_gaps[gap.source]
 
     def _extend(self, source: str, after: int, until: int) -> None:
         if after < until:

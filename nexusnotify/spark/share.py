@@ -9,6 +9,7 @@ from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.unpacking import Item
 from nexusnotify.client.tap import Tap
 from nexusnotify.errors import NexusNotifyError, Timeout
+from nexusnotify.limits import MAX_CURSOR_SOURCES
 from nexusnotify.log.cursor import Cursor, Place
 from nexusnotify.model import Gap, Notification
 from nexusnotify.spark.offsets import Offset, Span, gap_error, spans_between
@@ -18,6 +19,7 @@ from nexusnotify.wire import messages as m
 from nexusnotify.wire.messages import State
 
 _ROWS_AT_ONCE = 10_000
+_SOURCES_AT_ONCE = MAX_CURSOR_SOURCES // 2  # a batch may have any number that have ended
 _QUIET_S = 0.25
 _GONE = "lost: the source's log is gone, or cannot be reached"
 
@@ -93,6 +95,7 @@ class ShareReader:
         self._share = share
         self._until = {source.hex(): span.until for source, span in share.spans.items()}
         self._gaps = list(share.gaps)
+        self._parts = list(m.chunks(list(share.spans.items()), _SOURCES_AT_ONCE))
         self._tap = Tap(reading.client, _Bounded)
         if share.neighbours:
             self._tap.neighbours = share.neighbours
@@ -100,27 +103,35 @@ class ShareReader:
     async def read(self) -> tuple[list[Notification], list[Gap]]:
         """The next of the share. Both lists are empty only at its end."""
         tap, share = self._tap, self._share
-        if share.spans and not tap.is_open:
-            await self._open(share.spans, share.positions)
         began = now()  # the time that Spark took over the last rows does not count
+        quiet_s = _QUIET_S
         while True:
             rows, inbox = self._take(), tap.inbox
             if self._gaps and not self._reading.allow_gaps:
                 raise gap_error(self._gaps[0])
             tap.check()
-            if rows or self._gaps or not share.spans or inbox.is_complete():
+            is_complete = not tap.is_open or inbox.is_complete()
+            if rows or self._gaps or (is_complete and not self._parts):
                 gaps, self._gaps = self._gaps, []
                 return rows, gaps
+            if is_complete:
+                await self._open(dict(self._parts.pop()), share.positions)
+                continue
             began = max(began, inbox.heard_at)
             if now() >= began + self._reading.timeout_s:
                 raise self._stuck()
-            if not await inbox.changed.wait(now() + _QUIET_S) and not share.is_exact:
+            if not share.is_exact and now() >= began + quiet_s:
+                quiet_s = 2 * (now() - began)  # so that a slow link has time to answer
                 await self._pass_other_events()
+            else:
+                await inbox.changed.wait(now() + _QUIET_S)
 
     async def close(self) -> None:
         await self._tap.close()
 
     async def _open(self, spans: dict[bytes, Span], positions: dict[int, int]) -> None:
+        if self._tap.is_open:
+            self._tap.withdraw()
         inbox, shard = self._tap.inbox, (self._share.shard, self._reading.shards)
         inbox.expect({s: span.until for s, span in spans.items()}, is_exact=self._share.is_exact)
         inbox.units = self._reading.units
@@ -131,7 +142,6 @@ class ShareReader:
         """No tally tells of those, but a new subscription's roster says how far each source is."""
         tap, old = self._tap, self._tap.inbox
         if tap.connected and not old.has_queue and any(old.arrived[s].home for s in old.wanted):
-            tap.withdraw()
             spans = {s: Span(old.arrived[s].seq, until) for s, until in old.wanted.items()}
             await self._open(spans, old.all_positions())
             tap.inbox.heard_at = old.heard_at

@@ -362,3 +362,139 @@ async def test_a_worker_does_not_wait_for_ever(cluster):
         await node._crash()
         with pytest.raises(NodeUnreachable):
             await reader.read()
+
+
+@FAR
+@virtual
+async def test_ended_sources_are_in_the_offset_of_one_batch(cluster, far, monkeypatch):
+    monkeypatch.setitem(shares.__globals__, "_SOURCES_AT_ONCE", 30)
+    nodes = await cluster.nodes(2)
+    async with Query(nodes[0]) as query:
+        await query.batch()
+        for number in range(100):
+            async with cluster.source(nodes[far]) as source:
+                await source.publish("bus/1", number)
+        assert await query.batch() == list(range(100))
+        await publish(cluster.source(nodes[far]), [100])
+        assert await query.batch() == [100]
+        assert len(json.dumps(query.end.stored())) < 300
+    async with Query(nodes[0], query.end) as query:
+        assert await query.batch(thorough=True) == []
+
+
+@pytest.mark.parametrize("ending", ["close", "_crash"])
+@virtual
+async def test_a_batch_is_the_same_once_its_sources_have_moved(cluster, ending):
+    nodes = await cluster.nodes(3)
+    source = cluster.source(nodes[1])
+    async with Query(nodes[0]) as query:
+        await query.batch()
+        await publish(source, range(10))
+        await query.batch()
+        await publish(source, range(10, 20))
+        assert await query.batch() == list(range(10, 20))
+        await publish(source, range(20, 30))
+        await getattr(nodes[1], ending)()
+        assert await query.run() == list(range(10, 20))
+        assert await query.batch() == list(range(20, 30))
+
+
+@virtual
+async def test_the_log_of_an_ended_source_is_read_once_though_it_is_handed_over(cluster):
+    nodes = await cluster.nodes(2)
+    async with Query(nodes[0]) as query:
+        await query.batch()
+        for number in (1, 2):
+            async with cluster.source(nodes[1]) as source:
+                await publish(source, [number])
+            assert await query.batch() == [number]
+        await nodes[1].close()
+        await asyncio.sleep(20)
+        assert await query.run() == [2]
+        assert await query.batch() == []
+
+
+@FAR
+@virtual
+async def test_available_now_takes_a_long_backlog_whole(cluster, far):
+    nodes = await cluster.nodes(2)
+    source = cluster.source(nodes[far])
+    await cluster.receiver(nodes[0]).subscribe("tram/*")
+    await publish(source, [-1], "tram/1")
+    async with Query(nodes[0]) as query:
+        await query.batch()
+    for number in range(3000):
+        await source.publish("bus/1", number)
+        await asyncio.sleep(0.01)
+    async with Query(nodes[0], query.end, shards=1) as query:
+        assert await query.batch(thorough=True) == list(range(3000))
+
+
+@FAR
+@virtual
+async def test_a_source_waits_its_hold_for_each_batch(cluster, far):
+    nodes = await cluster.nodes(2)
+    source, rows = cluster.source(nodes[far], buffer_bytes=16 * 1024), []
+    async with Query(nodes[0], shards=1) as query:
+        await query.batch()
+        publishing = asyncio.create_task(publish(source, range(5000)))
+        while len(rows) < 5000:
+            await query.plan()
+            await asyncio.sleep(4)
+            rows += await query.run()
+        await publishing
+    assert sorted(rows) == list(range(5000))
+
+
+@FAR
+@virtual
+async def test_a_source_waits_for_a_batch_that_is_run_after_a_restart(cluster, far):
+    nodes = await cluster.nodes(2)
+    source = cluster.source(nodes[far], buffer_bytes=16 * 1024)
+    async with Query(nodes[0]) as query:
+        await query.batch()
+        await publish(source, range(100))
+        await query.plan()
+    async with Query(nodes[0]) as again:
+        again.start, again.end = query.start, query.end
+        await again.lookout.hold_batch(again.start, again.end)
+        publishing = asyncio.create_task(publish(source, range(100, 3000)))
+        await asyncio.sleep(2)
+        rows = await again.run()
+        assert rows == list(range(100))
+        while len(rows) < 3000:
+            rows += await again.batch()
+        await publishing
+    assert rows == list(range(3000))
+
+
+@FAR
+@virtual
+async def test_what_a_filter_keeps_out_neither_holds_a_source_nor_is_a_gap(cluster, far):
+    nodes = await cluster.nodes(2)
+    source = cluster.source(nodes[far], buffer_bytes=16 * 1024)
+    async with Query(nodes[0], where="key = 'none'") as query:
+        await query.batch()
+        began, publishing = now(), asyncio.create_task(publish(source, range(3000)))
+        while not publishing.done():
+            assert await query.batch() == []
+        assert now() - began < 4
+        await query.batch()
+    await source.publish("bus/1", 1, key="none")
+    await source.flush()
+    async with Query(nodes[0], query.end, where="key = 'none'") as query:
+        assert await query.batch(thorough=True) == [1]
+
+
+@virtual
+async def test_a_query_starts_from_a_cursor_that_is_past_the_latest_values(cluster):
+    node = await cluster.node()
+    source = cluster.source(node)
+    await publish(source, [1])
+    subscription = await cluster.receiver(node).subscribe("bus/*", start="last")
+    await subscription.receive(timeout=1)
+    await asyncio.sleep(1)
+    given = subscription.cursor
+    await publish(source, [2])
+    async with Query(node, start=given) as query:
+        assert await query.batch() == [2]
