@@ -16,6 +16,7 @@ def filled(batches: list[list[str]], evicted: int, max_events: int = 1000):
     history, given = History(max_events=max_events), []
     for time, names in enumerate(batches):
         given.append(batch_of(history.head + 1, names, time))
+        given[-1].position = time + 1
         history.append(given[-1])
         if time < evicted:
             history.evict_oldest()

@@ -9,7 +9,7 @@ from nexusnotify.errors import ProtocolError
 from nexusnotify.geo.geometry import encode_place
 from nexusnotify.model import Context
 from nexusnotify.selectors.filters import new_filter
-from nexusnotify.selectors.patterns import select
+from nexusnotify.selectors.patterns import wanted_rows
 from nexusnotify.wire import values
 from nexusnotify.wire.batch import NO_EXTRAS, Batch, Columns, Extras, join
 from nexusnotify.wire.jsonform import notification_to_json
@@ -41,7 +41,8 @@ def check_batch(data):
     assert _rows(Batch.parse(batch.columns().pack(0.0, last=batch.last).body)) == rows
     if batch.count == batch.last - batch.first + 1:
         assert _rows(Batch.parse(join([batch]).body)) == rows
-    for part in (batch.after(batch.first), *(select(selector, batch) for selector in _SELECTORS)):
+    selected = (batch.take(wanted_rows(selector, batch)) for selector in _SELECTORS)
+    for part in (batch.after(batch.first), *selected):
         assert part is None or set(_rows(Batch.parse(part.body))) <= set(rows)
     try:
         notifications = batch.notifications(Context("source", "name"))
