@@ -162,6 +162,9 @@ class CatchUp:
                     continue
                 request = self._request_of(progress)
                 scan = await self._view.read(request, ())
+                if _is_overtaken(request, scan, member):
+                    progress.ticket = 0
+                    continue
                 self._note(progress, request, scan)
                 self._send(scan, [progress], None)
                 await asyncio.sleep(0)
@@ -174,22 +177,29 @@ class CatchUp:
         request = _read(progress.position, NOWHERE, member.since, member.room_bytes)
         request.passed, request.selector = self._positions_of(member), member.interest.selector
         request.earlier, request.ticket = progress.earlier, progress.ticket
-        request.numbers = member.numbers or {}
+        request.numbers = dict(member.numbers or {})
         if progress.latest:
             request.latest = progress.latest[0]
         else:
             request.roster = progress.roster
-            request.waits = progress.is_current and member.interest.is_private
+            request.waits = progress.is_current and not progress.roster
         return request
 
     def _note(self, progress: Progress, request: m.Read, scan: Scan) -> None:
-        progress.ticket = scan.ticket
+        progress.ticket, numbers = scan.ticket, progress.member.numbers
+        for one in scan.entries if numbers is not None else ():
+            if numbers is not None and one.source and (part := one.batch or one.note):
+                if one.batch or (one.note and one.note.kind is m.Kind.PRESENT):
+                    numbers[one.source.id] = max(part.last, numbers.get(one.source.id, 0))
+                elif one.note and one.note.kind is m.Kind.SEALED:
+                    numbers.pop(one.source.id, None)
         if request.latest and progress.latest:
             progress.latest.popleft()
             if scan.latest_after is not None:
                 progress.latest.appendleft((request.latest[0], scan.latest_after))
         else:
-            progress.roster, progress.is_current = False, scan.at_head
+            progress.roster = False
+            progress.is_current = scan.at_head or scan.end == request.after
             if scan.at_head:
                 progress.earlier = ()
         if progress.member.pace:
@@ -239,8 +249,6 @@ class CatchUp:
                 count, size_bytes = count + delivered, size_bytes + batch.size + 4 * weight
             if routes and entry.source:
                 link.known[entry.source.id] = None
-                if (numbers := routes[0][0].numbers) is not None:
-                    numbers[entry.source.id] = entry.batch.last
         joined = self._move_on(chosen, end, stopped)
         link.send(self._frame(items, chosen, joined), bodies)
         link.await_ack(self._feed, 0, lowest, count, size_bytes)
@@ -323,6 +331,16 @@ class CatchUp:
                 if member.room_bytes <= 0:
                     self._ready.pop(member, None)
         return joined
+
+
+def _is_overtaken(request: m.Read, scan: Scan, member: Member) -> bool:
+    """Whether another journal has meanwhile sent rows that the page's models did not know of."""
+    numbers, asked = member.numbers, request.numbers
+    if not numbers:
+        return False
+    return any(
+        numbers.get(one.source.id) != asked.get(one.source.id) for one in scan.entries if one.source
+    )
 
 
 def _read(after: int | None, until: int, since: float, room_bytes: int) -> m.Read:

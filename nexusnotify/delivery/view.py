@@ -114,6 +114,7 @@ class JournalView(ABC):
         self._unpassed: dict[bytes, int] = {}
         self._unpassed_sources: dict[Source, None] = {}
         self._passing: asyncio.TimerHandle | None = None
+        self._has_skipped = False  # since the last passing
         self._grown_bytes = 0
 
     @abstractmethod
@@ -161,6 +162,16 @@ class JournalView(ABC):
             self._dirty[source] = None
         self.advance(entry.position)
 
+    def skip_to(self, position: int) -> None:
+        """What lies between was left out at the journal's node, perhaps by a filter."""
+        if self.sifted and not self._has_skipped:
+            self._has_skipped = True
+            for group in self.sifted:
+                for source in self.by_group.get(group, ()):
+                    self._pass_later(source, self.head)
+                    self._dirty[source] = None
+        self.advance(position)
+
     def advance(self, position: int) -> None:
         self.head = position
         if self.waiting:
@@ -186,7 +197,7 @@ class JournalView(ABC):
         for feed, changes in news.items():
             feed.tell(source, *changes)
         self._relisted[source] = None
-        if source in self._unpassed_sources:  # it may have new groups
+        if source in self._unpassed_sources or self._has_skipped:  # it may have new groups
             self._pass_later(source, self.head)
         self.mark_dirty(source)
 
@@ -294,7 +305,7 @@ class JournalView(ABC):
             self._passing.cancel()
         unpassed, self._unpassed, self._passing = self._unpassed, {}, None
         self._dirty.update(self._unpassed_sources)
-        self._unpassed_sources = {}
+        self._unpassed_sources, self._has_skipped = {}, False
         by_feed: dict[Reader, dict[bytes, int]] = {}
         for group, position in unpassed.items():
             for feed in self.feeds_of.get(group, ()):

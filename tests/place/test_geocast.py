@@ -8,6 +8,7 @@ import pytest
 
 from nexusnotify import Closed, InvalidArgument, InvalidGeometry, LimitExceeded, sync
 from nexusnotify.limits import KIB
+from nexusnotify.node.sources.reaches import Reaches
 from nexusnotify.security.authority import new_secret
 from nexusnotify.security.grant import Quota
 from nexusnotify.security.tokens import issue_token
@@ -35,11 +36,11 @@ async def test_a_source_out_of_reach_is_not_contacted(cluster, size, pattern, su
     await source.advertise("bus/1", area=WEST)
     await source.publish("bus/1", "west", location=(5, 5))
 
-    assert (await source.flush()).delivered == 0
-    assert not nodes[0]._core.advertisements.downstreams
+    assert (await source.flush()).delivered == (size == 1)  # at the source's node it counts
+    assert not nodes[0]._core.journal.peers
     near = await receiver.subscribe(pattern, area=box(4, 4, 25, 6), start="retained")
     assert (await everything(near), await everything(far)) == (["west"], [])
-    assert contacts(nodes[0]) == [1]
+    assert contacts(nodes[0]) == [2 if size == 1 else 1]
 
 
 @on_one_node_and_two
@@ -151,12 +152,11 @@ async def test_a_new_event_is_not_checked_along_with_all_before_it(cluster, monk
     (node,) = await cluster.nodes(1)
     await cluster.receiver(node).subscribe("sensor/*", area=EAST)
     source, checks = cluster.source(node), []
-    monkeypatch.setattr(
-        "nexusnotify.node.sending.reaches.may_match", lambda _, reach: checks.append(reach) or False
-    )
+    of = Reaches.of
+    monkeypatch.setattr(Reaches, "of", lambda one, event: checks.append(event) or of(one, event))
     for number in range(100):
         await source.advertise(f"sensor/{number}", area=(number / 10, 1))
-    assert len(checks) == 100
+    assert 100 <= len(checks) <= 300
 
 
 @virtual

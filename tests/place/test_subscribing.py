@@ -205,7 +205,7 @@ async def test_a_foreign_sources_malformed_location_matches_nothing(cluster, siz
 
 
 @virtual
-async def test_many_lagging_areas_get_their_rows_and_leave_nothing_on_the_shelf(cluster) -> None:
+async def test_many_lagging_areas_get_their_rows_and_cost_no_memory(cluster) -> None:
     (node,) = await cluster.nodes(1)
     receiver, source = cluster.receiver(node, buffer_bytes=KIB), cluster.source(node)
     subscriptions = [await receiver.subscribe("e", area=(x, 0)) for x in range(20)]
@@ -213,11 +213,6 @@ async def test_many_lagging_areas_get_their_rows_and_leave_nothing_on_the_shelf(
         for x in range(20):
             await source.publish("e", turn, location=(x, 0))
         await asyncio.sleep(0.01)
-
-    def shelved_bytes() -> int:
-        status = node.status()
-        return status["memory"]["used_bytes"] - status["sources"][0]["buffered_bytes"]
-
-    assert shelved_bytes() > 0
+    status = node.status()
+    assert status["memory"]["used_bytes"] == status["sources"][0]["buffered_bytes"]
     assert [await take_data(one, 10) for one in subscriptions] == [list(range(10))] * 20
-    assert shelved_bytes() == 0

@@ -6,7 +6,6 @@ import random
 
 import pytest
 import shapely
-from nexusnotify.node.sending.home import HomeStream
 
 from nexusnotify import InvalidArgument, LimitExceeded, Timeout, sync
 from nexusnotify.limits import KIB, MIB
@@ -323,20 +322,6 @@ async def test_parameters_never_make_a_page_too_large_for_a_frame(cluster):
     tolerance = dict.fromkeys(fields, Tolerance(0, max_silence=1e-6, model="autoregressive"))
     subscription = await receiver.subscribe("level", tolerance=tolerance, start="retained")
     assert len(await take(subscription, 1500)) == 1500
-
-
-@virtual
-async def test_a_node_that_knows_no_tolerances_sends_everything(cluster, monkeypatch):
-    async def plain_read(stream, fetch, *, remote=False):
-        return await stream._read(fetch, remote)
-
-    monkeypatch.setattr(HomeStream, "read", plain_read)
-    source, receiver = await pair(cluster)
-    subscription = await receiver.subscribe("level", tolerance=ONE)
-    for _ in range(2):
-        assert (await send(source, 0, 0.5)).delivered == 1
-        assert await got(subscription) == [0, 0.5]
-    assert subscription.estimate("data") == 0.5
 
 
 def test_blocking_programs_have_the_same():

@@ -6,21 +6,23 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from msgspec.structs import replace
-from nexusnotify.node.receiving.detour import Detour
-from nexusnotify.node.receiving.relay import Follower
-from nexusnotify.node.receiving.subscriber import Subscriber
-from nexusnotify.node.receiving.upstream import Upstream
-from nexusnotify.node.sending.ingest import SourceSession
-from nexusnotify.stream.pace import Pace
-from nexusnotify.stream.settlement import Settlement
 
 from nexusnotify.client.publishing.expiry import Expiry
 from nexusnotify.client.publishing.outbox import Outbox
 from nexusnotify.client.reading import bookmark
+from nexusnotify.client.reading.age import UNKNOWN
 from nexusnotify.client.reading.bookmark import Bookmark
-from nexusnotify.client.reading.inbox import Inbox
+from nexusnotify.client.reading.downlink import Downlink
+from nexusnotify.client.reading.sources import SourceTable
+from nexusnotify.delivery.feed import Feed
+from nexusnotify.delivery.interests import InterestIndex
+from nexusnotify.delivery.pace import Pace
+from nexusnotify.delivery.peer_feed import PeerFeed
 from nexusnotify.node.cluster_clock import ClusterClock
+from nexusnotify.node.sources.ingest import SourceSession
+from nexusnotify.node.sources.journal import LocalJournal
+from nexusnotify.node.subscriptions.relay import RelayedFeed
+from nexusnotify.node.subscriptions.upstream import Upstream, _Detour
 from nexusnotify.tasks import now
 from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.messages import Tally, common
@@ -69,28 +71,25 @@ def no_repair_of_a_broken_feed(patch):
 
 
 def late_starting_point(patch):
-    follow = Subscriber.follow
+    add = Feed.add
 
-    def from_now(subscriber, stream):
-        subscriber._since = now()
-        follow(subscriber, stream)
+    def from_now(feed, member):
+        member.since = max(member.since, now())
+        add(feed, member)
 
-    patch(Subscriber, "follow", from_now)
+    patch(Feed, "add", from_now)
 
 
 def no_hold_for_a_vanished_receiver(patch):
-    patch(Settlement, "expect", lambda *_: None)
+    patch(LocalJournal, "expect", lambda *_: None)
 
 
 def gap_swallowed(patch):
-    def swallow(inbox, missed):
-        inbox.arrived[missed.source].position = missed.last
-
-    patch(Inbox, "add_gap", swallow)
+    patch(Downlink, "_gap", lambda *_: None)
 
 
 def lost_source_not_reported(patch):
-    patch(Subscriber, "_lose_at", lambda *_: None)
+    patch(SourceTable, "_lose", lambda *_: None)
 
 
 def slow_receiver_never_overrun(patch):
@@ -98,37 +97,46 @@ def slow_receiver_never_overrun(patch):
 
 
 def no_filter(patch):
-    patch(Subscriber, "select", lambda subscriber, batch: batch)
+    route = InterestIndex.route
+
+    def everything(index, batch, among=None):
+        return dict.fromkeys(route(index, batch, among), range(batch.count))
+
+    patch(InterestIndex, "route", everything)
 
 
 def relay_passes_over_what_it_has_evicted(patch):
-    pump = Follower.pump
-
-    def regardless(follower):
-        follower.position = max(follower.position, follower._mirror.log.floor.seq)
-        pump(follower)
-
-    patch(Follower, "pump", regardless)
+    patch(RelayedFeed, "is_covered", lambda *_: True)
+    patch(RelayedFeed, "pump", PeerFeed.pump)
 
 
 def an_orphan_goes_on_from_the_head(patch):
-    request = Detour._request
+    follow = _Detour.follow
 
-    def from_the_head(detour, home, route):
-        return replace(request(detour, home, route), after=route.passed)
+    def from_the_head(detour, peers, relay, mirror):
+        mirror.head = max(mirror.head, detour._route.passed)
+        return follow(detour, peers, relay, mirror)
 
-    patch(Detour, "_request", from_the_head)
+    patch(_Detour, "follow", from_the_head)
 
 
 def clocks_taken_to_be_exact(patch):
-    follow = Subscriber.follow
+    add = Feed.add
 
-    def by_time_alone(subscriber, stream):
-        subscriber.is_awaited = False
-        follow(subscriber, stream)
+    def by_time_alone(feed, member):
+        member.is_awaited = False
+        add(feed, member)
 
     patch(common, "MAX_TICK_S", 0.0)
-    patch(Subscriber, "follow", by_time_alone)
+    patch(Feed, "add", by_time_alone)
+
+
+def no_gap_for_a_node_that_has_gone(patch):
+    patch(Bookmark, "judge_departure", lambda *_: None)
+
+
+def a_gap_for_every_node_that_goes(patch):
+    patch(Bookmark, "judge_departure", lambda one, *_: one._add_doubt("lost: planted", UNKNOWN))
 
 
 def flush_answered_before_delivery(patch):
@@ -145,7 +153,7 @@ def no_gap_for_a_long_absence(patch):
 
 def age_judged_only_when_resuming(patch):
     judge = Bookmark.judge
-    patch(Bookmark, "judge", lambda one, link: one._link or judge(one, link))
+    patch(Bookmark, "judge", lambda one, *args: one._link or judge(one, *args))
 
 
 def each_node_goes_by_its_own_wall_clock(patch):
@@ -153,6 +161,8 @@ def each_node_goes_by_its_own_wall_clock(patch):
 
 
 BUGS = {
+    no_gap_for_a_node_that_has_gone: "silent-loss",
+    a_gap_for_every_node_that_goes: "needless-gap",
     clocks_taken_to_be_exact: "silent-loss",
     flush_answered_before_delivery: "false-success",
     publishing_past_a_tokens_end: "false-success",

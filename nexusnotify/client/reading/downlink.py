@@ -160,9 +160,8 @@ class Downlink(Session):
         reader, note, before = self._sources.readers[inbox], item.note, inbox.position_in(journal)
         assert note
         ours = (one for one in note.groups if one.group == reader.group)
-        if (before or 0) >= item.position or not any(
-            may_match(reader.selector, one.reach) for one in ours
-        ):
+        wanted = reader.wanted_at(now() - item.age_s, item.source.id if item.source else b"")
+        if (before or 0) >= item.position or not any(may_match(wanted, one.reach) for one in ours):
             return
         is_earlier = now() - item.age_s < m.earliest_stamp(reader.since, now())
         if reader.start is m.Start.RETAINED:  # it asked only for what was still there

@@ -15,7 +15,7 @@ from nexusnotify.client.connection import Connection
 from nexusnotify.client.reading.age import Stamp
 from nexusnotify.client.reading.downlink import Downlink
 from nexusnotify.client.reading.inbox import Inbox
-from nexusnotify.client.reading.moves import MAX_WEIGHT, Moves, remembered
+from nexusnotify.client.reading.moves import MAX_WEIGHT, remembered
 from nexusnotify.client.reading.sources import Reader, SourceTable
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.subscription import Subscription
@@ -45,7 +45,6 @@ class _Order:
     reader: Reader
     answer: Awaitable[None] | None = None
     established: bool = False
-    earlier: Moves = ()
 
 
 class Orders:
@@ -73,6 +72,7 @@ class Orders:
         self._departed: dict[int, None] = {}  # the journals whose end has been judged
         self._last_ends: dict[int, int] = {}  # as earlier links told of them
         self._pruned_at = self._heard_at = -math.inf
+        self._epoch: int | None = None
 
     @property
     def subscriptions(self) -> list[Subscription]:
@@ -154,7 +154,7 @@ class Orders:
         old_number, inbox.number = inbox.number, next(self.numbers)
         self._orders[inbox.number] = self._orders.pop(old_number)
         self._inboxes[inbox.number] = self._inboxes.pop(old_number)
-        order.earlier = remembered((*order.earlier, (now(), reader.selector)), new)
+        reader.earlier = remembered((*reader.earlier, (now(), reader.selector)), new)
         reader.selector = replace(reader.selector, filter=new)
         self._send(order, replaces=old_number)
         assert order.answer
@@ -257,12 +257,12 @@ class Orders:
             {s: p.seq for s, p in inbox.arrived.items() if p.state is not m.State.ENDED},
             inbox.saved,
             inbox.slow_s,
-            [(channel.their_time(at, *self._clocks), one) for at, one in order.earlier],
+            [(channel.their_time(at, *self._clocks), one) for at, one in reader.earlier],
             replaces,
             inbox.has_roster,
         )
         if replaces:
-            request.earlier[-1] = None, order.earlier[-1][1]
+            request.earlier[-1] = None, reader.earlier[-1][1]
         order.answer = channel.ask(request, type(None))
 
     def _attach(self, channel: Channel, welcome: Welcome) -> Downlink:
@@ -323,8 +323,8 @@ class Orders:
         """No node is left to tell of the journals of a cluster that has been restarted whole."""
         assert link.clock.stamp
         time, age_s = link.clock.stamp.cluster_time, link.clock.stamp.cluster_time - link.clock.born
-        is_new = self._heard_at < now() - age_s
-        self._heard_at = now()
+        is_new = self._heard_at < now() - age_s and self._epoch != link.clock.stamp.epoch
+        self._heard_at, self._epoch = now(), link.clock.stamp.epoch
         return [m.Departure(one, time, time, None) for one in self._last_ends if is_new]
 
     def _take_departures(self, departures: list[m.Departure]) -> None:

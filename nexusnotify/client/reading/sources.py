@@ -5,7 +5,10 @@ import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from nexusnotify.client.reading.inbox import Inbox
+from nexusnotify.client.reading.moves import Moves
 from nexusnotify.limits import MAX_CURSOR_SOURCES
 from nexusnotify.log.cursor import Cursor, Place
 from nexusnotify.selectors.boxes import may_match
@@ -29,11 +32,20 @@ class Reader:
     selector: m.Selector
     start: m.Start
     since: float
+    earlier: Moves = ()
     group: bytes = b""
     placed_at: float = 0.0
     news_before: float = math.inf  # how many had come when `subscribe` returned; 0 if it resumed
     # The heads of the journals that it was behind in when it was placed.
     targets: dict[int, int] = field(default_factory=dict)
+
+    def wanted_at(self, time: float, source: bytes) -> m.Selector:
+        earlier = (one for until, one in self.earlier if time < m.earliest_stamp(until, now()))
+        selector = next(earlier, self.selector)
+        if selector.filter and selector.filter.been is None and source not in self.inbox.arrived:
+            # It looks everywhere only for the sources that it had left behind.
+            return replace(selector, filter=replace(selector.filter, been=()))
+        return selector
 
     @property
     def follows_news(self) -> bool:

@@ -54,6 +54,7 @@ class Downstream:
         self._awaiting: dict[LocalSource, None] = {}  # those of which something is on its way
         self._routes, self._route = itertools.count(1), 0
         self._news = self._news_arrived = 0
+        self._widened_at = 0  # up to here the feed was filtered for fewer interests
         self._due = 0, 0
         self._timer: asyncio.TimerHandle | None = None
 
@@ -80,7 +81,7 @@ class Downstream:
         told = [self._note(source, listings, []) for source, listings in news.items()]
         self._send_news(told, before_covered=True)
         if want.add:
-            position = feed.passed if feed.direct else 0
+            position, self._widened_at = feed.passed if feed.direct else 0, feed.passed
             crowded = self._cluster_size() - 1 > self._tree.max_fanout
             numbers = [number for number, _ in want.add]
             self._channel.send(
@@ -201,7 +202,8 @@ class Downstream:
 
     def route(self, relay: Contact | None) -> None:
         feed, self._route = self.feed, next(self._routes)
-        self._channel.send(m.Route(self._route, relay, feed.told, feed.passed))
+        told = max(feed.told, self._widened_at)
+        self._channel.send(m.Route(self._route, relay, told, feed.passed))
         feed.direct = False
         feed.pump()
 

@@ -46,12 +46,24 @@ class _Models:
 
     position: int = 0
     thinners: dict[bytes, tuple[Thinner, Budget]] = field(default_factory=dict)
+    judged: dict[bytes, int] = field(default_factory=dict)  # the last number, by source
+    withheld: dict[bytes, m.SourceInfo] = field(default_factory=dict)  # whose last was not sent
     expiry: asyncio.TimerHandle | None = None
 
     def free(self, source: bytes | None = None) -> None:
         for one in list(self.thinners) if source is None else [source] * (source in self.thinners):
             thinner, budget = self.thinners.pop(one)
             budget.lend(-thinner.size_bytes)
+
+    def notes(self, position: int) -> list[Entry]:
+        """So that no other journal sends a row from among those that were withheld."""
+        withheld, self.withheld = self.withheld, {}
+        notes = [
+            Entry(position, now(), info, None, m.Note(m.Kind.PRESENT, self.judged[one]))
+            for one, info in withheld.items()
+        ]
+        self.judged = {one: self.judged[one] for one in self.thinners}
+        return notes
 
 
 class JournalReader:
@@ -162,10 +174,9 @@ class JournalReader:
             for group, patterns in groups.items():
                 mark = source.last_evicted(patterns, remote=remote)
                 if mark.position > after and mark.seq > had:
-                    listing = source.reaches and source.listing(
-                        group, patterns, (), None, remote=remote
-                    )
-                    found.setdefault(mark, []).append(listing or m.Listing(group))
+                    events = list(matching(patterns, source.events)) if source.reaches else []
+                    reach = source.reaches.until(mark.seq, events) if events else None
+                    found.setdefault(mark, []).append(m.Listing(group, reach=reach))
             for (seq, time, position), listings in found.items():
                 reason = _EXPIRED if seq <= source.expired_to else _OVERRUN
                 note = m.Note(m.Kind.GAP, seq, source.log.passed_at(after), reason, listings)
@@ -198,8 +209,10 @@ class JournalReader:
             if scan.end > after:
                 deadline = min(deadline, now() + _QUIET_S)
             is_due = scan.end > after and (journal.pressed_until > after or not scan.at_head)
+            is_due |= scan.at_head and bool(request.earlier)
             if scan.entries or is_due or not request.waits or now() >= deadline:
-                return scan._replace(start=after, withheld=withheld)
+                entries = [*scan.entries, *models.notes(scan.end)]
+                return scan._replace(start=after, entries=entries, withheld=withheld)
             request = replace(request, after=scan.end)
             signal = journal.changed.setdefault(group, Signal())
             self._waiting[group] = self._waiting.get(group, 0) + 1
@@ -225,7 +238,7 @@ class JournalReader:
                 end = entry.position - 1
                 break
             if self._concerns(entry, [patterns], remote=remote) and entry.source:
-                found.append(entry)
+                found += [*models.notes(entry.position), entry]
                 models.free(entry.source.id)
                 size_bytes += _ITEM_BYTES
             batch = entry.batch and (journal.shared(entry) if remote else entry.batch)
@@ -338,12 +351,21 @@ def _thinned(
     assert request.selector
     filter, source_id = request.selector.filter, source.info.id
     if part and filter and filter.bounds:
+        if request.numbers.get(source_id, 0) > models.judged.get(source_id, 0):
+            models.free(source_id)  # another journal has sent more
         # Whatever the receiver would drop must go before the models see it.
         part = part.after(
             max(request.numbers.get(source_id, 0), source.info.passed_by(request.passed))
         )
-        if part and source_id not in models.thinners:
+        if not part or not part.count:
+            return None
+        if source_id not in models.thinners:
             budget = source.account.budget
             models.thinners[source_id] = Thinner(filter, budget.lend), budget
-        part = part and models.thinners[source_id][0].thin(part)
+        models.judged[source_id] = part.last
+        part = models.thinners[source_id][0].thin(part)
+        if part and part.count and part.last == models.judged[source_id]:
+            models.withheld.pop(source_id, None)
+        elif not request.latest:
+            models.withheld[source_id] = source.info
     return part if part and part.count else None

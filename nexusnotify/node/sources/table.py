@@ -164,7 +164,7 @@ class Sources:
         if not all(box[0] <= box[2] and box[1] <= box[3] for _, box in reach or ()):
             raise ProtocolError("a box of a reach has its corners out of order")
         new = [event for event in events if event not in source.events]
-        grown = source.reaches.note(events, reach, source.events)
+        grown = source.reaches.note(events, reach, source.events, source.log.head)
         try:
             self.add_events(source, events, listed=True)
         finally:
@@ -180,7 +180,7 @@ class Sources:
         """What it has not listed again, it unadvertised while it had no link."""
         unlisted = source.unlisted()
         # What it has yet to send of those may be anywhere.
-        if grown := source.reaches.note(unlisted, None, source.events):
+        if grown := source.reaches.note(unlisted, None, source.events, source.log.head):
             self.advertisements.widen(source, grown)
         self.unadvertise(source, unlisted)
         self.journal.restate(source, source.events, afresh=True)

@@ -123,6 +123,8 @@ class Mirror(JournalView):
         for item, batch in zip(frame.items, batches, strict=True):
             if item.position <= self.head:
                 continue
+            if item.position > self.head + 1 and not (item.note and item.note.kind is m.Kind.HOLE):
+                self.skip_to(item.position - 1)
             entry, source = Entry(item.position, time, item.source, batch, item.note), None
             if item.source:
                 source = self._source(item.source)
@@ -146,7 +148,7 @@ class Mirror(JournalView):
             self.publish(entry, source)
         is_mark = frame.position > self.head
         if is_mark:
-            self.advance(frame.position)
+            self.skip_to(frame.position)
         for feed in self.relayed:
             feed.mark(always=is_mark)
         self._budget.enforce()
@@ -174,8 +176,8 @@ class Mirror(JournalView):
         request = replace(request, after=after, until=lacking if after < lacking else end)
         self._wanted.update(dict.fromkeys(interests))
         async with self._asking:  # so that those who come together share what the first is sent
-            if scan := self._cached(after, request, interests):
-                return scan
+            if cached := self._cached(after, request, interests):
+                return cached
             await asyncio.sleep(0)
             wanted, self._wanted = self._wanted | dict.fromkeys(interests), {}
             request.interests = [self._numbers[one] for one in wanted if one in self._numbers]

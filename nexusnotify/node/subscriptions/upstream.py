@@ -263,7 +263,7 @@ class Upstream:
         mirror.last_end = max(mirror.last_end, covered.last_end)
         mirror.keeps_tail |= covered.crowded and self._owner.fanout > 0
         if covered.position > mirror.head:
-            mirror.advance(covered.position)
+            mirror.skip_to(covered.position)
         for interest in filter(None, map(self._numbered.get, covered.interests)):
             mirror.covered[interest] = mirror.head
             self._owner.cover(mirror, interest)
@@ -272,7 +272,7 @@ class Upstream:
     def _route(self, mirror: Mirror, route: m.Route) -> None:
         self._leave_relay()
         if route.told <= mirror.head < route.passed:
-            mirror.advance(route.passed)
+            mirror.skip_to(route.passed)
         if route.relay is None:
             self.rejoin(route)
         else:
