@@ -8,12 +8,17 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from nexusnotify.log.cursor import to_text
 from tests.support import drain, virtual
 from tests.surface import stored
 
 
 async def pickled(_) -> bytes:
     return pickle.dumps([stored.NOTIFICATION, stored.GAP], 4)
+
+
+async def cursor(_) -> bytes:
+    return f"{to_text(stored.CURSOR, 0.0)}\n".encode()
 
 
 async def observer(name: str, cluster) -> bytes:
@@ -27,6 +32,7 @@ async def observer(name: str, cluster) -> bytes:
 
 
 MAKERS = {
+    "cursor-2.txt": cursor,
     "notification-1.pickle": pickled,
     **{f"observer-1.{name}.checkpoint": partial(observer, name) for name in stored.DETECTORS},
 }

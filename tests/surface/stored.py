@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from nexusnotify import Gap, Notification
+from nexusnotify.log.cursor import Cursor, Place
 from nexusnotify.spatial import (
     AllOf,
     AnyOf,
@@ -20,6 +21,7 @@ from nexusnotify.spatial import (
     Updates,
     Zones,
 )
+from nexusnotify.wire.messages import Start, State
 from tests.spatial.walks import rectangle, when
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -39,6 +41,20 @@ NOTIFICATION = Notification(
     seq=12,
 )
 GAP = Gap("ab" * 16, "depot", 13, None, "lost")
+# At a loop time of 0.
+CURSOR = Cursor(
+    places={
+        b"a" * 16: Place(7),
+        b"b" * 16: Place(2**40, State.ENDED, -5.0),
+        b"c" * 16: Place(1, State.LOST, -60.0),
+        b"e" * 16: Place(6, left_behind=True),
+    },
+    positions={2**56 - 1: 2**40, 3: 12},
+    closed_at={3: -30.0},
+    start=Start.LAST,
+    since=1_767_323_000.25,
+    time=1_767_323_045.5,
+)
 DEPLOYED_AREA = rectangle(0, 0, 100, 80)
 
 _FENCES = {"box": rectangle(2, 2, 12, 12), "disc": Circle((13, 13), 6)}

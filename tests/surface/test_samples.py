@@ -1,4 +1,4 @@
-"""What the first release stored still opens, and means what it did.
+"""What any release stored still opens, and means what it did.
 
 The token, Spark's offsets and the other checkpoints are read beside their formats' other tests, in
 tests/trust, tests/spark, tests/resuming, tests/observing and tests/query.
@@ -10,6 +10,7 @@ import shutil
 import pytest
 
 from nexusnotify import spatial
+from nexusnotify.log.cursor import from_text
 from nexusnotify_tools.chaos.scenario import load_scenario
 from nexusnotify_tools.settings.loading import load
 from tests.support import drain, virtual
@@ -26,6 +27,16 @@ async def test_a_cursor_with_each_optional_field(cluster) -> None:
     missed = {(bytes.fromhex(gap.source)[:1], gap.first) for gap in gaps}
     assert missed >= {(b"a", 8), (b"d", 6), (b"e", 7)}
     assert b"b" not in dict(missed)
+
+
+@virtual
+async def test_a_cursor_with_journals(cluster) -> None:
+    cursor, gaps = (SAMPLES / "cursor-2.txt").read_text().strip(), []
+    assert from_text(cursor, 0.0) == stored.CURSOR
+    receiver = cluster.receiver(await cluster.node())
+    await drain(await receiver.subscribe("bus/*", start=cursor, on_gap=gaps.append), 60)
+    missed = {(bytes.fromhex(gap.source)[:1], gap.first) for gap in gaps}
+    assert missed == {(b"", 1), (b"a", 8), (b"e", 7)}
 
 
 def test_a_pickled_notification_and_gap() -> None:
