@@ -29,7 +29,8 @@ _LOOKUPS = 200
 _STAGGER_S = 0.004
 # Long enough for the links that only joining needed to close.
 _SETTLE_S = 22.0
-_IDLE_S = 10.0
+# One whole period of the cluster's clock readings, which a shorter time would miscount.
+_IDLE_S = 15.0
 _TOLERANCE = 1.25
 
 
