@@ -4,7 +4,7 @@ import asyncio
 
 from playwright.async_api import Page, Route, expect
 
-from nexusnotify.log.cursor import to_text
+from nexusnotify.log.cursor import Cursor, to_text
 from nexusnotify.security.authority import new_secret
 from nexusnotify.security.tokens import issue_token
 from tests.cli.commands import running_node
@@ -137,7 +137,7 @@ async def test_publishing_again_after_a_lost_answer_repeats_nothing(
 
 async def test_the_tail_shows_a_gap_that_names_no_source(cluster: Cluster, page: Page) -> None:
     _, root = await web_node(cluster)
-    old = {"Last-Event-ID": to_text({}, 0, 0)}
+    old = {"Last-Event-ID": to_text(Cursor(), 0)}
     await page.route("**/v1/events/a", lambda route: route.continue_(headers=old))
     await page.goto(root)
     await follow(page, "a")

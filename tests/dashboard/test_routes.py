@@ -70,7 +70,7 @@ async def test_a_source_that_vanishes_counts_as_a_lost_gap(cluster: Cluster) -> 
     source = cluster.source(node)
     await source.publish("e", 0)
     await source.flush()
-    stream = next(iter(node._core.sources.streams.values()))
+    stream = next(iter(node._core.sources.records.values()))
     node._core.acceptor.shut()  # so that the source cannot come back
     stream.channel.abort("cut")
     await until(lambda: node.status()["totals"]["gaps"]["lost"] == 1)

@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 from asyncio import sleep
+from collections import Counter
 
 import pytest
 
-from nexusnotify import Closed, NotificationReceiver
+from nexusnotify import Closed, Gap, NotificationReceiver
 from nexusnotify.client.metadata import MetadataStore
 from nexusnotify.client.publishing.succession import Successor
 from nexusnotify.client.seeking import Seeker
@@ -92,11 +93,20 @@ async def test_takeovers_lose_and_repeat_nothing(world, faults):
     names, got, receivers = list(world.nodes), {}, []
     readers = world.new_process("readers")
 
+    doubts, power_cuts = Counter(), 0
+
     async def listen(at):
         items = got[at] = []
+
+        def on_gap(gap: Gap):
+            if gap.source:
+                items.append(gap)
+            else:
+                doubts[at] += 1
+
         receivers.append(NotificationReceiver(urls_of(at)))
         await receivers[-1].subscribe(
-            "rows", lambda one: items.append(one.data), on_gap=items.append
+            "rows", lambda one: items.append(one.data), on_gap=on_gap
         )
 
     async def run(source):
@@ -132,6 +142,7 @@ async def test_takeovers_lose_and_repeat_nothing(world, faults):
             process.kill(silently=fault == "power")
         if fault in ("kill", "power"):
             faults.kill(at, silently=fault == "power")
+            power_cuts += fault == "power"
         elif fault == "freeze":
             faults.freeze(at), faults.freeze(process.name)
         elif fault == "partition":
@@ -144,10 +155,12 @@ async def test_takeovers_lose_and_repeat_nothing(world, faults):
     await sleep(1)
     for items in got.values():
         assert items == list(range(1, max(last, len(items)) + 1))
+    # Nobody can show that a node took nothing in between falling silent and being found gone.
+    assert max(doubts.values(), default=0) <= power_cuts
     for process, source in terms:
         if process.alive:
             await process.call(source.abandon())
-            await sleep(0.2)  # for its `run` to entry
+            await sleep(0.2)  # for its `run` to notice
             process.exit()
     for receiver in receivers:
         await readers.call(receiver.close())
