@@ -4,42 +4,24 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from nexusnotify.client.consumer import Consumer, is_current
 from nexusnotify.errors import CheckpointError
 from nexusnotify.tasks import Signal, log, now
-
-if TYPE_CHECKING:
-    from nexusnotify.client.subscription import Subscription
 
 CLOSE_TIMEOUT_S = 5.0
 # The rest is for the callbacks that are running then, so that few are cut off midway.
 _DRAIN_SHARE = 0.9
 _UNWIND_S = 0.05
 
-# On a thread that runs a callback: the future that stands for it on the loop.
-acting_for: ContextVar[asyncio.Future[Any] | None] = ContextVar("acting_for", default=None)
-
-
-def is_current(work: asyncio.Future[Any] | None) -> bool:
-    """Whether this call comes from within that work, and so must not wait for it."""
-    return work is not None and work in (asyncio.current_task(), acting_for.get())
-
-
-def note_exit(work: asyncio.Future[Any]) -> None:
-    """A callback's `sys.exit` has left the loop already, so asyncio need not log it too."""
-    error = None if work.cancelled() else work.exception()
-    if isinstance(error, Exception):
-        log.error("a subscription's callbacks have stopped", exc_info=error)
-
 
 class Closing:
     """One ending of some subscriptions. Further calls to close them join it."""
 
-    def __init__(self, subscriptions: Iterable["Subscription"], timeout_s: float | None) -> None:
+    def __init__(self, subscriptions: Iterable[Consumer], timeout_s: float | None) -> None:
         self.dropped: Counter[str] = Counter()  # of the queues of callbacks
-        self._ending = [one for one in subscriptions if not one._closed]
+        self._ending = [one for one in subscriptions if not one.closed]
         self._drain_until = self._deadline = math.inf
         self._changed = Signal()
         self._is_over = False
@@ -48,29 +30,30 @@ class Closing:
     async def run(self, *, drain: bool, taker: object) -> None:
         """`taker` is the task or thread that has dealt with all that it took, if there is one."""
         ending = self._ending
-        finished = [one for one in ending if one._has_dealt_with_all(taker)]
+        finished = [one for one in ending if one.has_dealt_with_all(taker)]
         try:
-            draining = [one._caller for one in ending if drain and one._drain() and one._caller]
+            draining = [one.caller for one in ending if drain and one.drain() and one.caller]
             for one in ending:
-                if not one._caller:
-                    one._stop(None)
+                if not one.caller:
+                    one.stop()
             await self._wait(draining, lambda: self._drain_until)
             for one in ending:
-                self.dropped += one._give_up()
+                self.dropped += one.give_up()
             await self._wait(_running(ending), lambda: self._deadline)
         finally:
             self._is_over = True
             self._changed.notify()
             for one in ending:
-                self.dropped += one._give_up()
-                if one._caller and _is_other(one._caller):
+                self.dropped += one.give_up()
+                if one.caller and _is_other(one.caller):
                     self._cut_off(one)
             stuck = _running(ending)
             for work in stuck:
                 work.cancel()
             for one in finished:
-                one._dealt_with_all()
-            failures = [_close_checkpoint(one) for one in ending if not is_current(one._caller)]
+                if one.keeper:
+                    one.keeper.in_hand = []
+            failures = [_close_checkpoint(one) for one in ending if not is_current(one.caller)]
         if stuck:
             await asyncio.wait(stuck, timeout=_UNWIND_S)
         if failure := next(filter(None, failures), None):
@@ -79,7 +62,7 @@ class Closing:
     async def join(self, timeout_s: float | None) -> None:
         """The earliest deadline holds for all. A callback cannot wait for its own end."""
         self._limit(timeout_s)
-        if not any(is_current(work) for one in self._ending for work in one._work()):
+        if not any(is_current(work) for one in self._ending for work in one.work()):
             while not self._is_over:
                 await self._changed.wait()
 
@@ -100,10 +83,10 @@ class Closing:
                 if not await self._changed.wait(None if deadline() == math.inf else deadline()):
                     return
 
-    def _cut_off(self, subscription: "Subscription") -> None:
-        if not subscription._keeper:
+    def _cut_off(self, subscription: Consumer) -> None:
+        if not subscription.keeper:
             self.dropped["notifications"] += 1
-        elif subscription._keeper.in_hand:
+        elif subscription.keeper.in_hand:
             log.warning(
                 "closing did not wait for a callback of %r to finish, so its checkpoint will give "
                 "that item again (close the receiver with a longer timeout)",
@@ -111,13 +94,15 @@ class Closing:
             )
 
 
-async def end_all(
-    subscriptions: Iterable["Subscription"], timeout_s: float | None, *, drain: bool, taker: object
-) -> Counter[str]:
-    """Return what was dropped of the queues of callbacks."""
-    closing = Closing(subscriptions, timeout_s)
-    await closing.run(drain=drain, taker=taker)
-    return closing.dropped
+async def close_one(consumer: Consumer, taker: object, *, drain: bool, says: bool) -> None:
+    if not consumer.closed:
+        closing = Closing([consumer], CLOSE_TIMEOUT_S)
+        try:
+            await closing.run(drain=drain, taker=taker)
+        finally:
+            await consumer.orders.withdrawn(consumer.intake)
+        if says:
+            report(closing.dropped, repr(consumer))
 
 
 def report(dropped: Counter[str], what: str) -> None:
@@ -140,14 +125,14 @@ def _is_other(work: asyncio.Future[Any]) -> bool:
     return not work.done() and not is_current(work)
 
 
-def _running(subscriptions: Iterable["Subscription"]) -> list[asyncio.Future[Any]]:
-    return [work for one in subscriptions for work in one._work() if _is_other(work)]
+def _running(subscriptions: Iterable[Consumer]) -> list[asyncio.Future[Any]]:
+    return [work for one in subscriptions for work in one.work() if _is_other(work)]
 
 
-def _close_checkpoint(subscription: "Subscription") -> CheckpointError | None:
+def _close_checkpoint(subscription: Consumer) -> CheckpointError | None:
     try:
-        if subscription._keeper:
-            subscription._keeper.close()
+        if subscription.keeper:
+            subscription.keeper.close()
     except CheckpointError as error:
         return error
     return None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from nexusnotify.client import shutdown
 from nexusnotify.client.closing import CLOSE_TIMEOUT_S, Closing, report
+from nexusnotify.client.consumer import Callback, Consumer, GapCallback
 from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.checkpoint import PLAIN, CheckpointFile
@@ -21,13 +22,7 @@ from nexusnotify.client.reading.selection import Selection
 from nexusnotify.client.reading.watchdog import QoSCallback, Watchdog
 from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.client.shutdown import Stage
-from nexusnotify.client.subscription import (
-    Callback,
-    GapCallback,
-    Subscription,
-    check_callbacks,
-    current_taker,
-)
+from nexusnotify.client.subscription import Subscription, check_callbacks, current_taker
 from nexusnotify.errors import InvalidArgument, NexusNotifyError
 from nexusnotify.limits import MAX_SHARDS, MIB, check_bytes, check_timeout, quoted
 from nexusnotify.log.cursor import Cursor
@@ -145,6 +140,7 @@ class NotificationReceiver:
         Positions wait `lateness` seconds to be put in order. A `checkpoint` holds the detector's
         state with the cursor. The other arguments choose the positions, as for `subscribe`.
         """
+        from nexusnotify.client.derived.consumer import DerivedConsumer
         from nexusnotify.client.observing.observation import Observation
         from nexusnotify.client.observing.observer import Observer
 
@@ -158,12 +154,12 @@ class NotificationReceiver:
         )
         observer = Observer(detector, patterns, where, wanted_units, lateness)
         saved = None if checkpoint is None else Selection.of(selector, where)
-        observation = Observation(
-            patterns, observer, start, checkpoint, on_gap, self._orders, saved
+        name = f"Observation {' '.join(patterns)}"
+        consumer = DerivedConsumer(
+            name, observer, wanted_units, start, checkpoint, on_gap, self._orders, saved
         )
-        observation._ordered.units = wanted_units
-        await observation._place(selector, callback)
-        return observation
+        await consumer.place(selector)
+        return Observation(consumer, callback)
 
     async def query(
         self,
@@ -199,12 +195,7 @@ class NotificationReceiver:
             (lateness, idle, max_state, processing_time),
             _checked_shard(shard),
         )
-        query = prepared.open(start, checkpoint, on_gap, on_late, self._orders)
-        if not prepared.statement.explain:
-            await query._place(prepared.selector, callback)
-        elif callback:
-            query._call_back(callback)
-        return query
+        return await prepared.open(callback, start, checkpoint, on_gap, on_late, self._orders)
 
     async def presence(
         self, pattern: str | Sequence[str], callback: Callback | None = None
@@ -281,9 +272,10 @@ class NotificationReceiver:
         if checkpoint is not None:
             file = CheckpointFile(checkpoint, orders.new_id(), PLAIN, Selection.of(selector, where))
             keeper = Keeper(file, inbox, bookmark)
-        subscription = Subscription(selector.patterns, inbox, bookmark, keeper, on_gap, orders)
-        await subscription._place(selector, callback)
-        return subscription
+        name = f"Subscription {' '.join(selector.patterns)}"
+        consumer = Consumer(name, inbox, bookmark, keeper, on_gap, orders)
+        await consumer.place(selector)
+        return Subscription(consumer, callback)
 
 
 _receivers: weakref.WeakSet[NotificationReceiver] = weakref.WeakSet()
@@ -294,16 +286,16 @@ _FORK_FOR_A_JOB = ("multiprocessing", "socketserver", "subprocess")
 
 
 def _disown_subscriptions() -> None:
-    dead: list[Subscription] = []
+    dead: list[Consumer] = []
     for receiver in list(_receivers):
         _inherited.append(receiver._orders)
         if not receiver._connection.closed:
             dead += receiver._orders.subscriptions
             receiver._start_afresh()
     text = "a subscription does not survive a fork (if this process needs it, subscribe here)"
-    unread = [one for one in dead if one._caller]  # a read of any other raises
+    unread = [one for one in dead if one.caller]  # a read of any other raises
     for subscription in dead:
-        subscription._disown(NexusNotifyError(text))
+        subscription.disown(NexusNotifyError(text))
     forker = sys._getframe().f_back
     package = forker.f_globals.get("__name__", "").partition(".")[0] if forker else ""
     if unread and package not in _FORK_FOR_A_JOB:

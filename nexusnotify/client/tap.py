@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
+from nexusnotify.client.inner import consumer_of
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.subscription import Subscription
@@ -79,7 +80,7 @@ class Tap(Generic[AnyInbox]):
     def check(self) -> None:
         """Raise what has ended the subscription, if anything has."""
         if self._subscription:
-            self._subscription._check_error()
+            consumer_of(self._subscription).check_error()
 
     def unreachable(self, timeout_s: float) -> NexusNotifyError:
         return self._orders.connection.unreachable(timeout_s)

@@ -1,9 +1,12 @@
-"""From the arguments of `NotificationReceiver.query` to a subscription that can be placed."""
+"""From the arguments of `NotificationReceiver.query` to a subscription."""
 
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from nexusnotify.client.consumer import Callback, GapCallback
+from nexusnotify.client.derived.consumer import DerivedConsumer
 from nexusnotify.client.reading.orders import Orders
-from nexusnotify.client.subscription import Callback, GapCallback
+from nexusnotify.model import Notification
 from nexusnotify.query.explain import explain
 from nexusnotify.query.local import LocalQuery
 from nexusnotify.query.options import Selection, Timing, checked_selection, checked_timing
@@ -19,8 +22,9 @@ class Prepared(NamedTuple):
     timing: Timing
     selector: Selector
 
-    def open(
+    async def open(
         self,
+        callback: Callback | None,
         start: str,
         checkpoint: object,
         on_gap: GapCallback | None,
@@ -30,11 +34,19 @@ class Prepared(NamedTuple):
         plan, is_explained = self.statement
         local = LocalQuery(plan, self.timing, self._identity(), yields_late=on_late is not None)
         checkpoint = None if is_explained else checkpoint
-        query = Query(plan.patterns, local, start, checkpoint, on_gap, orders)
-        query._ordered.units, query._on_aside = self.selection.units, on_late
+        name, units = f"Query {' '.join(plan.patterns)}", self.selection.units
+        consumer = DerivedConsumer(name, local, units, start, checkpoint, on_gap, orders)
+        consumer.on_aside, pump = on_late, consumer.pump
         if is_explained:
-            query._explain(explain(plan))
-        return query
+            time = datetime.now(UTC)
+            pump.outlet.put(
+                Notification(local.event, {"plan": line}, time=time, source=pump.source, seq=seq)
+                for seq, line in enumerate(explain(plan), 1)
+            )
+            pump.outlet.end_with(consumer.end)
+        else:
+            await consumer.place(self.selector)
+        return Query(consumer, callback)
 
     def _identity(self) -> str:
         """Of all that gives saved windows their meaning. Lateness and limits may be changed."""

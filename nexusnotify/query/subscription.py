@@ -1,10 +1,8 @@
 """A query as the application reads it."""
 
-from datetime import UTC, datetime
 from typing import cast
 
 from nexusnotify.client.derived.subscription import DerivedSubscription
-from nexusnotify.model import Notification
 from nexusnotify.query.local import LocalQuery
 
 
@@ -24,16 +22,4 @@ class Query(DerivedSubscription):
 
     @property
     def _query(self) -> LocalQuery:
-        return cast(LocalQuery, self._pump.transformation)
-
-    def _explain(self, lines: list[str]) -> None:
-        """Yield the plan in place of rows, and end."""
-        time, source = datetime.now(UTC), self._pump.source
-        self._pump.outlet.put(
-            Notification(self.event, {"plan": line}, time=time, source=source, seq=seq)
-            for seq, line in enumerate(lines, 1)
-        )
-        self._pump.outlet.end_with(self._end)
-
-    def __repr__(self) -> str:
-        return f"<Query {' '.join(self._patterns)}>"
+        return cast(LocalQuery, self._consumer.pump.transformation)

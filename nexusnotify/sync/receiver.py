@@ -8,10 +8,10 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from nexusnotify.client import receiver, subscription
-from nexusnotify.client.closing import CLOSE_TIMEOUT_S, acting_for
+from nexusnotify.client.closing import CLOSE_TIMEOUT_S
+from nexusnotify.client.consumer import Callback, GapCallback, acting_for
 from nexusnotify.client.reading.watchdog import QoSCallback
 from nexusnotify.client.seeking import NodeArgument
-from nexusnotify.client.subscription import Callback, GapCallback
 from nexusnotify.limits import check_timeout
 from nexusnotify.model import QoS
 from nexusnotify.predict.tolerances import Tolerance

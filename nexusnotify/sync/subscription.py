@@ -11,9 +11,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from nexusnotify.client import subscription
-from nexusnotify.client.closing import acting_for
+from nexusnotify.client.closing import close_one
+from nexusnotify.client.consumer import Callback, acting_for
 from nexusnotify.client.executors import outlast_shutdown
-from nexusnotify.client.subscription import Callback
+from nexusnotify.client.inner import consumer_of
 from nexusnotify.errors import Closed, InvalidArgument, NexusNotifyError
 from nexusnotify.limits import check_timeout
 from nexusnotify.model import Gap, Notification
@@ -29,19 +30,19 @@ class Subscription:
     """As `nexusnotify.Subscription`. A callback runs on a thread of the subscription's own."""
 
     def __init__(self, inner: subscription.Subscription, callback: Callback | None) -> None:
-        self._inner = inner
-        self._ready = [] if callback else inner._ready
+        self._inner, self._consumer = inner, consumer_of(inner)
+        self._ready = [] if callback else self._consumer.ready
         self._caller: threading.Thread | None = None
         if callback:
-            arguments = callback, runner.call(inner._call_back_on_thread)
+            stand_in = runner.call(self._thread_starts)
             self._caller = threading.Thread(
-                target=self._run_callbacks, args=arguments, name=repr(inner), daemon=True
+                target=self._run_callbacks, args=(callback, stand_in), name=repr(inner), daemon=True
             )
             self._caller.start()
 
     @property
     def cursor(self) -> str:
-        return runner.call(lambda: self._inner.cursor)
+        return runner.call(self._consumer.cursor)
 
     def receive(self, timeout: float | None = None) -> Notification:
         if self._ready:
@@ -53,10 +54,7 @@ class Subscription:
 
     def receive_many(self, max: int = 1000, timeout: float | None = None) -> list[Notification]:
         subscription.check_max(max)
-        taken = self._take(max, timeout)
-        while len(taken) < max and runner.call(self._inner._inbox.top_up):
-            taken += self._pop(max - len(taken))
-        return taken
+        return self._take(max, timeout)
 
     def estimate(
         self,
@@ -75,7 +73,7 @@ class Subscription:
         runner.run(self._inner.move(area))
 
     def unsubscribe(self) -> None:
-        runner.run(self._inner._close(current_taker(), drain=False, says=False))
+        runner.run(close_one(self._consumer, current_taker(), drain=False, says=False))
 
     def __iter__(self) -> Self:
         return self
@@ -94,44 +92,31 @@ class Subscription:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        runner.run(self._inner._close(current_taker(), drain=kind is None, says=True))
+        runner.run(close_one(self._consumer, current_taker(), drain=kind is None, says=True))
 
     def __repr__(self) -> str:
         return repr(self._inner)
 
     def _take(self, count: int, timeout: float | None) -> list[Notification]:
         """Gaps are reported on the calling thread, so that `on_gap` may block and call us."""
-        if self._inner._caller and self._caller is not threading.current_thread():
+        consumer = self._consumer
+        if consumer.caller and self._caller is not threading.current_thread():
             raise InvalidArgument(subscription.HAS_CALLBACK)
-        inner, timeout = self._inner, check_timeout(timeout)
+        timeout = check_timeout(timeout)
         deadline = None if timeout is None else runner.now() + timeout
         while True:
-            if inner._keeper and not inner._error:
-                inner._keeper.asked(on_loop=False)
-            taken = self._pop(count)
-            if taken:
-                return taken
-            if not inner._closed and inner._inbox.has_queue and runner.call(inner._inbox.top_up):
-                continue
-            gap = runner.run(inner._wait(deadline, timeout))
-            if gap:
-                if not self._caller:
-                    inner._raise_if_inconvertible(gap)
-                self._call(*inner._report_of(gap))
-
-    def _pop(self, count: int) -> list[Notification]:
-        inbox, keeper = self._inner._inbox, self._inner._keeper
-        if keeper is None:
-            return inbox.take(count)
-        with keeper.lock:
-            taken = inbox.take(count)
-            keeper.in_hand += taken
-        self._inner._taker = threading.current_thread()
-        return taken
+            consumer.ask_for_more(on_loop=False)
+            found = consumer.poll(count, runner.call)
+            if isinstance(found, Gap):
+                self._call(*consumer.report_of(found))
+            elif found:
+                return found
+            elif not runner.run(consumer.wait(deadline)):
+                raise consumer.timed_out(timeout)
 
     def _run_callbacks(self, callback: Callback, stand_in: asyncio.Future[None]) -> None:
         acting_for.set(stand_in)
-        ready = self._inner._ready
+        ready = self._consumer.ready
         with contextlib.suppress(NexusNotifyError):
             while True:
                 try:
@@ -139,7 +124,16 @@ class Subscription:
                 except IndexError:
                     one = None
                 self._call(callback, one or self._take(1, None)[0])
-        runner.call(self._inner._thread_ended)
+        runner.call(partial(self._thread_ended, stand_in))
+
+    def _thread_starts(self) -> asyncio.Future[None]:
+        self._consumer.caller = runner.loop().create_future()
+        return self._consumer.caller
+
+    def _thread_ended(self, stand_in: asyncio.Future[None]) -> None:
+        self._consumer.close_checkpoint()
+        if not stand_in.done():
+            stand_in.set_result(None)
 
     def _call(self, callback: Callable[[Any], object], item: Notification | Gap) -> None:
         try:
@@ -147,7 +141,7 @@ class Subscription:
         except BaseException as error:
             if not self._caller and not isinstance(error, Exception):
                 raise  # Ctrl-C, on the application's own thread
-            runner.call(partial(self._inner._callback_failed, item, error))
+            runner.call(partial(self._consumer.callback_failed, item, error))
 
 
 class _Derived(Subscription):

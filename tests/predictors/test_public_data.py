@@ -50,8 +50,8 @@ async def test_the_share_that_is_sent_and_the_bound(cluster, readings, model, er
     await publish(source, readings)
     result = await source.flush(timeout=100)
     assert (result.delivered, result.overrun) == (1, 0)
-    await until(lambda: not judge.subscription._inbox.has_queue, 100)
-    await until(lambda: not judge.subscription._inbox.ready)
+    await until(lambda: not judge.subscription._consumer.inbox.has_queue, 100)
+    await until(lambda: not judge.subscription._consumer.inbox.ready)
     assert judge.gaps == []
     # A large page has no room for all parameters, so under a backlog a little more is sent.
     slack = 0.05 if model == "constant" else 0.3

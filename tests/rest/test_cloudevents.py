@@ -101,7 +101,7 @@ async def test_polls_page_by_cursor_and_end_empty(caller: Caller) -> None:
     assert pages in ([[0, 1], [2]], [[0], [1, 2]], [[0], [1], [2]])
     assert (await caller.get(f"/v1/events/t?cloudevents=batch&timeout=1&start={start}")).json == []
     answer = await caller.get(f"/v1/events/t?cloudevents=binary&timeout=1&start={start}")
-    assert (answer.status, answer.headers["NexusNotify-Cursor"][:3]) == (204, "c1.")
+    assert (answer.status, answer.headers["NexusNotify-Cursor"][:3]) == (204, "c2.")
 
 
 async def test_a_publishers_page_cannot_run_as_the_nodes_own(caller: Caller) -> None:

@@ -89,7 +89,7 @@ async def test_a_running_subscription_is_judged_when_it_is_back(cluster, wall_s,
         await cluster.node(listen="memory://one", join=())
     await until(lambda: receiver.connected)
     assert len(await doubts(seen)) == count
-    assert not presence._inbox.has_queue
+    assert not presence._consumer.inbox.has_queue
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGSTOP")

@@ -249,7 +249,7 @@ async def test_a_subscriber_that_keeps_dying_at_one_place_cannot_stop_a_source(
         await subscription.receive(5)
         await asyncio.sleep(1)
         receiver._connection.channel.abort("killed")
-        subscription._keeper.close(save=False)
+        subscription._consumer.keeper.close(save=False)
         await receiver.close()
         await asyncio.sleep(2)
     assert publishing.done()

@@ -54,7 +54,7 @@ async def test_a_dead_watcher_holds_a_source_once_and_not_for_each_new_event(clu
 async def test_gaps_that_follow_each_other_are_one(cluster) -> None:
     node = await cluster.node()
     seen = await Transcript.of(cluster.receiver(node), "e")
-    inbox, source = seen.subscription._inbox, cluster.source(node)
+    inbox, source = seen.subscription._consumer.inbox, cluster.source(node)
     await source.publish("e")
     await source.flush()
     for first, last, reason in ((2, 4, "overrun"), (5, 9, "overrun"), (10, 11, "expired")):

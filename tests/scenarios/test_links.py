@@ -44,7 +44,7 @@ async def test_a_frame_that_turns_up_again_six_hours_later_is_not_delivered(worl
     writer = world.writer("n1", "lab/door")
     writer.publish()
     await caught_up(world, tap, writer)
-    (old_frame,) = [parts for parts in frames if parts[0][0] == 0]
+    (old_frame,) = [parts for parts in frames if parts[0][0] == 1 and len(parts) > 1]
     await sleep(6 * 3600)
     assert link.open
     send(*old_frame)

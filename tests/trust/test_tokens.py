@@ -219,7 +219,7 @@ async def test_a_tokens_sources_share_its_memory_and_leave_the_rest_alone(cluste
 
 async def test_a_receiver_cannot_hold_a_source_by_claiming_a_pace(cluster, node) -> None:
     receiver = cluster.receiver(node, token=token(), buffer_bytes=1024)
-    inbox = (await receiver.subscribe("bus/*"))._inbox
+    inbox = (await receiver.subscribe("bus/*"))._consumer.inbox
     source = cluster.source(node, secret=SECRET, buffer_bytes=4096, hold=0.3)
 
     async def lie() -> None:

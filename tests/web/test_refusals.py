@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from nexusnotify import LimitExceeded, NexusNotifyError, NotificationReceiver, Refused, Subscription
+from nexusnotify import LimitExceeded, NexusNotifyError, NotificationReceiver, Refused
+from nexusnotify.client.consumer import Consumer
 from nexusnotify.security.tokens import Quota, issue_token
 from nexusnotify_transports import web
 from nexusnotify_transports.gateway.clients import Clients
@@ -62,10 +63,10 @@ async def test_a_call_past_the_quota_of_connections_publishes_nothing_later(clus
 
 
 async def test_a_soap_subscription_that_failed_says_why_and_ends(plain, monkeypatch) -> None:
-    async def receive_many(*_) -> None:
+    async def fetch(*_) -> None:
         raise LimitExceeded("the quota is full")
 
-    monkeypatch.setattr(Subscription, "receive_many", receive_many)
+    monkeypatch.setattr(Consumer, "fetch", fetch)
     async with caller(plain) as call:
         subscribed = await call("subscribe", pattern="a")
         for code in ("LimitExceeded", "UnknownSubscription"):

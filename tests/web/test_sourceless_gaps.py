@@ -6,14 +6,14 @@ import pytest
 
 from nexusnotify import Gap
 from nexusnotify.client.reading.unpacking import Item
-from nexusnotify.log.cursor import to_text
+from nexusnotify.log.cursor import Cursor, to_text
 from nexusnotify_transports.gateway.clients import Clients
 from tests.rest.calls import LISTEN, Caller
 from tests.soap.calls import caller, texts
 from tests.soap.test_callbacks import serving
 from tests.support import until
 
-OLD = to_text({}, 0, 0)
+OLD = to_text(Cursor(), 0)
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def publish_round_a_gap(cluster, node, monkeypatch) -> Callable[[], Awaitable[No
         source = cluster.source(node)
         await source.publish("a", "before")
         await source.flush()
-        made[-1]._inbox.enqueue(Item(b"", Gap("", "", 1, None, "expired: away"), 0))
+        made[-1]._consumer.inbox.enqueue(Item(b"", Gap("", "", 1, None, "expired: away"), 0))
         await source.publish("a", "after")
         await source.flush()
 

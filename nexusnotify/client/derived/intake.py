@@ -1,12 +1,15 @@
 """The inbox that feeds a transformation, and what it can tell of its sources' silence."""
 
-from nexusnotify.client.connection import Connection
+import asyncio
+
 from nexusnotify.client.reading.inbox import Inbox
+from nexusnotify.client.reading.orders import Orders
 from nexusnotify.model import Gap, Notification
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire.messages import State
+from nexusnotify.wire.places import Units
 
 TICK_S = 0.2
 
@@ -21,8 +24,20 @@ class Intake(Inbox):
     _channel: Channel | None = None
     _listened_at = 0.0
 
-    def listen(self, connection: Connection) -> None:
-        """Call it before each read, and at least once a tick."""
+    def __init__(self, orders: Orders, units: Units) -> None:
+        super().__init__(next(orders.numbers), orders.progressed)
+        self.units, self._connection = units, orders.connection
+
+    async def pause(self, *, is_busy: bool = False) -> None:
+        """Between two reads: a turn of the loop if there is more to do, or else up to a tick."""
+        if is_busy or self.has_queue:
+            await asyncio.sleep(0)
+        elif self.open:
+            await self.changed.wait(now() + TICK_S)
+
+    def listen(self) -> None:
+        """Call it before each read."""
+        connection = self._connection
         if connection.channel and connection.connected and connection.channel is self._channel:
             # The bound keeps a stall of this process from passing for silence.
             self.listened_s += min(now() - self._listened_at, 2 * TICK_S)

@@ -1,14 +1,11 @@
 """Runs a transformation on what arrives, and numbers what comes of it."""
 
-import asyncio
 from collections.abc import Callable, Iterable
 
-from nexusnotify.client.connection import Connection
-from nexusnotify.client.derived.intake import TICK_S, Intake
+from nexusnotify.client.derived.intake import Intake
 from nexusnotify.client.derived.outlet import Outlet
 from nexusnotify.client.derived.transformation import Aside, Derived, Transformation
 from nexusnotify.model import Gap, Notification
-from nexusnotify.tasks import now
 
 # With this many unread, no more is taken in, so a slow reader paces its sources as any other does.
 MAX_UNREAD = 10_000
@@ -30,7 +27,7 @@ class Pump:
         self.steps = 0  # those that took or made something
         self.finishes = False  # whether the end of the intake closes what is still open
 
-    async def run(self, connection: Connection, pass_on: Callable[[], None]) -> None:
+    async def run(self, pass_on: Callable[[], None]) -> None:
         """Return when the intake has been closed and all is made. Raise what the work raises."""
         intake, outlet = self.intake, self.outlet
         while intake.open or intake.has_queue or (outlet.open and self.transformation.has_backlog):
@@ -38,13 +35,10 @@ class Pump:
                 intake.stop_listening()
                 await outlet.eased.wait()
                 continue
-            intake.listen(connection)
+            intake.listen()
             self._step()
             pass_on()
-            if intake.has_queue or self.transformation.has_backlog:
-                await asyncio.sleep(0)
-            elif intake.open:
-                await intake.changed.wait(now() + TICK_S)
+            await intake.pause(is_busy=self.transformation.has_backlog)
         if outlet.open and self.finishes:
             self.steps += 1
             self._number(self.transformation.finish())

@@ -21,7 +21,4 @@ class Observation(DerivedSubscription):
 
     @property
     def _observer(self) -> Observer:
-        return cast(Observer, self._pump.transformation)
-
-    def __repr__(self) -> str:
-        return f"<Observation {' '.join(self._patterns)}>"
+        return cast(Observer, self._consumer.pump.transformation)

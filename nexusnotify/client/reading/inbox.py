@@ -61,7 +61,7 @@ class Inbox:
         self.unit_error: InvalidUnits | None = None  # from a source's advertisement
         # The next notifications to hand over, last first. Popping one is the whole hot path.
         self.ready: list[Notification] = []
-        self.dispatch: Callable[[], None] | None = None  # takes what is made ready, at once
+        self.dispatch: Callable[[], None] | None = None  # hears of arrivals in place of `changed`
         self.on_progress = on_progress
         self.on_moved: Callable[[], None] | None = None  # the cursor has, with nothing to hand over
         self.on_place: Callable[[Inbox, bytes, bool], None] = lambda *_: None
@@ -238,7 +238,7 @@ class Inbox:
             self._origins.setdefault(origin[0], deque()).append(origin[1])
         self.received_bytes += item.size_bytes
         self._queue.append(item)
-        self.changed.notify()
+        (self.dispatch or self.changed.notify)()
 
     def advance(self, *, past_gaps: bool = True) -> Gap | None:
         """Fill `ready`, which must be empty, or return a gap that comes first."""

@@ -12,13 +12,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nexusnotify.client.connection import Connection
+from nexusnotify.client.consumer import Consumer
+from nexusnotify.client.dispatcher import Dispatcher
 from nexusnotify.client.reading.age import Stamp
 from nexusnotify.client.reading.downlink import Downlink
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.moves import MAX_WEIGHT, remembered
 from nexusnotify.client.reading.sources import Reader, SourceTable
 from nexusnotify.client.seeking import Seeker
-from nexusnotify.client.subscription import Subscription
 from nexusnotify.client.time_slice import TimeSlice
 from nexusnotify.errors import Closed, LimitExceeded, NexusNotifyError, ProtocolError
 from nexusnotify.log.cursor import Cursor
@@ -41,7 +42,7 @@ _MOVE_AFTER_S = 0.025
 
 @dataclass(slots=True)
 class _Order:
-    subscription: Subscription
+    subscription: Consumer
     reader: Reader
     answer: Awaitable[None] | None = None
     established: bool = False
@@ -60,6 +61,7 @@ class Orders:
         self._id = self.new_id()
         self.numbers = itertools.count(1)
         self.time_slice = TimeSlice()
+        self.dispatcher = Dispatcher(self.time_slice)
         # What has ended subscriptions and no read has raised, each with its checkpoint.
         self.failures: dict[NexusNotifyError, Path | None] = {}
         self._clocks = (0.0, 0.0)  # ours when the node's arrived, and that
@@ -75,7 +77,7 @@ class Orders:
         self._epoch: int | None = None
 
     @property
-    def subscriptions(self) -> list[Subscription]:
+    def subscriptions(self) -> list[Consumer]:
         return [order.subscription for order in self._orders.values() if order.established]
 
     def retention_s(self) -> float | None:
@@ -98,7 +100,7 @@ class Orders:
         if self._downlink:
             self._downlink.progressed(inbox)
 
-    async def place(self, subscription: Subscription, inbox: Inbox, selector: m.Selector) -> None:
+    async def place(self, subscription: Consumer, inbox: Inbox, selector: m.Selector) -> None:
         """If this raises or is cancelled, the caller withdraws the order."""
         if weight(selector) > MAX_WEIGHT:
             raise LimitExceeded(
@@ -108,7 +110,7 @@ class Orders:
         if selector.filter and any(place.left_behind for place in inbox.arrived.values()):
             # It must find them again wherever they are, or it would report them lost.
             selector = replace(selector, filter=replace(selector.filter, been=None))
-        link, bookmark = await self._link(), subscription._bookmark
+        link, bookmark = await self._link(), subscription.bookmark
         if selector.notifications:
             bookmark.judge(link.clock, 0)
         since = bookmark.since(link.clock)
@@ -117,8 +119,8 @@ class Orders:
         self._inboxes[inbox.number] = inbox
         self._sources.add(reader)
         bookmark.add_sources = self._sources.list_in
-        if subscription._keeper:
-            subscription._keeper.on_saved = self.note_saved
+        if subscription.keeper:
+            subscription.keeper.on_saved = self.note_saved
         if bookmark.is_resumed:
             reader.news_before = 0
         self._judge_departures([order], link.clock.departures)
@@ -149,8 +151,8 @@ class Orders:
         new = replace(new, been=wanted_by(reader.selector.filter))
         for place in inbox.arrived.values():
             place.left_behind = True
-        if order.subscription._keeper:
-            order.subscription._keeper.note_move()
+        if order.subscription.keeper:
+            order.subscription.keeper.note_move()
         old_number, inbox.number = inbox.number, next(self.numbers)
         self._orders[inbox.number] = self._orders.pop(old_number)
         self._inboxes[inbox.number] = self._inboxes.pop(old_number)
@@ -165,7 +167,7 @@ class Orders:
     def detach(self, inbox: Inbox) -> None:
         """It takes no more, so its cursor stays as it is now."""
         if order := self._orders.get(inbox.number):
-            bookmark = order.subscription._bookmark
+            bookmark = order.subscription.bookmark
             bookmark.freeze()
             listed = Cursor(dict(inbox.arrived))
             self._sources.list_in(listed, inbox)
@@ -202,17 +204,18 @@ class Orders:
         await self.connection.close(deadline)
         self._sources.pause()
         await self._tasks.stop()
+        await self.dispatcher.stop()
 
     async def _finish_move(
         self, order: _Order, answer: Awaitable[None], downlink: Downlink, old_number: int
     ) -> NexusNotifyError | None:
         try:
             await answer
-            order.subscription._bookmark.follow(downlink.clock)
+            order.subscription.bookmark.follow(downlink.clock)
         except LinkClosed:
             pass  # the next node is told of the move
         except NexusNotifyError as error:
-            order.subscription._fail(error)
+            order.subscription.fail(error)
             return error
         finally:
             downlink.channel.send(m.Unsubscribe(old_number))
@@ -220,7 +223,7 @@ class Orders:
 
     def _fail_all(self, error: NexusNotifyError) -> None:
         for subscription in self.subscriptions:
-            subscription._fail(error)
+            subscription.fail(error)
 
     async def _link(self) -> Downlink:
         """One whose node has told the cluster's time, which it does before anything else."""
@@ -240,7 +243,7 @@ class Orders:
 
     def _send(self, order: _Order, *, is_new: bool = False, replaces: int = 0) -> None:
         assert self._downlink
-        reader, keeper, link = order.reader, order.subscription._keeper, self._downlink
+        reader, keeper, link = order.reader, order.subscription.keeper, self._downlink
         inbox, channel = reader.inbox, link.channel
         inbox.unfollow()
         inbox.reported = inbox.taken_bytes, inbox.taken_count
@@ -308,7 +311,7 @@ class Orders:
         orders = [one for one in self._orders.values() if one.reader.inbox.open]
         for order in orders:
             if order.reader.selector.notifications:
-                order.subscription._bookmark.judge(link.clock, away_s)
+                order.subscription.bookmark.judge(link.clock, away_s)
         self._take_departures(link.clock.departures)
         self._take_departures(self._ended_with_cluster(link))
         # The established go first. Sources count those that are back, and hold for no others.
@@ -339,7 +342,7 @@ class Orders:
             journal = self._downlink.journals.get(gone.journal)
             last_end = journal.last_end if journal else self._last_ends.get(gone.journal, 0)
             for order in orders:
-                selector, bookmark = order.reader.selector, order.subscription._bookmark
+                selector, bookmark = order.reader.selector, order.subscription.bookmark
                 if selector.notifications and order.reader.inbox.open:
                     bookmark.judge_departure(
                         gone, selector.patterns, last_end, self.connection.grace_s
@@ -361,9 +364,9 @@ class Orders:
                 try:
                     if answer:
                         await answer
-                        order.subscription._bookmark.follow(downlink.clock)
+                        order.subscription.bookmark.follow(downlink.clock)
                 except LinkClosed:
                     return
                 except NexusNotifyError as error:
-                    order.subscription._fail(error)  # it ends with that, and not in silence
+                    order.subscription.fail(error)  # it ends with that, and not in silence
             sent = self._send_again(part) if downlink.channel.open else []

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from nexusnotify.client.inner import open_intake
 from nexusnotify.client.inspection import list_events
 from nexusnotify.client.metadata import MetadataStore
 from nexusnotify.client.receiver import NotificationReceiver
@@ -168,7 +169,7 @@ class Deployments:
 
     async def _cursor(self, selector: Selector, units: Sequence[Any]) -> str:
         """The present, as a place at which every copy of a task can begin alike."""
-        subscription, _ = await post.listen(self._receiver, selector, "now", units)
+        subscription, _ = await open_intake(self._receiver, selector, "now", units)
         async with subscription:
             return subscription.cursor
 

@@ -1,12 +1,12 @@
 """The end of a deployed query: merges the last tasks' rows, and publishes them as its event."""
 
-import asyncio
 import contextlib
 import hashlib
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 from nexusnotify.client.derived.intake import TICK_S, Intake
+from nexusnotify.client.inner import open_intake
 from nexusnotify.client.publishing.succession import Successor
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.errors import InvalidArgument, NexusNotifyError, Timeout
@@ -74,7 +74,7 @@ class Lead:
                 await source.advertise(mandate.event, crs=mandate.crs)
             await self._publish(source, tail)
             selector = post.selector_of(mandate.streams)
-            subscription, intake = await post.listen(self._ground.receiver, selector, mandate.start)
+            subscription, intake = await open_intake(self._ground.receiver, selector, mandate.start)
             async with subscription, self._pairing:
                 await self._work(source, intake)
                 await subscription.receive()  # raises what ended it
@@ -90,7 +90,7 @@ class Lead:
         incoming = FromTasks(merger, "project", 0, self._ground.retention_s)
         while intake.open:
             await self._pair()
-            intake.listen(self._ground.receiver._connection)
+            intake.listen()
             pieces = incoming.take(intake)
             rows, known = self._rows_of(pieces), self.journal.positions
             moved = {one.lane: one.until for one in pieces if one.until != known.get(one.lane)}
@@ -102,10 +102,7 @@ class Lead:
                 self.journal.apply(*entry)
                 self.has_acted_alone |= bool(rows) and self._line is None
                 await self._publish(source, rows)
-            if intake.has_queue:
-                await asyncio.sleep(0)
-            else:
-                await intake.changed.wait(now() + TICK_S)
+            await intake.pause()
 
     def _rows_of(self, pieces: list[Piece]) -> list[Row | None]:
         rows: list[Row | None] = [None] * self.owes_gap

@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nexusnotify.client.derived.intake import Intake
-from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.source import NotificationSource
-from nexusnotify.client.subscription import Subscription
 from nexusnotify.events import RESERVED
 from nexusnotify.limits import KIB, MIB
 from nexusnotify.model import Notification
@@ -46,12 +43,3 @@ class Assembler:
 
 def selector_of(streams: Sequence[str]) -> Selector:
     return Selector(normal_patterns([PREFIX + stream for stream in streams]))
-
-
-async def listen(
-    receiver: NotificationReceiver, selector: Selector, start: str, units: Sequence[Any] = ()
-) -> tuple[Subscription, Intake]:
-    """A subscription, and the queue from which it is read."""
-    intake = Intake(next(receiver._orders.numbers), receiver._orders.progressed)
-    intake.units = tuple(units)
-    return await receiver._open(intake, selector, None, start, None, None), intake

@@ -1,13 +1,13 @@
 """Runs one task: takes pieces in, passes them through its operators, and publishes them."""
 
-import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from nexusnotify.client.derived.intake import TICK_S, Intake
+from nexusnotify.client.derived.intake import Intake
+from nexusnotify.client.inner import open_intake
 from nexusnotify.client.publishing.succession import Successor
 from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.subscription import Subscription
@@ -85,9 +85,9 @@ class Worker:
         """It ends only by an error, or by being cancelled."""
         receiver, members = self._ground.receiver, self.members
         if reads := self._task.reads:
-            listening = post.listen(receiver, post.selector_of([reads.stream]), "retained")
+            listening = open_intake(receiver, post.selector_of([reads.stream]), "retained")
         else:
-            listening = post.listen(receiver, self._selector(), start, self._selection.units)
+            listening = open_intake(receiver, self._selector(), start, self._selection.units)
         subscription, intake = await listening
         source = self._ground.new_source(None, 0, 0, post.PREFIX + self._task.stream)
         try:
@@ -106,15 +106,12 @@ class Worker:
                 for name in [name for name in self.serving or () if name not in members]:
                     await source.unadvertise(self._event_of(name))
                 self._serve(members)
-            intake.listen(self._ground.receiver._connection)
+            intake.listen()
             pieces = self._operate([] if self._has_backlog else self._input.take(intake))
             if pieces or (self._task.beats and now() >= beat_at):
                 beat_at = now() + _BEAT_S
                 await self._send(source, pieces)
-            if self._has_backlog or intake.has_queue:
-                await asyncio.sleep(0)
-            else:
-                await intake.changed.wait(now() + TICK_S)
+            await intake.pause(is_busy=self._has_backlog)
         await subscription.receive()  # raises what ended it
 
     def _operate(self, pieces: list[Piece]) -> list[Piece]:

@@ -1,10 +1,11 @@
 """Subscriptions that call the application."""
 
 import asyncio
+import contextvars
 
 import pytest
 
-from nexusnotify import Gap, InvalidArgument
+from nexusnotify import Gap, InvalidArgument, QoS
 from tests.support import until, virtual
 
 
@@ -143,7 +144,71 @@ async def test_a_subscription_with_a_callback_cannot_be_read(cluster, node) -> N
 
 async def test_a_gap_of_unknown_sources_is_logged_without_numbers(cluster, node, caplog):
     subscription = await cluster.receiver(node).subscribe("e")
-    subscription._warn(Gap("", "", 1, None, "lost"))
+    subscription._consumer._warn(Gap("", "", 1, None, "lost"))
     assert caplog.messages == [
         "<Subscription e> may have missed notifications of unknown sources (lost)"
     ]
+
+
+@pytest.mark.parametrize("options", [{}, {"qos": QoS(max_silence=60)}], ids=["direct", "queued"])
+@virtual
+async def test_plain_callbacks_share_one_task_and_keep_their_contexts(cluster, options) -> None:
+    node, heard, tasks = await cluster.node(), [], set()
+    receiver, owner = cluster.receiver(node), contextvars.ContextVar("owner")
+
+    def callback(notification) -> None:
+        tasks.add(asyncio.current_task())
+        heard.append((owner.get(), notification.data))
+
+    for number in range(20):
+        owner.set(number)
+        await receiver.subscribe("e", callback, **options)
+    await asyncio.sleep(1)
+    await publish(cluster.source(node), 3)
+    await until(lambda: len(heard) == 60)
+    assert sorted(heard, key=lambda one: one[0]) == [(n, d) for n in range(20) for d in (1, 2, 3)]
+    assert len(tasks) == 1
+
+
+@virtual
+async def test_what_a_plain_callback_returns_is_awaited_before_its_next_call(cluster) -> None:
+    node, heard, others = await cluster.node(), [], []
+    receiver, source = cluster.receiver(node), cluster.source(node)
+
+    async def slowly(number: int) -> None:
+        await asyncio.sleep(5)
+        heard.append(number)
+
+    await receiver.subscribe("e", lambda n: slowly(n.data) if n.data % 2 else heard.append(n.data))
+    await receiver.subscribe("e", others.append)
+    for number in range(6):
+        await asyncio.sleep(0.5)
+        await source.publish("e", number)
+    await source.flush()
+    await until(lambda: len(others) == 6)
+    assert heard == [0]
+    assert await receiver.close(60) == 0
+    assert heard == list(range(6))
+
+
+@virtual
+async def test_a_plain_callback_may_return_the_closing_of_its_receiver(cluster, caplog) -> None:
+    node, heard = await cluster.node(), []
+    receiver = cluster.receiver(node)
+    await receiver.subscribe("e", lambda n: heard.append(n.data) or receiver.close())
+    await asyncio.sleep(1)
+    await publish(cluster.source(node), 1)
+    await asyncio.sleep(1)
+    assert (heard, receiver.connected, caplog.messages) == ([1], False, [])
+
+
+@virtual
+async def test_a_callback_that_cancels_its_task_stops_no_other(cluster) -> None:
+    node, heard = await cluster.node(), []
+    receiver, source = cluster.receiver(node), cluster.source(node)
+    await receiver.subscribe("e", lambda _: asyncio.current_task().cancel())
+    await receiver.subscribe("e", heard.append)
+    for _ in range(3):
+        await asyncio.sleep(1)
+        await publish(source, 1)
+    await until(lambda: len(heard) == 3)

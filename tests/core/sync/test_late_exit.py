@@ -247,6 +247,27 @@ async def test_a_callback_that_exits_is_not_called_again(node) -> None:
     assert "dropped 2 notifications" in line
 
 
+async def test_a_plain_callback_that_exits_leaves_the_others_their_queues(node) -> None:
+    program = """
+        import asyncio, sys
+        from nexusnotify import NotificationReceiver, NotificationSource
+
+        async def main():
+            receiver, source = NotificationReceiver(sys.argv[1]), NotificationSource(sys.argv[1])
+            await receiver.subscribe("e", lambda one: sys.exit(print("exits at", one.data)))
+            await receiver.subscribe("e", lambda one: print(one.data))
+            for number in range(3):
+                await source.publish("e", number)
+            await asyncio.Future()
+
+        asyncio.run(main())
+    """
+    output, errors = await run_program(program, node.urls[0])
+    (line,) = errors.splitlines()
+    assert output.splitlines() == ["exits at 0", "0", "1", "2"]
+    assert "dropped 2 notifications" in line
+
+
 async def test_a_callback_that_the_loops_end_cancels_is_reported_as_such(node) -> None:
     program = CALLBACK.format(first="running.set(); await asyncio.Future()")
     output, errors = await run_program(program, node.urls[0])

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from nexusnotify import Gap, Notification, Subscription
-from nexusnotify.client.subscription import HAS_ENDED
+from nexusnotify.client.consumer import HAS_ENDED
 from nexusnotify.errors import NexusNotifyError, NodeUnreachable, Timeout
 from nexusnotify.printable import printable, printable_json
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S

@@ -15,7 +15,7 @@ _FULL_BATCH_BYTES = MIB
 async def one(reader: RestReader, wait_s: float, *, binary: bool) -> web.Response:
     entry = await reader.next(wait_s)
     if entry is None:
-        return web.Response(status=204, headers=_headers(reader.subscription.cursor))
+        return web.Response(status=204, headers=_headers(reader.cursor))
     if binary:
         headers, body = cloudevents.binary(entry.item)
     else:
@@ -29,7 +29,7 @@ async def batch(reader: RestReader, wait_s: float, limit: int) -> web.Response:
     while len(events) < limit and size_bytes < _FULL_BATCH_BYTES:
         entry = await reader.next(0 if events else wait_s)
         if entry is None:
-            cursor = reader.subscription.cursor
+            cursor = reader.cursor
             break
         events.append(cloudevents.structured(entry.item))
         size_bytes, cursor = size_bytes + len(events[-1]), entry.cursor

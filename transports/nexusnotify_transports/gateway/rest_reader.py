@@ -1,15 +1,14 @@
 """The subscriptions of HTTP requests. Each lasts as long as its request."""
 
-import asyncio
 import re
-from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from aiohttp import web
 
-from nexusnotify.client.subscription import Subscription
+from nexusnotify.client.consumer import Consumer
+from nexusnotify.client.inner import consumer_of
 from nexusnotify.errors import InvalidArgument, InvalidGeometry
 from nexusnotify.limits import MAX_SHARDS, quoted
 from nexusnotify.model import Gap, Notification
@@ -33,28 +32,17 @@ class Entry(NamedTuple):
 class RestReader:
     """A subscription's notifications and gaps as one sequence."""
 
-    subscription: Subscription
+    def __init__(self, consumer: Consumer) -> None:
+        self._consumer = consumer
 
-    def __init__(self) -> None:
-        self._entries: deque[Entry] = deque()
-        self._waiting: asyncio.Timeout | None = None
+    @property
+    def cursor(self) -> str:
+        return self._consumer.cursor()
 
     async def next(self, wait_s: float) -> Entry | None:
-        """None if nothing came in time. Only then does the subscription's own cursor apply."""
-        if not self._entries:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None) as self._waiting:
-                    self._add(await self.subscription.receive(wait_s))
-        return self._entries.popleft() if self._entries else None
-
-    def on_gap(self, gap: Gap) -> None:
-        """The read that reached the gap would wait on for a notification, so it is cut short."""
-        self._add(gap)
-        if self._waiting and not self._waiting.expired():
-            self._waiting.reschedule(now())
-
-    def _add(self, item: Notification | Gap) -> None:
-        self._entries.append(Entry(item, self.subscription.cursor))
+        """None if nothing came in time."""
+        found = await self._consumer.fetch(1, now() + wait_s)
+        return Entry(found if isinstance(found, Gap) else found[0], self.cursor) if found else None
 
 
 class Readers:
@@ -74,14 +62,13 @@ class Readers:
                 text=f"this port has {MAX_READERS:,} streams and polls open, which is the limit "
                 "(use another node)"
             )
-        reader = RestReader()
         self._open += 1
         try:
-            reader.subscription = await self._clients.subscribe(
-                token_of(request), pattern, wanted, start=start, shard=shard, on_gap=reader.on_gap
+            subscription = await self._clients.subscribe(
+                token_of(request), pattern, wanted, start=start, shard=shard
             )
-            async with reader.subscription:
-                yield reader
+            async with subscription:
+                yield RestReader(consumer_of(subscription))
         finally:
             self._open -= 1
 

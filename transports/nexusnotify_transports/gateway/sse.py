@@ -68,7 +68,7 @@ def _cursor_event(reader: RestReader) -> bytes:
 
     Some clients ignore an id that comes with no data. The name keeps it from `onmessage`.
     """
-    return b"event: cursor\nid: %b\ndata: {}\n\n" % reader.subscription.cursor.encode()
+    return b"event: cursor\nid: %b\ndata: {}\n\n" % reader.cursor.encode()
 
 
 async def _write(response: web.StreamResponse, data: bytes | bytearray) -> None:

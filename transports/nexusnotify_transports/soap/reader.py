@@ -1,11 +1,11 @@
 """A subscription read a page at a time, by a caller who may never get a page that was sent."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from nexusnotify import Closed, Gap, InvalidCursor, NexusNotifyError, Notification, Subscription
+from nexusnotify.client.inner import consumer_of
 from nexusnotify.limits import quoted
 from nexusnotify.log.cursor import from_text
 from nexusnotify.tasks import now
@@ -27,13 +27,12 @@ class SoapReader:
     _subscription: Subscription
 
     def __init__(self, subscribe: Callable[..., Awaitable[Subscription]]) -> None:
-        """`subscribe` lacks only `start` and `on_gap`."""
+        """`subscribe` lacks only `start`."""
         self._subscribe = subscribe
         self.has_failed = False  # an error has ended the subscription
         # What has been read from the subscription, and follows the cursor `_asked`.
         self._gaps: list[Gap] = []
         self._notifications: list[Notification] = []
-        self._waiting: asyncio.Timeout | None = None
         self._turn = asyncio.Lock()
         self._closed = False
         # The last page, and the cursor that it answered: the caller may have either cursor.
@@ -41,7 +40,7 @@ class SoapReader:
 
     async def open(self, start: str) -> str:
         """Start, or start again, at this point, and return its cursor."""
-        self._subscription = await self._subscribe(start=start, on_gap=self._on_gap)
+        self._subscription = await self._subscribe(start=start)
         self._gaps, self._notifications = [], []
         self._asked = self._subscription.cursor
         self._page = Page(self._asked)
@@ -74,7 +73,7 @@ class SoapReader:
                 return self._page
             self._asked, self._page = cursor, Page(cursor)
             if not self._gaps and not self._notifications:
-                await self._read(limit, max(0, deadline - now()))
+                await self._read(limit, deadline)
             self._page = self._first(limit)
             return self._page
         finally:
@@ -93,11 +92,15 @@ class SoapReader:
             await self._subscription.unsubscribe()
             raise Closed("the subscription has ended")
 
-    async def _read(self, limit: int, timeout_s: float) -> None:
+    async def _read(self, limit: int, deadline: float) -> None:
+        """Wait for one item, and take what is there up to the first gap after a notification."""
+        consumer = consumer_of(self._subscription)
         try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(None) as self._waiting:
-                    self._notifications = await self._subscription.receive_many(limit, timeout_s)
+            found = await consumer.fetch(limit, deadline)
+            while isinstance(found, Gap):
+                self._gaps.append(found)
+                found = consumer.poll(limit)
+            self._notifications = found
         except NexusNotifyError:
             self.has_failed = True
             raise
@@ -108,11 +111,4 @@ class SoapReader:
         notifications = self._notifications[: limit - len(gaps)]
         rest: list[Gap | Notification] = [*self._gaps[limit:]]
         rest += self._notifications[len(notifications) :]
-        bookmark = self._subscription._bookmark
-        return Page(bookmark.text(bookmark.cursor(rest)), gaps, notifications)
-
-    def _on_gap(self, gap: Gap) -> None:
-        """The read that calls this would go on waiting for a notification, so end it."""
-        self._gaps.append(gap)
-        if self._waiting and not self._waiting.expired():
-            self._waiting.reschedule(now())
+        return Page(consumer_of(self._subscription).cursor(rest), gaps, notifications)

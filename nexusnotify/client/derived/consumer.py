@@ -1,0 +1,103 @@
+"""A subscription that hands over what a transformation makes of the notifications that match."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from nexusnotify.client.consumer import Callback, Consumer, GapCallback, is_current
+from nexusnotify.client.derived.intake import Intake
+from nexusnotify.client.derived.keeper import StateKeeper
+from nexusnotify.client.derived.outlet import Outlet
+from nexusnotify.client.derived.pump import Pump
+from nexusnotify.client.derived.transformation import Aside, Transformation
+from nexusnotify.client.reading.bookmark import Bookmark
+from nexusnotify.client.reading.checkpoint import WITH_STATE, CheckpointFile
+from nexusnotify.client.reading.orders import Orders
+from nexusnotify.client.reading.selection import Selection
+from nexusnotify.errors import InvalidArgument, LimitExceeded, NexusNotifyError
+from nexusnotify.model import Gap
+from nexusnotify.tasks import Tasks
+from nexusnotify.wire.places import Units
+
+
+class DerivedConsumer(Consumer):
+    keeper: StateKeeper | None
+    on_aside: Callback | None = None
+
+    def __init__(
+        self,
+        name: str,
+        transformation: Transformation,
+        units: Units,
+        start: str,
+        checkpoint: object,
+        on_gap: GapCallback | None,
+        orders: Orders,
+        selection: Selection | None = None,
+    ) -> None:
+        intake, outlet = Intake(orders, units), Outlet()
+        bookmark = Bookmark(intake, start)
+        source = f"{orders.new_id():016x}{orders.new_id():016x}"
+        self.pump = Pump(transformation, intake, outlet, source)
+        self._tasks = Tasks()
+        keeper = None
+        if checkpoint is not None:
+            file = CheckpointFile(checkpoint, orders.new_id(), WITH_STATE, selection)
+            keeper = StateKeeper(file, self.pump, bookmark)
+        super().__init__(name, outlet, bookmark, keeper, on_gap, orders)
+        self.intake = intake
+
+    async def finish(self) -> None:
+        self.check_open()
+        self.pump.finishes |= self.intake.open
+        self.orders.detach(self.intake)
+        if self.caller and not is_current(self.caller):
+            await asyncio.wait([self.caller])
+
+    async def move(self, area: Any) -> None:
+        raise InvalidArgument(f"{self!r} cannot move; only a plain subscription can (open another)")
+
+    def report_of(self, gap: Gap) -> tuple[Callable[[Any], object], Any]:
+        if isinstance(gap, Aside):
+            return self.on_aside or (lambda _: None), gap.notification
+        return super().report_of(gap)
+
+    def _begin(self) -> None:
+        self._tasks.spawn(self._derive())
+
+    def _end_after_queue(self) -> None:
+        """The pump ends it. Unless it was finished, what is still open stays in the checkpoint."""
+
+    async def _derive(self) -> None:
+        ending: Callable[[], None] = self.end
+        try:
+            await self.pump.run(self._pass_on)
+        except Exception as error:
+            failure = NexusNotifyError(
+                f"{self.pump.transformation.name} failed with {error!r}, so the subscription has "
+                "stopped (mend it; with a checkpoint, it then goes on from before the failure)"
+            )
+            failure.__cause__ = error
+            ending = partial(self.fail, error if isinstance(error, LimitExceeded) else failure)
+            if self.keeper:
+                self.keeper.spoilt = True
+            self.orders.withdraw(self.intake)
+            self.intake.clear()
+        if self.keeper:
+            self.keeper._save_when_due()
+        else:
+            self._pass_on()
+        self.pump.outlet.end_with(ending)
+
+    def _pass_on(self) -> None:
+        if self.keeper:
+            self.keeper.save_soon()
+        else:
+            made, self.pump.made = self.pump.made, []
+            self.pump.outlet.put(made)
+
+    def stop(self, error: NexusNotifyError | None = None) -> None:
+        super().stop(error)
+        self._tasks.cancel()
+        self.intake.clear()

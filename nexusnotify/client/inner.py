@@ -1,0 +1,22 @@
+"""How gateways and queries get behind the public classes, to read in batches."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nexusnotify.client.consumer import Consumer
+from nexusnotify.client.derived.intake import Intake
+from nexusnotify.client.receiver import NotificationReceiver
+from nexusnotify.client.subscription import Subscription
+from nexusnotify.wire.messages import Selector
+
+
+def consumer_of(subscription: Subscription) -> Consumer:
+    return subscription._consumer
+
+
+async def open_intake(
+    receiver: NotificationReceiver, selector: Selector, start: str, units: Sequence[Any] = ()
+) -> tuple[Subscription, Intake]:
+    """A subscription that knows of every matching source, and the queue from which it is read."""
+    intake = Intake(receiver._orders, tuple(units))
+    return await receiver._open(intake, selector, None, start, None, None), intake
