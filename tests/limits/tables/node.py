@@ -1,11 +1,12 @@
 """docs/limits.md: what one source and one node may hold, and what a link may carry."""
 
 import asyncio
+import os
 from types import SimpleNamespace
 
 import msgspec
 
-from nexusnotify import NotificationSource
+from nexusnotify.client.publishing.succession import Successor
 from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import KIB, MIB
 from nexusnotify.transport.memory import MemoryTransport
@@ -27,13 +28,15 @@ def _events(each):
     return attempt
 
 
-async def _sources(cluster, node, count):
+async def vanishing_sources(_, node, count, **options):
+    """Each counts until its lease runs out, and needs no link meanwhile."""
+    options.update(term=0, head=0, event="e", name="s", connect_timeout=2)
     for _ in range(count):
-        source = NotificationSource(node.urls, connect_timeout=2)
+        source = Successor(node.urls, identity=os.urandom(32), **options)
         try:
             await source.advertise("e")
         finally:
-            await source.close()
+            await source.abandon()
 
 
 def _link(role, frames):
@@ -68,7 +71,7 @@ def _batch(size):
 LIMITS = {
     "a source's events": Limit(_events(10**9), 100_000, 10**7, "100,000", fills=True),
     "a node's events": Limit(_events(50_000), 200_000, 10**7, "200,000", fills=True),
-    "a node's sources": Limit(_sources, 50_000, 10**7, "50,000", fills=True),
+    "a node's sources": Limit(vanishing_sources, 50_000, 10**7, "50,000", fills=True),
     "hello": Limit(
         _link(None, lambda n: [_encode(Hello("inspector", token="t" * (n - 200)))]),
         *(32 * KIB, 100 * MIB, "32,768"),

@@ -5,7 +5,7 @@ from functools import reduce
 from nexusnotify import NotificationNode, Tolerance
 from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.limits import KIB, MIB
-from nexusnotify.log.cursor import Place, to_text
+from nexusnotify.log.cursor import Cursor, Place, to_text
 from nexusnotify.security.tokens import issue_token, read_token
 from nexusnotify.wire.metadata import Entry, check_entry
 from tests.limits.limit import Limit
@@ -29,7 +29,7 @@ def _nested(depth):
 
 
 def _cursor(count):
-    return to_text({number.to_bytes(16): Place(1) for number in range(count)}, 2e9, 0)
+    return to_text(Cursor({number.to_bytes(16): Place(1) for number in range(count)}, time=2e9), 0)
 
 
 def _fields(value, count):

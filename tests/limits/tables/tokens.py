@@ -5,6 +5,7 @@ from functools import partial
 from nexusnotify.security.authority import new_secret
 from nexusnotify.security.tokens import issue_token
 from tests.limits.limit import Limit
+from tests.limits.tables.node import vanishing_sources
 from tests.web.calls import token
 
 _SECRET = new_secret()
@@ -30,10 +31,7 @@ async def _advertisements(cluster, node, count):
 
 
 async def _sources(cluster, node, count):
-    for _ in range(count):
-        source = cluster.source(node, token=_TOKEN, connect_timeout=2)
-        await source.advertise("e")
-        await source.close()
+    await vanishing_sources(cluster, node, count, token=_TOKEN)
 
 
 def _size(count):
@@ -44,6 +42,6 @@ LIMITS = {
     "connections": _Quota(_connections, 100, 10**6, "quota is 100"),
     "subscriptions": _Quota(_subscriptions, 10_000, 10**7, "quota is 10,000"),
     "advertisements": _Quota(_advertisements, 10_000, 10**7, "10,000"),
-    "sources": _Quota(_sources, 1000, 10**6, "1,000"),
+    "sources": _Quota(_sources, 1000, 10**6, "1,000", node={"secret": _SECRET, "lease": 3600}),
     "size": Limit(_size, 50, 1000, "8 KiB"),
 }
