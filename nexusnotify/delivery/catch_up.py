@@ -8,7 +8,8 @@ import asyncio
 import contextlib
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import islice
 
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from msgspec.structs import replace
 from nexusnotify.delivery.interests import Interest, Member
 from nexusnotify.delivery.link import ReceiverLink, Sender
 from nexusnotify.delivery.packing import MAX_ROUTED, in_parts, pack, weight_of
+from nexusnotify.delivery.scanning import routed
 from nexusnotify.delivery.view import NOWHERE, JournalView, Routes, Scan, is_later
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import KIB
@@ -30,6 +32,10 @@ MAX_ENTRIES = 2048
 _BEGIN_WITHIN_S = 0.25
 _MAX_MEMBERS = 50_000
 _ITEM_BYTES = 200
+# A step costs something for each subscription, so with thousands it must get further.
+_STEP_S_PER_MEMBER = 5e-6
+_PAGE_BYTES_PER_MEMBER = 32
+_EXACT_UP_TO = 1000
 
 
 class Progress:
@@ -75,6 +81,7 @@ class CatchUp:
         self._alone: dict[Member, asyncio.Task[None]] = {}
         self._tasks = Tasks()
         self._from_highest = False
+        self._passed: dict[int, int] = {}  # how far all that have room have got in each journal
 
     @property
     def awaits_growth(self) -> bool:
@@ -103,7 +110,10 @@ class CatchUp:
             self._ready.pop(member, None)
             self._alone[member] = self._tasks.spawn(self._read_alone(progress))
         else:
-            self._ready[member] = progress
+            if member not in self._ready:
+                own = self._positions_of(member)
+                self._passed = _lowest([self._passed, own]) if self._ready else own
+                self._ready[member] = progress
             self.pump()
 
     def pump(self) -> None:
@@ -148,8 +158,10 @@ class CatchUp:
         else:
             since = min(one.member.since for one in chosen)
             room_bytes = max(one.member.room_bytes for one in chosen)
-            request = _read(after, view.head, since, room_bytes)
-            request.passed = _lowest(self._positions_of(one.member) for one in chosen)
+            request = _read(after, view.head, since, min(room_bytes, _page_bytes(chosen)))
+            if len(self._ready) <= _EXACT_UP_TO:
+                self._passed = _lowest(map(self._positions_of, self._ready))
+            request.passed = self._passed
             scan = await view.read(request, interests)
         self._send(scan, [one for one in chosen if self._ready.get(one.member) is one], interests)
 
@@ -174,7 +186,9 @@ class CatchUp:
 
     def _request_of(self, progress: Progress) -> m.Read:
         member = progress.member
-        request = _read(progress.position, NOWHERE, member.since, member.room_bytes)
+        request = _read(
+            progress.position, NOWHERE, member.since, min(PAGE_BYTES, member.room_bytes)
+        )
         request.passed, request.selector = self._positions_of(member), member.interest.selector
         request.earlier, request.ticket = progress.earlier, progress.ticket
         request.numbers = dict(member.numbers or {})
@@ -222,11 +236,13 @@ class CatchUp:
         items: list[m.Item] = []
         bodies: list[Bytes] = []
         time, end, count, size_bytes, seen = now(), scan.end, 0, 0, 0
-        for entry in scan.entries if chosen else ():
+        due, page_bytes = time + step_s(len(chosen)), _page_bytes(chosen)
+        route = partial(self._view.index.route, among=interests)
+        for entry, found in routed(scan.entries if chosen else (), route if interests else None):
             is_of_page = entry.note and entry.note.kind in (m.Kind.GAP, m.Kind.PRESENT)
             if interests is not None and not is_of_page and (seen := seen + 1) > 1:
-                is_late = seen >= MAX_ENTRIES or now() > time + STEP_S
-                if is_late or size_bytes >= PAGE_BYTES or len(stopped) == len(chosen):
+                is_late = seen >= MAX_ENTRIES or now() > due
+                if is_late or size_bytes >= page_bytes or len(stopped) == len(chosen):
                     end = entry.position - 1
                     break
             if entry.batch is None:
@@ -234,7 +250,7 @@ class CatchUp:
                     items.append(item)
                     size_bytes += _ITEM_BYTES
                 continue
-            routes = self._routes(entry, takers, interests, stopped, time)
+            routes = self._routes(entry, takers, found, stopped, time)
             weight = weight_of(routes, entry.batch.count)
             if seen > 1 and weight > MAX_ROUTED // 2:
                 end = entry.position - 1
@@ -272,16 +288,16 @@ class CatchUp:
         self,
         entry: Entry,
         takers: dict[Interest, list[Progress]],
-        interests: Collection[Interest] | None,
+        found: Mapping[Interest, Sequence[int]] | None,
         stopped: dict[Progress, int],
         time: float,
     ) -> Routes:
         batch, position = entry.batch, entry.position
         assert batch
-        if interests is None:
+        if found is None:
             return [(one.member, range(batch.count)) for some in takers.values() for one in some]
         routes: Routes = []
-        for interest, rows in self._view.index.route(batch, interests).items():
+        for interest, rows in found.items():
             for one in takers.get(interest, ()):
                 member = one.member
                 is_due = (one.position or 0) < position and one not in stopped
@@ -343,9 +359,16 @@ def _is_overtaken(request: m.Read, scan: Scan, member: Member) -> bool:
     )
 
 
-def _read(after: int | None, until: int, since: float, room_bytes: int) -> m.Read:
-    budget_bytes = min(PAGE_BYTES, max(KIB, room_bytes))
-    return m.Read(after, until, None if since == -math.inf else since, budget_bytes)
+def step_s(members: int) -> float:
+    return max(STEP_S, _STEP_S_PER_MEMBER * members)
+
+
+def _page_bytes(chosen: list[Progress]) -> int:
+    return max(PAGE_BYTES, _PAGE_BYTES_PER_MEMBER * len(chosen))
+
+
+def _read(after: int | None, until: int, since: float, budget_bytes: int) -> m.Read:
+    return m.Read(after, until, None if since == -math.inf else since, max(KIB, budget_bytes))
 
 
 def _lowest(all_positions: Iterable[dict[int, int]]) -> dict[int, int]:

@@ -200,9 +200,12 @@ class Feed:
             self.view.lags_changed(self)
 
     def lags(self) -> Iterator[tuple[bytes, Lag]]:
-        for member, progress in self.catch_up.behind.items():
-            at = progress.position or 0
-            yield member.interest.group, Lag(at, at, member.slow_s, 1)
+        behind = Counter(
+            (member.interest.group, one.position or 0, member.pace.worst_s if member.pace else 0.0)
+            for member, one in self.catch_up.behind.items()
+        )
+        for (group, at, slow_s), count in behind.items():
+            yield group, Lag(at, at, max(slow_s, self.link.pace.worst_s), count)
         for member, (kept, _) in self.unsaved.items():
             yield member.interest.group, Lag(NOWHERE, kept, member.slow_s, 0)
         for sent in self.link.in_flight if self.groups else ():

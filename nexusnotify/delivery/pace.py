@@ -22,8 +22,8 @@ class Pace:
         self._count += count
         self._bytes += size_bytes
 
-    def review(self) -> None:
-        slow_s = round(self.slow_s + REVIEW_S, 3)
+    def review(self, after_s: float = REVIEW_S) -> None:
+        slow_s = round(self.slow_s + after_s, 3)
         if self._count >= MIN_PACE_COUNT * slow_s or self._bytes >= MIN_PACE_BYTES * slow_s:
             self.restart()
         else:

@@ -155,7 +155,7 @@ class JournalView(ABC):
         else:
             assert entry.note
             if entry.note.kind is not m.Kind.HOLE:
-                self.last_end = entry.position
+                self.last_end = max(self.last_end, entry.note.after)
             for feed in self._feeds_for(source):
                 feed.note(entry, source)
         if source:

@@ -81,6 +81,12 @@ class History(Log):
             return self.seq_at(position)
         return max((one.seq for one in self._timeline if 0 < one.position <= position), default=0)
 
+    def forget_positions(self) -> None:
+        """Of what has been evicted."""
+        self._evicted = {name: (seq, time, 0) for name, (seq, time, _) in self._evicted.items()}
+        self._merged = {name: one._replace(position=0) for name, one in self._merged.items()}
+        self._timeline = []
+
     def _evicted_marks(
         self, patterns: tuple[str, ...], hidden: Container[str]
     ) -> Iterator[tuple[int, float, int]]:

@@ -25,6 +25,7 @@ class Budget(Meter):
         self._whole = whole
         self.limit_bytes = limit_bytes
         self.lent_bytes = 0
+        self.record_bytes = 0  # the part of what is used that only describes sources that have gone
         self.caches: dict[Cache, None] = {}
         self._logs: dict[HasLog, Callable[[Any], None]] = {}
         self._starved: dict[HasLog, Callable[[], None]] = {}
@@ -37,6 +38,12 @@ class Budget(Meter):
         self.used_bytes += size_bytes
         if self._whole:
             self._whole.add(size_bytes)
+
+    def add_records(self, size_bytes: int) -> None:
+        self.used_bytes += size_bytes
+        self.record_bytes += size_bytes
+        if self._whole:
+            self._whole.add_records(size_bytes)
 
     def add_log(self, owner: HasLog, drop: Callable[[Any], None]) -> None:
         """`drop` is the last resort. It frees the owner's record, if that is no longer needed."""
@@ -83,7 +90,7 @@ class Budget(Meter):
             if excess_bytes <= 0:
                 return
             log.evict(owner.settled, keep_bytes=max(0, log.size_bytes - excess_bytes))
-            if owner in self._logs:
+            if owner in self._logs and self.record_bytes > self.limit_bytes // 4:
                 self._logs[owner](owner)
         for cache in self.caches:
             if self.used_bytes > target:

@@ -299,10 +299,10 @@ def _encode_extras(extras: Extras) -> bytes:
 
 
 def join(parts: Sequence[Batch]) -> Batch:
-    """One batch with the rows of several, which follow each other and have no holes."""
-    first, last, born = parts[0].first, parts[-1].last, parts[0].born
-    count, only = last - first + 1, parts[0].only_event
-    assert count == sum(part.count for part in parts)
+    """One batch with the rows of several, numbered on from the first."""
+    first, born, only = parts[0].first, parts[0].born, parts[0].only_event
+    count = sum(part.count for part in parts)
+    last = first + count - 1
     times, lengths, encoded, has_extras = [], [], [], False
     for part in parts:
         body = part.body
@@ -310,7 +310,8 @@ def join(parts: Sequence[Batch]) -> Batch:
         at = _HEAD.size + names_bytes + extras_bytes
         times.append(body[at : at + 8 * rows])
         lengths.append(body[at + 8 * rows : at + 12 * rows])
-        encoded += [body[at + 12 * rows + _ARRAY.size :], *part.loose]
+        at += (12 if part.last - part.first + 1 == rows else 20) * rows + _ARRAY.size
+        encoded += [body[at:], *part.loose]
         has_extras = has_extras or extras_bytes > 0
         only = only if part.only_event == only else None
     names = _encode(only or [event for part in parts for event in part.events()])

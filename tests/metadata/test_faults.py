@@ -105,9 +105,7 @@ async def test_takeovers_lose_and_repeat_nothing(world, faults):
                 doubts[at] += 1
 
         receivers.append(NotificationReceiver(urls_of(at)))
-        await receivers[-1].subscribe(
-            "rows", lambda one: items.append(one.data), on_gap=on_gap
-        )
+        await receivers[-1].subscribe("rows", lambda one: items.append(one.data), on_gap=on_gap)
 
     async def run(source):
         with contextlib.suppress(Closed):

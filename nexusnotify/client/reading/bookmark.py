@@ -111,16 +111,15 @@ class Bookmark:
             self._stamp, self._informed, self._away = link.stamp, present.cluster_time, None
 
     def judge_departure(
-        self, gone: Departure, patterns: Sequence[str], last_end: int, grace_s: float
+        self, gone: Departure, patterns: Sequence[str], was_behind: bool, grace_s: float
     ) -> None:
         """Nothing is in doubt for one who was in step with that node until it stopped."""
         firsts = {pattern.partition("/")[0] for pattern in patterns}
         may_match = gone.prefixes is None or firsts & {"*", "**", *gone.prefixes}
         if gone.time <= self._informed or not may_match:
             return
-        away, position = self._away, self._inbox.position_in(gone.journal)
+        away = self._away
         was_away = away and away[0] < gone.time and gone.heard < away[1] + _CAUGHT_UP_S
-        was_behind = position is not None and position < last_end
         if was_away or was_behind or gone.time - gone.heard > grace_s:
             self._add_doubt(_DEPARTED, UNKNOWN)
 

@@ -120,16 +120,19 @@ class Downlink(Session):
         assert item.source
         part, inboxes = Part(journal.id, item.position, item.source, batch), self._inboxes
         self._unacknowledged_bytes += batch.size
+        add = Inbox.add_rows
+        if self._sources.is_superseded(item.source, batch.first - 1):
+            add = Inbox.drop_rows
         for number in item.whole:
             if (inbox := inboxes.get(number)) and inbox.open:
-                inbox.add_rows(part, None, batch.size)
+                add(inbox, part, None, batch.size)
         if len(item.partial) != len(item.rows):
             raise ProtocolError("a frame's subscriptions and rows do not agree")
         row_bytes = batch.size // max(1, batch.count)
         try:
             for number, rows in zip(item.partial, item.rows, strict=False):
                 if (inbox := inboxes.get(number)) and inbox.open:
-                    inbox.add_rows(part, rows, len(rows) * row_bytes + m.PART_BYTES)
+                    add(inbox, part, rows, len(rows) * row_bytes + m.PART_BYTES)
         except IndexError:
             raise ProtocolError("a frame names a row that its batch does not have") from None
 
@@ -147,14 +150,13 @@ class Downlink(Session):
             for inbox in members or ():
                 inbox.add_tally(item.source, journal.id, note.after, note.last)
         elif item.source:
-            journal.last_end = max(journal.last_end, item.position)
 
             def is_passing(inbox: Inbox) -> bool:
                 if members is None:
                     return journal.id in inbox.live
                 return (inbox.position_in(journal.id) or 0) < item.position <= members.get(inbox, 0)
 
-            self._sources.take_end(item, is_passing)
+            self._sources.take_end(journal.id, item, is_passing)
 
     def _gap(self, journal: int, item: m.Item, inbox: Inbox) -> None:
         reader, note, before = self._sources.readers[inbox], item.note, inbox.position_in(journal)
@@ -170,6 +172,8 @@ class Downlink(Session):
         if item.source is None:
             if not inbox.doubts and not is_earlier:
                 inbox.add_doubt(note.reason)
+            return
+        if self._sources.is_superseded(item.source, note.after):
             return
         place = inbox.place_of(item.source, journal)
         if note.last <= place.seq:
@@ -189,12 +193,12 @@ class Downlink(Session):
 
     def _move(self, journal: JournalState, frame: m.Frame, members: dict[Inbox, int]) -> None:
         joined, readers = set(frame.joined), self._sources.readers
-        journal.last_end = max(journal.last_end, frame.last_end)
         for inbox, position in members.items():
             inbox.move_to(journal, position, is_live=inbox.number in joined)
             readers[inbox].targets.setdefault(journal.id, frame.position)
-        if joined:
-            journal.position = frame.position
+            if position < frame.last_end:
+                readers[inbox].last_ends[journal.id] = frame.last_end
+        journal.position = frame.position
         for inbox in members:
             if inbox.on_moved:
                 inbox.on_moved()

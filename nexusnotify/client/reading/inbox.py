@@ -41,7 +41,6 @@ class JournalState:
 
     id: int
     position: int = 0
-    last_end: int = 0
 
 
 class Inbox:
@@ -175,10 +174,14 @@ class Inbox:
             if self.watchdog:
                 self.watchdog.arrived(batch.born, place.name)
         else:
-            self.received_bytes += size_bytes
-            self.taken_bytes += size_bytes
-            self.taken_count += count
-            self.on_progress(self)
+            self.drop_rows(part, rows, size_bytes)
+
+    def drop_rows(self, part: Part, rows: Sequence[int] | None, size_bytes: int) -> None:
+        """Only their credit is given back."""
+        self.received_bytes += size_bytes
+        self.taken_bytes += size_bytes
+        self.taken_count += part.batch.count if rows is None else len(rows)
+        self.on_progress(self)
 
     def add_gap(
         self, source: bytes, after: int, last: int, reason: str, origin: tuple[int, int]

@@ -72,7 +72,6 @@ class Orders:
         self._tasks = Tasks()
         self._sources = SourceTable(self._note_lost)
         self._departed: dict[int, None] = {}  # the journals whose end has been judged
-        self._last_ends: dict[int, int] = {}  # as earlier links told of them
         self._pruned_at = self._heard_at = -math.inf
         self._epoch: int | None = None
 
@@ -269,9 +268,6 @@ class Orders:
         order.answer = channel.ask(request, type(None))
 
     def _attach(self, channel: Channel, welcome: Welcome) -> Downlink:
-        if self._downlink:
-            self._last_ends.update((j.id, j.last_end) for j in self._downlink.journals.values())
-            self._last_ends = dict(list(self._last_ends.items())[-_MAX_JOURNALS:])
         link = self._downlink = Downlink(
             channel,
             welcome,
@@ -328,7 +324,9 @@ class Orders:
         time, age_s = link.clock.stamp.cluster_time, link.clock.stamp.cluster_time - link.clock.born
         is_new = self._heard_at < now() - age_s and self._epoch != link.clock.stamp.epoch
         self._heard_at, self._epoch = now(), link.clock.stamp.epoch
-        return [m.Departure(one, time, time, None) for one in self._last_ends if is_new]
+        inboxes = self._inboxes.values() if is_new else ()
+        journals = {journal: None for one in inboxes for journal in one.all_positions()}
+        return [m.Departure(one, time, time, None) for one in journals]
 
     def _take_departures(self, departures: list[m.Departure]) -> None:
         new = [one for one in departures if one.journal not in self._departed]
@@ -337,15 +335,13 @@ class Orders:
         self._judge_departures(list(self._orders.values()) if new else [], new)
 
     def _judge_departures(self, orders: list[_Order], departures: list[m.Departure]) -> None:
-        assert self._downlink
         for gone in departures:
-            journal = self._downlink.journals.get(gone.journal)
-            last_end = journal.last_end if journal else self._last_ends.get(gone.journal, 0)
             for order in orders:
                 selector, bookmark = order.reader.selector, order.subscription.bookmark
                 if selector.notifications and order.reader.inbox.open:
+                    was_behind = self._sources.is_behind_an_end(order.reader, gone.journal)
                     bookmark.judge_departure(
-                        gone, selector.patterns, last_end, self.connection.grace_s
+                        gone, selector.patterns, was_behind, self.connection.grace_s
                     )
 
     def _send_again(self, orders: Sequence[_Order]) -> list[_Order]:

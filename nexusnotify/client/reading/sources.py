@@ -15,6 +15,7 @@ from nexusnotify.selectors.boxes import may_match
 from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.messages import State
+from nexusnotify.wire.terms import term_of
 
 _LOST = "lost: the source vanished without closing, or cannot be reached"
 # A source that moved leaves a lost copy of its log behind. This is the time to find the live one.
@@ -38,6 +39,8 @@ class Reader:
     news_before: float = math.inf  # how many had come when `subscribe` returned; 0 if it resumed
     # The heads of the journals that it was behind in when it was placed.
     targets: dict[int, int] = field(default_factory=dict)
+    # For those that it has been behind in: up to where they have rows of sources that have gone.
+    last_ends: dict[int, int] = field(default_factory=dict)
 
     def wanted_at(self, time: float, source: bytes) -> m.Selector:
         earlier = (one for until, one in self.earlier if time < m.earliest_stamp(until, now()))
@@ -69,6 +72,7 @@ class _Known:
     state: State
     head: int  # when it was first heard of
     news: int  # the count of those, with this one
+    term_head: int  # when its present term was
     listings: dict[bytes, m.Listing] = field(default_factory=dict)
 
 
@@ -83,6 +87,7 @@ class SourceTable:
         self._by_group: dict[bytes, dict[bytes, _Known]] = {}
         self._groups: dict[bytes, dict[Inbox, Reader]] = {}
         self._listeners: dict[bytes, dict[Inbox, Reader]] = {}  # those that follow the news
+        self._last_ends: dict[bytes, dict[int, int]] = {}  # as in `Reader`, by group
         self._takers: dict[bytes, dict[Inbox, None]] = {}
         # Each counts as lost at its time, unless it is heard of. One with no inbox does so for all.
         self._suspects: dict[tuple[bytes, Inbox | None], float] = {}
@@ -109,6 +114,7 @@ class SourceTable:
             if table.get(reader.group, {}).pop(inbox, None) and not table[reader.group]:
                 del table[reader.group]
         if reader.group not in self._groups:
+            self._last_ends.pop(reader.group, None)
             for known in list(self._by_group.get(reader.group, {}).values()):
                 self._unlist(known, reader.group)
 
@@ -137,8 +143,10 @@ class SourceTable:
                 continue
             if known is None:
                 known = self._known[source] = _Known(
-                    one.source, news.journal, one.state, one.head, self.news
+                    one.source, news.journal, one.state, one.head, self.news, one.head
                 )
+            elif term_of(one.source.attachment) > term_of(known.info.attachment):
+                known.term_head = one.head
             known.info, known.journal, known.state = one.source, news.journal, one.state
             if one.listings:
                 self._suspects.pop((source, None), None)
@@ -151,7 +159,13 @@ class SourceTable:
             for inbox in list(self._takers.get(source, ())):
                 place, group = inbox.arrived[source], self.readers[inbox].group
                 if group in one.dropped and inbox.open and not place.state:
-                    inbox.source_gone(source, State.ENDED if not one.state else State.LOST)
+                    if place.attachment > one.source.attachment:
+                        continue
+                    if one.state:
+                        place.home = None
+                        self._suspect(source, inbox, self._suspects.get((source, inbox), now()))
+                    else:
+                        inbox.source_gone(source, State.ENDED)
                 elif (
                     group in known.listings
                     and not one.state
@@ -164,11 +178,21 @@ class SourceTable:
             if not known.listings:
                 self._known.pop(source, None)
 
-    def take_end(self, item: m.Item, is_passing: Callable[[Inbox], bool]) -> None:
+    def is_superseded(self, info: m.SourceInfo, after: int) -> bool:
+        """Whether the numbers after this one are for a later term of the source to give."""
+        known = self._known.get(info.id)
+        if known is None or known.info.attachment <= info.attachment or after < known.term_head:
+            return False
+        return term_of(known.info.attachment) > term_of(info.attachment)
+
+    def take_end(self, journal: int, item: m.Item, is_passing: Callable[[Inbox], bool]) -> None:
         assert item.source and item.note
         info, kind, known = item.source, item.note.kind, self._known.get(item.source.id)
+        for group in known.listings if known else ():
+            ends = self._last_ends.setdefault(group, {})
+            ends[journal] = max(item.note.after, ends.get(journal, 0))
         if known and known.info.attachment > info.attachment:
-            if kind is m.Kind.LOST:
+            if kind is m.Kind.LOST or term_of(known.info.attachment) > term_of(info.attachment):
                 return
             known = None
         found = self._concerned(info.id, known if kind is m.Kind.LOST else None)
@@ -190,6 +214,11 @@ class SourceTable:
             known.state = State.LOST
         elif known:
             self._forget(known)
+
+    def is_behind_an_end(self, reader: Reader, journal: int) -> bool:
+        """Whether it has yet to read rows there of which no source has a copy."""
+        ends = self._last_ends.get(reader.group, {}), reader.last_ends
+        return (reader.inbox.position_in(journal) or 0) < max(one.get(journal, 0) for one in ends)
 
     def lose_journal(self, journal: int, inboxes: Collection[Inbox] | None, lost_at: float) -> None:
         for known in self._known.values() if inboxes is None else ():
@@ -227,6 +256,8 @@ class SourceTable:
         closed = sorted((at, one) for one, at in inbox.closed_at.items() if at < horizon)
         for _, journal in closed[:-_MAX_OLD_JOURNALS]:
             del inbox.closed_at[journal], inbox.positions[journal]
+            self.readers[inbox].last_ends.pop(journal, None)
+            self._last_ends.get(self.readers[inbox].group, {}).pop(journal, None)
         gone = sorted(
             (p.gone_at, s) for s, p in inbox.arrived.items() if p.state and s not in inbox._backlogs
         )

@@ -189,14 +189,13 @@ class Downstream:
         }
         groups = {self._group_of[number]: one.patterns for number, one in asked.items()}
 
-        def select(batch: Batch) -> Batch | None:
+        def select(batch: Batch) -> dict[None, list[int]]:
             if len(asked) <= _FEW:
                 found: Iterable[Sequence[int]] = (wanted_rows(one, batch) for one in asked.values())
             else:
-                found = (
-                    rows for one, rows in self.feed.router.route(batch).items() if one in asked
-                )
-            return batch.take(sorted(set().union(*found)))
+                routes = self.feed.router.route(batch).items()
+                found = (rows for one, rows in routes if one in asked)
+            return {None: sorted(set().union(*found))}
 
         return self._page(self._reader.read_shared(request, groups, select))
 

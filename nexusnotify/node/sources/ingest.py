@@ -133,7 +133,7 @@ class SourceSession(Session):
         self._announce_at, self._left_node = attach.settled, attach.last_node
         self._announce_after, self._came_back = attach.advertisements, source.announced
         source.saw_outage = attach.waited or attach.info.attachment > 1
-        self._journal.reopen(source)
+        self._journal.reopen(source, is_new_term=term > known_term)
         self._announce_if_due()
         self._touch()
 

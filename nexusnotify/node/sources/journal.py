@@ -115,19 +115,23 @@ class LocalJournal(JournalView):
         if source.log.head or source.info.trail:
             self._add_hole(source, source.log.between(0, source.log.head))
 
-    def reopen(self, source: LocalSource) -> None:
-        """It has attached here again."""
-        if source.owes_latest:
-            source.owes_latest = False
+    def reopen(self, source: LocalSource, *, is_new_term: bool) -> None:
+        """It has attached here again. Readers may have left out what an earlier term published."""
+        if is_new_term and source.announced:
+            for batch in source.log.between(0, source.log.head):
+                self.entries.discard(batch.position)
+            source.log.forget_positions()
+            self.open(source)
+        elif source.owes_latest:
             self._add_hole(source, [])
+        source.owes_latest = False
 
     def conclude(self, source: LocalSource, kind: m.Kind) -> None:
         source.is_concluded = True
         self.uploading.pop(source, None)
         source.ends.append(self.head + 1)
-        self._add(
-            source, Entry(self.head + 1, now(), source.info, None, m.Note(kind, source.log.head))
-        )
+        note = m.Note(kind, source.log.head, source.last_position if source.log.head else 0)
+        self._add(source, Entry(self.head + 1, now(), source.info, None, note))
         if kind is not m.Kind.LOST:
             self.set_live(source, source.events, False)
         self.press(source, self.head)

@@ -2,13 +2,14 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from nexusnotify.delivery.catch_up import MAX_ENTRIES, STEP_S
+from nexusnotify.delivery.catch_up import MAX_ENTRIES, STEP_S, step_s
 from nexusnotify.delivery.interests import Interest
+from nexusnotify.delivery.scanning import Route, routed
 from nexusnotify.delivery.view import Scan, is_later
 from nexusnotify.log.journal import Entry
 from nexusnotify.node.budget import Budget
@@ -81,17 +82,15 @@ class JournalReader:
         start, end, notes = self._begin(request, groups, remote=False)
         return Scan(start, end, itertools.chain(notes, self._unpassed(request, start, end)))
 
-    def read_shared(
-        self, request: m.Read, groups: Patterns, select: Callable[[Batch], Batch | None]
-    ) -> Scan:
+    def read_shared(self, request: m.Read, groups: Patterns, select: Route[None]) -> Scan:
         """For another node, which gets the rows that any of some interests want."""
         start, end, found = self._begin(request, groups, remote=True)
         size_bytes, time = 0, now()
-        for seen, entry in enumerate(self._unpassed(request, start, end)):
-            if seen and _is_full(request, size_bytes, seen, time):
+        shared = map(self._shared, self._unpassed(request, start, end))
+        for seen, (entry, rows) in enumerate(routed(shared, select)):
+            if seen and _is_full(request, size_bytes, seen, time, len(request.interests)):
                 return Scan(start, entry.position - 1, found)
-            shared = entry.batch and self._journal.shared(entry)
-            part = shared and select(shared)
+            part = entry.batch.take(rows.get(None, ())) if entry.batch and rows else None
             if (part and part.count) or self._concerns(entry, groups.values(), remote=True):
                 found.append(
                     Entry(
@@ -191,6 +190,12 @@ class JournalReader:
             else:
                 yield entry
 
+    def _shared(self, entry: Entry) -> Entry:
+        batch = entry.batch and self._journal.shared(entry)
+        if batch is entry.batch:
+            return entry
+        return Entry(entry.position, entry.time, entry.source, batch)
+
     def _concerns(self, entry: Entry, patterns: Iterable[tuple[str, ...]], *, remote: bool) -> bool:
         """Whether it is a note that a matching source has ended or is lost."""
         if entry.batch or not entry.source or not entry.note or entry.note.kind is m.Kind.HOLE:
@@ -231,6 +236,7 @@ class JournalReader:
         if request.roster:
             found[:0] = itertools.islice(self._roster(start, patterns, remote), 2 * _MAX_NOTES)
         size_bytes, withheld, time = 0, 0, now()
+        in_slices = is_costly(request.selector)
         for thinner, _ in models.thinners.values():
             thinner.begin_page()
         for seen, entry in enumerate(self._unpassed(request, start, end)):
@@ -256,7 +262,7 @@ class JournalReader:
                 continue
             source = journal.records[entry.source.id]
             wanted = replace(selector, shard=None) if selector.tally else selector
-            rows, has_yielded = await _rows_in_slices(wanted, batch)
+            rows, has_yielded = await _wanted(wanted, batch, in_slices)
             part = _thinned(request, models, source, batch.take(rows))
             withheld += len(rows) - (part.count if part else 0)
             for one in _entries_for(selector, entry, part) if part else ():
@@ -275,7 +281,7 @@ class JournalReader:
         if start < journal.last_end:
             ended = reversed(journal.records.values())
             sources.update(
-                (one, None) for one in ended if one.is_concluded and one.ends[-1] > start
+                (one, None) for one in ended if one.is_concluded and one.last_position > start
             )
         for source in sources:
             if source.announced and source.has_match(patterns, remote=remote):
@@ -297,14 +303,15 @@ class JournalReader:
         batch = await latest_values(source, ask)
         if batch is None:
             return Scan(start, start, ())
-        rows, _ = await _rows_in_slices(selector, batch)
+        rows, _ = await _wanted(selector, batch, is_costly(selector))
         part = _thinned(request, models, source, batch.take(rows))
         found = [Entry(0, now(), source.info, part)] if part else []
         return Scan(start, start, found, latest_after=batch.last if batch.last < until else None)
 
 
-def _is_full(request: m.Read, size_bytes: int, seen: int, began: float) -> bool:
-    return size_bytes >= request.budget_bytes or seen >= MAX_ENTRIES or now() > began + STEP_S
+def _is_full(request: m.Read, size_bytes: int, seen: int, began: float, readers: int = 1) -> bool:
+    is_late = seen >= MAX_ENTRIES or now() > began + step_s(readers)
+    return size_bytes >= request.budget_bytes or is_late
 
 
 def _entries_for(selector: m.Selector, entry: Entry, matching: Batch) -> Iterator[Entry]:
@@ -330,9 +337,9 @@ def _selector_at(request: m.Read, position: int, time: float) -> m.Selector:
     return request.selector
 
 
-async def _rows_in_slices(selector: m.Selector, batch: Batch) -> tuple[list[int], bool]:
+async def _wanted(selector: m.Selector, batch: Batch, in_slices: bool) -> tuple[list[int], bool]:
     """The rows that are wanted, and whether the loop has turned meanwhile."""
-    if selector.filter is None or not is_costly(selector):
+    if selector.filter is None or not in_slices:
         return list(wanted_rows(selector, batch)), False
     rows, view = wanted_rows(replace(selector, filter=None), batch), Rows(batch)
     found: list[int] = []

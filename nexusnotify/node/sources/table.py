@@ -74,7 +74,7 @@ class Sources:
         if source is None:
             source = self.records[info.id] = LocalSource(info, account, self.journal.evicted)
             account.budget.add_log(source, self._drop_if_gone)
-        account.budget.add(-self._gone.pop(source, 0))
+        account.budget.add_records(-self._gone.pop(source, 0))
         self._aging.pop(source, None)
         self._live[source], self.journal.sources[info.id] = None, source
         source.info, source.state, source.is_concluded = info, State.LIVE, False
@@ -203,7 +203,7 @@ class Sources:
         self._gone[source] = _RECORD_BYTES + ENTRY_BYTES * (
             len(source.events) + source.log.remembered
         )
-        account.budget.add(self._gone[source])
+        account.budget.add_records(self._gone[source])
         if (oldest := source.log.oldest) and oldest.time < gone_at - 1:
             self._aging[source] = None
         source.progress.notify()
@@ -313,7 +313,9 @@ class Sources:
             self.finish(source, State.LOST, now())
         if source in self._gone:
             self._expire(source)
-        source.account.budget.add(-self._expired.pop(source, 0) - self._unread.pop(source, 0))
+        source.account.budget.add_records(
+            -self._expired.pop(source, 0) - self._unread.pop(source, 0)
+        )
         source.account.budget.remove_log(source)
         self.journal.drop(source)
 

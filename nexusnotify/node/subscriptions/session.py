@@ -17,6 +17,7 @@ from nexusnotify.transport.channel import Channel, Handlers, Session
 from nexusnotify.wire import messages as m
 
 _MAX_LINGERING = 20
+_JUDGED_PER_REVIEW = 2000  # on average, so that judging never takes most of the time
 
 
 class Table(Protocol):
@@ -44,6 +45,7 @@ class ReceiverSession(Session):
         self._watched: dict[Member, dict[Feed, int]] = {}
         self._told_slow: dict[Member, float] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self._reviews = 0
         table.sessions[self.link] = self
 
     def handlers(self) -> Handlers:
@@ -185,9 +187,13 @@ class ReceiverSession(Session):
     def _review(self) -> None:
         self._timer, link = None, self.link
         link.review()
-        slow = []
+        self._reviews += 1
+        if self._reviews * _JUDGED_PER_REVIEW < len(self._watched):
+            self._watch(None)
+            return
+        slow, after_s, self._reviews = [], self._reviews * REVIEW_S, 0
         for member, due in list(self._watched.items()):
-            self._judge(member, due)
+            self._judge(member, due, after_s)
             slow_s = member.pace.worst_s if member.pace and member.is_starved else 0.0
             told_s = self._told_slow.get(member, 0.0)
             if slow_s >= max(told_s + 2 * REVIEW_S, 1.05 * told_s) or (told_s and not slow_s):
@@ -207,7 +213,7 @@ class ReceiverSession(Session):
         if self._watched or link.in_flight:
             self._watch(None)
 
-    def _judge(self, member: Member, due: dict[Feed, int]) -> None:
+    def _judge(self, member: Member, due: dict[Feed, int], after_s: float) -> None:
         assert member.pace
         feeds = self.feeds.values()
         progress = (feed.catch_up.behind.get(member) for feed in feeds) if member.behind else ()
@@ -219,7 +225,7 @@ class ReceiverSession(Session):
             or is_full
             or any(span[0] < due.get(feed, 0) for feed, span in unsaved.items())
         ):
-            member.pace.review()
+            member.pace.review(after_s)
             return
         member.pace.recover()
         member.is_starved = False

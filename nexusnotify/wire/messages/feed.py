@@ -46,7 +46,7 @@ class News(Message, tag=24):
 
 
 class Kind(enum.IntEnum):
-    ENDED = 0
+    ENDED = 0  # in this and the next two, `after` is the position of its last row
     SEALED = 1  # ended, and no copy of its log can turn up in another journal
     LOST = 2
     GAP = 3  # for `groups`: what matched after `after` up to `last` is gone
@@ -94,7 +94,7 @@ class Frame(Part):
     members: Sequence[Handle] | None = None
     positions: Sequence[Position] = ()
     joined: Sequence[Handle] = ()
-    last_end: Count = 0  # the position at which a source last ended
+    last_end: Count = 0  # of the last row whose source has ended or is lost
     follow: Handle = 0  # from a relay: the number that it was given
 
 
