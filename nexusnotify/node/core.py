@@ -22,6 +22,7 @@ from nexusnotify.node.inspection.listing import InspectorSession
 from nexusnotify.node.inspection.scene import scene_of
 from nexusnotify.node.inspection.status import describe
 from nexusnotify.node.inspection.surveyor import Surveyor
+from nexusnotify.node.parts import Parts
 from nexusnotify.node.peer_service import PeerService
 from nexusnotify.node.sources.advertisements import Advertisements
 from nexusnotify.node.sources.downstream import Downstream
@@ -48,7 +49,7 @@ _HAND_OVER_WITHIN_S = 5.0
 _CLOCK_READINGS_PER_RETENTION = 20
 
 
-class Core:
+class Core(Parts):
     def __init__(
         self, node_id: bytes, settings: NodeSettings, environment: Environment, acceptor: Acceptor
     ) -> None:
@@ -83,7 +84,7 @@ class Core:
         )
         self.advertisements.on_new_prefix = self._tell_peers_time
         self.sources = Sources(self.journal, self.advertisements, self.budget, settings)
-        self.subscriptions: SubscriptionRegister = SubscriptionRegister(
+        self.subscriptions = SubscriptionRegister(
             self.journal, self.register, self.peers, self.budget, settings, environment.rng
         )
         self.metadata = MetadataService(self.register, self.peers, settings.heartbeat)
@@ -94,10 +95,6 @@ class Core:
         self._tend()
         self._finder = Finder(settings, environment, self.peers, self.register)
         acceptor.open(Host(lambda: self.me, self._accounts, self._admit))
-
-    @property
-    def me(self) -> Contact:
-        return self.peers.me
 
     async def join(self) -> None:
         await self._finder.start(

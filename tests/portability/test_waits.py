@@ -9,6 +9,7 @@ _PROGRAM = """
 import _thread, asyncio, signal
 from nexusnotify.sync import runner
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 runner.loop()
 print("wake-ups go to", signal.set_wakeup_fd(-1))
 

@@ -100,7 +100,7 @@ class Bookmark:
         reason = doubt(then, present, link.retention_s)
         if (
             not reason
-            and (then.epoch is None or away_s)
+            and (then.epoch is None or (away_s and then.epoch != present.epoch))
             and self._away
             and self._away[0] < link.born - _SKEW_S
         ):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import math
+from collections import deque
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -34,6 +35,7 @@ from nexusnotify.wire.hello import Welcome
 _UNSUBSCRIBE_WITHIN_S = 1.0
 _RECONNECT_WITHIN_S = 1.0
 _RENEWALS_AT_ONCE = 500
+_PARTS_UNDER_WAY = 3
 _MAX_JOURNALS = 10_000
 _MAX_FAILURES = 100
 # Time for what was published just before a move to reach its node, and count as before it.
@@ -352,8 +354,12 @@ class Orders:
 
     async def _renew(self, downlink: Downlink, sent: list[_Order], rest: list[_Order]) -> None:
         """In parts, since 100,000 at once would stall the node until its links were given up."""
-        for part in [*m.chunks(rest, _RENEWALS_AT_ONCE), []]:
-            for order in sent:
+        parts, waiting = iter(m.chunks(rest, _RENEWALS_AT_ONCE)), deque([sent])
+        while waiting:
+            # A few are under way, so that each node on the path has one to work on.
+            while len(waiting) < _PARTS_UNDER_WAY and (part := next(parts, None)):
+                waiting.append(self._send_again(part) if downlink.channel.open else [])
+            for order in waiting.popleft():
                 if not downlink.channel.open:
                     return
                 answer, order.answer = order.answer, None
@@ -365,4 +371,3 @@ class Orders:
                     return
                 except NexusNotifyError as error:
                     order.subscription.fail(error)  # it ends with that, and not in silence
-            sent = self._send_again(part) if downlink.channel.open else []

@@ -2,7 +2,6 @@
 
 import asyncio
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -10,12 +9,10 @@ from nexusnotify.errors import NexusNotifyError
 from nexusnotify.events import normal_pattern
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.inspection.sight import may_read_filter, viewer_of
+from nexusnotify.node.parts import Parts
 from nexusnotify.selectors.patterns import overlap
 from nexusnotify.wire import messages as m
 from nexusnotify_overlay.ports import Contact, UnreachableError
-
-if TYPE_CHECKING:
-    from nexusnotify.node.core import Core
 
 MAX_FENCES = 2000
 _MAX_SCANNED = 20_000
@@ -24,7 +21,7 @@ _NODES_AT_ONCE = 8
 _WITHIN_S = 3.0
 
 
-def own_fences(core: "Core", query: m.ListFences) -> m.Fences:
+def own_fences(core: Parts, query: m.ListFences) -> m.Fences:
     pattern = normal_pattern(query.pattern)
     found = m.Fences([], core.subscriptions.count > _MAX_SCANNED, list(core.register.peers()))
     room_bytes = query.room_bytes
@@ -43,7 +40,7 @@ def own_fences(core: "Core", query: m.ListFences) -> m.Fences:
     return found
 
 
-async def cluster_fences(core: "Core", account: Account, query: m.ListFences) -> m.Fences:
+async def cluster_fences(core: Parts, account: Account, query: m.ListFences) -> m.Fences:
     """Addresses come only from nodes, so an asker cannot make this one dial anywhere."""
     query = replace(query, viewer=viewer_of(account))
     found = own_fences(core, query)
@@ -64,7 +61,7 @@ async def cluster_fences(core: "Core", account: Account, query: m.ListFences) ->
     return found
 
 
-async def _ask(core: "Core", node: Contact, query: m.ListFences, deadline: float) -> m.Fences:
+async def _ask(core: Parts, node: Contact, query: m.ListFences, deadline: float) -> m.Fences:
     try:
         async with asyncio.timeout_at(deadline):
             return await core.peers.ask(node, query, m.Fences)

@@ -7,7 +7,6 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, repeat
-from typing import TYPE_CHECKING
 
 from nexusnotify.delivery.interests import Interest, Member
 from nexusnotify.errors import InvalidArgument
@@ -16,6 +15,7 @@ from nexusnotify.limits import size_text
 from nexusnotify.log.log import BEGINNING, Log
 from nexusnotify.node.inspection.sight import may_list, may_read_filter
 from nexusnotify.node.inspection.totals import is_overrun, lagging, state_of
+from nexusnotify.node.parts import Parts
 from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.selectors.patterns import check_selector, in_shard, matcher, matching, overlap
 from nexusnotify.tasks import now
@@ -35,9 +35,6 @@ from nexusnotify.wire.survey import (
 )
 from nexusnotify_overlay.ports import Contact
 
-if TYPE_CHECKING:
-    from nexusnotify.node.core import Core
-
 RATE_WINDOW_S = 10.0
 _LOST_FOR_S = 600.0
 # These keep an answer within a frame, and the time that it takes from the loop short.
@@ -50,7 +47,7 @@ _SAMPLE = 2000
 _Pair = tuple[LocalSource, str]
 
 
-def scene_of(core: "Core", query: m.Survey, *, remote: bool = True) -> Scene:
+def scene_of(core: Parts, query: m.Survey, *, remote: bool = True) -> Scene:
     """For a `remote` asker, local events are left out."""
     pattern, viewer = normal_pattern(query.pattern), query.viewer
     if any(share >= shares for share, shares in query.shards):
@@ -198,7 +195,7 @@ def _recent_names(pairs: list[_Pair]) -> Counter[tuple[str, str | None]]:
 
 
 def _furthest_behind(
-    core: "Core", concerns: Callable[[Interest], bool]
+    core: Parts, concerns: Callable[[Interest], bool]
 ) -> list[tuple[Member, int | None]]:
     lag = {one: behind for one, behind in lagging(core).items() if concerns(one.interest)}
     interests = filter(concerns, islice(core.subscriptions.interests, _MAX_SCANNED))
@@ -211,7 +208,7 @@ def _furthest_behind(
     return [(one, lag.get(one)) for one in worst]
 
 
-def _subscribed(core: "Core", one: Member, behind: int | None, *, with_address: bool) -> Subscribed:
+def _subscribed(core: Parts, one: Member, behind: int | None, *, with_address: bool) -> Subscribed:
     return Subscribed(
         # Not the receiver's id itself, with which its holds can be claimed.
         key=zlib.crc32(b"%d/%d" % (one.receiver, one.id)),

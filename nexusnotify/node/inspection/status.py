@@ -2,22 +2,20 @@
 
 import asyncio
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nexusnotify.events import ROOT_SUMMARY
 from nexusnotify.limits import MAX_STATUS_ROWS
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.inspection.totals import state_of, totals
+from nexusnotify.node.parts import Parts
 from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.version import VERSION
 
-if TYPE_CHECKING:
-    from nexusnotify.node.core import Core
 
-
-def describe(core: "Core", account: Account | None = None) -> dict[str, Any]:
+def describe(core: Parts, account: Account | None = None) -> dict[str, Any]:
     clients = [(one, hello.role) for one, (hello, _) in core.acceptor.clients.items() if one.open]
     links = [_link(one.channel, "node", one.peer.id.hex()) for one in core.peers.sessions]
     links += [_link(one, role, None) for one, role in clients if role != "node"]

@@ -2,26 +2,23 @@
 
 import asyncio
 import contextlib
-from typing import TYPE_CHECKING
 
 from nexusnotify.errors import NodeUnreachable
 from nexusnotify.events import normal_pattern, watch_name
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.inspection.scene import check_trials, place, scene_of
 from nexusnotify.node.inspection.sight import viewer_of
+from nexusnotify.node.parts import Parts
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.survey import Scene
 from nexusnotify_overlay.ports import Contact, UnreachableError
-
-if TYPE_CHECKING:
-    from nexusnotify.node.core import Core
 
 _ANSWER_WITHIN_S = 3.0
 _MAX_KNOWN = 4096
 
 
 class Surveyor:
-    def __init__(self, core: "Core", account: Account) -> None:
+    def __init__(self, core: Parts, account: Account) -> None:
         self._core = core
         self._account = account
         # Addresses come only from nodes, so an asker cannot make this one dial anywhere.

@@ -1,16 +1,14 @@
 """A node's figures that name no event, source or receiver. Reading them changes nothing."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nexusnotify.delivery.interests import Member
+from nexusnotify.node.parts import Parts
 from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.wire.messages import State
 
-if TYPE_CHECKING:
-    from nexusnotify.node.core import Core
 
-
-def totals(core: "Core") -> dict[str, Any]:
+def totals(core: Parts) -> dict[str, Any]:
     accepted, delivered = core.sources.accepted, core.subscriptions.delivered
     sources = dict.fromkeys(("live", "vanished", "ended", "lost"), 0)
     for source in core.sources.with_logs():
@@ -43,7 +41,7 @@ def state_of(source: LocalSource) -> str:
     return "vanished" if vanished else source.state.name.lower()
 
 
-def lagging(core: "Core") -> dict[Member, int]:
+def lagging(core: Parts) -> dict[Member, int]:
     """The subscriptions that have no room for what awaits them, and how much that is at most."""
     found: dict[Member, int] = {}
     for session in core.subscriptions.sessions.values():
@@ -55,6 +53,6 @@ def lagging(core: "Core") -> dict[Member, int]:
     return found
 
 
-def is_overrun(core: "Core", member: Member) -> bool:
+def is_overrun(core: Parts, member: Member) -> bool:
     views = (feed.view for feed in core.subscriptions.sessions[member.link].feeds.values())
     return any(view.outrun(member.interest.group, member.slow_s) for view in views)
