@@ -258,13 +258,9 @@ class Batch:
         if extras.headers or extras.locations or extras.traits:
             frames = (traits_of(one).crs for one in extras.traits) if extras.traits else None
             own = (column or repeat(None) for column in (extras.headers, extras.locations, frames))
-            contexts = map(
-                Context,
-                repeat(context.source),
-                repeat(context.source_name),
-                *own,
-                repeat(context.origin),
-            )
+            names = repeat(context.source), repeat(context.source_name)
+            fields = zip(*names, *own, repeat(context.origin), strict=False)
+            contexts = map(tuple.__new__, repeat(Context), fields)  # twice as fast as `Context`
         keys = extras.keys or repeat(None)
         return assemble(zip(events, data, keys, self.seqs(), times, contexts, strict=False))
 

@@ -95,7 +95,7 @@ class Downlink(Session):
             self._due[inbox] = None
             self._ack_later()
         elif inbox not in self._idle:
-            self._idle[inbox] = None
+            self._idle[inbox], inbox.quiet_below = None, reported_bytes + self._step_bytes
             self._report_idle_later()
 
     def saved(self, inbox: Inbox) -> None:
@@ -216,6 +216,8 @@ class Downlink(Session):
                 inbox.slow_s = slow_s
 
     def _report_idle(self) -> None:
+        for inbox in self._idle:
+            inbox.quiet_below = 0
         self._due, self._idle = self._due | self._idle, {}
         self._ack()
 

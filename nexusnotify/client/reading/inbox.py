@@ -69,6 +69,7 @@ class Inbox:
         self.slow_s = 0.0  # the node's word, passed on to the next node
         self.received_bytes = self.taken_bytes = self.taken_count = 0
         self.reported = 0, 0  # the last two, as the node has been told
+        self.quiet_below = 0  # up to this many bytes taken, a report that is pending will do
         self._queue: deque[Item] = deque()
         self._backlogs: dict[bytes, _Backlog] = {}
         self._origins: dict[int, deque[int]] = {}  # of the queued items, by journal
@@ -78,6 +79,10 @@ class Inbox:
     @property
     def has_queue(self) -> bool:
         return bool(self._queue)
+
+    @property
+    def has_decoded(self) -> bool:
+        return bool(self.ready or (self._queue and type(self._queue[0].content) is list))
 
     def position_in(self, journal: int) -> int | None:
         return self.live[journal].position if journal in self.live else self.positions.get(journal)
@@ -165,7 +170,8 @@ class Inbox:
             self.taken_bytes += size_bytes
             self.taken_count += count
             (self.dispatch or self.changed.notify)()
-            self.on_progress(self)
+            if self.taken_bytes >= self.quiet_below or self.positions:
+                self.on_progress(self)
             return
         new = part.subset(rows).after(place.seq)
         if new and new.count:

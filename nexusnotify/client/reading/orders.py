@@ -247,7 +247,7 @@ class Orders:
         reader, keeper, link = order.reader, order.subscription.keeper, self._downlink
         inbox, channel = reader.inbox, link.channel
         inbox.unfollow()
-        inbox.reported = inbox.taken_bytes, inbox.taken_count
+        inbox.reported, inbox.quiet_below = (inbox.taken_bytes, inbox.taken_count), 0
         self._sources.placed(reader, now() + link.lease_s)
         request = m.Subscribe(
             inbox.number,

@@ -63,7 +63,11 @@ class Part:
             if rows is None:
                 return made[::-1] or None
             self._made = made
-        made, taken = self._made, []
+        made = self._made
+        if len(rows) == 1 and made:
+            one, made[rows[0]] = made[rows[0]], None
+            return None if one is None else [one]
+        taken = []
         for row in reversed(rows) if made else ():
             if made[row] is None:
                 return None
