@@ -26,6 +26,7 @@ class Caller:
         self._inbox, self._time_slice = consumer.inbox, consumer.orders.time_slice
         self._context = contextvars.copy_context()  # the subscriber's, whoever makes the call
         self._unfinished: Unfinished | None = None
+        self._went_on = False
         is_async = inspect.iscoroutinefunction(callback)
         self._dispatch = None if is_async else partial(consumer.orders.dispatcher.add, self)
 
@@ -35,7 +36,7 @@ class Caller:
         self._consumer.caller, self._consumer.restart_caller = task, self.start
 
     def step(self) -> None:
-        if not (dispatch := self._inbox.dispatch):
+        if not self._inbox.dispatch:
             return  # the task has taken over
         try:
             has_more = self._context.run(self._call_some)
@@ -49,7 +50,10 @@ class Caller:
         if self._unfinished:
             self.wake()
         elif has_more:
-            dispatch()
+            # It gets a second slice to finish its batch in. Half-read batches that wait for their
+            # next turn would keep the garbage collector busy.
+            self._went_on = self._inbox.has_decoded and not self._went_on
+            self._consumer.orders.dispatcher.put_back(self, first=self._went_on)
 
     def wake(self) -> None:
         self._inbox.dispatch = None
@@ -80,8 +84,8 @@ class Caller:
             consumer.close_checkpoint()
 
     def _call_some(self) -> bool:
-        """Until nothing is left, or else until a call must be awaited or the time slice ends."""
-        consumer, time_slice = self._consumer, self._time_slice
+        """Until a batch or the time slice ends, or a call must be awaited. True if more is due."""
+        consumer, inbox, time_slice = self._consumer, self._inbox, self._time_slice
         ready, keeper = consumer.ready, consumer.keeper
         callback: Callable[[Any], object]
         while True:
@@ -103,9 +107,9 @@ class Caller:
                     return True
             if keeper:
                 consumer.ask_for_more()
-            elif not (ready or self._inbox.has_queue):
+            if not (inbox.ready or inbox.has_queue):
                 return False
-            if time_slice.clock() >= time_slice.ends_at:
+            if not (ready or inbox.has_decoded) or time_slice.clock() >= time_slice.ends_at:
                 return True
 
     def _abandon(self) -> None:

@@ -1,7 +1,7 @@
 """One task that does the work of many, so that none of them need be woken for it."""
 
 import asyncio
-from collections import deque
+from collections import OrderedDict
 from typing import Protocol
 
 from nexusnotify.client.time_slice import TimeSlice
@@ -19,7 +19,7 @@ class Job(Protocol):
 class Dispatcher:
     def __init__(self, time_slice: TimeSlice) -> None:
         self._time_slice = time_slice
-        self._due: deque[Job] = deque()
+        self._due: OrderedDict[Job, None] = OrderedDict()
         self._added = Signal()
         self._task: asyncio.Task[None] | None = None
 
@@ -29,7 +29,12 @@ class Dispatcher:
         if not self._task:
             self._task = asyncio.get_running_loop().create_task(self._run())
             self._task.add_done_callback(self._ended)
-        self._due.append(job)
+        self._due[job] = None
+
+    def put_back(self, job: Job, *, first: bool) -> None:
+        """From within its step, when it has more to do."""
+        self._due[job] = None
+        self._due.move_to_end(job, last=not first)
 
     async def stop(self) -> None:
         if task := self._task:
@@ -44,14 +49,14 @@ class Dispatcher:
             elif time_slice.clock() >= time_slice.ends_at:
                 await time_slice.renew()
             else:
-                due.popleft().step()
+                due.popitem(last=False)[0].step()
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         """It was cancelled, or a callback's `sys.exit` has left the loop through it."""
         note_exit(task)
         self._task = None
         while self._due:
-            self._due.popleft().wake()
+            self._due.popitem(last=False)[0].wake()
 
 
 def note_exit(work: asyncio.Future[None]) -> None:

@@ -1,6 +1,7 @@
 """Code that never has to wait still lets its loop turn, by the time that has passed."""
 
 import asyncio
+import itertools
 
 import pytest
 
@@ -69,3 +70,13 @@ async def test_slow_plain_work_lets_the_loop_turn(busy, cluster, node, how, subs
     assert channel.open
     await receiver.close()
     await asyncio.gather(*readers)
+
+
+async def test_a_slow_plain_callback_takes_turns_with_the_others(busy, cluster, node):
+    receiver, source, calls = cluster.receiver(node), cluster.source(node), []
+    for name in "ab":
+        await receiver.subscribe("e", lambda _, name=name: (busy.work(0.01), calls.append(name)))
+    for number in range(50):
+        await source.publish("e", number)
+    await until(lambda: len(calls) == 100)
+    assert max(len(list(run)) for _, run in itertools.groupby(calls)) <= 4
