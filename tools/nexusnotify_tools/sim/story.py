@@ -21,6 +21,8 @@ _ABSENCE_SHARE = 0.2
 _TOKEN_SHARE = 0.2
 _RACE_SHARE = 0.2
 _STALL_SHARE = 0.1
+_MANY_SHARE = 0.06
+_UNSEEN_SHARE = 0.15
 _ABSENCES = (0.3, 0.7, 0.9, 0.97, 1.03, 1.2, 1.4, 1.6)  # as parts of the retention time
 
 
@@ -49,8 +51,12 @@ class Story:
         await self._set_up()
         if self._rng.random() < _RACE_SHARE:
             await self._races()
+        if self._rng.random() < _MANY_SHARE:
+            await self._many()
         for _ in range(self._rng.randint(1, 2) if self._gentle else self._rng.randint(2, 5)):
             await (self._gentle_episode() if self._gentle else self._rough_episode())
+        if self._rng.random() < _UNSEEN_SHARE:
+            await self._unseen_log()
         if self._has_absence:
             await self._absence()
         if not self._gentle:
@@ -142,6 +148,31 @@ class Story:
             tap.on_subscribed = self._publish_every_event
             await asyncio.sleep(self._rng.uniform(0.02, 0.05))
             reader.unsubscribe(tap)
+
+    async def _many(self) -> None:
+        """Dozens of subscriptions that share links, and a run of sources that come and go."""
+        for reader in self._readers()[:2] * 12:
+            self._subscribe(reader)
+        for _ in range(self._rng.randint(5, 15)):
+            self._add_one_shot(self._some_nodes())
+            await self._pause(0.02)
+        await asyncio.sleep(1)
+
+    async def _unseen_log(self) -> None:
+        """While a receiver is away, a source comes and goes, and then so does its node."""
+        rng, faults, readers = self._rng, self._faults, self._readers()
+        if not readers:
+            return
+        with faults.crash_reader(rng.choice(readers), self._some_nodes()):
+            await self._pause(2 * self._hold_s)
+            if node := self._node_in_use():
+                self._add_one_shot([node])
+                await asyncio.sleep(self._hold_s + 1)
+            if node and self._world.is_up(node) and not self._world.nodes[node]._closed:
+                with rng.choice((faults.kill, faults.stop))(node):
+                    await self._pause(1)
+            await self._pause(1)
+        await asyncio.sleep(FAILOVER_S + 0.2)
 
     async def _stall(self) -> None:
         """With no other fault to excuse it, a reader that takes nothing must be overrun."""

@@ -1,0 +1,114 @@
+"""A node that goes takes the logs of its ended sources with it, unless it can hand them over."""
+
+import asyncio
+
+import pytest
+
+from nexusnotify.log.cursor import from_text
+from nexusnotify.security.authority import new_secret
+from nexusnotify.security.grant import Quota
+from nexusnotify.security.tokens import issue_token
+from tests.support import Transcript, drain, take_data, until, virtual
+
+
+async def publish_once(cluster, node, data, event="job/done", **options) -> None:
+    async with cluster.source(node, **options) as source:
+        await source.publish(event, data)
+
+
+async def cursor_before_a_one_shot(cluster, nodes) -> str:
+    async with await cluster.receiver(nodes[1]).subscribe("job/*") as subscription:
+        await asyncio.sleep(1)
+    await asyncio.sleep(1)
+    await publish_once(cluster, nodes[0], "unseen")
+    await asyncio.sleep(1)
+    return subscription.cursor
+
+
+async def resume(cluster, node, cursor: str, pattern: str = "job/*") -> tuple[list, list]:
+    seen = await Transcript.of(cluster.receiver(node), pattern, start=cursor)
+    data = [one.data for one in await drain(seen.subscription, 30)]
+    return data, [(gap.source, gap.reason.partition(":")[0]) for gap in seen.gaps]
+
+
+@virtual
+async def test_a_node_that_closes_hands_its_ended_logs_over(cluster) -> None:
+    nodes = await cluster.nodes(3)
+    cursor = await cursor_before_a_one_shot(cluster, nodes)
+    await nodes[0].close()
+    assert await resume(cluster, nodes[1], cursor) == (["unseen"], [])
+
+
+@virtual
+async def test_a_log_outlives_a_restart_of_every_node_in_turn(cluster) -> None:
+    nodes = await cluster.nodes(3)
+    cursor = await cursor_before_a_one_shot(cluster, nodes)
+    for at in range(3):
+        await nodes[at].close()
+        nodes[at] = await cluster.node(join=nodes[at - 1].urls)
+        await asyncio.sleep(1)
+    assert await resume(cluster, nodes[1], cursor) == (["unseen"], [])
+
+
+@virtual
+async def test_a_log_that_is_handed_over_is_not_read_twice(cluster) -> None:
+    nodes = await cluster.nodes(3)
+    seen = await Transcript.of(cluster.receiver(nodes[1]), "job/*")
+    await publish_once(cluster, nodes[0], "once")
+    assert await take_data(seen.subscription, 1) == ["once"]
+    await asyncio.sleep(1)
+    cursor = seen.subscription.cursor
+    await nodes[0].close()
+    assert (await drain(seen.subscription, 30), seen.gaps) == ([], [])
+    assert await resume(cluster, nodes[2], cursor) == ([], [])
+
+
+@pytest.mark.parametrize(("pattern", "gaps"), [("job/*", [("", "lost")]), ("door/*", [])])
+async def test_a_killed_node_is_a_gap_for_an_absent_reader_of_its_events(cluster, pattern, gaps):
+    nodes = await cluster.nodes(2)
+    async with await cluster.receiver(nodes[1]).subscribe(pattern) as subscription:
+        await publish_once(cluster, nodes[0], "seen")
+    await publish_once(cluster, nodes[0], "unseen")
+    await nodes[0]._crash()
+    await until(lambda: nodes[1]._core._departures.message(certain_only=True).nodes)
+    seen = await Transcript.of(cluster.receiver(nodes[1]), pattern, start=subscription.cursor)
+    await publish_once(cluster, nodes[1], "later", pattern.replace("*", "done"))
+    await until(lambda: seen.subscription._consumer.inbox.unread()["notifications"])
+    await seen.subscription.receive_many(timeout=5)
+    assert [(gap.source, gap.reason.partition(":")[0]) for gap in seen.gaps] == gaps
+
+
+@pytest.mark.parametrize("options", [{}, {"where": "data = 'no'"}], ids=["plain", "filtered"])
+@virtual
+async def test_a_killed_node_is_no_gap_for_one_who_was_in_step_with_it(cluster, options) -> None:
+    nodes = await cluster.nodes(2)
+    seen = await Transcript.of(cluster.receiver(nodes[1]), "job/*", **options)
+    await publish_once(cluster, nodes[0], "seen")
+    await drain(seen.subscription, 1)
+    await nodes[0]._crash()
+    assert (await drain(seen.subscription, 60), seen.gaps) == ([], [])
+
+
+@pytest.mark.parametrize("at", [0, 1], ids=["same node", "other node"])
+@virtual
+async def test_ended_sources_leave_the_cursor_and_are_not_repeated(cluster, at) -> None:
+    nodes = await cluster.nodes(2)
+    subscription = await cluster.receiver(nodes[at]).subscribe("job/*")
+    for number in range(300):
+        await publish_once(cluster, nodes[0], number)
+    assert [one.data for one in await drain(subscription, 1)] == list(range(300))
+    assert not from_text(subscription.cursor, 0).places
+    assert len(subscription.cursor) < 120
+    assert await resume(cluster, nodes[1 - at], subscription.cursor) == ([], [])
+    assert not nodes[0]._core.journal.sources
+
+
+async def test_ended_sources_count_against_no_quota(cluster) -> None:
+    secret = new_secret()
+    node = await cluster.node(secret=secret)
+    quota = Quota(advertisements=2)
+    token = issue_token(secret, publish=["job/*"], ttl_s=600, quota=quota)
+    for number in range(20):
+        await publish_once(cluster, node, number, f"job/{number}", token=token)
+    subscription = await cluster.receiver(node, secret=secret).subscribe("job/*", start="retained")
+    assert await take_data(subscription, 20) == list(range(20))
