@@ -10,6 +10,7 @@ from typing import Any
 
 from nexusnotify.client.publishing.descriptions import describe
 from nexusnotify.client.receiver import NotificationReceiver
+from nexusnotify.client.shared_source import Checked, add_all, publisher_of
 from nexusnotify.client.source import NotificationSource
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.errors import BufferFull, Closed, InvalidArgument, LimitExceeded, NexusNotifyError
@@ -20,7 +21,7 @@ from nexusnotify.tasks import Signal, Tasks, log, now
 from nexusnotify_transports.gateway.allowance import Allowance
 from nexusnotify_transports.gateway.message_ids import Message, MessageIds, Progress
 from nexusnotify_transports.gateway.place_input import Place, Wanted, read_place
-from nexusnotify_transports.gateway.rows import Checked, Outgoing, add_all, check_all
+from nexusnotify_transports.gateway.rows import Outgoing, check_all
 from nexusnotify_transports.gateway.shared_flush import SharedFlush
 
 MAX_TOKENS = 1000
@@ -72,7 +73,7 @@ class _Holder:
     async def close(self, flush: bool) -> None:
         await self.stop_waiting()
         if "source" in vars(self) and not flush:
-            await self.source._publisher.connection.close()  # or it would seek another node
+            await publisher_of(self.source).connection.close()  # or it would seek another node
         # The receiver goes first, or the flush would wait for subscriptions that nobody reads.
         if "receiver" in vars(self):
             with suppress(NexusNotifyError):  # it ended a subscription, whose caller will resume
@@ -186,7 +187,7 @@ class Clients:
                 holder.grant.check_publish(event)
         message = Message(message_id, items) if message_id else None
         # A source that the node turns away would send them later, although the call had failed.
-        connection = holder.source._publisher.connection
+        connection = publisher_of(holder.source).connection
         await connection.ready(connection.timeout_s)
         try:
             async with asyncio.timeout(PUBLISH_WITHIN_S), holder.turn:
@@ -200,7 +201,7 @@ class Clients:
             ) from None
 
     async def _put(self, holder: _Holder, rows: list[Checked], message: Message | None) -> int:
-        outbox = holder.source._outbox
+        outbox = publisher_of(holder.source).outbox
         done, position = holder.message_ids.progress(message) if message else (0, 0)
         before = outbox.published
         try:

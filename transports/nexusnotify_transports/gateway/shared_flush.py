@@ -2,6 +2,7 @@
 
 import asyncio
 
+from nexusnotify.client.shared_source import publisher_of
 from nexusnotify.client.source import NotificationSource
 from nexusnotify.errors import Closed, NexusNotifyError, Timeout
 from nexusnotify.model import FlushResult
@@ -49,7 +50,7 @@ class SharedFlush:
 
     async def _flush(self) -> NexusNotifyError | None:
         """The error is returned, since every call that waited for it may have gone."""
-        position = self._source._outbox.published
+        position = publisher_of(self._source).outbox.published
         try:
             self._result = await self._source.flush()
         except NexusNotifyError as error:

@@ -1,0 +1,83 @@
+"""How a gateway publishes through one source for many callers.
+
+A frame and units belong to one notification. The source has them only while its row is made or
+added, so that they can never be taken for another caller's.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from nexusnotify.client.publishing.descriptions import NOT_DESCRIBED, Description
+from nexusnotify.client.publishing.publisher import Publisher, Row
+from nexusnotify.client.source import NotificationSource
+from nexusnotify.errors import InvalidGeometry
+from nexusnotify.events import normal_event
+from nexusnotify.limits import quoted
+from nexusnotify.tasks import now
+
+# Data, key, time, headers and lifetime.
+Fields = tuple[Any, str | None, datetime | None, Mapping[str, str] | None, float | None]
+
+
+class Checked(NamedTuple):
+    row: Row
+    traits: bytes | None
+
+
+def publisher_of(source: NotificationSource) -> Publisher:
+    return source._publisher
+
+
+async def add_all(source: NotificationSource, rows: Sequence[Checked]) -> None:
+    """Nothing else may publish or advertise through the source meanwhile."""
+    publisher, in_force = source._publisher, source._outbox.traits
+    in_batch: set[str] = set()
+    has_earlier_rows = True
+    try:
+        for row, traits in rows:
+            event = row[0]
+            if traits != in_force.get(event):
+                # A batch takes each event's traits when it is sealed.
+                if event in in_batch or has_earlier_rows:
+                    publisher.seal()
+                    in_batch, has_earlier_rows = set(), False
+                if traits is None:
+                    del in_force[event]
+                else:
+                    in_force[event] = traits
+            in_batch.add(event)
+            if not source._add(row, source._begin_batch):
+                await publisher.put(row, None)
+    finally:
+        if in_force:
+            publisher.seal()
+            in_force.clear()
+
+
+def row_of(
+    source: NotificationSource, event: str, fields: Fields, location: Any, description: Description
+) -> Row:
+    descriptions = source._descriptions
+    if description is NOT_DESCRIBED and not descriptions:
+        return source._row(event, *fields, now, location)
+    event = normal_event(event)
+    advertised = descriptions.get(event)
+    if advertised and advertised.bounds and location is not None:
+        if description.crs != advertised.crs:
+            raise InvalidGeometry(
+                f"the location has {_frame(description.crs)}, and the area advertised for "
+                f"{quoted(event)} has {_frame(advertised.crs)} (give each notification that frame)"
+            )
+        description = description._replace(bounds=advertised.bounds)
+    descriptions[event] = description
+    try:
+        return source._row(event, *fields, now, location)
+    finally:
+        del descriptions[event]
+        if advertised:
+            descriptions[event] = advertised
+
+
+def _frame(crs: str | None) -> str:
+    return "no crs" if crs is None else f"the crs {quoted(crs)}"
