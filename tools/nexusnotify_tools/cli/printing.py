@@ -101,6 +101,8 @@ class Printer:
             problems += self._shortfall(noun, "before it was interrupted")
         else:
             problems += self._shortfall(noun, f"in {self._timeout_s or 0:g} s")
+        finally:
+            log.removeFilter(_is_not_raised)
         if problems := problems + self.losses():
             raise NexusNotifyError("; ".join(problems))
 
