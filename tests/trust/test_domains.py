@@ -81,7 +81,10 @@ async def test_a_local_event_stays_local_at_the_next_node_and_causes_no_gap_else
     await source.flush()
     seen = await Transcript.of(cluster.receiver(nodes[2]), "e/*", start=cursor)
     await seen.read_to(101)
-    assert [one.event for one in seen.items] == ["e/shared"]
+    # The crashed node shared a matching event while the reader was away, which is doubt.
+    doubt, shared = seen.items
+    assert (doubt.source, shared.event) == ("", "e/shared")
+    assert "a node has gone" in doubt.reason
 
 
 async def test_whether_an_event_is_local_cannot_change(cluster, node) -> None:
