@@ -73,6 +73,7 @@ async def test_a_local_event_stays_local_at_the_next_node_and_causes_no_gap_else
     await source.advertise("e/shared")
     async with await cluster.receiver(nodes[2]).subscribe("e/*") as subscription:
         cursor = subscription.cursor
+    await asyncio.sleep(0.1)  # a cursor's time is in whole milliseconds
     for _ in range(100):
         await source.publish("e/local", bytes(100))
     await source.unadvertise("e/local")
