@@ -95,8 +95,11 @@ class Outages:
         )
 
     def unwitnessed_losses(self, subscribed: Subscribed, end: float) -> int:
-        """How many nodes have gone while the subscription may not have been in step with them."""
-        count, own = 0, (subscribed.process, subscribed.subscription)
+        """How many nodes have gone or been cut off for long, with logs that it may lack."""
+        own = subscribed.process, subscribed.subscription
+        cuts_s = (min(one.end, end) - one.start for one in joined(self._of_network()))
+        limit_s = self._cluster.retention_s - self._cluster.heartbeat_s
+        count = (len(self._cluster.nodes) - 1) * sum(one >= limit_s for one in cuts_s)
         others = [*self._of_network(), *self._own(*own, kinds=_OF_READERS)]
         nodes = self._node_faults()
         blackouts = list(self.blackouts())
