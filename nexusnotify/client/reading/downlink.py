@@ -80,7 +80,7 @@ class Downlink(Session):
             or self._frames - self._acknowledged >= _ACK_AT_FRAMES
         )
         # Acknowledging a trickle at once would cost more than delivering it does.
-        (self._ack_soon if is_much or members is not None else self._ack_later)()
+        (self._ack_soon if is_much or members is not None or not frame.items else self._ack_later)()
 
     def progressed(self, inbox: Inbox) -> None:
         reported_bytes = inbox.reported[0]

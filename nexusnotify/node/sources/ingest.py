@@ -192,7 +192,7 @@ class SourceSession(Session):
             raise ProtocolError(f"a log at {source.log.head} skipped to {skip.floor}")
         self._journal.skip(source, Mark(skip.floor, now() - skip.age_s), marks)
         if skip.floor >= source.uploads_until:
-            self._journal.uploading.pop(source, None)
+            self._journal.stop_uploading(source)
         self._announce_if_due()
 
     async def _probe(self, probe: m.Probe) -> bool:

@@ -81,7 +81,7 @@ class LocalJournal(JournalView):
     def append(self, source: LocalSource, batch: Batch) -> None:
         source.log.append(batch)
         if source in self.uploading and batch.last >= source.uploads_until:
-            del self.uploading[source]
+            self.stop_uploading(source)
         if not source.announced:
             self.mark_dirty(source)
             return
@@ -93,6 +93,11 @@ class LocalJournal(JournalView):
         if 4 * source.unpressed_bytes >= room_bytes or source.window_s < 5 * ACK_DELAY_S:
             source.unpressed_bytes = 0
             self.press(source, batch.position)
+
+    def stop_uploading(self, source: LocalSource) -> None:
+        if self.uploading.pop(source, 0) is None and not self.uploading:
+            for signal in self.changed.values():
+                signal.notify()
 
     def skip(self, source: LocalSource, floor: Mark, evicted: dict[str, Mark]) -> None:
         """The source evicted what it had not sent here."""
@@ -128,7 +133,7 @@ class LocalJournal(JournalView):
 
     def conclude(self, source: LocalSource, kind: m.Kind) -> None:
         source.is_concluded = True
-        self.uploading.pop(source, None)
+        self.stop_uploading(source)
         source.ends.append(self.head + 1)
         note = m.Note(kind, source.log.head, source.last_position if source.log.head else 0)
         self._add(source, Entry(self.head + 1, now(), source.info, None, note))
@@ -165,7 +170,7 @@ class LocalJournal(JournalView):
             peer.release(source)
         self.set_live(source, source.events, False)
         self.forget(source)
-        self.uploading.pop(source, None)
+        self.stop_uploading(source)
         if source.expiry:
             source.expiry.cancel()
 
@@ -209,6 +214,7 @@ class LocalJournal(JournalView):
             listings, dropped = _changes(source, peer.groups, known, shared, afresh, True)
             if listings or dropped:
                 peer.relist(source, listings, dropped)
+        self._wake_readers(source)  # they may now hold it
 
     # Settlement
 

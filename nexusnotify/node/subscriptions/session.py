@@ -111,10 +111,21 @@ class ReceiverSession(Session):
         member = Member(self.link, request, self._table.interest_in(request.selector))
         self.members[number] = member
         self.link.known.update(dict.fromkeys(request.sources))
+        if old := self.members.get(request.replaces):
+            self._pause(old, request.positions)
         self._table.add(member)
         if member.pace:
             self._watch(member)
         return self._established(member, request.replaces)
+
+    def _pause(self, member: Member, positions: dict[int, int]) -> None:
+        """The receiver drops what it is still sent for this one, so it holds from where it was."""
+        member.limit_bytes = member.room_bytes = 0
+        for journal, feed in self.feeds.items():
+            if member in feed and journal in positions:
+                feed.remove(member)
+                member.positions[journal] = positions[journal]
+                feed.add(member)
 
     async def _established(self, member: Member, replaces: int) -> None:
         """Until then, the subscription that it replaces holds the sources."""
