@@ -30,7 +30,9 @@ async def crowd(world, nodes, max_fanout, **options):
     return world.writer("n1", "lab/door", **options), taps
 
 
-def first_relay(sent):
+async def first_relay(world, writer, taps):
+    await copies(world, writer, taps.values())  # the other nodes learn of the source by these
+    sent = await copies(world, writer, taps.values())
     return next(name for name, count in sent.items() if count and name != "n1")
 
 
@@ -49,7 +51,7 @@ async def test_no_node_sends_more_copies_than_its_fanout(world, faults, nodes, m
 @simulated
 async def test_those_below_a_failed_relay_lose_nothing(world, faults, fault):
     writer, taps = await crowd(world, 12, 2, buffer_bytes=16 * KIB, size_bytes=1000)
-    relay = first_relay(await copies(world, writer, taps.values()))
+    relay = await first_relay(world, writer, taps)
     writer.stream(5, 0.05)
     await sleep(0.52)
     getattr(faults, fault)(relay)
@@ -64,7 +66,7 @@ async def test_those_below_a_failed_relay_lose_nothing(world, faults, fault):
 @simulated
 async def test_a_relay_that_can_no_longer_reach_its_children_is_bypassed(world, faults):
     writer, taps = await crowd(world, 4, 1, buffer_bytes=16 * KIB, size_bytes=1000)
-    relay = first_relay(await copies(world, writer, taps.values()))
+    relay = await first_relay(world, writer, taps)
     writer.stream(5, 0.05)
     with faults.one_way([relay], [name for name in taps if name != relay]):
         await sleep(2 * DEFAULT_HOLD_S)
@@ -116,7 +118,7 @@ async def test_a_relay_sends_each_node_only_what_it_wants(world, faults):
 @simulated
 async def test_a_relay_whose_own_interest_ends_hands_its_children_on(world, faults):
     writer, taps = await crowd(world, 8, 2)
-    relay = first_relay(await copies(world, writer, taps.values()))
+    relay = await first_relay(world, writer, taps)
     writer.stream(5, 0.001)
     await sleep(0.1)
     leaving = taps.pop(relay)
@@ -132,10 +134,10 @@ async def test_a_relay_whose_own_interest_ends_hands_its_children_on(world, faul
 @simulated
 async def test_the_end_of_a_source_does_not_overtake_what_is_relayed(world, faults):
     writer, taps = await crowd(world, 4, 1, hold=0)
-    relay = first_relay(await copies(world, writer, taps.values()))
+    relay = await first_relay(world, writer, taps)
     with faults.delay(relay, 1.2):
         writer.publish(5)
         await sleep(0.001)
         writer.close()
         await sleep(8)
-    assert [(tap.count, tap.gaps) for tap in taps.values()] == [(15, [])] * 3
+    assert [(tap.count, tap.gaps) for tap in taps.values()] == [(25, [])] * 3
