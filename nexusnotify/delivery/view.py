@@ -4,14 +4,15 @@ import asyncio
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from nexusnotify.delivery.interests import Interest, InterestIndex, Member
 from nexusnotify.delivery.link import ReceiverLink
+from nexusnotify.delivery.traffic import Traffic
 from nexusnotify.limits import ACK_DELAY_S, MIB
 from nexusnotify.log.journal import Entry
-from nexusnotify.tasks import Later, Soon
+from nexusnotify.tasks import Later, Soon, now
 from nexusnotify.wire import messages as m
 
 # With hold=0 a source never waits, but its `flush` still needs to know whom to give up on.
@@ -43,6 +44,15 @@ class Scan(NamedTuple):
     latest_after: int | None = None
     ticket: int = 0
     withheld: int = 0
+    passed: Mapping[int, int] = {}
+
+    def page(self, traffic: Traffic) -> m.Page:
+        entries, time = list(self.entries), now()
+        for batch in (one.batch for one in entries if one.batch):
+            traffic.add(batch.count, len(batch.body))
+        items = [one.item(time, one.batch) for one in entries]
+        bodies = [bytes(one.batch.body) if one.batch else b"" for one in entries]
+        return m.Page(self.start, self.end, items, bodies, *self[3:-1], dict(self.passed))
 
 
 class Source:
@@ -389,6 +399,6 @@ def _common(first: Collection[bytes], second: Collection[bytes]) -> list[bytes]:
     return [one for one in smaller if one in larger]
 
 
-def is_later(batch_time: float, since: float, now: float) -> bool:
+def is_later(batch_time: float, since: float, time: float) -> bool:
     """Whether a batch may have been published after `since`."""
-    return batch_time >= since or since == -math.inf or batch_time >= m.earliest_stamp(since, now)
+    return batch_time >= since or since == -math.inf or batch_time >= m.earliest_stamp(since, time)

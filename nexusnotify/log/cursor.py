@@ -80,7 +80,7 @@ def to_text(cursor: Cursor, loop_time: float) -> str:
     ]
     since_ms = None if cursor.since is None else _count(cursor.since * 1000)
     body = msgspec.msgpack.encode(
-        (_count(round(cursor.time * 1000)), sources, journals, cursor.start, since_ms)
+        (_count(cursor.time * 1000 + 0.01), sources, journals, cursor.start, since_ms)
     )
     text = base64.urlsafe_b64encode(zlib.crc32(body).to_bytes(4) + body).rstrip(b"=")
     return f"c{_VERSION}.{text.decode()}"

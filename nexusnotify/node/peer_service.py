@@ -59,7 +59,7 @@ class PeerService:
             m.PeerAck: self._downstream.acknowledge,
             m.Absent: self._downstream.absent,
             m.Overran: self._sources.journal.overran,
-            m.Read: self._downstream.read,
+            m.Read: lambda one: (self._relay if one.follow else self._downstream).read(one),
             m.HandOver: self._adoption.take,
             m.Rejoin: self._downstream.rejoin,
             m.Follow: self._follow,

@@ -191,7 +191,7 @@ class DialError(OSError):
         # One refusal among other failures may only mean that a stranger has a dead node's port.
         denied_by_all = all(isinstance(cause, Denied) for cause in causes.values())
         # Unlike silence, this shows that the nodes have stopped.
-        self.is_gone = all(isinstance(one, ConnectionRefusedError) for one in causes.values())
+        self.is_gone = {type(one) for one in causes.values()} == {ConnectionRefusedError}
         self.is_hopeless = bool(certain or (refusals and denied_by_all))
 
 

@@ -9,7 +9,7 @@ from nexusnotify.delivery.pace import REVIEW_S, Pace
 from nexusnotify.delivery.peer_feed import PeerFeed
 from nexusnotify.delivery.traffic import Traffic
 from nexusnotify.delivery.tree import Tree
-from nexusnotify.delivery.view import NOWHERE, Scan
+from nexusnotify.delivery.view import NOWHERE
 from nexusnotify.errors import LimitExceeded, ProtocolError
 from nexusnotify.limits import MAX_NODE_SUBSCRIPTIONS
 from nexusnotify.log.holds import Reason
@@ -181,7 +181,8 @@ class Downstream:
         if request.selector:
             for selector in (request.selector, *(one for _, _, one in request.earlier)):
                 check_selector(selector)
-            return self._page(await self._reader.read_alone(request, remote=True))
+            scan = await self._reader.read_alone(request, remote=True)
+            return scan.page(self._forwarded)
         asked = {
             number: self.selectors[number]
             for number in request.interests
@@ -197,7 +198,7 @@ class Downstream:
                 found = (rows for one, rows in routes if one in asked)
             return {None: sorted(set().union(*found))}
 
-        return self._page(self._reader.read_shared(request, groups, select))
+        return self._reader.read_shared(request, groups, select).page(self._forwarded)
 
     def route(self, relay: Contact | None) -> None:
         feed, self._route = self.feed, next(self._routes)
@@ -319,11 +320,3 @@ class Downstream:
         if last := self._reader.hole_after(position, self.groups.patterns):
             return [Entry(last, now(), None, None, m.Note(m.Kind.HOLE, last, position))]
         return self._journal.entries.after(position, NOWHERE)
-
-    def _page(self, scan: Scan) -> m.Page:
-        entries, time = list(scan.entries), now()
-        for batch in (one.batch for one in entries if one.batch):
-            self._forwarded.add(batch.count, len(batch.body))
-        items = [one.item(time, one.batch) for one in entries]
-        bodies = [bytes(one.batch.body) if one.batch else b"" for one in entries]
-        return m.Page(scan.start, scan.end, items, bodies, *scan[3:])

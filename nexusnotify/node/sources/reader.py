@@ -89,7 +89,8 @@ class JournalReader:
         shared = map(self._shared, self._unpassed(request, start, end))
         for seen, (entry, rows) in enumerate(routed(shared, select)):
             if seen and _is_full(request, size_bytes, seen, time, len(request.interests)):
-                return Scan(start, entry.position - 1, found)
+                end = entry.position - 1
+                break
             part = entry.batch.take(rows.get(None, ())) if entry.batch and rows else None
             if (part and part.count) or self._concerns(entry, groups.values(), remote=True):
                 found.append(
@@ -98,7 +99,17 @@ class JournalReader:
                     )
                 )
                 size_bytes += _ITEM_BYTES + (part.size if part else 0)
-        return Scan(start, end, found)
+        return Scan(start, end, found, passed=self._assumed(request, start, end))
+
+    def _assumed(self, request: m.Read, start: int, end: int) -> dict[int, int]:
+        """The positions in other journals by which a page may have left something out."""
+        journal, assumed = self._journal, dict[int, int]()
+        sources = {one.source: None for one in journal.entries.after(start, end) if one.source}
+        sources.update((one.info, None) for one in journal.evicted_after(start))
+        for other, at, seq in (step for one in sources for step in one.trail):
+            if seq and request.passed.get(other, -1) >= at:
+                assumed[other] = max(at, assumed.get(other, 0))
+        return assumed
 
     async def read_alone(self, request: m.Read, *, remote: bool) -> Scan:
         assert request.selector

@@ -6,8 +6,9 @@ alone declares gaps.
 
 import asyncio
 import contextlib
+import math
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ from nexusnotify.wire.batch import OVERHEAD_BYTES, Batch
 _TAIL_BYTES = 4 * MIB
 _TAIL_S = 2.0
 _CACHED_PAGES = 32
+_RELAY_WITHIN_S = 0.5
 _MAX_WAITING_READS = 100_000  # half of the questions that a link may have open
 
 
@@ -44,7 +46,6 @@ class Relayed(Protocol):
 class _Cached(NamedTuple):
     scan: Scan
     interests: Collection[Interest]
-    passed: dict[int, int]
     time: float
 
 
@@ -56,8 +57,12 @@ class Mirror(JournalView):
         index: InterestIndex,
         budget: Budget,
         numbers: dict[Interest, int],
+        relay: Callable[[], Awaitable[tuple[Channel, int] | None]],
     ) -> None:
+        """`relay` gives the link and the number of the feed, if that comes through one."""
         super().__init__(node_id, index)
+        self.relay = relay
+        self._shuns_relay_until = -math.inf
         self.entries = Journal()
         self.floor = self.size_bytes = self.home_head = 0
         self.covered: dict[Interest, int] = {}  # it lacks nothing for each after this position
@@ -181,8 +186,9 @@ class Mirror(JournalView):
             await asyncio.sleep(0)
             wanted, self._wanted = self._wanted | dict.fromkeys(interests), {}
             request.interests = [self._numbers[one] for one in wanted if one in self._numbers]
-            scan = await self._ask(request)
-            self._pages.append(_Cached(scan, wanted, request.passed, now()))
+            relayed = now() >= self._shuns_relay_until and await self._ask_relay(request)
+            scan = relayed or await self._ask(request)
+            self._pages.append(_Cached(scan, wanted, now()))
             self._trim_later()
             return scan
 
@@ -269,14 +275,26 @@ class Mirror(JournalView):
             self._holes.popleft()
 
     def _cached(self, after: int, request: m.Read, interests: Collection[Interest]) -> Scan | None:
-        for scan, wanted, passed, _ in self._pages:
+        for scan, wanted, _ in self._pages:
             if not scan.start <= after < scan.end:
                 continue
-            has_passed = all(
-                request.passed.get(one, -1) >= at for one, at in passed.items() if one != self.id
-            )
+            has_passed = all(request.passed.get(one, -1) >= at for one, at in scan.passed.items())
             if has_passed and all(one in wanted for one in interests):
-                return Scan(after, scan.end, [one for one in scan.entries if one.position > after])
+                entries = [one for one in scan.entries if one.position > after]
+                return Scan(after, scan.end, entries, passed=scan.passed)
+        return None
+
+    async def _ask_relay(self, request: m.Read) -> Scan | None:
+        """So that readers who lag cost the journal's node no more copies than the feed does."""
+        with contextlib.suppress(NexusNotifyError, TimeoutError):
+            async with asyncio.timeout(_RELAY_WITHIN_S):
+                if relay := await self.relay():
+                    channel, number = relay
+                    asked = replace(request, since=None, interests=(), follow=number)
+                    scan = self._scan_of(await channel.ask(asked, m.Page), channel)
+                    return scan if scan.start == request.after and scan.end > scan.start else None
+                return None
+        self._shuns_relay_until = now() + _TAIL_S
         return None
 
     async def _ask(self, request: m.Read) -> Scan:
@@ -285,26 +303,21 @@ class Mirror(JournalView):
         earlier = [(channel.their_time(at, *clocks), *rest) for at, *rest in request.earlier]
         try:
             page = await channel.ask(replace(request, since=since, earlier=earlier), m.Page)
-            entries = list(self._entries_of(page))
+            return self._scan_of(page, channel)
         except NexusNotifyError as error:
             channel.close(str(error))  # or those who read would wait for ever
             raise
-        return Scan(
-            page.start,
-            page.end,
-            entries,
-            page.at_head,
-            page.latest_after,
-            page.ticket,
-            page.withheld,
-        )
 
-    def _entries_of(self, page: m.Page) -> Iterable[Entry]:
+    def _scan_of(self, page: m.Page, channel: Channel) -> Scan:
+        rest = page.at_head, page.latest_after, page.ticket, page.withheld, page.passed
+        return Scan(page.start, page.end, list(self._entries_of(page, channel)), *rest)
+
+    def _entries_of(self, page: m.Page, channel: Channel) -> Iterable[Entry]:
         if len(page.items) != len(page.bodies) or not all(i.note or i.source for i in page.items):
             raise ProtocolError("a page is malformed: a batch has no body or no source")
         time = now()
         for item, body in zip(page.items, page.bodies, strict=True):
-            batch = None if item.note else self._channel.dated(body, item.age_s, item.born)
+            batch = None if item.note else channel.dated(body, item.age_s, item.born)
             if batch:
                 batch.time = m.latest(batch.time, time)
             yield Entry(

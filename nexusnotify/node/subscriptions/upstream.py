@@ -17,6 +17,7 @@ from nexusnotify.node.subscriptions.mirror import Mirror
 from nexusnotify.node.subscriptions.relay import RelayedFeed
 from nexusnotify.selectors.patterns import weight
 from nexusnotify.tasks import Signal, Soon, Tasks, backoff_s, now
+from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
 from nexusnotify_overlay.ports import Contact, UnreachableError
@@ -49,6 +50,11 @@ class _Detour:
         self._session: PeerSession | None = None
         self._number = 0
         self._open = True
+        self._answered = asyncio.Event()
+
+    async def link(self) -> tuple[Channel, int] | None:
+        await self._answered.wait()
+        return (self._session.channel, self._number) if self._session else None
 
     async def follow(self, peers: Peers, relay: Contact, mirror: Mirror) -> None:
         with contextlib.suppress(UnreachableError, NexusNotifyError):
@@ -59,11 +65,13 @@ class _Detour:
                 selectors = [one.selector for one in mirror.covered if one.is_routed]
                 follow = m.Follow(self._number, mirror.node_id, selectors, mirror.head)
                 await session.channel.ask(follow, type(None))
+                self._answered.set()
             return
         self.link_closed()
 
     def close(self) -> None:
         self._open = False
+        self._answered.set()
         if self._session:
             del self._session.relayed[self._number]
             self._session.channel.send(m.Unfollow(self._number))
@@ -185,7 +193,7 @@ class Upstream:
     async def _converse(self, session: PeerSession) -> None:
         channel, owner, self._session = session.channel, self._owner, session
         mirror = self.mirror = Mirror(
-            self.peer.id, channel, owner.index, owner.budget, self.interests
+            self.peer.id, channel, owner.index, owner.budget, self.interests, self._relay
         )
         mirror.muted, session.upstream = self._muted, self
         self._unreachable = self._in_step = False
@@ -278,6 +286,13 @@ class Upstream:
         else:
             self._detour = _Detour(self, route)
             self._tasks.spawn(self._detour.follow(self._peers, route.relay, mirror))
+
+    async def _relay(self) -> tuple[Channel, int] | None:
+        while detour := self._detour:
+            link = await detour.link()
+            if detour is self._detour:
+                return link
+        return None
 
     def _leave_relay(self) -> None:
         if self._detour:

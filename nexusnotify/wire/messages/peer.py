@@ -103,6 +103,7 @@ class Read(Message, tag=37):
     numbers: dict[SourceId, Count] = {}  # with a tolerance: the last that it has of each source
     ticket: Count = 0  # of the page before, whose models go on
     waits: bool = False  # until there is something to send or to acknowledge
+    follow: Handle = 0  # to a relay: for that feed. It answers with an empty page if it cannot
 
 
 class Page(Part):
@@ -116,6 +117,7 @@ class Page(Part):
     latest_after: Count | None = None  # there are more latest values
     ticket: Count = 0
     withheld: Count = 0  # the rows that a tolerance has spared the reader
+    passed: Positions = {}  # it is whole only for a reader who has passed these
 
 
 class Announce(Message, tag=38):
