@@ -23,12 +23,12 @@ class Caller:
 
     def __init__(self, consumer: Consumer, callback: Callback) -> None:
         self._consumer, self._callback = consumer, callback
-        self._inbox, self._time_slice = consumer.inbox, consumer.orders.time_slice
+        self._inbox, self._time_slice = consumer.inbox, consumer.table.time_slice
         self._context = contextvars.copy_context()  # the subscriber's, whoever makes the call
         self._unfinished: Unfinished | None = None
         self._went_on = False
         is_async = inspect.iscoroutinefunction(callback)
-        self._dispatch = None if is_async else partial(consumer.orders.dispatcher.add, self)
+        self._dispatch = None if is_async else partial(consumer.table.dispatcher.add, self)
 
     def start(self) -> None:
         task = asyncio.get_running_loop().create_task(self._run(), context=self._context)
@@ -53,7 +53,7 @@ class Caller:
             # It gets a second slice to finish its batch in. Half-read batches that wait for their
             # next turn would keep the garbage collector busy.
             self._went_on = self._inbox.has_decoded and not self._went_on
-            self._consumer.orders.dispatcher.put_back(self, first=self._went_on)
+            self._consumer.table.dispatcher.put_back(self, first=self._went_on)
 
     def wake(self) -> None:
         self._inbox.dispatch = None

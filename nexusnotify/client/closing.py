@@ -100,7 +100,7 @@ async def close_one(consumer: Consumer, taker: object, *, drain: bool, says: boo
         try:
             await closing.run(drain=drain, taker=taker)
         finally:
-            await consumer.orders.withdrawn(consumer.intake)
+            await consumer.table.withdrawn(consumer.intake)
         if says:
             report(closing.dropped, repr(consumer))
 

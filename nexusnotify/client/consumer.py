@@ -8,20 +8,18 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.keeper import Keeper
+from nexusnotify.client.reading.table import SubscriptionTable
+from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.client.reading.unpacking import UNITS
 from nexusnotify.errors import CheckpointError, Closed, InvalidUnits, NexusNotifyError, Timeout
 from nexusnotify.limits import quoted
 from nexusnotify.model import Gap, Notification
 from nexusnotify.tasks import log
 from nexusnotify.wire.messages import Selector
-
-if TYPE_CHECKING:
-    from nexusnotify.client.reading.orders import Orders
 
 Callback = Callable[[Notification], object]
 GapCallback = Callable[[Gap], object]
@@ -45,16 +43,16 @@ class Consumer:
         self,
         name: str,
         inbox: Inbox,
-        bookmark: Bookmark,
+        tracker: CursorTracker,
         keeper: Keeper | None,
         on_gap: GapCallback | None,
-        orders: "Orders",
+        table: "Table",
     ) -> None:
         self.inbox = inbox
         self.intake = inbox  # what the node fills; a derived subscription reads from another
-        self.bookmark = bookmark
+        self.tracker = tracker
         self.keeper = keeper
-        self.orders = orders
+        self.table = table
         # What may be popped with no further ado. With a checkpoint, nothing may.
         self.ready = [] if keeper else inbox.ready
         self.closed = False
@@ -74,17 +72,17 @@ class Consumer:
 
     async def place(self, selector: Selector) -> None:
         """If this raises or is cancelled, nothing is subscribed."""
-        orders, intake, keeper = self.orders, self.intake, self.keeper
+        table, intake, keeper = self.table, self.intake, self.keeper
         try:
-            await orders.connection.ready(orders.connection.timeout_s)
-            await orders.place(self, intake, selector)
+            await table.connection.ready(table.connection.timeout_s)
+            await table.place(self, intake, selector)
             if intake.unit_error:
                 raise intake.unit_error
             if keeper:
                 keeper.save()
-                orders.forget_failures(keeper.path)  # carrying on from the checkpoint is the remedy
+                table.forget_failures(keeper.path)  # carrying on from the checkpoint is the remedy
         except BaseException:
-            orders.withdraw(intake)
+            table.withdraw(intake)
             intake.clear()
             if keeper:
                 keeper.close(save=False)
@@ -94,17 +92,17 @@ class Consumer:
     async def move(self, area: Any) -> None:
         self.check_open()
         try:
-            await self.orders.move(self.intake, area)
+            await self.table.move(self.intake, area)
         finally:
             self.check_error()
 
     def cursor(self, withheld: Sequence[Notification | Gap] = ()) -> str:
         """It covers all that has been handed over but `withheld`, the last items that were."""
-        return self.bookmark.text(self.bookmark.cursor(withheld))
+        return self.tracker.text(self.tracker.cursor(withheld))
 
     async def fetch(self, count: int, deadline: float | None) -> list[Notification] | Gap:
         """Up to `count` notifications, or the gap that comes first. At the deadline, none."""
-        time_slice = self.orders.time_slice
+        time_slice = self.table.time_slice
         self.ask_for_more()
         while True:
             if time_slice.clock() >= time_slice.ends_at:
@@ -154,7 +152,7 @@ class Consumer:
         """Once the application has been told, closing the receiver does not tell it again."""
         if self._error:
             if not is_current(self.caller):
-                self.orders.failures.pop(self._error, None)
+                self.table.failures.pop(self._error, None)
             raise self._error
 
     def check_open(self) -> None:
@@ -190,23 +188,23 @@ class Consumer:
                 return False
             self._begin()
             self.restart_caller()
-        self.orders.detach(self.intake)
+        self.table.detach(self.intake)
         self._end_after_queue()
         return True
 
     def stop(self, error: NexusNotifyError | None = None) -> None:
         self.closed, self._error = True, error
-        self.orders.detach(self.intake)
+        self.table.detach(self.intake)
         self.inbox.clear()
 
     def end(self, error: NexusNotifyError | None = None) -> None:
         self.stop(error)
         self.close_checkpoint()
-        self.orders.withdraw(self.intake)
+        self.table.withdraw(self.intake)
 
     def fail(self, error: NexusNotifyError) -> None:
         log.error(HAS_ENDED, self, error, exc_info=error.__cause__)
-        self.orders.note_failure(error, self.keeper.path if self.keeper else None)
+        self.table.note_failure(error, self.keeper.path if self.keeper else None)
         self.end(error)
 
     def disown(self, error: NexusNotifyError) -> None:
@@ -247,7 +245,7 @@ class Consumer:
                 self.keeper.close()
             except CheckpointError as error:
                 log.error("%s", error)
-                self.orders.note_failure(error, self.keeper.path)
+                self.table.note_failure(error, self.keeper.path)
 
     def _begin(self) -> None:
         if self.inbox.watchdog:
@@ -282,3 +280,6 @@ class Consumer:
         last = "onwards" if gap.last is None else f"to {gap.last}"
         source = gap.source_name or gap.source
         log.warning("%r missed %d %s of source %s (%s)", self, gap.first, last, source, gap.reason)
+
+
+Table = SubscriptionTable[Consumer]

@@ -18,5 +18,5 @@ async def open_intake(
     receiver: NotificationReceiver, selector: Selector, start: str, units: Sequence[Any] = ()
 ) -> tuple[Subscription, Intake]:
     """A subscription that knows of every matching source, and the queue from which it is read."""
-    intake = Intake(receiver._orders, tuple(units))
+    intake = Intake(receiver._table, tuple(units))
     return await receiver._open(intake, selector, None, start, None, None), intake

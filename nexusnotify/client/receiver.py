@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from nexusnotify.client import shutdown
 from nexusnotify.client.closing import CLOSE_TIMEOUT_S, Closing, report
-from nexusnotify.client.consumer import Callback, Consumer, GapCallback
+from nexusnotify.client.consumer import Callback, Consumer, GapCallback, Table
 from nexusnotify.client.publishing.descriptions import checked_units
-from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.checkpoint import PLAIN, CheckpointFile
 from nexusnotify.client.reading.estimates import EstimatingInbox
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.keeper import Keeper
-from nexusnotify.client.reading.orders import Orders
 from nexusnotify.client.reading.presence import PresenceInbox
 from nexusnotify.client.reading.selection import Selection
+from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.client.reading.watchdog import QoSCallback, Watchdog
 from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.client.shutdown import Stage
@@ -60,7 +59,7 @@ class NotificationReceiver:
         connect_timeout: float | None = DEFAULT_CONNECT_TIMEOUT_S,
     ) -> None:
         check_bytes("buffer_bytes", buffer_bytes)
-        self._new_orders: Callable[[], Orders] = lambda: Orders(
+        self._new_orders: Callable[[], Table] = lambda: Table(
             Seeker("receiver", node, cluster, secret, token), buffer_bytes, connect_timeout
         )
         self._closing: Closing | None = None
@@ -114,7 +113,7 @@ class NotificationReceiver:
             terms=qos is not None or bool(wanted_units),
             filter=new_filter(area, relation, crs, where, wanted_units, bounds),
         )
-        made = next(self._orders.numbers), self._orders.progressed
+        made = next(self._table.numbers), self._table.progressed
         inbox = EstimatingInbox(*made, bounds) if bounds else Inbox(*made)
         inbox.units = wanted_units
         if qos:
@@ -156,7 +155,7 @@ class NotificationReceiver:
         saved = None if checkpoint is None else Selection.of(selector, where)
         name = f"Observation {' '.join(patterns)}"
         consumer = DerivedConsumer(
-            name, observer, wanted_units, start, checkpoint, on_gap, self._orders, saved
+            name, observer, wanted_units, start, checkpoint, on_gap, self._table, saved
         )
         await consumer.place(selector)
         return Observation(consumer, callback)
@@ -195,7 +194,7 @@ class NotificationReceiver:
             (lateness, idle, max_state, processing_time),
             _checked_shard(shard),
         )
-        return await prepared.open(callback, start, checkpoint, on_gap, on_late, self._orders)
+        return await prepared.open(callback, start, checkpoint, on_gap, on_late, self._table)
 
     async def presence(
         self, pattern: str | Sequence[str], callback: Callback | None = None
@@ -206,7 +205,7 @@ class NotificationReceiver:
         """
         check_callbacks(callback=callback)
         selector = Selector(normal_patterns(pattern), notifications=False, terms=True)
-        inbox = PresenceInbox(next(self._orders.numbers), self._orders.progressed, "presence")
+        inbox = PresenceInbox(next(self._table.numbers), self._table.progressed, "presence")
         return await self._open(inbox, selector, callback, "now", None, None)
 
     async def close(self, timeout: float | None = CLOSE_TIMEOUT_S) -> int:
@@ -225,36 +224,36 @@ class NotificationReceiver:
         await self._close(CLOSE_TIMEOUT_S, current_taker(), is_clean=kind is None)
 
     async def _close(self, timeout_s: float | None, taker: object, *, is_clean: bool = True) -> int:
-        orders, deadline = self._orders, deadline_in(timeout_s)
-        shutdown.unregister(orders)
+        table, deadline = self._table, deadline_in(timeout_s)
+        shutdown.unregister(table)
         if closing := self._closing:
             await closing.join(timeout_s)
         else:
-            closing = self._closing = Closing(orders.subscriptions, timeout_s)
+            closing = self._closing = Closing(table.subscriptions, timeout_s)
             try:
                 await closing.run(drain=is_clean, taker=taker)
             finally:
                 report(closing.dropped, "the receiver")
-                await orders.close(deadline)
-        failures, orders.failures = orders.failures, {}
+                await table.close(deadline)
+        failures, table.failures = table.failures, {}
         if failures and is_clean:  # else raising would hide the exception that is on its way
             raise next(iter(failures))
         return closing.dropped["notifications"] + closing.dropped["cancelled"]
 
     async def _close_unclosed(self) -> None:
         """Nobody can say whether the last item was dealt with, so it is taken not to be."""
-        self._orders.failures.clear()  # they have been logged
+        self._table.failures.clear()  # they have been logged
         await self._close(CLOSE_TIMEOUT_S, None)
         if not shutdown.is_exiting():
             self._start_afresh()  # only its loop has ended
 
     def _start_afresh(self) -> None:
-        self._orders = self._new_orders()
+        self._table = self._new_orders()
         self._closing = None
-        self._connection = self._orders.connection
+        self._connection = self._table.connection
         if self._connection.seeker.environment.closes_at_exit:
-            steps = {Stage.RECONNECT: self._orders.reconnect, Stage.RECEIVERS: self._close_unclosed}
-            self._connection.on_started = partial(shutdown.register, self._orders, steps)
+            steps = {Stage.RECONNECT: self._table.reconnect, Stage.RECEIVERS: self._close_unclosed}
+            self._connection.on_started = partial(shutdown.register, self._table, steps)
 
     async def _open(
         self,
@@ -266,21 +265,21 @@ class NotificationReceiver:
         on_gap: GapCallback | None,
         where: str | None = None,
     ) -> Subscription:
-        orders = self._orders
-        bookmark = Bookmark(inbox, start)
+        table = self._table
+        tracker = CursorTracker(inbox, start)
         keeper = None
         if checkpoint is not None:
-            file = CheckpointFile(checkpoint, orders.new_id(), PLAIN, Selection.of(selector, where))
-            keeper = Keeper(file, inbox, bookmark)
+            file = CheckpointFile(checkpoint, table.new_id(), PLAIN, Selection.of(selector, where))
+            keeper = Keeper(file, inbox, tracker)
         name = f"Subscription {' '.join(selector.patterns)}"
-        consumer = Consumer(name, inbox, bookmark, keeper, on_gap, orders)
+        consumer = Consumer(name, inbox, tracker, keeper, on_gap, table)
         await consumer.place(selector)
         return Subscription(consumer, callback)
 
 
 _receivers: weakref.WeakSet[NotificationReceiver] = weakref.WeakSet()
 # A child must not close or finalise the parent's links, with which it shares descriptors.
-_inherited: list[Orders] = []
+_inherited: list[Table] = []
 # Their children do one job, and do not carry on as the program.
 _FORK_FOR_A_JOB = ("multiprocessing", "socketserver", "subprocess")
 
@@ -288,9 +287,9 @@ _FORK_FOR_A_JOB = ("multiprocessing", "socketserver", "subprocess")
 def _disown_subscriptions() -> None:
     dead: list[Consumer] = []
     for receiver in list(_receivers):
-        _inherited.append(receiver._orders)
+        _inherited.append(receiver._table)
         if not receiver._connection.closed:
-            dead += receiver._orders.subscriptions
+            dead += receiver._table.subscriptions
             receiver._start_afresh()
     text = "a subscription does not survive a fork (if this process needs it, subscribe here)"
     unread = [one for one in dead if one.caller]  # a read of any other raises

@@ -28,7 +28,7 @@ class Subscription:
     def __init__(self, consumer: Consumer, callback: Callback | None) -> None:
         self._consumer = consumer
         self._ready = [] if callback else consumer.ready
-        self._time_slice = consumer.orders.time_slice
+        self._time_slice = consumer.table.time_slice
         if callback:
             Caller(consumer, callback).start()
 

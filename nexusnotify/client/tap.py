@@ -23,10 +23,10 @@ class Tap(Generic[AnyInbox]):
         new_inbox: Callable[[int, Callable[[Inbox], None]], AnyInbox],
     ) -> None:
         self._receiver = NotificationReceiver(**arguments)
-        self._orders = self._receiver._orders
+        self._table = self._receiver._table
         self._new_inbox = new_inbox
         self._subscription: Subscription | None = None
-        self.inbox = new_inbox(next(self._orders.numbers), self._orders.progressed)
+        self.inbox = new_inbox(next(self._table.numbers), self._table.progressed)
 
     @property
     def is_open(self) -> bool:
@@ -38,21 +38,21 @@ class Tap(Generic[AnyInbox]):
 
     @property
     def is_catching_up(self) -> bool:
-        return self._orders.is_catching_up(self.inbox)
+        return self._table.is_catching_up(self.inbox)
 
     @property
     def retention_s(self) -> float | None:
-        return self._orders.retention_s()
+        return self._table.retention_s()
 
     @property
     def neighbours(self) -> m.Neighbours:
         """The nodes that it knows of. Another process may set them, to try those too."""
-        seeker = self._orders.connection.seeker
+        seeker = self._table.connection.seeker
         return m.Neighbours([*seeker.neighbours, *seeker.last_urls], seeker.owners.known)
 
     @neighbours.setter
     def neighbours(self, neighbours: m.Neighbours) -> None:
-        seeker = self._orders.connection.seeker
+        seeker = self._table.connection.seeker
         seeker.neighbours = list(neighbours.urls)
         seeker.owners.add(neighbours.owners)
 
@@ -63,9 +63,9 @@ class Tap(Generic[AnyInbox]):
 
     def withdraw(self) -> None:
         """End the subscription, and have a new `inbox` to `open`."""
-        self._orders.withdraw(self.inbox)
+        self._table.withdraw(self.inbox)
         self._subscription = None
-        self.inbox = self._new_inbox(next(self._orders.numbers), self._orders.progressed)
+        self.inbox = self._new_inbox(next(self._table.numbers), self._table.progressed)
 
     def cursor(self) -> str:
         assert self._subscription
@@ -75,7 +75,7 @@ class Tap(Generic[AnyInbox]):
         """Sources hold what follows these positions, as they do for a checkpoint."""
         self.inbox.saved = positions
         if self._subscription:
-            self._orders.note_saved(self.inbox)
+            self._table.note_saved(self.inbox)
 
     def check(self) -> None:
         """Raise what has ended the subscription, if anything has."""
@@ -83,7 +83,7 @@ class Tap(Generic[AnyInbox]):
             consumer_of(self._subscription).check_error()
 
     def unreachable(self, timeout_s: float) -> NexusNotifyError:
-        return self._orders.connection.unreachable(timeout_s)
+        return self._table.connection.unreachable(timeout_s)
 
     async def close(self) -> None:
         await self._receiver.close()

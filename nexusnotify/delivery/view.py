@@ -64,7 +64,7 @@ class Source:
         self.head = 0
         self.listings: dict[bytes, m.Listing] = {}  # for this node's groups
         # For each feed that was sent rows: the position before the first, and that of the last.
-        self.sent: dict[Reader, list[int]] = {}
+        self.sent: dict[ReceiverFeed, list[int]] = {}
         self.audience: m.Audience = {}
         self.pressed = 0  # it waits for all up to here to be acknowledged
 
@@ -76,7 +76,7 @@ class Source:
         return m.SourceNews(self.info, self.state, self.head, list(listings), dropped)
 
 
-class Reader(Protocol):
+class ReceiverFeed(Protocol):
     """A receiver's feed, as the view sees it."""
 
     link: ReceiverLink
@@ -105,15 +105,15 @@ class JournalView(ABC):
         self.head = self.last_end = 0
         self.sources: dict[bytes, Source] = {}
         self.by_group: dict[bytes, dict[Source, None]] = {}
-        self.feeds: dict[ReceiverLink, Reader] = {}
-        self.feeds_of: dict[bytes, dict[Reader, None]] = {}
-        self.waiting: dict[Reader, None] = {}  # for the journal to grow
+        self.feeds: dict[ReceiverLink, ReceiverFeed] = {}
+        self.feeds_of: dict[bytes, dict[ReceiverFeed, None]] = {}
+        self.waiting: dict[ReceiverFeed, None] = {}  # for the journal to grow
         self.sifted: Counter[bytes] = Counter()  # the live subscriptions that have filters
         self.lags: dict[bytes, list[Lag]] = {}
         self.settle_soon = Soon(self._take_stock)
         self.settle_later = Later(self.settle_soon, ACK_DELAY_S)
         self._receivers: dict[bytes, Counter[int]] = {}
-        self._lagging: dict[Reader, None] = {}
+        self._lagging: dict[ReceiverFeed, None] = {}
         self.has_new_lags = False
         self._recounted: dict[bytes, None] = {}
         self._relisted: dict[Source, None] = {}
@@ -194,7 +194,7 @@ class JournalView(ABC):
         self, source: Source, listings: Sequence[m.Listing], dropped: Iterable[bytes]
     ) -> None:
         """Change what a source has for some groups, and tell their receivers."""
-        news: dict[Reader, tuple[list[m.Listing], list[bytes]]] = {}
+        news: dict[ReceiverFeed, tuple[list[m.Listing], list[bytes]]] = {}
         for listing in listings:
             source.listings[listing.group] = listing
             self.by_group.setdefault(listing.group, {})[source] = None
@@ -243,7 +243,7 @@ class JournalView(ABC):
         self._dirty[source] = None
         self._schedule(routine=routine)
 
-    def lags_changed(self, feed: Reader, *, routine: bool = True) -> None:
+    def lags_changed(self, feed: ReceiverFeed, *, routine: bool = True) -> None:
         self._lagging[feed] = None
         self.has_new_lags = True
         self._schedule(routine=routine)
@@ -294,10 +294,10 @@ class JournalView(ABC):
             if feed := self.feeds.get(link):
                 feed.deliver(entry, source, routes)
 
-    def _feeds_for(self, source: Source | None) -> Iterable[Reader]:
+    def _feeds_for(self, source: Source | None) -> Iterable[ReceiverFeed]:
         if source is None or not source.listings:
             return list(self.feeds.values())
-        found: dict[Reader, None] = {}
+        found: dict[ReceiverFeed, None] = {}
         for group in source.listings:
             found.update(self.feeds_of.get(group, {}))
         return found
@@ -316,7 +316,7 @@ class JournalView(ABC):
         unpassed, self._unpassed, self._passing = self._unpassed, {}, None
         self._dirty.update(self._unpassed_sources)
         self._unpassed_sources, self._has_skipped = {}, False
-        by_feed: dict[Reader, dict[bytes, int]] = {}
+        by_feed: dict[ReceiverFeed, dict[bytes, int]] = {}
         for group, position in unpassed.items():
             for feed in self.feeds_of.get(group, ()):
                 by_feed.setdefault(feed, {})[group] = position

@@ -101,7 +101,7 @@ class Acceptor:
         for handshake in list(self._handshakes):
             handshake.give_up("the node is closing")
 
-    def tend(self) -> None:
+    def tick(self) -> None:
         for channel, (_, account) in list(self.clients.items()):
             try:
                 if account.grant:

@@ -64,7 +64,7 @@ class Accounts:
             self._by_token[grant.id] = Account(grant, self._budget)
         return self._by_token[grant.id]
 
-    def tend(self) -> None:
+    def tick(self) -> None:
         self._by_token = {name: one for name, one in self._by_token.items() if one.in_use}
         for account in self._by_token.values():
             account.budget.enforce()

@@ -92,7 +92,7 @@ class Core(Parts):
         # Until it has joined, the node would tell a source that nobody watches its events.
         self._waiting: list[tuple[Channel, Client]] | None = []
         self._tell_neighbours_soon = Soon(self._tell_neighbours)
-        self._tend()
+        self._tick()
         self._finder = Finder(settings, environment, self.peers, self.register)
         acceptor.open(Host(lambda: self.me, self._accounts, self._admit))
 
@@ -256,16 +256,16 @@ class Core(Parts):
     def _distance(self, peer: Contact) -> int:
         return int.from_bytes(peer.id) ^ int.from_bytes(self.me.id)
 
-    def _tend(self) -> None:
+    def _tick(self) -> None:
         period_s = min(1.0, self.settings.lease / 4, self.settings.retention / 4)
-        self._timer = asyncio.get_running_loop().call_later(period_s, self._tend)
-        self.sources.tend()
-        self.subscriptions.tend()
-        self.peers.tend()
-        self._departures.tend()
-        self.metadata.tend()
-        self.acceptor.tend()
-        self._accounts.tend()
+        self._timer = asyncio.get_running_loop().call_later(period_s, self._tick)
+        self.sources.tick()
+        self.subscriptions.tick()
+        self.peers.tick()
+        self._departures.tick()
+        self.metadata.tick()
+        self.acceptor.tick()
+        self._accounts.tick()
         if now() - self._looked_at >= _LOOK_AT_INTERFACES_S:
             self._looked_at = now()
             self.acceptor.refresh()

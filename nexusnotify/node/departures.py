@@ -55,7 +55,7 @@ class Departures:
         if peer and not peer.channel.open and not peer.channel.was_idle:
             self._depart(m.journal_id(node), certain=True)
 
-    def tend(self) -> None:
+    def tick(self) -> None:
         horizon = now() - self._retention_s
         for journal, peer in list(self._peers.items()):
             if not peer.channel.open and peer.channel.heard_at < horizon:

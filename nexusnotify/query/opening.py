@@ -3,9 +3,8 @@
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from nexusnotify.client.consumer import Callback, GapCallback
+from nexusnotify.client.consumer import Callback, GapCallback, Table
 from nexusnotify.client.derived.consumer import DerivedConsumer
-from nexusnotify.client.reading.orders import Orders
 from nexusnotify.model import Notification
 from nexusnotify.query.explain import explain
 from nexusnotify.query.local import LocalQuery
@@ -29,13 +28,13 @@ class Prepared(NamedTuple):
         checkpoint: object,
         on_gap: GapCallback | None,
         on_late: Callback | None,
-        orders: Orders,
+        table: Table,
     ) -> Query:
         plan, is_explained = self.statement
         local = LocalQuery(plan, self.timing, self._identity(), yields_late=on_late is not None)
         checkpoint = None if is_explained else checkpoint
         name, units = f"Query {' '.join(plan.patterns)}", self.selection.units
-        consumer = DerivedConsumer(name, local, units, start, checkpoint, on_gap, orders)
+        consumer = DerivedConsumer(name, local, units, start, checkpoint, on_gap, table)
         consumer.on_aside, pump = on_late, consumer.pump
         if is_explained:
             time = datetime.now(UTC)

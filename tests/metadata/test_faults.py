@@ -9,8 +9,8 @@ import pytest
 
 from nexusnotify import Closed, Gap, NotificationReceiver
 from nexusnotify.client.metadata import MetadataStore
-from nexusnotify.client.publishing.succession import Successor
 from nexusnotify.client.seeking import Seeker
+from nexusnotify.client.successor import Successor
 from nexusnotify.node.cluster.metadata import METADATA_NAME
 from nexusnotify.wire.metadata import Entry
 from nexusnotify_tools.sim.run import simulate

@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from nexusnotify import Closed, InvalidArgument
-from nexusnotify.client.publishing.succession import Successor
+from nexusnotify.client.successor import Successor
 from nexusnotify.limits import KIB
 from tests.support import Transcript, drain, take_data, until, virtual
 

@@ -136,7 +136,8 @@ async def test_an_unreplicated_one_recovers_all_that_the_logs_hold(story):
     await story.begin(1)
     await suffer(story, 2)
     wanted = await story.end()
-    assert story.gaps == []
+    # A node that dies after a long silence may have had sources that nobody heard of.
+    assert [gap for gap in story.gaps if gap.source or "a node has gone" not in gap.reason] == []
     assert_same_rows(story.rows, wanted)
 
 

@@ -9,11 +9,11 @@ from click.testing import CliRunner
 
 from nexusnotify.client.publishing.expiry import Expiry
 from nexusnotify.client.publishing.outbox import Outbox
-from nexusnotify.client.reading import bookmark
+from nexusnotify.client.reading import tracker
 from nexusnotify.client.reading.age import UNKNOWN
-from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.downlink import Downlink
 from nexusnotify.client.reading.sources import SourceTable
+from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.delivery.feed import Feed
 from nexusnotify.delivery.interests import InterestIndex
 from nexusnotify.delivery.pace import Pace
@@ -132,11 +132,13 @@ def clocks_taken_to_be_exact(patch):
 
 
 def no_gap_for_a_node_that_has_gone(patch):
-    patch(Bookmark, "judge_departure", lambda *_: None)
+    patch(CursorTracker, "judge_departure", lambda *_: None)
 
 
 def a_gap_for_every_node_that_goes(patch):
-    patch(Bookmark, "judge_departure", lambda one, *_: one._add_doubt("lost: planted", UNKNOWN))
+    patch(
+        CursorTracker, "judge_departure", lambda one, *_: one._add_doubt("lost: planted", UNKNOWN)
+    )
 
 
 def flush_answered_before_delivery(patch):
@@ -148,12 +150,12 @@ def publishing_past_a_tokens_end(patch):
 
 
 def no_gap_for_a_long_absence(patch):
-    patch(bookmark, "doubt", lambda *_: None)
+    patch(tracker, "doubt", lambda *_: None)
 
 
 def age_judged_only_when_resuming(patch):
-    judge = Bookmark.judge
-    patch(Bookmark, "judge", lambda one, *args: one._link or judge(one, *args))
+    judge = CursorTracker.judge
+    patch(CursorTracker, "judge", lambda one, *args: one._link or judge(one, *args))
 
 
 def each_node_goes_by_its_own_wall_clock(patch):

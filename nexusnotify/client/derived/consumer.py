@@ -5,16 +5,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from nexusnotify.client.consumer import Callback, Consumer, GapCallback, is_current
+from nexusnotify.client.consumer import Callback, Consumer, GapCallback, Table, is_current
 from nexusnotify.client.derived.intake import Intake
 from nexusnotify.client.derived.keeper import StateKeeper
 from nexusnotify.client.derived.outlet import Outlet
 from nexusnotify.client.derived.pump import Pump
 from nexusnotify.client.derived.transformation import Aside, Transformation
-from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.checkpoint import WITH_STATE, CheckpointFile
-from nexusnotify.client.reading.orders import Orders
 from nexusnotify.client.reading.selection import Selection
+from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.errors import InvalidArgument, LimitExceeded, NexusNotifyError
 from nexusnotify.model import Gap
 from nexusnotify.tasks import Tasks
@@ -33,25 +32,25 @@ class DerivedConsumer(Consumer):
         start: str,
         checkpoint: object,
         on_gap: GapCallback | None,
-        orders: Orders,
+        table: Table,
         selection: Selection | None = None,
     ) -> None:
-        intake, outlet = Intake(orders, units), Outlet()
-        bookmark = Bookmark(intake, start)
-        source = f"{orders.new_id():016x}{orders.new_id():016x}"
+        intake, outlet = Intake(table, units), Outlet()
+        tracker = CursorTracker(intake, start)
+        source = f"{table.new_id():016x}{table.new_id():016x}"
         self.pump = Pump(transformation, intake, outlet, source)
         self._tasks = Tasks()
         keeper = None
         if checkpoint is not None:
-            file = CheckpointFile(checkpoint, orders.new_id(), WITH_STATE, selection)
-            keeper = StateKeeper(file, self.pump, bookmark)
-        super().__init__(name, outlet, bookmark, keeper, on_gap, orders)
+            file = CheckpointFile(checkpoint, table.new_id(), WITH_STATE, selection)
+            keeper = StateKeeper(file, self.pump, tracker)
+        super().__init__(name, outlet, tracker, keeper, on_gap, table)
         self.intake = intake
 
     async def finish(self) -> None:
         self.check_open()
         self.pump.finishes |= self.intake.open
-        self.orders.detach(self.intake)
+        self.table.detach(self.intake)
         if self.caller and not is_current(self.caller):
             await asyncio.wait([self.caller])
 
@@ -82,7 +81,7 @@ class DerivedConsumer(Consumer):
             ending = partial(self.fail, error if isinstance(error, LimitExceeded) else failure)
             if self.keeper:
                 self.keeper.spoilt = True
-            self.orders.withdraw(self.intake)
+            self.table.withdraw(self.intake)
             self.intake.clear()
         if self.keeper:
             self.keeper._save_when_due()

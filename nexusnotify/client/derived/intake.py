@@ -2,8 +2,8 @@
 
 import asyncio
 
+from nexusnotify.client.consumer import Table
 from nexusnotify.client.reading.inbox import Inbox
-from nexusnotify.client.reading.orders import Orders
 from nexusnotify.model import Gap, Notification
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import now
@@ -24,9 +24,9 @@ class Intake(Inbox):
     _channel: Channel | None = None
     _listened_at = 0.0
 
-    def __init__(self, orders: Orders, units: Units) -> None:
-        super().__init__(next(orders.numbers), orders.progressed)
-        self.units, self._connection = units, orders.connection
+    def __init__(self, table: Table, units: Units) -> None:
+        super().__init__(next(table.numbers), table.progressed)
+        self.units, self._connection = units, table.connection
 
     async def pause(self, *, is_busy: bool = False) -> None:
         """Between two reads: a turn of the loop if there is more to do, or else up to a tick."""

@@ -7,9 +7,9 @@ from typing import Any
 
 from nexusnotify.client.derived.packing import packed, unpacked
 from nexusnotify.client.derived.pump import Pump
-from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.checkpoint import CheckpointFile
 from nexusnotify.client.reading.keeper import Keeper
+from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.errors import CheckpointError, InvalidCursor
 from nexusnotify.limits import quoted
 
@@ -23,14 +23,14 @@ class StateKeeper(Keeper):
     differently each time.
     """
 
-    def __init__(self, file: CheckpointFile, pump: Pump, bookmark: Bookmark) -> None:
+    def __init__(self, file: CheckpointFile, pump: Pump, tracker: CursorTracker) -> None:
         self.spoilt = False  # the transformation stopped midway, so the last saved state stands
         self._pump = pump
         self._unread: list[str] = []
         self._dealt = 0
         self._steps = -1
         self._members: dict[str, str] = {}
-        super().__init__(file, pump.intake, bookmark)
+        super().__init__(file, pump.intake, tracker)
 
     def asked(self, *, on_loop: bool = True) -> None:
         if self.in_hand:  # else there is nothing to save: the pump sees to the cursor
@@ -51,8 +51,8 @@ class StateKeeper(Keeper):
         if pump.steps != self._steps:
             self._encode()
             changed = True
-        cursor = self._bookmark.cursor()
-        text = self._bookmark.text(cursor)
+        cursor = self._tracker.cursor()
+        text = self._tracker.text(cursor)
         if changed or text != self._text or self._file.is_outdated:
             self._write_all(began, text)
         made, pump.made = pump.made, []

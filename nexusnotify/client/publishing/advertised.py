@@ -12,7 +12,7 @@ from nexusnotify.security.grant import Grant
 from nexusnotify.selectors.boxes import merged
 
 
-class Entry(NamedTuple):
+class Advertisement(NamedTuple):
     """What was known of one event when the log had got to `head`."""
 
     is_explicit: bool | None  # None if the source did not have it
@@ -67,11 +67,13 @@ class AdvertisedEvents:
         self.events[event] = True
         self._describe(event, description)
 
-    def entry(self, event: str) -> Entry:
+    def entry(self, event: str) -> Advertisement:
         description, head = self.descriptions.get(event, NOT_DESCRIBED), self._outbox.log.head
-        return Entry(self.events.get(event), description, event in self._identity.local, head)
+        return Advertisement(
+            self.events.get(event), description, event in self._identity.local, head
+        )
 
-    def restore(self, event: str, before: Entry) -> bool:
+    def restore(self, event: str, before: Advertisement) -> bool:
         """Return whether the event is gone. One that was published since must stay as it is."""
         if self._outbox.log.latest.get(event, BEGINNING).seq > before.head:
             return False

@@ -6,7 +6,7 @@ import math
 
 from nexusnotify.client import shutdown
 from nexusnotify.client.connection import Connection
-from nexusnotify.client.publishing.advertised import AdvertisedEvents, Entry
+from nexusnotify.client.publishing.advertised import AdvertisedEvents, Advertisement
 from nexusnotify.client.publishing.descriptions import Description
 from nexusnotify.client.publishing.expiry import Expiry
 from nexusnotify.client.publishing.outbox import Outbox
@@ -171,7 +171,7 @@ class Publisher:
             self._take_back(event, before)
             raise
 
-    def _take_back(self, event: str, before: Entry) -> None:
+    def _take_back(self, event: str, before: Advertisement) -> None:
         """Undo an `advertise` that has failed, unless something was published by it meanwhile."""
         self.seal()
         was_local = event in self.identity.local
@@ -368,7 +368,7 @@ class Publisher:
         if self._timer:
             self._timer.cancel()
         self._expiry.expect(welcome.expires_in_s)
-        self._tend()
+        self._tick()
         connection = self.connection
         self._uplink = Uplink(
             channel,
@@ -381,14 +381,14 @@ class Publisher:
         self._uplink.attach(welcome.node.id, *listed, connection.has_waited)
         return self._uplink
 
-    def _tend(self) -> None:
+    def _tick(self) -> None:
         history, events = self.outbox.log, self.advertised.events
         history.evict(self.outbox.settled, before=now() - self._retention_s)
         if len(history.latest) > len(events):
             kept = history.latest.items()
             history.latest = {e: at for e, at in kept if e in events or at > history.floor}
         period_s = min(1.0, self._retention_s / 4)
-        self._timer = asyncio.get_running_loop().call_later(period_s, self._tend)
+        self._timer = asyncio.get_running_loop().call_later(period_s, self._tick)
 
     def _warn_if_cut_off(self) -> None:
         if not self.connection.connected:

@@ -24,6 +24,7 @@ from nexusnotify.wire.terms import SKIPPED
 _SKIPPED = "lost: the deployed query lacks some of its input, so rows may be missing here"
 _EXPIRED = "expired: its lifetime was over before it could be handed over"
 _DIRECT_BYTES = 64 * KIB
+_DIRECT_BYTES_MORE = KIB  # when some are ready already, since none of these count as queued
 _REMEMBERED_GAPS = 1000
 
 
@@ -160,7 +161,7 @@ class Inbox:
             and self.is_plain
             and not (self._queue or self.watchdog or self.units or self.saved is not None)
             and place.seq < batch.first
-            and size_bytes <= _DIRECT_BYTES
+            and size_bytes <= (_DIRECT_BYTES_MORE if self.ready else _DIRECT_BYTES)
             and count + len(self.ready) <= RUN_LENGTH
             and (made := part.notifications(rows))
         ):

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from nexusnotify.client.reading.bookmark import Bookmark
 from nexusnotify.client.reading.checkpoint import CheckpointFile
 from nexusnotify.client.reading.inbox import Inbox
+from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.errors import CheckpointError, InvalidCursor
 from nexusnotify.log.cursor import Cursor
 from nexusnotify.model import Gap, Notification
@@ -24,14 +24,14 @@ class Keeper:
     noting them in `in_hand`, so that a save never falls between the two.
     """
 
-    def __init__(self, file: CheckpointFile, inbox: Inbox, bookmark: Bookmark) -> None:
+    def __init__(self, file: CheckpointFile, inbox: Inbox, tracker: CursorTracker) -> None:
         self.lock = threading.RLock()
         self.in_hand: list[Notification | Gap] = []
         self.on_failure: Callable[[CheckpointError], None] = lambda _: None
         self.path = file.path
         self._file = file
         self._inbox = inbox
-        self._bookmark = bookmark
+        self._tracker = tracker
         self._loop = asyncio.get_running_loop()
         self._text: str | None = None
         self._next_save_at = -math.inf
@@ -69,8 +69,8 @@ class Keeper:
         began = self._loop.time()
         with self.lock:
             self._asked = False
-            cursor = self._bookmark.cursor(self.in_hand)
-        text = self._bookmark.text(cursor)
+            cursor = self._tracker.cursor(self.in_hand)
+        text = self._tracker.text(cursor)
         if text != self._text or self._file.is_outdated:
             self._write(began, text)
         self._note_saved(cursor)
@@ -98,12 +98,12 @@ class Keeper:
         if self._inbox.saved != cursor.positions:
             self._inbox.saved = cursor.positions
             self.on_saved(self._inbox)
-        self._schedule(self._loop.time() + self._bookmark.refresh_s)
+        self._schedule(self._loop.time() + self._tracker.refresh_s)
 
     def _resume(self, content: dict[str, Any]) -> None:
         self._text = content["cursor"]
         try:
-            self._bookmark.resume(content["cursor"])
+            self._tracker.resume(content["cursor"])
         except InvalidCursor as error:
             raise self._file.damaged(str(error).partition(";")[0]) from None
 

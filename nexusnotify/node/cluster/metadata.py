@@ -83,7 +83,7 @@ class MetadataService:
         page.copies = copies
         return page
 
-    def tend(self) -> None:
+    def tick(self) -> None:
         if self.entries and self._joined:
             self.entries.expire(now())
             if self._review_keepers() or now() - self._synced_at >= _SYNC_EVERY_S:

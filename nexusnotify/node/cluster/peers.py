@@ -157,7 +157,7 @@ class Peers:
         self._seeds[url] = outcome.id
         return outcome
 
-    def tend(self) -> None:
+    def tick(self) -> None:
         time = now()
         horizon = time - _LOSS_REMEMBERED_S
         self._lost_at = {peer: at for peer, at in self._lost_at.items() if at > horizon}

@@ -218,7 +218,7 @@ class Sources:
             is_sealed = is_sealed and not source.info.trail and len(source.ends) == 0
             self.journal.conclude(source, Kind.SEALED if is_sealed else Kind.ENDED)
 
-    def tend(self) -> None:
+    def tick(self) -> None:
         horizon, journal = now() - self._settings.retention, self.journal
         for source in list(self._live):
             if source.vanished_at + self._settings.lease <= now():

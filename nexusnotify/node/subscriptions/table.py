@@ -115,7 +115,7 @@ class SubscriptionRegister:
                 absent[interest.group] = [*absent.get(interest.group, ())[-_MAX_ABSENT:], absence]
         self._drop_if_unused(interest)
 
-    def tend(self) -> None:
+    def tick(self) -> None:
         horizon = now() - DEFAULT_HOLD_S
         due = [one for one in self._lingering if one.absent[0][1] <= horizon]
         for interest in due[:_DROPS_PER_TURN]:
@@ -123,7 +123,7 @@ class SubscriptionRegister:
             del self._lingering[interest]
             self._drop_if_unused(interest)
         for upstream in self._upstreams.values():
-            upstream.tend()
+            upstream.tick()
 
     async def established(self, interest: Interest) -> None:
         """Wait until any node that starts to advertise a match will hear of this subscription."""

@@ -153,7 +153,7 @@ class Upstream:
         else:
             self.remove(interest)
 
-    def tend(self) -> None:
+    def tick(self) -> None:
         doubted, self._doubted = self._doubted, {}
         for interest in doubted:
             self.review(interest)

@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from nexusnotify.client.metadata import MetadataStore
-from nexusnotify.client.publishing.succession import Successor
 from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.seeking import Seeker
+from nexusnotify.client.successor import Successor
 from nexusnotify.environment import current_environment
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import KIB

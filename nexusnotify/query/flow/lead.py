@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from nexusnotify.client.derived.intake import TICK_S, Intake
 from nexusnotify.client.inner import open_intake
-from nexusnotify.client.publishing.succession import Successor
 from nexusnotify.client.subscription import Subscription
+from nexusnotify.client.successor import Successor
 from nexusnotify.errors import InvalidArgument, NexusNotifyError, Timeout
 from nexusnotify.model import geometry_of, time_at
 from nexusnotify.query.flow import post

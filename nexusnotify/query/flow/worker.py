@@ -8,9 +8,9 @@ import msgspec
 
 from nexusnotify.client.derived.intake import Intake
 from nexusnotify.client.inner import open_intake
-from nexusnotify.client.publishing.succession import Successor
 from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.subscription import Subscription
+from nexusnotify.client.successor import Successor
 from nexusnotify.geo.geometry import encode_place
 from nexusnotify.query.flow import post
 from nexusnotify.query.flow.inputs import UNSEEN, FromSources, FromTasks, Input

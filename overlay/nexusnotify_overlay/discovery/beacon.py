@@ -106,5 +106,5 @@ class Beacon:
             exposed=self._exposed,
         )
         while True:
-            await uninterrupted(self._mdns.tend())
+            await uninterrupted(self._mdns.tick())
             await asyncio.sleep(RESCAN_S)

@@ -60,7 +60,7 @@ class Mdns:
         self._patience = 0.0  # in periods
         self._quick_queries = 0
 
-    async def tend(self) -> None:
+    async def tick(self) -> None:
         await self._sockets.refresh()
         interfaces = [one for one in self._sockets.interfaces if is_ready(one)]
         card = self._card()

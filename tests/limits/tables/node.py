@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import msgspec
 
-from nexusnotify.client.publishing.succession import Successor
+from nexusnotify.client.successor import Successor
 from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import KIB, MIB
 from nexusnotify.transport.memory import MemoryTransport

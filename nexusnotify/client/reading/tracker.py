@@ -18,7 +18,7 @@ _SKEW_S = 0.25  # by which the nodes' readings of the cluster's clock may differ
 _CAUGHT_UP_S = 2.0
 
 
-class Bookmark:
+class CursorTracker:
     """Its stamp is the last instant at which the cursor is known to have lacked no journal."""
 
     __slots__ = (

@@ -9,17 +9,19 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Generic, Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from nexusnotify.client.connection import Connection
-from nexusnotify.client.consumer import Consumer
 from nexusnotify.client.dispatcher import Dispatcher
 from nexusnotify.client.reading.age import Stamp
 from nexusnotify.client.reading.downlink import Downlink
 from nexusnotify.client.reading.inbox import Inbox
+from nexusnotify.client.reading.keeper import Keeper
 from nexusnotify.client.reading.moves import MAX_WEIGHT, remembered
 from nexusnotify.client.reading.sources import Reader, SourceTable
+from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.time_slice import TimeSlice
 from nexusnotify.errors import Closed, LimitExceeded, NexusNotifyError, ProtocolError
@@ -42,15 +44,25 @@ _MAX_FAILURES = 100
 _MOVE_AFTER_S = 0.025
 
 
+class Subscriber(Protocol):
+    tracker: CursorTracker
+    keeper: Keeper | None
+
+    def fail(self, error: NexusNotifyError) -> None: ...
+
+
+S = TypeVar("S", bound=Subscriber)
+
+
 @dataclass(slots=True)
-class _Order:
-    subscription: Consumer
+class _Placement(Generic[S]):
+    subscription: S
     reader: Reader
     answer: Awaitable[None] | None = None
     established: bool = False
 
 
-class Orders:
+class SubscriptionTable(Generic[S]):
     def __init__(
         self,
         seeker: Seeker,
@@ -69,7 +81,7 @@ class Orders:
         self._clocks = (0.0, 0.0)  # ours when the node's arrived, and that
         self._credit_bytes = credit_bytes
         self._inboxes: dict[int, Inbox] = {}
-        self._orders: dict[int, _Order] = {}
+        self._placements: dict[int, _Placement[S]] = {}
         self._downlink: Downlink | None = None
         self._tasks = Tasks()
         self._sources = SourceTable(self._note_lost)
@@ -78,8 +90,12 @@ class Orders:
         self._epoch: int | None = None
 
     @property
-    def subscriptions(self) -> list[Consumer]:
-        return [order.subscription for order in self._orders.values() if order.established]
+    def subscriptions(self) -> list[S]:
+        return [
+            placement.subscription
+            for placement in self._placements.values()
+            if placement.established
+        ]
 
     def retention_s(self) -> float | None:
         link = self._downlink
@@ -101,8 +117,8 @@ class Orders:
         if self._downlink:
             self._downlink.progressed(inbox)
 
-    async def place(self, subscription: Consumer, inbox: Inbox, selector: m.Selector) -> None:
-        """If this raises or is cancelled, the caller withdraws the order."""
+    async def place(self, subscription: S, inbox: Inbox, selector: m.Selector) -> None:
+        """If this raises or is cancelled, the caller withdraws it."""
         if weight(selector) > MAX_WEIGHT:
             raise LimitExceeded(
                 f"the subscription's patterns, area and condition may come to {weight(selector):,} "
@@ -111,29 +127,29 @@ class Orders:
         if selector.filter and any(place.left_behind for place in inbox.arrived.values()):
             # It must find them again wherever they are, or it would report them lost.
             selector = replace(selector, filter=replace(selector.filter, been=None))
-        link, bookmark = await self._link(), subscription.bookmark
+        link, tracker = await self._link(), subscription.tracker
         if selector.notifications:
-            bookmark.judge(link.clock, 0)
-        since = bookmark.since(link.clock)
-        reader = Reader(inbox, selector, bookmark.start, since)
-        order = self._orders[inbox.number] = _Order(subscription, reader)
+            tracker.judge(link.clock, 0)
+        since = tracker.since(link.clock)
+        reader = Reader(inbox, selector, tracker.start, since)
+        placement = self._placements[inbox.number] = _Placement(subscription, reader)
         self._inboxes[inbox.number] = inbox
         self._sources.add(reader)
-        bookmark.add_sources = self._sources.list_in
+        tracker.add_sources = self._sources.list_in
         if subscription.keeper:
             subscription.keeper.on_saved = self.note_saved
-        if bookmark.is_resumed:
+        if tracker.is_resumed:
             reader.news_before = 0
-        self._judge_departures([order], link.clock.departures)
-        self._send(order, is_new=not bookmark.is_resumed)
-        while not order.established:
+        self._judge_departures([placement], link.clock.departures)
+        self._send(placement, is_new=not tracker.is_resumed)
+        while not placement.established:
             try:
-                assert order.answer and self._downlink
+                assert placement.answer and self._downlink
                 clock = self._downlink.clock
-                await order.answer
-                order.established, order.answer = True, None
+                await placement.answer
+                placement.established, placement.answer = True, None
                 reader.news_before = min(reader.news_before, self._sources.news)
-                bookmark.follow(clock)
+                tracker.follow(clock)
             except LinkClosed:
                 await self._link()  # a new link asks again
         if self.connection.closed:
@@ -141,8 +157,8 @@ class Orders:
 
     async def move(self, inbox: Inbox, area: object) -> None:
         """It is placed again from its cursor, as at a new node, and only then withdrawn."""
-        order = self._orders[inbox.number]
-        reader = order.reader
+        placement = self._placements[inbox.number]
+        reader = placement.reader
         new = moved(reader.selector.filter, area)
         await asyncio.sleep(_MOVE_AFTER_S)
         link = await self._link()
@@ -152,24 +168,24 @@ class Orders:
         new = replace(new, been=wanted_by(reader.selector.filter))
         for place in inbox.arrived.values():
             place.left_behind = True
-        if order.subscription.keeper:
-            order.subscription.keeper.note_move()
+        if placement.subscription.keeper:
+            placement.subscription.keeper.note_move()
         old_number, inbox.number = inbox.number, next(self.numbers)
-        self._orders[inbox.number] = self._orders.pop(old_number)
+        self._placements[inbox.number] = self._placements.pop(old_number)
         self._inboxes[inbox.number] = self._inboxes.pop(old_number)
         reader.earlier = remembered((*reader.earlier, (now(), reader.selector)), new)
         reader.selector = replace(reader.selector, filter=new)
-        self._send(order, replaces=old_number)
-        assert order.answer
-        finishing = self._finish_move(order, order.answer, link, old_number)
+        self._send(placement, replaces=old_number)
+        assert placement.answer
+        finishing = self._finish_move(placement, placement.answer, link, old_number)
         if error := await asyncio.shield(self._tasks.spawn(finishing)):
             raise error
 
     def detach(self, inbox: Inbox) -> None:
         """It takes no more, so its cursor stays as it is now."""
-        if order := self._orders.get(inbox.number):
-            bookmark = order.subscription.bookmark
-            bookmark.freeze()
+        if placement := self._placements.get(inbox.number):
+            tracker = placement.subscription.tracker
+            tracker.freeze()
             listed = Cursor(dict(inbox.arrived))
             self._sources.list_in(listed, inbox)
             self._sources.remove(inbox)
@@ -178,14 +194,14 @@ class Orders:
 
     def withdraw(self, inbox: Inbox) -> None:
         self.detach(inbox)
-        if self._orders.pop(inbox.number, None) and self._downlink:
+        if self._placements.pop(inbox.number, None) and self._downlink:
             del self._inboxes[inbox.number]
             self._downlink.channel.send(m.Unsubscribe(inbox.number))
 
     async def withdrawn(self, inbox: Inbox) -> None:
         """Withdraw, and wait a little for the node to have done so too."""
         self.detach(inbox)
-        if self._orders.pop(inbox.number, None) and self._downlink:
+        if self._placements.pop(inbox.number, None) and self._downlink:
             del self._inboxes[inbox.number]
             with contextlib.suppress(LinkClosed, TimeoutError):
                 async with asyncio.timeout(_UNSUBSCRIBE_WITHIN_S):
@@ -193,7 +209,7 @@ class Orders:
 
     async def reconnect(self) -> None:
         """After the end of `asyncio.run` has cancelled what would have done so."""
-        if self._orders and not self.connection.connected:
+        if self._placements and not self.connection.connected:
             with contextlib.suppress(NexusNotifyError, TimeoutError):
                 async with asyncio.timeout(_RECONNECT_WITHIN_S):
                     await self.connection.ready(None)
@@ -208,15 +224,15 @@ class Orders:
         await self.dispatcher.stop()
 
     async def _finish_move(
-        self, order: _Order, answer: Awaitable[None], downlink: Downlink, old_number: int
+        self, placement: _Placement[S], answer: Awaitable[None], downlink: Downlink, old_number: int
     ) -> NexusNotifyError | None:
         try:
             await answer
-            order.subscription.bookmark.follow(downlink.clock)
+            placement.subscription.tracker.follow(downlink.clock)
         except LinkClosed:
             pass  # the next node is told of the move
         except NexusNotifyError as error:
-            order.subscription.fail(error)
+            placement.subscription.fail(error)
             return error
         finally:
             downlink.channel.send(m.Unsubscribe(old_number))
@@ -242,9 +258,9 @@ class Orders:
         if self._downlink:
             self._downlink.missed(inbox, 0, source, 0, "lost")
 
-    def _send(self, order: _Order, *, is_new: bool = False, replaces: int = 0) -> None:
+    def _send(self, placement: _Placement[S], *, is_new: bool = False, replaces: int = 0) -> None:
         assert self._downlink
-        reader, keeper, link = order.reader, order.subscription.keeper, self._downlink
+        reader, keeper, link = placement.reader, placement.subscription.keeper, self._downlink
         inbox, channel = reader.inbox, link.channel
         inbox.unfollow()
         inbox.reported, inbox.quiet_below = (inbox.taken_bytes, inbox.taken_count), 0
@@ -267,7 +283,7 @@ class Orders:
         )
         if replaces:
             request.earlier[-1] = None, reader.earlier[-1][1]
-        order.answer = channel.ask(request, type(None))
+        placement.answer = channel.ask(request, type(None))
 
     def _attach(self, channel: Channel, welcome: Welcome) -> Downlink:
         link = self._downlink = Downlink(
@@ -306,16 +322,16 @@ class Orders:
 
     def _begin(self, link: Downlink, away_s: float) -> None:
         self._sources.new_link(now() + link.lease_s)
-        orders = [one for one in self._orders.values() if one.reader.inbox.open]
-        for order in orders:
-            if order.reader.selector.notifications:
-                order.subscription.bookmark.judge(link.clock, away_s)
+        placements = [one for one in self._placements.values() if one.reader.inbox.open]
+        for placement in placements:
+            if placement.reader.selector.notifications:
+                placement.subscription.tracker.judge(link.clock, away_s)
         self._take_departures(link.clock.departures)
         self._take_departures(self._ended_with_cluster(link))
         # The established go first. Sources count those that are back, and hold for no others.
-        established = [one for one in orders if one.established]
+        established = [one for one in placements if one.established]
         first = self._send_again(established[:_RENEWALS_AT_ONCE])
-        self._send_again([one for one in orders if not one.established])
+        self._send_again([one for one in placements if not one.established])
         if first:
             self._tasks.spawn(self._renew(link, first, established[_RENEWALS_AT_ONCE:]))
         self.connection.changed.notify()
@@ -334,40 +350,44 @@ class Orders:
         new = [one for one in departures if one.journal not in self._departed]
         self._departed.update((one.journal, None) for one in new)
         self._departed = dict.fromkeys(list(self._departed)[-_MAX_JOURNALS:])
-        self._judge_departures(list(self._orders.values()) if new else [], new)
+        self._judge_departures(list(self._placements.values()) if new else [], new)
 
-    def _judge_departures(self, orders: list[_Order], departures: list[m.Departure]) -> None:
+    def _judge_departures(
+        self, placements: list[_Placement[S]], departures: list[m.Departure]
+    ) -> None:
         for gone in departures:
-            for order in orders:
-                selector, bookmark = order.reader.selector, order.subscription.bookmark
-                if selector.notifications and order.reader.inbox.open:
-                    was_behind = self._sources.is_behind_an_end(order.reader, gone.journal)
-                    bookmark.judge_departure(
+            for placement in placements:
+                selector, tracker = placement.reader.selector, placement.subscription.tracker
+                if selector.notifications and placement.reader.inbox.open:
+                    was_behind = self._sources.is_behind_an_end(placement.reader, gone.journal)
+                    tracker.judge_departure(
                         gone, selector.patterns, was_behind, self.connection.grace_s
                     )
 
-    def _send_again(self, orders: Sequence[_Order]) -> list[_Order]:
-        orders = [one for one in orders if one.reader.inbox.open]
-        for order in orders:
-            self._send(order)
-        return orders
+    def _send_again(self, placements: Sequence[_Placement[S]]) -> list[_Placement[S]]:
+        placements = [one for one in placements if one.reader.inbox.open]
+        for placement in placements:
+            self._send(placement)
+        return placements
 
-    async def _renew(self, downlink: Downlink, sent: list[_Order], rest: list[_Order]) -> None:
+    async def _renew(
+        self, downlink: Downlink, sent: list[_Placement[S]], rest: list[_Placement[S]]
+    ) -> None:
         """In parts, since 100,000 at once would stall the node until its links were given up."""
         parts, waiting = iter(m.chunks(rest, _RENEWALS_AT_ONCE)), deque([sent])
         while waiting:
             # A few are under way, so that each node on the path has one to work on.
             while len(waiting) < _PARTS_UNDER_WAY and (part := next(parts, None)):
                 waiting.append(self._send_again(part) if downlink.channel.open else [])
-            for order in waiting.popleft():
+            for placement in waiting.popleft():
                 if not downlink.channel.open:
                     return
-                answer, order.answer = order.answer, None
+                answer, placement.answer = placement.answer, None
                 try:
                     if answer:
                         await answer
-                        order.subscription.bookmark.follow(downlink.clock)
+                        placement.subscription.tracker.follow(downlink.clock)
                 except LinkClosed:
                     return
                 except NexusNotifyError as error:
-                    order.subscription.fail(error)  # it ends with that, and not in silence
+                    placement.subscription.fail(error)  # it ends with that, and not in silence
