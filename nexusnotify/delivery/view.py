@@ -20,6 +20,10 @@ _WINDOW_WITHOUT_HOLD_S = 1.0
 _SETTLE_AFTER_BYTES = MIB
 _SHORTEST_PASSING_S = 2.0
 _PASSING_S_PER_FEED = 0.002  # so that telling them all takes a few percent of the time
+# Taking stock costs something for each who is behind, and must leave time for them to catch up.
+_FEW_BEHIND = 200
+_PAUSE_S_PER_LAG = 3e-5
+_LONGEST_PAUSE_S = 0.2
 NOWHERE = 2**63 - 1
 
 Routes = list[tuple[Member, Sequence[int]]]
@@ -126,6 +130,8 @@ class JournalView(ABC):
         self._passing: asyncio.TimerHandle | None = None
         self._has_skipped = False  # since the last passing
         self._grown_bytes = 0
+        self._pause: asyncio.TimerHandle | None = None
+        self._is_stock_due = False
 
     @abstractmethod
     async def read(self, request: m.Read, interests: Collection[Interest]) -> Scan:
@@ -264,8 +270,9 @@ class JournalView(ABC):
     def stop(self) -> None:
         self.settle_soon.cancel()
         self.settle_later.cancel()
-        if self._passing:
-            self._passing.cancel()
+        for timer in (self._passing, self._pause):
+            if timer:
+                timer.cancel()
 
     def _schedule(self, *, routine: bool) -> None:
         """News of routine progress may wait for more, unless a source waits for it."""
@@ -325,6 +332,9 @@ class JournalView(ABC):
         self.settle_soon()
 
     def _take_stock(self) -> None:
+        if self._pause:
+            self._is_stock_due = True
+            return
         self._grown_bytes = 0
         if self._unpassed and any(one in self._unpassed_sources for one in self._pressed):
             self._pass_over()
@@ -339,6 +349,16 @@ class JournalView(ABC):
             changes = self._audience_changes(source) if source in recounted else {}
             self.settle(source, standing, changes)
         self.settled()
+        behind = sum(lag.members or 1 for lags in self.lags.values() for lag in lags)
+        if behind > _FEW_BEHIND:
+            pause_s = min(behind * _PAUSE_S_PER_LAG, _LONGEST_PAUSE_S)
+            self._pause = asyncio.get_running_loop().call_later(pause_s, self._end_pause)
+
+    def _end_pause(self) -> None:
+        self._pause = None
+        if self._is_stock_due:
+            self._is_stock_due = False
+            self._take_stock()
 
     def _gather_lags(self) -> None:
         self.has_new_lags = False
