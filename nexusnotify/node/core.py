@@ -9,6 +9,7 @@ from nexusnotify.delivery.interests import InterestIndex
 from nexusnotify.delivery.traffic import Traffic
 from nexusnotify.delivery.tree import Tree
 from nexusnotify.environment import Environment
+from nexusnotify.errors import NexusNotifyError
 from nexusnotify.node.acceptor import Acceptor, Client, Host
 from nexusnotify.node.accounts import Accounts
 from nexusnotify.node.budget import Budget
@@ -30,6 +31,7 @@ from nexusnotify.node.sources.handover import Adoption, remains_of
 from nexusnotify.node.sources.ingest import SourceSession
 from nexusnotify.node.sources.journal import LocalJournal
 from nexusnotify.node.sources.reader import JournalReader
+from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.node.sources.table import Sources
 from nexusnotify.node.subscriptions.relay import Relay
 from nexusnotify.node.subscriptions.session import ReceiverSession
@@ -117,8 +119,9 @@ class Core(Parts):
             self.acceptor.shut()
             self.subscriptions.leave()
             self._tell_neighbours()
+            attached = {one for one in self.sources.with_logs() if one.channel}
             await _close_all(self._clients())
-            await self._hand_over()
+            await self._hand_over(attached)
             await self.metadata.hand_over()
             await self.register.close()
             await _close_all([session.channel for session in self.peers.sessions])
@@ -213,15 +216,15 @@ class Core(Parts):
             for channel in self._clients():
                 channel.send(news)
 
-    async def _hand_over(self) -> None:
-        """Sources that are live take their own logs to another node."""
-        gone = [one for one in self.sources.with_logs() if one.is_concluded and one.log.head]
-        gone = [one for one in gone if one.shared(one.events)]
+    async def _hand_over(self, attached: set[LocalSource]) -> None:
+        """The sources that were attached take their own logs to another node."""
+        gone = [one for one in self.sources.with_logs() if one.complete or one not in attached]
+        gone = [one for one in gone if one.log.head and one.shared(one.events)]
         is_done = not gone
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_HAND_OVER_WITHIN_S):
                 for peer in sorted(self.register.peers(), key=self._distance)[:3] if gone else ():
-                    with contextlib.suppress(UnreachableError):
+                    with contextlib.suppress(UnreachableError, NexusNotifyError):
                         for part in remains_of(gone, self.journal.id):
                             await self.peers.ask(peer, part, type(None))
                         is_done = True

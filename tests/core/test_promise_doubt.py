@@ -40,6 +40,22 @@ async def test_a_node_that_closes_hands_its_ended_logs_over(cluster) -> None:
 
 
 @virtual
+async def test_so_it_does_the_log_of_a_source_that_has_only_just_crashed(cluster) -> None:
+    nodes = await cluster.nodes(3)
+    async with await cluster.receiver(nodes[1]).subscribe("job/*") as subscription:
+        source = cluster.source(nodes[0])
+    await source.publish("job/done", "unseen")
+    await source.flush()
+    await source._publisher.connection.close()
+    await asyncio.sleep(1)
+    await nodes[0].close()
+    assert await resume(cluster, nodes[1], subscription.cursor) == (
+        ["unseen"],
+        [(source.id, "lost")],
+    )
+
+
+@virtual
 async def test_a_log_outlives_a_restart_of_every_node_in_turn(cluster) -> None:
     nodes = await cluster.nodes(3)
     cursor = await cursor_before_a_one_shot(cluster, nodes)

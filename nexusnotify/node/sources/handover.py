@@ -1,4 +1,4 @@
-"""A node that closes leaves the logs of its ended and lost sources with a peer."""
+"""A node that closes leaves the logs of its ended, lost and vanished sources with a peer."""
 
 from collections.abc import Iterator
 
@@ -42,7 +42,8 @@ def _parts(source: LocalSource, journal: int) -> Iterator[tuple[m.Remains, int]]
         (journal, log.position_of(log.head) or source.first_position, log.head),
     )
     info = replace(source.info, trail=trail[-m.MAX_TRAIL :])
-    blank = m.Remains(info, source.state, m.age_of(source.gone_at, time))
+    gone_at = source.gone_at if source.complete else source.vanished_at
+    blank = m.Remains(info, source.state, m.age_of(gone_at, time))
     evicted = [
         (name, one.seq, m.age_of(one.time, time))
         for name, one in log.evicted_after(0)
@@ -80,7 +81,7 @@ class Adoption:
 
     def _add(self, source: LocalSource, part: m.Remains, batches: list[Batch]) -> None:
         sources, log, time = self._sources, source.log, now()
-        sources.add_events(source, part.events, listed=part.state is m.State.ENDED)
+        sources.add_events(source, part.events, listed=part.state is not m.State.LOST)
         for name, seq, age_s in part.evicted:
             log.note_evicted(name, Mark(seq, time - age_s))
         if part.floor[0] > log.head:
@@ -89,15 +90,18 @@ class Adoption:
             if batch.first <= log.head:
                 raise ProtocolError("a log that is handed over is out of order")
             sources.journal.append(source, batch)
-        if part.is_last:
+        if not part.is_last:
+            return
+        self._source = None
+        if part.state is m.State.LIVE:  # it has the rest of its lease in which to turn up
+            source.vanished_at = time - part.gone_s
+            sources.announce(source, b"", ())
+        else:
             sources.finish(source, part.state, time - part.gone_s)
             sources.conclude(source)
-            self._source = None
 
 
 def _batches_of(part: m.Remains) -> list[Batch]:
-    if part.state is m.State.LIVE:
-        raise ProtocolError("the log of a live source was handed over")
     for event in part.events:
         if has_wildcard(event):
             raise ProtocolError(f"the event id {quoted(event)} has a wildcard")

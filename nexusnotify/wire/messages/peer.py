@@ -174,7 +174,7 @@ class Dismissed(Message, tag=47):
 
 
 class Remains(Part):
-    """Part of the log of a source that has ended or is lost."""
+    """Part of the log of a source that has ended, is lost or has vanished."""
 
     source: SourceInfo
     state: State

@@ -265,7 +265,6 @@ DEPARTURE = m.Departure(1, 0.0, 0.0, None)
         "PeerAck of news to come": (m.PeerAck(0, 999), "never sent"),
         "Follow with the number 0": (follow(0), "number 0"),
         "Follow with a short id": (m.Question(1, m.Follow(1, b"n", [], 0)), "malformed"),
-        "HandOver of a live source": (hand_over(m.State.LIVE, is_last=True), "live"),
         "HandOver of a wildcard": (hand_over(events=["a/*"]), "a/*"),
         "HandOver of a broken batch": (hand_over(batches=[(BODY[:-1], 0.0, 0.0)]), "malformed"),
         "HandOver out of order": (hand_over(batches=[(BODY, 0.0, 0.0)] * 2), "out of order"),
