@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from nexusnotify.delivery.interests import Interest, Member
 from nexusnotify.delivery.link import ReceiverLink, Sender
 from nexusnotify.delivery.packing import MAX_ROUTED, in_parts, pack, weight_of
-from nexusnotify.delivery.scanning import routed
-from nexusnotify.delivery.view import NOWHERE, JournalView, Routes, Scan, is_later
+from nexusnotify.delivery.scanning import Scan, routed
+from nexusnotify.delivery.view import NOWHERE, JournalView, Routes, is_later
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import KIB
 from nexusnotify.log.journal import Entry

@@ -1,12 +1,15 @@
-"""Matches the entries of a scan. A spatial search costs as much for one row as for a hundred."""
+"""A scan: a stretch of a journal that is read for those who are behind."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from nexusnotify.delivery.traffic import Traffic
 from nexusnotify.limits import KIB
 from nexusnotify.log.journal import Entry
+from nexusnotify.tasks import now
+from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch, join
 
 T = TypeVar("T")
@@ -16,10 +19,33 @@ _RUN_ROWS = 128
 _RUN_BYTES = 32 * KIB
 
 
+class Scan(NamedTuple):
+    """Entries after `start` up to `end`. Those of a private read are filtered already."""
+
+    start: int
+    end: int
+    entries: Iterable[Entry]
+    at_head: bool = False
+    latest_after: int | None = None
+    ticket: int = 0
+    withheld: int = 0
+    passed: Mapping[int, int] = {}
+
+    def page(self, traffic: Traffic) -> m.Page:
+        entries, time = list(self.entries), now()
+        for batch in (one.batch for one in entries if one.batch):
+            traffic.add(batch.count, len(batch.body))
+        items = [one.item(time, one.batch) for one in entries]
+        bodies = [bytes(one.batch.body) if one.batch else b"" for one in entries]
+        return m.Page(self.start, self.end, items, bodies, *self[3:-1], dict(self.passed))
+
+
 def routed(
     entries: Iterable[Entry], route: Route[T] | None
 ) -> Iterator[tuple[Entry, Mapping[T, Sequence[int]] | None]]:
-    """Each entry, with the rows that each taker wants. Small batches are matched together."""
+    """Each entry, with the rows that each taker wants. Small batches are matched together,
+    since a spatial search costs as much for one row as for a hundred.
+    """
     run: list[Entry] = []
     count = size_bytes = 0
     for entry in entries:

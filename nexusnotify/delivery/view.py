@@ -4,15 +4,15 @@ import asyncio
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from nexusnotify.delivery.interests import Interest, InterestIndex, Member
 from nexusnotify.delivery.link import ReceiverLink
-from nexusnotify.delivery.traffic import Traffic
+from nexusnotify.delivery.scanning import Scan
 from nexusnotify.limits import ACK_DELAY_S, MIB
 from nexusnotify.log.journal import Entry
-from nexusnotify.tasks import Later, Soon, now
+from nexusnotify.tasks import Later, Soon
 from nexusnotify.wire import messages as m
 
 # With hold=0 a source never waits, but its `flush` still needs to know whom to give up on.
@@ -36,27 +36,6 @@ class Lag(NamedTuple):
     kept: int
     slow_s: float
     members: int
-
-
-class Scan(NamedTuple):
-    """Entries after `start` up to `end`. Those of a private read are filtered already."""
-
-    start: int
-    end: int
-    entries: Iterable[Entry]
-    at_head: bool = False
-    latest_after: int | None = None
-    ticket: int = 0
-    withheld: int = 0
-    passed: Mapping[int, int] = {}
-
-    def page(self, traffic: Traffic) -> m.Page:
-        entries, time = list(self.entries), now()
-        for batch in (one.batch for one in entries if one.batch):
-            traffic.add(batch.count, len(batch.body))
-        items = [one.item(time, one.batch) for one in entries]
-        bodies = [bytes(one.batch.body) if one.batch else b"" for one in entries]
-        return m.Page(self.start, self.end, items, bodies, *self[3:-1], dict(self.passed))
 
 
 class Source:

@@ -85,6 +85,9 @@ class Inbox:
     def has_decoded(self) -> bool:
         return bool(self.ready or (self._queue and type(self._queue[0].content) is list))
 
+    def is_queued(self, source: bytes) -> bool:
+        return source in self._backlogs
+
     def position_in(self, journal: int) -> int | None:
         return self.live[journal].position if journal in self.live else self.positions.get(journal)
 

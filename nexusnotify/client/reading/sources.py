@@ -1,14 +1,11 @@
 """What a receiver knows of sources, once for all of its subscriptions, and when one is lost."""
 
 import asyncio
-import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from nexusnotify.client.reading.inbox import Inbox
-from nexusnotify.client.reading.moves import Moves
+from nexusnotify.client.reading.reader import Reader
 from nexusnotify.limits import MAX_CURSOR_SOURCES
 from nexusnotify.log.cursor import Cursor, Place
 from nexusnotify.selectors.boxes import may_match
@@ -23,46 +20,6 @@ _GRACE_S = 2.0
 _REVIEW_S = 0.25
 _MAX_OLD_JOURNALS = 32
 _MAX_GONE = MAX_CURSOR_SOURCES // 2
-
-
-@dataclass(slots=True, eq=False)
-class Reader:
-    """One subscription, as far as sources concern it. `since` is when it began, if that matters."""
-
-    inbox: Inbox
-    selector: m.Selector
-    start: m.Start
-    since: float
-    earlier: Moves = ()
-    group: bytes = b""
-    placed_at: float = 0.0
-    news_before: float = math.inf  # how many had come when `subscribe` returned; 0 if it resumed
-    # The heads of the journals that it was behind in when it was placed.
-    targets: dict[int, int] = field(default_factory=dict)
-    # For those that it has been behind in: up to where they have rows of sources that have gone.
-    last_ends: dict[int, int] = field(default_factory=dict)
-
-    def wanted_at(self, time: float, source: bytes) -> m.Selector:
-        earlier = (one for until, one in self.earlier if time < m.earliest_stamp(until, now()))
-        selector = next(earlier, self.selector)
-        if selector.filter and selector.filter.been is None and source not in self.inbox.arrived:
-            # It looks everywhere only for the sources that it had left behind.
-            return replace(selector, filter=replace(selector.filter, been=()))
-        return selector
-
-    @property
-    def follows_news(self) -> bool:
-        return self.selector.terms or self.inbox.has_roster
-
-    @property
-    def is_catching_up(self) -> bool:
-        inbox = self.inbox
-        return any(
-            one not in inbox.closed_at
-            and one not in inbox.live
-            and inbox.positions.get(one, -1) < head
-            for one, head in self.targets.items()
-        )
 
 
 @dataclass(slots=True)
@@ -259,7 +216,7 @@ class SourceTable:
             self.readers[inbox].last_ends.pop(journal, None)
             self._last_ends.get(self.readers[inbox].group, {}).pop(journal, None)
         gone = sorted(
-            (p.gone_at, s) for s, p in inbox.arrived.items() if p.state and s not in inbox._backlogs
+            (p.gone_at, s) for s, p in inbox.arrived.items() if p.state and not inbox.is_queued(s)
         )
         for at, (gone_at, source) in enumerate(gone):
             # A lost source may return after any time, and its entry keeps out its old rows.

@@ -20,7 +20,8 @@ from nexusnotify.client.reading.downlink import Downlink
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.keeper import Keeper
 from nexusnotify.client.reading.moves import MAX_WEIGHT, remembered
-from nexusnotify.client.reading.sources import Reader, SourceTable
+from nexusnotify.client.reading.reader import Reader
+from nexusnotify.client.reading.sources import SourceTable
 from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.time_slice import TimeSlice

@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import Protocol
 
 from nexusnotify.delivery.interests import Interest, InterestIndex
-from nexusnotify.delivery.view import NOWHERE, JournalView, Scan, Source
+from nexusnotify.delivery.scanning import Scan
+from nexusnotify.delivery.view import NOWHERE, JournalView, Source
 from nexusnotify.limits import ACK_DELAY_S
 from nexusnotify.log.history import History
 from nexusnotify.log.holds import Reason

@@ -3,22 +3,19 @@
 import asyncio
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from nexusnotify.delivery.catch_up import MAX_ENTRIES, STEP_S, step_s
 from nexusnotify.delivery.interests import Interest
-from nexusnotify.delivery.scanning import Route, routed
-from nexusnotify.delivery.view import Scan, is_later
+from nexusnotify.delivery.scanning import Route, Scan, routed
+from nexusnotify.delivery.view import is_later
 from nexusnotify.log.journal import Entry
-from nexusnotify.node.budget import Budget
 from nexusnotify.node.sources.journal import LocalJournal
 from nexusnotify.node.sources.latest import latest_values
-from nexusnotify.node.sources.source import LocalSource
+from nexusnotify.node.sources.models import Models
 from nexusnotify.selectors.filters import Rows, is_costly
 from nexusnotify.selectors.patterns import matching, wanted_rows
-from nexusnotify.selectors.thinning import Thinner
 from nexusnotify.tasks import Signal, now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
@@ -41,36 +38,10 @@ _USUAL_MOVE_ERROR_S = 0.005
 Patterns = Mapping[bytes, tuple[str, ...]]  # by group
 
 
-@dataclass
-class _Models:
-    """Of one subscription with a tolerance. They are good only from where their page ended."""
-
-    position: int = 0
-    thinners: dict[bytes, tuple[Thinner, Budget]] = field(default_factory=dict)
-    judged: dict[bytes, int] = field(default_factory=dict)  # the last number, by source
-    withheld: dict[bytes, m.SourceInfo] = field(default_factory=dict)  # whose last was not sent
-    expiry: asyncio.TimerHandle | None = None
-
-    def free(self, source: bytes | None = None) -> None:
-        for one in list(self.thinners) if source is None else [source] * (source in self.thinners):
-            thinner, budget = self.thinners.pop(one)
-            budget.lend(-thinner.size_bytes)
-
-    def notes(self, position: int) -> list[Entry]:
-        """So that no other journal sends a row from among those that were withheld."""
-        withheld, self.withheld = self.withheld, {}
-        notes = [
-            Entry(position, now(), info, None, m.Note(m.Kind.PRESENT, self.judged[one]))
-            for one, info in withheld.items()
-        ]
-        self.judged = {one: self.judged[one] for one in self.thinners}
-        return notes
-
-
 class JournalReader:
     def __init__(self, journal: LocalJournal) -> None:
         self._journal = journal
-        self._models: dict[int, _Models] = {}
+        self._models: dict[int, Models] = {}
         self._tickets = itertools.count(1)
         self._waiting: dict[bytes, int] = {}
 
@@ -118,7 +89,7 @@ class JournalReader:
             models.expiry.cancel()
         if models and models.position != request.after:
             models.free()
-        models = models or _Models()
+        models = models or Models()
         try:
             read = self._read_latest if request.latest else self._read_until_news
             scan = await read(request, models, remote)
@@ -214,7 +185,7 @@ class JournalReader:
         source = self._journal.records[entry.source.id]
         return not source.events or any(source.has_match(one, remote=remote) for one in patterns)
 
-    async def _read_until_news(self, request: m.Read, models: _Models, remote: bool) -> Scan:
+    async def _read_until_news(self, request: m.Read, models: Models, remote: bool) -> Scan:
         """One that waits is answered once there is something to send, or to acknowledge."""
         assert request.selector
         journal, group, after = self._journal, request.selector.group, self._start(request)
@@ -240,7 +211,7 @@ class JournalReader:
                 if not self._waiting[group]:
                     del self._waiting[group], journal.changed[group]
 
-    async def _read_rows(self, request: m.Read, models: _Models, remote: bool) -> Scan:
+    async def _read_rows(self, request: m.Read, models: Models, remote: bool) -> Scan:
         assert request.selector
         journal, patterns, group = self._journal, request.selector.patterns, request.selector.group
         start, end, found = self._begin(request, {group: patterns}, remote=remote)
@@ -274,7 +245,7 @@ class JournalReader:
             source = journal.records[entry.source.id]
             wanted = replace(selector, shard=None) if selector.tally else selector
             rows, has_yielded = await _wanted(wanted, batch, in_slices)
-            part = _thinned(request, models, source, batch.take(rows))
+            part = models.thin(request, source, batch.take(rows))
             withheld += len(rows) - (part.count if part else 0)
             for one in _entries_for(selector, entry, part) if part else ():
                 found.append(one)
@@ -299,7 +270,7 @@ class JournalReader:
                 note = m.Note(m.Kind.PRESENT, source.log.passed_at(start))
                 yield Entry(start, now(), source.info, None, note)
 
-    async def _read_latest(self, request: m.Read, models: _Models, remote: bool) -> Scan:
+    async def _read_latest(self, request: m.Read, models: Models, remote: bool) -> Scan:
         assert request.latest and request.selector and request.since is not None
         start, (source_id, after) = self._start(request), request.latest
         source = self._journal.records.get(source_id)
@@ -315,7 +286,7 @@ class JournalReader:
         if batch is None:
             return Scan(start, start, ())
         rows, _ = await _wanted(selector, batch, is_costly(selector))
-        part = _thinned(request, models, source, batch.take(rows))
+        part = models.thin(request, source, batch.take(rows))
         found = [Entry(0, now(), source.info, part)] if part else []
         return Scan(start, start, found, latest_after=batch.last if batch.last < until else None)
 
@@ -361,29 +332,3 @@ async def _wanted(selector: m.Selector, batch: Batch, in_slices: bool) -> tuple[
             await asyncio.sleep(0)
             began, has_yielded = now(), True
     return found, has_yielded
-
-
-def _thinned(
-    request: m.Read, models: _Models, source: LocalSource, part: Batch | None
-) -> Batch | None:
-    assert request.selector
-    filter, source_id = request.selector.filter, source.info.id
-    if part and filter and filter.bounds:
-        if request.numbers.get(source_id, 0) > models.judged.get(source_id, 0):
-            models.free(source_id)  # another journal has sent more
-        # Whatever the receiver would drop must go before the models see it.
-        part = part.after(
-            max(request.numbers.get(source_id, 0), source.info.passed_by(request.passed))
-        )
-        if not part or not part.count:
-            return None
-        if source_id not in models.thinners:
-            budget = source.account.budget
-            models.thinners[source_id] = Thinner(filter, budget.lend), budget
-        models.judged[source_id] = part.last
-        part = models.thinners[source_id][0].thin(part)
-        if part and part.count and part.last == models.judged[source_id]:
-            models.withheld.pop(source_id, None)
-        elif not request.latest:
-            models.withheld[source_id] = source.info
-    return part if part and part.count else None

@@ -14,7 +14,8 @@ from typing import NamedTuple, Protocol
 from msgspec.structs import replace
 
 from nexusnotify.delivery.interests import Interest, InterestIndex
-from nexusnotify.delivery.view import NOWHERE, JournalView, Scan, Source
+from nexusnotify.delivery.scanning import Scan
+from nexusnotify.delivery.view import NOWHERE, JournalView, Source
 from nexusnotify.errors import NexusNotifyError, ProtocolError
 from nexusnotify.limits import MIB
 from nexusnotify.log.journal import Entry, Journal

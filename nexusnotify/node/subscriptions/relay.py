@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from nexusnotify.delivery.catch_up import PAGE_BYTES
 from nexusnotify.delivery.interests import is_private
 from nexusnotify.delivery.peer_feed import PeerFeed
+from nexusnotify.delivery.scanning import Scan
 from nexusnotify.delivery.traffic import Traffic
-from nexusnotify.delivery.view import NOWHERE, Scan
+from nexusnotify.delivery.view import NOWHERE
 from nexusnotify.errors import Closed, NexusNotifyError, ProtocolError
 from nexusnotify.log.journal import Entry
 from nexusnotify.node.subscriptions.mirror import Mirror
