@@ -90,6 +90,7 @@ class Core(Parts):
             self.journal, self.register, self.peers, self.budget, settings, environment.rng
         )
         self.metadata = MetadataService(self.register, self.peers, settings.heartbeat)
+        self._has_handed_over = False
         self._neighbours: list[str] = []
         # Until it has joined, the node would tell a source that nobody watches its events.
         self._waiting: list[tuple[Channel, Client]] | None = []
@@ -181,6 +182,8 @@ class Core(Parts):
         channel.send(self._time_for_peers())
         if (departed := self._departures.message(certain_only=True)).nodes:
             channel.send(departed)
+        if self._has_handed_over:
+            channel.send(m.Leaving())
         feeding = self.journal, self._reader, self.tree, self.forwarded
         parts = (
             self.register,
@@ -220,16 +223,16 @@ class Core(Parts):
         """The sources that were attached take their own logs to another node."""
         gone = [one for one in self.sources.with_logs() if one.complete or one not in attached]
         gone = [one for one in gone if one.log.head and one.shared(one.events)]
-        is_done = not gone
+        self._has_handed_over = not gone
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_HAND_OVER_WITHIN_S):
                 for peer in sorted(self.register.peers(), key=self._distance)[:3] if gone else ():
                     with contextlib.suppress(UnreachableError, NexusNotifyError):
                         for part in remains_of(gone, self.journal.id):
                             await self.peers.ask(peer, part, type(None))
-                        is_done = True
+                        self._has_handed_over = True
                         break
-        for session in self.peers.sessions if is_done else ():
+        for session in self.peers.sessions if self._has_handed_over else ():
             session.channel.send(m.Leaving())
 
     def _time_for_peers(self) -> m.ClusterTime:

@@ -25,6 +25,7 @@ class Departures:
         self._clock, self._retention_s, self._on_new = clock, retention_s, on_new
         self._peers: dict[int, _Peer] = {}
         self._gone: dict[int, tuple[m.Departure, bool, float]] = {}
+        self._left: dict[int, float] = {}  # those that have handed their logs over, and when
 
     def message(self, *, certain_only: bool) -> m.Departed:
         return m.Departed(
@@ -34,7 +35,8 @@ class Departures:
     def linked(self, node: bytes, channel: Channel) -> None:
         journal = m.journal_id(node)
         self._gone.pop(journal, None)
-        self._peers.setdefault(journal, _Peer(channel)).channel = channel
+        if journal not in self._left:  # one that is closing may still make links
+            self._peers.setdefault(journal, _Peer(channel)).channel = channel
 
     def heard(
         self, node: bytes, channel: Channel, message: m.ClusterTime | m.Departed | m.Leaving
@@ -46,6 +48,7 @@ class Departures:
                 peer.channel, peer.prefixes = channel, message.prefixes
         elif isinstance(message, m.Leaving):
             self._peers.pop(m.journal_id(node), None)
+            self._left[m.journal_id(node)] = now()
         else:
             for departure in message.nodes:
                 self._note(departure)
@@ -64,6 +67,7 @@ class Departures:
                 else:
                     self._depart(journal, certain=False)
         self._gone = {journal: one for journal, one in self._gone.items() if one[2] > horizon}
+        self._left = {journal: at for journal, at in self._left.items() if at > horizon}
 
     def _note(self, departure: m.Departure) -> None:
         """Another node's word. What this one has seen for itself comes first."""
@@ -72,7 +76,7 @@ class Departures:
         if peer and not peer.channel.was_idle:
             if not peer.channel.open:
                 self._depart(departure.journal, certain=True)
-        elif is_recent and departure.journal not in self._gone:
+        elif is_recent and not (departure.journal in self._gone or departure.journal in self._left):
             self._add(departure, certain=True)
 
     def _depart(self, journal: int, *, certain: bool) -> None:

@@ -55,6 +55,22 @@ async def test_so_it_does_the_log_of_a_source_that_has_only_just_crashed(cluster
     )
 
 
+async def test_a_link_that_a_closing_node_makes_afterwards_is_no_cause_for_doubt(cluster) -> None:
+    stays, leaves = await cluster.nodes(2)
+    await publish_once(cluster, leaves, "handed over")
+    core, departures = leaves._core, stays._core._departures
+    await core._hand_over(set())
+    await until(lambda: not departures._peers)
+    for session in list(core.peers.sessions):
+        session.channel.abort("to be made again")
+    await until(lambda: not stays._core.peers.sessions)
+    await core.peers.connect(stays._core.me)
+    await leaves._crash()
+    await until(lambda: not stays._core.peers.sessions)
+    departures.refused(core.me.id)
+    assert departures.message(certain_only=False).nodes == []
+
+
 @virtual
 async def test_a_log_outlives_a_restart_of_every_node_in_turn(cluster) -> None:
     nodes = await cluster.nodes(3)
