@@ -1,7 +1,6 @@
 """The parts of a running node, wired together."""
 
 import asyncio
-import contextlib
 from functools import partial
 from itertools import zip_longest
 
@@ -9,7 +8,6 @@ from nexusnotify.delivery.interests import InterestIndex
 from nexusnotify.delivery.traffic import Traffic
 from nexusnotify.delivery.tree import Tree
 from nexusnotify.environment import Environment
-from nexusnotify.errors import NexusNotifyError
 from nexusnotify.node.acceptor import Acceptor, Client, Host
 from nexusnotify.node.accounts import Accounts
 from nexusnotify.node.budget import Budget
@@ -27,7 +25,7 @@ from nexusnotify.node.parts import Parts
 from nexusnotify.node.peer_service import PeerService
 from nexusnotify.node.sources.advertisements import Advertisements
 from nexusnotify.node.sources.downstream import Downstream
-from nexusnotify.node.sources.handover import Adoption, remains_of
+from nexusnotify.node.sources.handover import Adoption, hand_over
 from nexusnotify.node.sources.ingest import SourceSession
 from nexusnotify.node.sources.journal import LocalJournal
 from nexusnotify.node.sources.reader import JournalReader
@@ -41,13 +39,12 @@ from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Soon, now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
-from nexusnotify_overlay.ports import Contact, UnreachableError
+from nexusnotify_overlay.ports import Contact
 from nexusnotify_overlay.register import AdvertisementRegister
 
 _NEIGHBOURS = 16
 _MAX_NEIGHBOUR_URLS = 256
 _LOOK_AT_INTERFACES_S = 0.9
-_HAND_OVER_WITHIN_S = 5.0
 _CLOCK_READINGS_PER_RETENTION = 20
 
 
@@ -120,7 +117,7 @@ class Core(Parts):
             self.acceptor.shut()
             self.subscriptions.leave()
             self._tell_neighbours()
-            attached = {one for one in self.sources.with_logs() if one.channel}
+            attached = [one for one in self.sources.with_logs() if one.channel]
             await _close_all(self._clients())
             await self._hand_over(attached)
             await self.metadata.hand_over()
@@ -160,7 +157,9 @@ class Core(Parts):
             self.peers.adopt(channel, hello.node)
         elif hello.role == "source":
             channel.serve(
-                SourceSession(channel, self.sources, account, self.subscriptions.is_wanted)
+                SourceSession(
+                    channel, self.sources, account, self.subscriptions.is_wanted, self.peers.tell
+                )
             )
         elif hello.role == "receiver":
             channel.send(self._departures.message(certain_only=False))
@@ -219,19 +218,9 @@ class Core(Parts):
             for channel in self._clients():
                 channel.send(news)
 
-    async def _hand_over(self, attached: set[LocalSource]) -> None:
-        """The sources that were attached take their own logs to another node."""
-        gone = [one for one in self.sources.with_logs() if one.complete or one not in attached]
-        gone = [one for one in gone if one.log.head and one.shared(one.events)]
-        self._has_handed_over = not gone
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_HAND_OVER_WITHIN_S):
-                for peer in sorted(self.register.peers(), key=self._distance)[:3] if gone else ():
-                    with contextlib.suppress(UnreachableError, NexusNotifyError):
-                        for part in remains_of(gone, self.journal.id):
-                            await self.peers.ask(peer, part, type(None))
-                        self._has_handed_over = True
-                        break
+    async def _hand_over(self, attached: list[LocalSource]) -> None:
+        heirs = sorted(self.register.peers(), key=self._distance)[:3]
+        self._has_handed_over = await hand_over(self.sources, attached, self.peers, heirs)
         for session in self.peers.sessions if self._has_handed_over else ():
             session.channel.send(m.Leaving())
 

@@ -61,6 +61,7 @@ class PeerService:
             m.Overran: self._sources.journal.overran,
             m.Read: lambda one: (self._relay if one.follow else self._downstream).read(one),
             m.HandOver: self._adoption.take,
+            m.Moved: self._sources.moved,
             m.Rejoin: self._downstream.rejoin,
             m.Follow: self._follow,
             m.Unfollow: self._relay.unfollow,

@@ -39,15 +39,20 @@ async def test_a_node_that_closes_hands_its_ended_logs_over(cluster) -> None:
     assert await resume(cluster, nodes[1], cursor) == (["unseen"], [])
 
 
+@pytest.mark.parametrize("crashes", ["before", "as it is sent on"])
 @virtual
-async def test_so_it_does_the_log_of_a_source_that_has_only_just_crashed(cluster) -> None:
+async def test_so_it_does_the_log_of_a_source_that_has_just_crashed(cluster, crashes) -> None:
     nodes = await cluster.nodes(3)
     async with await cluster.receiver(nodes[1]).subscribe("job/*") as subscription:
         source = cluster.source(nodes[0])
     await source.publish("job/done", "unseen")
     await source.flush()
-    await source._publisher.connection.close()
-    await asyncio.sleep(1)
+    connection = source._publisher.connection
+    if crashes == "before":
+        await connection.close()
+        await asyncio.sleep(1)
+    else:
+        connection.channel.on_closed = connection._task.cancel
     await nodes[0].close()
     assert await resume(cluster, nodes[1], subscription.cursor) == (
         ["unseen"],
@@ -59,14 +64,13 @@ async def test_a_link_that_a_closing_node_makes_afterwards_is_no_cause_for_doubt
     stays, leaves = await cluster.nodes(2)
     await publish_once(cluster, leaves, "handed over")
     core, departures = leaves._core, stays._core._departures
-    await core._hand_over(set())
+    await core._hand_over([])
     await until(lambda: not departures._peers)
     for session in list(core.peers.sessions):
         session.channel.abort("to be made again")
-    await until(lambda: not stays._core.peers.sessions)
     await core.peers.connect(stays._core.me)
     await leaves._crash()
-    await until(lambda: not stays._core.peers.sessions)
+    await until(lambda: not any(one.channel.open for one in stays._core.peers.sessions))
     departures.refused(core.me.id)
     assert departures.message(certain_only=False).nodes == []
 
@@ -80,6 +84,19 @@ async def test_a_log_outlives_a_restart_of_every_node_in_turn(cluster) -> None:
         nodes[at] = await cluster.node(join=nodes[at - 1].urls)
         await asyncio.sleep(1)
     assert await resume(cluster, nodes[1], cursor) == (["unseen"], [])
+
+
+@virtual
+async def test_a_log_that_is_handed_on_and_on_is_not_read_twice(cluster) -> None:
+    nodes = await cluster.nodes(2)
+    async with await cluster.receiver(nodes[1]).subscribe("job/*") as subscription:
+        await publish_once(cluster, nodes[0], "once")
+        await drain(subscription, 1)
+    for at in [0, 1] * 6:
+        await nodes[at].close()
+        nodes[at] = await cluster.node(join=nodes[1 - at].urls)
+        await asyncio.sleep(1)
+    assert await resume(cluster, nodes[0], subscription.cursor) == ([], [])
 
 
 @virtual

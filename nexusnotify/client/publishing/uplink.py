@@ -14,6 +14,8 @@ from nexusnotify.wire import messages as m
 from nexusnotify.wire.places import BoundingBoxes
 from nexusnotify.wire.terms import attachment_number
 
+_MAX_TRAIL = 8  # readers keep the numbers of a source that has moved, so older steps can go
+
 
 @dataclass
 class Identity:
@@ -75,7 +77,7 @@ class Uplink(Session):
         self._journal = m.journal_id(node_id)
         if identity.last_node not in (b"", node_id):  # so that readers know that it has moved
             identity.trail.setdefault(m.journal_id(identity.last_node), (0, 0))
-        identity.trail = dict(list(identity.trail.items())[-m.MAX_TRAIL :])
+        identity.trail = dict(list(identity.trail.items())[-_MAX_TRAIL:])
         trail = tuple((one, *at) for one, at in identity.trail.items() if one != self._journal)
         info = m.SourceInfo(self._source, identity.name, attachment, identity.hold_s, trail)
         settled = min(outbox.settled, outbox.log.head)

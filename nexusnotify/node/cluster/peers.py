@@ -172,6 +172,11 @@ class Peers:
         self._tasks.cancel()
         return self._tasks
 
+    def tell(self, peer_id: bytes, message: m.Message) -> None:
+        """Only if there is a link already."""
+        if session := self._open_session(peer_id):
+            session.channel.send(message)
+
     def _open_session(self, peer_id: bytes) -> PeerSession | None:
         """Nodes that dialled each other at once settle on one link, and the spare falls idle.
 

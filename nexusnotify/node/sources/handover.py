@@ -1,26 +1,57 @@
 """A node that closes leaves the logs of its ended, lost and vanished sources with a peer."""
 
+import asyncio
+import contextlib
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from nexusnotify.errors import ProtocolError
+from nexusnotify.errors import NexusNotifyError, ProtocolError
 from nexusnotify.events import has_wildcard
 from nexusnotify.limits import MIB, quoted
 from nexusnotify.log.log import Mark
 from nexusnotify.node.accounts import Account
+from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.node.sources.table import Sources
 from nexusnotify.selectors.patterns import without
 from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
+from nexusnotify_overlay.ports import Contact, UnreachableError
 
+_MOVE_WITHIN_S = 1.0
+_WITHIN_S = 5.0
 _PART_BYTES = MIB
 _EVENTS_PER_PART = 500
 
 
-def remains_of(sources: list[LocalSource], journal: int) -> Iterator[m.HandOver]:
+async def hand_over(
+    sources: Sources, attached: list[LocalSource], peers: Peers, heirs: list[Contact]
+) -> bool:
+    """Return whether no log is left. Those that were `attached` get a moment to take their own."""
+    deadline = now() + _MOVE_WITHIN_S
+    for source in attached if heirs else ():
+        while _is_owed(source) and not source.complete and await source.progress.wait(deadline):
+            pass
+    owed = list(filter(_is_owed, sources.with_logs()))
+    # Without its whole trail, a log would be read twice.
+    able = [one for one in owed if len(one.info.trail) < m.MAX_TRAIL]
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_WITHIN_S):
+            for heir in heirs if able else ():
+                with contextlib.suppress(UnreachableError, NexusNotifyError):
+                    for part in _remains_of(able, sources.journal.id):
+                        await peers.ask(heir, part, type(None))
+                    return len(able) == len(owed)
+    return not owed
+
+
+def _is_owed(source: LocalSource) -> bool:
+    return bool(source.log.head and not source.has_moved and source.shared(source.events))
+
+
+def _remains_of(sources: list[LocalSource], journal: int) -> Iterator[m.HandOver]:
     parts: list[m.Remains] = []
     size_bytes = 0
     for source in sources:
@@ -41,7 +72,7 @@ def _parts(source: LocalSource, journal: int) -> Iterator[tuple[m.Remains, int]]
         *source.info.trail,
         (journal, log.position_of(log.head) or source.first_position, log.head),
     )
-    info = replace(source.info, trail=trail[-m.MAX_TRAIL :])
+    info = replace(source.info, trail=trail)
     gone_at = source.gone_at if source.complete else source.vanished_at
     blank = m.Remains(info, source.state, m.age_of(gone_at, time))
     evicted = [

@@ -34,7 +34,10 @@ class SourceSession(Session):
         sources: Sources,
         account: Account,
         is_wanted_here: Callable[[str], bool],
+        tell: Callable[[bytes, m.Message], None],
     ) -> None:
+        """`tell` sends to another node, if there is a link to it."""
+        self._tell = tell
         self._account = account
         self._channel = channel
         self._sources, self._journal = sources, sources.journal
@@ -133,6 +136,7 @@ class SourceSession(Session):
         self._announce_at, self._left_node = attach.settled, attach.last_node
         self._announce_after, self._came_back = attach.advertisements, source.announced
         source.saw_outage = attach.waited or attach.info.attachment > 1
+        self._tell(attach.last_node, m.Moved(attach.info.id, attach.info.attachment))
         self._journal.reopen(source, is_new_term=term > known_term)
         self._announce_if_due()
         self._touch()

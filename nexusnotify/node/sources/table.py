@@ -18,7 +18,7 @@ from nexusnotify.node.sources.offers import Offers
 from nexusnotify.node.sources.source import ENTRY_BYTES, LocalSource
 from nexusnotify.settings import DEFAULT_HOLD_S, NodeSettings
 from nexusnotify.tasks import now
-from nexusnotify.wire.messages import Kind, Offer, SourceInfo, State
+from nexusnotify.wire.messages import Kind, Moved, Offer, SourceInfo, State
 from nexusnotify.wire.places import BoundingBoxes
 
 _RECORD_BYTES = 4 * ENTRY_BYTES
@@ -79,6 +79,7 @@ class Sources:
         self._live[source], self.journal.sources[info.id] = None, source
         source.info, source.state, source.is_concluded = info, State.LIVE, False
         source.gone_at = source.vanished_at = math.inf
+        source.has_moved = False
         source.listed, source.offers = {}, Offers()
         source.holds.report_all()
         self.journal.set_live(source, source.events, source.announced)
@@ -93,6 +94,11 @@ class Sources:
         source = self.attach(info, account)
         source.vanished_at = now()  # in case the rest never comes
         return source
+
+    def moved(self, news: Moved) -> None:
+        if (source := self.records.get(news.source)) and source.info.attachment < news.attachment:
+            source.has_moved = True
+            source.progress.notify()
 
     def announce(self, source: LocalSource, left_node: bytes, confirmed: Collection[str]) -> None:
         self.advertisements.check_room(source.events)

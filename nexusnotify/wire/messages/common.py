@@ -26,7 +26,7 @@ MAX_FENCE_BYTES = 2**21
 MAX_SCOPE_NODES = 64
 MAX_SURVEY_SHARDS = 32
 MAX_SURVEY_TRIALS = 8
-MAX_TRAIL = 8
+MAX_TRAIL = 64
 # A loop's clock may move in steps of up to this, so a reading of it may be that much behind.
 MAX_TICK_S = 0.016
 _DRIFT = 0.0005  # two machines' clocks run at rates closer than this

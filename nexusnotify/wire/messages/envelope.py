@@ -33,6 +33,7 @@ from nexusnotify.wire.messages.peer import (
     Follow,
     HandOver,
     Leaving,
+    Moved,
     Overlay,
     PeerAck,
     Read,
@@ -89,7 +90,7 @@ AnyMessage = (
     (Ping | Bye | Question | Answer | Failure | Neighbours | ClusterTime | Departed)
     | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip | Local | Overran)
     | (News | RequestAck | Ack | Unsubscribe | Slow | Unfollowed)
-    | (Covered | PeerAck | Absent | Route | Rejoin | Unfollow | Dismissed | Leaving)
+    | (Covered | PeerAck | Absent | Route | Rejoin | Unfollow | Dismissed | Leaving | Moved)
 )
 KNOWN_TAGS = frozenset(
     one.__struct_config__.tag for one in get_args(AnyMessage | get_type_hints(Question)["body"])

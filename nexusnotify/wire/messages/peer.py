@@ -194,3 +194,10 @@ class HandOver(Message, tag=33):
 
 class Leaving(Message, tag=34):
     """Every log that I had is now at another node."""
+
+
+class Moved(Message, tag=31):
+    """A source that was yours has attached here, so you need not hand its log over."""
+
+    source: SourceId
+    attachment: Count
