@@ -112,6 +112,7 @@ class Core(Parts):
 
     async def close(self) -> None:
         """Clients go first, so that their holds are passed on while other nodes are linked."""
+        self.sources.is_closing = True
         try:
             await self.acceptor.drain()
             self.acceptor.shut()
@@ -219,7 +220,8 @@ class Core(Parts):
                 channel.send(news)
 
     async def _hand_over(self, attached: list[LocalSource]) -> None:
-        heirs = sorted(self.register.peers(), key=self._distance)[:3]
+        heirs = sorted(self.register.peers(), key=self._distance)
+        self._departures.give_up_on_silent()
         self._has_handed_over = await hand_over(self.sources, attached, self.peers, heirs)
         for session in self.peers.sessions if self._has_handed_over else ():
             session.channel.send(m.Leaving())

@@ -58,6 +58,12 @@ class Departures:
         if peer and not peer.channel.open and not peer.channel.was_idle:
             self._depart(m.journal_id(node), certain=True)
 
+    def give_up_on_silent(self) -> None:
+        """This node is closing, and may be the last that knows of them."""
+        for journal, peer in list(self._peers.items()):
+            if not peer.channel.open and not peer.channel.was_idle:
+                self._depart(journal, certain=True)
+
     def tick(self) -> None:
         horizon = now() - self._retention_s
         for journal, peer in list(self._peers.items()):

@@ -8,6 +8,7 @@ from nexusnotify.log.cursor import from_text
 from nexusnotify.security.authority import new_secret
 from nexusnotify.security.grant import Quota
 from nexusnotify.security.tokens import issue_token
+from tests.scenarios.simulated import simulated
 from tests.support import Transcript, drain, take_data, until, virtual
 
 
@@ -84,6 +85,38 @@ async def test_a_log_outlives_a_restart_of_every_node_in_turn(cluster) -> None:
         nodes[at] = await cluster.node(join=nodes[at - 1].urls)
         await asyncio.sleep(1)
     assert await resume(cluster, nodes[1], cursor) == (["unseen"], [])
+
+
+@virtual
+async def test_nodes_that_close_together_leave_their_logs_with_one_that_stays(cluster) -> None:
+    *leaving, stays = await cluster.nodes(6)
+    async with await cluster.receiver(stays).subscribe("job/*") as subscription:
+        await asyncio.sleep(1)
+    for number, node in enumerate(leaving):
+        await publish_once(cluster, node, number)
+    await asyncio.gather(*(node.close() for node in leaving))
+    data, gaps = await resume(cluster, stays, subscription.cursor)
+    assert (sorted(data), gaps) == ([0, 1, 2, 3, 4], [])
+
+
+@simulated
+async def test_a_silent_node_is_not_forgotten_when_the_others_restart(world, faults) -> None:
+    await world.start_nodes(3)
+    tap = await world.subscribe("n2", "job/*")
+    with faults.crash_reader(world.readers[0], ["n2"]):
+        await asyncio.sleep(8)
+        writer = world.writer("n3", "job/done")
+        writer.publish(1)
+        writer.close()
+        await asyncio.sleep(1)
+        with faults.kill("n3", silently=True):
+            for node in ("n1", "n2"):
+                await asyncio.sleep(4)
+                with faults.stop(node):
+                    await asyncio.sleep(1)
+            await asyncio.sleep(4)
+    await world.until(lambda: tap.gaps, "a gap")
+    assert [gap.source for gap in tap.gaps] == [""]
 
 
 @virtual

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from nexusnotify.errors import NexusNotifyError, ProtocolError
+from nexusnotify.errors import Closed, NexusNotifyError, ProtocolError
 from nexusnotify.events import has_wildcard
 from nexusnotify.limits import MIB, quoted
 from nexusnotify.log.log import Mark
@@ -48,7 +48,8 @@ async def hand_over(
 
 
 def _is_owed(source: LocalSource) -> bool:
-    return bool(source.log.head and not source.has_moved and source.shared(source.events))
+    is_last_copy = source.announced and not source.has_moved
+    return bool(is_last_copy and source.log.head and source.shared(source.events))
 
 
 def _remains_of(sources: list[LocalSource], journal: int) -> Iterator[m.HandOver]:
@@ -102,6 +103,8 @@ class Adoption:
         self._source: LocalSource | None = None
 
     def take(self, handover: m.HandOver) -> None:
+        if self._sources.is_closing:
+            raise Closed("this node is closing too")
         # First, because adopting a log drops the copy that was here.
         checked = [(part, _batches_of(part)) for part in handover.parts]
         for part, batches in checked:

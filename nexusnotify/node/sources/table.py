@@ -41,6 +41,7 @@ class Sources:
         self.advertisements = advertisements
         self.budget = budget
         self.accepted = Traffic()
+        self.is_closing = False
         self._settings = settings
         self._live: dict[LocalSource, None] = {}
         # In the order in which they went, each with the bytes that its record counts for.
