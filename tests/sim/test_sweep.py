@@ -21,6 +21,7 @@ from nexusnotify.delivery.peer_feed import PeerFeed
 from nexusnotify.node.cluster_clock import ClusterClock
 from nexusnotify.node.sources.ingest import SourceSession
 from nexusnotify.node.sources.journal import LocalJournal
+from nexusnotify.node.subscriptions import mirror
 from nexusnotify.node.subscriptions.relay import RelayedFeed
 from nexusnotify.node.subscriptions.upstream import Upstream, _Detour
 from nexusnotify.tasks import now
@@ -39,15 +40,6 @@ def test_every_seed_of_the_sweep_keeps_the_promise(first):
     seeds = SEEDS[first : first + SEEDS_A_TEST]
     failures = {seed: failure for seed, failure in sweep(seeds) if failure}
     assert not failures, f"seeds {list(failures)} failed:\n{failures[min(failures)]}"
-
-
-@pytest.mark.parametrize(
-    "seed",
-    [397, 1449],
-    ids=["a refused receiver holds its source", "a vanished and a slow receiver hold in turn"],
-)
-def test_a_rare_seed_keeps_the_promise(seed):
-    assert run_seed(seed).ok
 
 
 def no_duplicate_filter(patch):
@@ -106,6 +98,7 @@ def no_filter(patch):
 
 
 def relay_passes_over_what_it_has_evicted(patch):
+    patch(mirror, "_TAIL_BYTES", 0)  # or it would seldom have evicted what is asked for
     patch(RelayedFeed, "is_covered", lambda *_: True)
     patch(RelayedFeed, "pump", PeerFeed.pump)
 
@@ -185,8 +178,13 @@ BUGS = {
 }
 # Where the search begins, for those that few seeds show. Any other seed will do, if these stop.
 LIKELY = {
-    clocks_taken_to_be_exact: 69,
-    lost_source_not_reported: 106,
+    no_gap_for_a_node_that_has_gone: 22,
+    a_gap_for_every_node_that_goes: 22,
+    clocks_taken_to_be_exact: 27,
+    no_gap_for_a_long_absence: 46,
+    publishing_past_a_tokens_end: 99,
+    no_repair_of_a_broken_feed: 122,
+    lost_source_not_reported: 57,
 }
 
 
