@@ -59,6 +59,10 @@ def geometry_of(location: Any) -> Any:
     return getattr(location, "__geo_interface__", location)
 
 
+# A journal, a position from which it comes again, and the count of all arrivals with this one.
+Origin = tuple[int, int, int]
+
+
 class Context(NamedTuple):
     """The fields that most notifications of a batch share, so that they are stored once."""
 
@@ -67,7 +71,7 @@ class Context(NamedTuple):
     headers: dict[str, str] | None = None
     location: Any = None
     crs: str | None = None
-    origin: tuple[int, int] | None = None  # a journal, and a position from which it comes again
+    origin: Origin | None = None
 
 
 class Notification:

@@ -277,8 +277,7 @@ class CatchUp:
         bodies.clear()
 
     def _frame(self, items: list[m.Item], chosen: list[Progress], joined: list[Member]) -> m.Frame:
-        # Until it has had the latest values, a subscription that resumes must ask for them again.
-        positions = [-1 if one.latest else one.position or 0 for one in chosen]
+        positions = [one.position or 0 for one in chosen]
         view, ids = self._view, [one.member.id for one in chosen]
         return m.Frame(
             view.id, view.head, items, ids, positions, [one.id for one in joined], view.last_end

@@ -52,7 +52,7 @@ class Feed:
         progress = self.catch_up.behind.get(member)
         if progress is None:
             return self.view.head
-        return None if progress.latest else progress.position
+        return progress.position
 
     def add(self, member: Member) -> None:
         view, group = self.view, member.interest.group
@@ -264,9 +264,10 @@ class Feed:
             *older, (time, selector) = member.earlier
             last = time, view.known_head if member.is_awaited else 0, selector
             progress.earlier = [*((at, 0, one) for at, one in older), last]
-        if is_new and member.start is m.Start.LAST:
-            sources = view.by_group.get(member.interest.group, ())
-            progress.latest = deque((one.info.id, 0) for one in sources if not one.state)
+        if member.had is not None:  # whatever its position, it may lack some latest values
+            live = [one for one in view.by_group.get(member.interest.group, ()) if not one.state]
+            had = ((one, member.had.get(one.info.id, 0)) for one in live)
+            progress.latest = deque((one.info.id, seq) for one, seq in had if seq < one.head)
         return progress
 
     def _join(self, member: Member) -> None:
@@ -304,9 +305,9 @@ class Feed:
             progress = self.catch_up.behind[member]
             if member.earlier and not progress.earlier:
                 progress.earlier = [(at, 0, one) for at, one in member.earlier]
-            if source and not source.state and member.start is m.Start.LAST:
+            if source and not source.state and member.had is not None:
                 progress.latest = progress.latest or deque()
-                progress.latest.append((source.info.id, 0))
+                progress.latest.append((source.info.id, member.had.get(source.info.id, 0)))
             self.catch_up.wake(member)
 
     def _caught_up(self, moved: Iterable[Progress], joined: list[Member]) -> None:
@@ -315,7 +316,7 @@ class Feed:
             self._changed.pop(member, None)
             member.is_starved |= member.room_bytes <= 0
             self._on_busy(member)
-            if member.saved is not None and not progress.latest:
+            if member.saved is not None:
                 self._await_save(member, member.saved.get(self.view.id, 0), progress.position or 0)
         for member in joined:
             self.catch_up.remove(member)

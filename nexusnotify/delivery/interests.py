@@ -59,7 +59,7 @@ class Member:
     __slots__ = (
         *("behind", "earlier", "id", "interest", "is_awaited", "is_starved", "limit_bytes", "link"),
         *("numbers", "pace", "positions", "receiver", "room_bytes", "roster", "saved", "since"),
-        *("start", "taken_bytes", "unread"),
+        *("had", "start", "taken_bytes", "unread"),
     )
 
     def __init__(self, link: ReceiverLink, request: m.Subscribe, interest: Interest) -> None:
@@ -80,6 +80,8 @@ class Member:
         self.positions = request.positions  # in the journals that it does not follow now
         self.saved = request.saved
         self.numbers = request.sources if interest.selector.is_thinned else None
+        # If it wants the latest values: up to which number it has those of each source.
+        self.had = dict(request.sources) if request.start is m.Start.LAST else None
         self.earlier = tuple((now() if at is None else at, one) for at, one in request.earlier)
         self.roster = request.roster
         self.is_starved = request.slow_s > 0

@@ -158,6 +158,7 @@ async def test_a_killed_node_is_a_gap_for_an_absent_reader_of_its_events(cluster
     await until(lambda: seen.subscription._consumer.inbox.unread()["notifications"])
     await seen.subscription.receive_many(timeout=5)
     assert [(gap.source, gap.reason.partition(":")[0]) for gap in seen.gaps] == gaps
+    await until(lambda: sum(nodes[1].status()["totals"]["gaps"].values()) == len(gaps))
 
 
 @pytest.mark.parametrize("options", [{}, {"where": "data = 'no'"}], ids=["plain", "filtered"])

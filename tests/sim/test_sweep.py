@@ -12,6 +12,7 @@ from nexusnotify.client.publishing.outbox import Outbox
 from nexusnotify.client.reading import tracker
 from nexusnotify.client.reading.age import UNKNOWN
 from nexusnotify.client.reading.downlink import Downlink
+from nexusnotify.client.reading.passes import Passes
 from nexusnotify.client.reading.sources import SourceTable
 from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.delivery.feed import Feed
@@ -134,6 +135,10 @@ def a_gap_for_every_node_that_goes(patch):
     )
 
 
+def a_cursor_goes_back_in_one_journal_only(patch):
+    patch(Passes, "undo", lambda *_: None)
+
+
 def flush_answered_before_delivery(patch):
     patch(SourceSession, "_flush", lambda *_: Tally(0, 0))
 
@@ -156,6 +161,7 @@ def each_node_goes_by_its_own_wall_clock(patch):
 
 
 BUGS = {
+    a_cursor_goes_back_in_one_journal_only: "silent-loss",
     no_gap_for_a_node_that_has_gone: "silent-loss",
     a_gap_for_every_node_that_goes: "needless-gap",
     clocks_taken_to_be_exact: "silent-loss",

@@ -62,6 +62,8 @@ class Downlink(Session):
         if journal is None:
             journal = self.journals[frame.journal] = JournalState(frame.journal)
         members = None if frame.members is None else self._members_of(frame)
+        for inbox in members or ():
+            inbox.note_pass(journal.id, inbox.position_in(journal.id))
         for item, batch in zip(frame.items, batches, strict=True):
             if batch:
                 self._rows(journal, item, batch)

@@ -8,12 +8,13 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from nexusnotify.client.reading.passes import Passes, arrivals
 from nexusnotify.client.reading.unpacking import RUN_LENGTH, Item, Part, unpack
 from nexusnotify.client.reading.watchdog import Watchdog
 from nexusnotify.errors import InvalidUnits
 from nexusnotify.limits import KIB
 from nexusnotify.log.cursor import Cursor, Place
-from nexusnotify.model import Context, Gap, Notification
+from nexusnotify.model import Context, Gap, Notification, Origin
 from nexusnotify.tasks import Signal, now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
@@ -64,7 +65,8 @@ class Inbox:
         self.dispatch: Callable[[], None] | None = None  # hears of arrivals in place of `changed`
         self.on_progress = on_progress
         self.on_moved: Callable[[], None] | None = None  # the cursor has, with nothing to hand over
-        self.on_place: Callable[[Inbox, bytes, bool], None] = lambda *_: None
+        self.on_place: Callable[[Inbox, bytes, bool], None] = _ignore
+        self.on_doubt: Callable[[Inbox, str], None] = _ignore
         self.saved: dict[int, int] | None = None  # with a checkpoint, the positions in its file
         self.doubts = 0  # the gaps that name no source, and have not been handed over
         self.slow_s = 0.0  # the node's word, passed on to the next node
@@ -73,8 +75,10 @@ class Inbox:
         self.quiet_below = 0  # up to this many bytes taken, a report that is pending will do
         self._queue: deque[Item] = deque()
         self._backlogs: dict[bytes, _Backlog] = {}
-        self._origins: dict[int, deque[int]] = {}  # of the queued items, by journal
-        self._gap_origins: dict[Gap, tuple[int, int] | None] = {}
+        self._origins: dict[int, deque[Origin]] = {}  # of the queued items, by journal
+        self._gap_origins: dict[Gap, Origin | None] = {}
+        self._passes: Passes | None = None
+        self._last_arrival = 0
         self._at_end: Callable[[], None] | None = None
 
     @property
@@ -99,20 +103,34 @@ class Inbox:
         places = {source: replace(place) for source, place in self.arrived.items()}
         cursor = Cursor(places, self.all_positions(), self.closed_at)
         for source, backlog in self._backlogs.items():
-            _rewind(cursor, source, backlog.handed, None)
-        for journal, origins in self._origins.items():
-            _rewind(cursor, b"", 0, (journal, origins[0]))
+            _rewind(cursor, source.hex(), backlog.handed)
+        origins: list[Origin | None] = [one[0] for one in self._origins.values()]
         ready = self.ready[:]  # another thread may be taking them
-        if ready and ready[0]._context.origin is ready[-1]._context.origin:
+        if ready and ready[0]._context is ready[-1]._context:
             ready = ready[-1:]
         for item in [*ready, *reversed(withheld)]:
             if isinstance(item, Gap):
-                _rewind(
-                    cursor, bytes.fromhex(item.source), item.first - 1, self._gap_origins.get(item)
-                )
+                _rewind(cursor, item.source, item.first - 1)
+                origins.append(self._gap_origins.get(item))
             else:
-                _rewind(cursor, bytes.fromhex(item.source), item.seq - 1, item._context.origin)
+                _rewind(cursor, item.source, item.seq - 1)
+                origins.append(item._context.origin)
+        for journal, position, _ in filter(None, origins):
+            if position < 0:  # it had none yet
+                cursor.positions.pop(journal, None)
+            elif journal in cursor.positions:
+                cursor.positions[journal] = min(position, cursor.positions[journal])
+        if self._passes:
+            self._passes.undo(cursor, min((one[2] for one in origins if one), default=math.inf))
         return cursor
+
+    def note_pass(self, journal: int, before: int | None) -> None:
+        """It may be about to pass over copies of rows that it has not handed over."""
+        if self._last_arrival:
+            self._passes = self._passes or Passes()
+            self._passes.add(journal, before, self._last_arrival)
+            if self.saved is None:
+                self._trim_passes()
 
     def move_to(self, journal: JournalState, position: int, *, is_live: bool) -> None:
         self.closed_at.pop(journal.id, None)
@@ -130,15 +148,15 @@ class Inbox:
             if one in self.positions:
                 self.closed_at.setdefault(one, now())
 
-    def place_of(self, info: m.SourceInfo, journal: int) -> Place:
-        """Its place, now that the source has been heard by this journal."""
+    def place_of(self, info: m.SourceInfo, journal: int, *, is_read: bool = True) -> Place:
+        """Its place, now that the source has been heard of in this journal, or is read there."""
         place = self.arrived.get(info.id)
         if place is None:
             place = self.add_place(info.id, Place(0))
-        if info.trail:
+        if info.trail and is_read:  # not before, since its latest values may come first
             place.seq = max(place.seq, info.passed_by(self.all_positions()))
         if info.attachment >= place.attachment:
-            place.name, place.home = info.name, (journal, info.attachment)
+            place.name, place.home = info.name, (journal, info.attachment if is_read else -1)
             place.attachment = info.attachment
         return place
 
@@ -168,7 +186,7 @@ class Inbox:
             and count + len(self.ready) <= RUN_LENGTH
             and (made := part.notifications(rows))
         ):
-            self.ready[:0] = made
+            self.ready[:0], self._last_arrival = made, part.arrival
             place.seq, place.state = batch.last, State.LIVE
             self.received_bytes += size_bytes
             self.taken_bytes += size_bytes
@@ -184,6 +202,8 @@ class Inbox:
             if self.watchdog:
                 self.watchdog.arrived(batch.born, place.name)
         else:
+            if origin := part.context.origin:
+                self.note_pass(*origin[:2])
             self.drop_rows(part, rows, size_bytes)
 
     def drop_rows(self, part: Part, rows: Sequence[int] | None, size_bytes: int) -> None:
@@ -194,12 +214,14 @@ class Inbox:
         self.on_progress(self)
 
     def add_gap(
-        self, source: bytes, after: int, last: int, reason: str, origin: tuple[int, int]
+        self, source: bytes, after: int, last: int, reason: str, before: tuple[int, int]
     ) -> None:
         """The source must have a place, with a number below `last`."""
         place = self.arrived[source]
         gap = Gap(source.hex(), place.name, min(max(after, place.seq) + 1, last), last, reason)
-        self.enqueue(Item(source, gap, last, context=Context("", "", origin=origin)))
+        self.enqueue(
+            Item(source, gap, last, context=Context("", "", origin=(*before, next(arrivals))))
+        )
         place.seq, place.state = last, State.LIVE
 
     def add_tally(self, info: m.SourceInfo, journal: int, after: int, last: int) -> None:
@@ -211,6 +233,7 @@ class Inbox:
 
     def add_doubt(self, reason: str) -> None:
         self.doubts += 1
+        self.on_doubt(self, reason)
         self.enqueue(Item(b"", Gap("", "", 1, None, reason), 0))
 
     def source_gone(
@@ -248,13 +271,16 @@ class Inbox:
         elif item.source in self.arrived:
             self._backlogs[item.source] = _Backlog(1, self.arrived[item.source].seq)
         if item.context and (origin := item.context.origin):
-            self._origins.setdefault(origin[0], deque()).append(origin[1])
+            self._origins.setdefault(origin[0], deque()).append(origin)
+            self._last_arrival = origin[2]
         self.received_bytes += item.size_bytes
         self._queue.append(item)
         (self.dispatch or self.changed.notify)()
 
     def advance(self, *, past_gaps: bool = True) -> Gap | None:
         """Fill `ready`, which must be empty, or return a gap that comes first."""
+        if self._passes and past_gaps:
+            self._trim_passes()
         while item := self._front():
             content = item.content
             is_gap = isinstance(content, Gap) or self._has_expired(item)
@@ -331,9 +357,16 @@ class Inbox:
         self._queue.clear()
         self._backlogs.clear()
         self._origins.clear()
+        self._passes = None
         if self.watchdog:
             self.watchdog.stop()
         self.changed.notify()
+
+    def _trim_passes(self) -> None:
+        assert self._passes
+        origins = [one._context.origin for one in self.ready[-1:]]
+        origins += [one[0] for one in self._origins.values()]
+        self._passes.trim(min((one[2] for one in origins if one), default=math.inf))
 
     def _handed(self, gap: Gap, item: Item) -> Gap:
         self._gap_origins[gap] = item.context.origin if item.context else None
@@ -351,7 +384,7 @@ class Inbox:
             self._queue.extendleft(reversed(parts))
             self._backlogs[item.source].items += len(parts) - 1
             if item.context and (origin := item.context.origin):
-                self._origins[origin[0]].extendleft([origin[1]] * (len(parts) - 1))
+                self._origins[origin[0]].extendleft([origin] * (len(parts) - 1))
         return self._queue[0]
 
     def _unpack(self, item: Item, batch: Batch) -> list[Item]:
@@ -403,11 +436,12 @@ class Inbox:
         return Gap(first.source, first.source_name, first.seq, last, _EXPIRED)
 
 
-def _rewind(cursor: Cursor, source: bytes, seq: int, origin: tuple[int, int] | None) -> None:
+def _ignore(*_: object) -> None:
+    pass
+
+
+def _rewind(cursor: Cursor, source: str, seq: int) -> None:
     if source:
-        place = cursor.places.get(source)
-        cursor.places[source] = Place(seq, left_behind=place is not None and place.left_behind)
-    if origin and origin[1] < 0:  # a latest value, which has no position
-        cursor.positions.pop(origin[0], None)
-    elif origin and origin[0] in cursor.positions:
-        cursor.positions[origin[0]] = min(origin[1], cursor.positions[origin[0]])
+        place = cursor.places.get(bytes.fromhex(source))
+        left_behind = place is not None and place.left_behind
+        cursor.places[bytes.fromhex(source)] = Place(seq, left_behind=left_behind)

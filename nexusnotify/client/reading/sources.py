@@ -36,7 +36,7 @@ class _Known:
 class SourceTable:
     """A subscription has a place of its own only for the sources that it has had something of."""
 
-    def __init__(self, on_lost: Callable[[Inbox, bytes], None]) -> None:
+    def __init__(self, on_lost: Callable[[Inbox, str], None]) -> None:
         self.readers: dict[Inbox, Reader] = {}
         self.news = 0
         self._on_lost = on_lost
@@ -233,7 +233,7 @@ class SourceTable:
     def _introduce(self, reader: Reader, known: _Known, listing: m.Listing) -> None:
         if reader.inbox.open and not known.state and _concerns(reader, known):
             self._place(reader.inbox, known.info.id, known)
-            place = reader.inbox.place_of(known.info, known.journal)
+            place = reader.inbox.place_of(known.info, known.journal, is_read=False)
             place.state = State.LIVE
             reader.inbox.add_terms(known.info.id, listing)
             reader.inbox.changed.notify()
@@ -262,7 +262,7 @@ class SourceTable:
             wants_rows = self.readers[inbox].selector.notifications
             inbox.source_gone(source, State.LOST, _LOST if wants_rows else "")
             if wants_rows:
-                self._on_lost(inbox, source)
+                self._on_lost(inbox, _LOST)
 
     def _unlist(self, known: _Known, group: bytes) -> None:
         if known.listings.pop(group, None):
@@ -309,7 +309,7 @@ class SourceTable:
             if known and not known.state and reader.group in known.listings:
                 if (source, None) in self._suspects:
                     return
-                inbox.place_of(known.info, known.journal)
+                inbox.place_of(known.info, known.journal, is_read=False)
             elif reader.is_catching_up:
                 return  # its end may lie ahead
             else:

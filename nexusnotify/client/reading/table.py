@@ -85,7 +85,7 @@ class SubscriptionTable(Generic[S]):
         self._placements: dict[int, _Placement[S]] = {}
         self._downlink: Downlink | None = None
         self._tasks = Tasks()
-        self._sources = SourceTable(self._note_lost)
+        self._sources = SourceTable(self._count_gap)
         self._departed: dict[int, None] = {}  # the journals whose end has been judged
         self._pruned_at = self._heard_at = -math.inf
         self._epoch: int | None = None
@@ -129,6 +129,7 @@ class SubscriptionTable(Generic[S]):
             # It must find them again wherever they are, or it would report them lost.
             selector = replace(selector, filter=replace(selector.filter, been=None))
         link, tracker = await self._link(), subscription.tracker
+        inbox.on_doubt = self._count_gap
         if selector.notifications:
             tracker.judge(link.clock, 0)
         since = tracker.since(link.clock)
@@ -255,9 +256,10 @@ class SubscriptionTable(Generic[S]):
         if self._downlink:
             self._downlink.saved(inbox)
 
-    def _note_lost(self, inbox: Inbox, source: bytes) -> None:
+    def _count_gap(self, inbox: Inbox, reason: str) -> None:
+        """One with no end, for the node's metrics."""
         if self._downlink:
-            self._downlink.missed(inbox, 0, source, 0, "lost")
+            self._downlink.missed(inbox, 0, b"", 0, reason)
 
     def _send(self, placement: _Placement[S], *, is_new: bool = False, replaces: int = 0) -> None:
         assert self._downlink

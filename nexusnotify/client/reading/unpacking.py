@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple, cast
 
+from nexusnotify.client.reading.passes import arrivals
 from nexusnotify.errors import InvalidUnits
 from nexusnotify.limits import quoted
 from nexusnotify.model import Context, Gap, Notification
@@ -34,13 +35,25 @@ class Item(NamedTuple):
 class Part:
     """A batch as it arrives, for all the subscriptions that take some of it."""
 
-    __slots__ = ("_columns", "_made", "batch", "context", "home", "info", "is_latest", "source")
+    __slots__ = (
+        "_columns",
+        "_made",
+        "arrival",
+        "batch",
+        "context",
+        "home",
+        "info",
+        "is_latest",
+        "source",
+    )
 
     def __init__(self, journal: int, position: int, info: SourceInfo, batch: Batch) -> None:
         self.info, self.source, self.batch = info, info.id, batch
         self.is_latest = not position
         self.home = journal, info.attachment
-        self.context = Context(info.id.hex(), info.name, origin=(journal, position - 1))
+        self.arrival = next(arrivals)
+        origin = (journal, position - 1, self.arrival) if position else None
+        self.context = Context(info.id.hex(), info.name, origin=origin)
         self._columns: Columns | None = None
         self._made: list[Any] | None = None
 

@@ -24,6 +24,7 @@ _OVERRUN = "overrun: the source's buffer turned over before this was read"
 _EXPIRED = "expired: the retention time was over before this was read"
 _FORGOTTEN = "expired: sources have ended and their logs have gone before this was read"
 _MOVED_ON = "expired: the subscription had moved too often since to say what it wanted then"
+_CUT_SHORT = "lost: the source left its node before it had given all its latest values"
 _MAX_NOTES = 2000
 _ITEM_BYTES = 200
 _TICKET_S = 60.0
@@ -284,7 +285,10 @@ class JournalReader:
         ask = m.Latest(request.selector, after, until, request.budget_bytes, remote)
         batch = await latest_values(source, ask)
         if batch is None:
-            return Scan(start, start, ())
+            # It would be asked where it turns up, but that is too late once newer rows have come.
+            is_cut = source.owes_latest and not source.channel and after < until < source.log.head
+            note = m.Note(m.Kind.GAP, until, after, _CUT_SHORT, [m.Listing(selector.group)])
+            return Scan(start, start, [Entry(start + 1, now(), source.info, None, note)] * is_cut)
         rows, _ = await _wanted(selector, batch, is_costly(selector))
         part = models.thin(request, source, batch.take(rows))
         found = [Entry(0, now(), source.info, part)] if part else []

@@ -121,6 +121,7 @@ class ReceiverSession(Session):
     def _pause(self, member: Member, positions: dict[int, int]) -> None:
         """The receiver drops what it is still sent for this one, so it holds from where it was."""
         member.limit_bytes = member.room_bytes = 0
+        member.had = None
         for journal, feed in self.feeds.items():
             if member in feed and journal in positions:
                 feed.remove(member)

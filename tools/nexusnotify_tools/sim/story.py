@@ -23,6 +23,7 @@ _RACE_SHARE = 0.2
 _STALL_SHARE = 0.1
 _MANY_SHARE = 0.06
 _UNSEEN_SHARE = 0.15
+_BACKLOG_SHARE = 0.15
 _ABSENCES = (0.3, 0.7, 0.9, 0.97, 1.03, 1.2, 1.4, 1.6)  # as parts of the retention time
 
 
@@ -72,6 +73,8 @@ class Story:
         if self._rng.random() < 0.3:
             self._rng.choice((self._add_writer, self._add_reader))()
             await self._pause(1)
+        if self._rng.random() < _BACKLOG_SHARE:
+            await self._backlog()
         self._publish_every_event()
 
     async def _set_up(self) -> None:
@@ -173,6 +176,24 @@ class Story:
                     await self._pause(1)
             await self._pause(1)
         await asyncio.sleep(FAILOVER_S + 0.2)
+
+    async def _backlog(self) -> None:
+        """A receiver resumes from within a queue that came by a node which has since gone."""
+        rng, faults = self._rng, self._faults
+        await asyncio.sleep(self._heartbeat_s + FAILOVER_S)
+        reader = self._world.reader(self._some_nodes(), buffer_bytes=MIB)
+        tap, node = reader.subscribe("**"), self._node_in_use()
+        await asyncio.sleep(0.5)
+        with faults.slow(tap, rng.choice((0, 5))):
+            self._add_one_shot([node])
+            for _ in range(4):
+                self._publish_every_event()
+                await self._pause(0.05)
+            with rng.choice((faults.kill, faults.stop))(node):
+                await asyncio.sleep(FAILOVER_S)
+            with faults.crash_reader(reader, self._some_nodes()):
+                await self._pause(0.1)
+        await asyncio.sleep(FAILOVER_S)
 
     async def _stall(self) -> None:
         """With no other fault to excuse it, a reader that takes nothing must be overrun."""
