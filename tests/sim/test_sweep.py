@@ -185,12 +185,12 @@ BUGS = {
 # Where the search begins, for those that few seeds show. Any other seed will do, if these stop.
 LIKELY = {
     no_gap_for_a_node_that_has_gone: 22,
-    a_gap_for_every_node_that_goes: 22,
+    a_cursor_goes_back_in_one_journal_only: 59,
     clocks_taken_to_be_exact: 27,
     no_gap_for_a_long_absence: 46,
     publishing_past_a_tokens_end: 99,
     no_repair_of_a_broken_feed: 122,
-    lost_source_not_reported: 57,
+    lost_source_not_reported: 22,
 }
 
 

@@ -169,7 +169,9 @@ class Downlink(Session):
             return
         is_earlier = now() - item.age_s < m.earliest_stamp(reader.since, now())
         if reader.start is m.Start.RETAINED:  # it asked only for what was still there
-            is_earlier &= not before and not (item.source and item.source.id in inbox.arrived)
+            had = item.source and inbox.arrived.get(item.source.id)
+            is_upload = bool(item.source and item.source.trail)
+            is_earlier &= (not before or is_upload) and not (had and had.seq)
         is_earlier &= reader.start is not m.Start.FIRST
         if item.source is None:
             if not inbox.doubts and not is_earlier:
