@@ -16,7 +16,7 @@ _LARGE_FRAME_BYTES = 256 * KIB
 _MAX_LOOSE = _LARGE_FRAME_BYTES // LARGE_BYTES
 _JOIN_COUNT = 64
 _JOIN_SPAN_S = 1.0  # a starting point falls between batches, so none may span much time
-_BATCH_BYTES = OVERHEAD_BYTES + 100  # with its header, and the names of its columns
+BATCH_BYTES = OVERHEAD_BYTES + 100  # with its header, and the names of its columns
 ROW_BYTES = 16  # a row's time and length, and the msgpack around its event id
 
 
@@ -56,14 +56,14 @@ class Outbox:
 
     def make_room(self, size_bytes: int, *, by_force: bool) -> bool:
         """Evict for a batch that starts with this much. One too large for the buffer goes alone."""
-        log, space = self.log, self.limit_bytes - _BATCH_BYTES
+        log, space = self.log, self.limit_bytes - BATCH_BYTES
         log.evict(self.settled, keep_bytes=max(0, space - max(size_bytes, self._frame_bytes)))
         if by_force:
             log.evict(log.head, keep_bytes=max(0, space - size_bytes))
         return log.size_bytes <= max(0, space - size_bytes)
 
     def open(self, size_bytes: int) -> None:
-        free_bytes = self.limit_bytes - _BATCH_BYTES - self.log.size_bytes
+        free_bytes = self.limit_bytes - BATCH_BYTES - self.log.size_bytes
         self.room = max(size_bytes, min(self._frame_bytes, free_bytes))
 
     def add(

@@ -5,8 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
-from nexusnotify.client.publishing.outbox import ROW_BYTES
-from nexusnotify.wire.batch import OVERHEAD_BYTES
+from nexusnotify.client.publishing.outbox import BATCH_BYTES, ROW_BYTES
 from nexusnotify_tools.checker.history import Closed, Flushed, Opened, Published, Subscribed
 
 _first = attrgetter("first")
@@ -85,4 +84,4 @@ class Ledger:
 
 def room_bytes(run: Published) -> int:
     """The most that one takes in a buffer, which is when it has a batch to itself."""
-    return run.size_bytes + len(run.event) + ROW_BYTES + OVERHEAD_BYTES
+    return run.size_bytes + len(run.event) + ROW_BYTES + BATCH_BYTES
