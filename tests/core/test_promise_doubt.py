@@ -119,6 +119,22 @@ async def test_a_silent_node_is_not_forgotten_when_the_others_restart(world, fau
     assert [gap.source for gap in tap.gaps] == [""]
 
 
+@simulated
+async def test_the_copy_at_a_node_that_froze_is_no_lost_source(world, faults) -> None:
+    await world.start_nodes(2)
+    writer = world.writer("n1", "job/done")
+    writer.publish(1)
+    await asyncio.sleep(1)
+    with faults.freeze("n1"):
+        await asyncio.sleep(4.5)
+        writer.close()
+        await asyncio.sleep(1)
+    await asyncio.sleep(3)
+    taps = [await world.subscribe(node, "job/*") for node in ("n1", "n2")]
+    await asyncio.sleep(30)
+    assert [tap.gaps for tap in taps] == [[], []]
+
+
 @virtual
 async def test_a_log_that_is_handed_on_and_on_is_not_read_twice(cluster) -> None:
     nodes = await cluster.nodes(2)

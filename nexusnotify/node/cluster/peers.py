@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
@@ -56,6 +57,7 @@ class Peers:
         self._sessions: dict[bytes, list[PeerSession]] = {}
         self._dialling: dict[bytes, asyncio.Task[Contact | UnreachableError]] = {}
         self._lost_at: dict[bytes, float] = {}
+        self._untold: deque[tuple[float, bytes, m.Message]] = deque()
         self._seeds: dict[str, bytes] = {}
         self._warned: dict[str, None] = {}
         self._tasks = Tasks()
@@ -104,6 +106,9 @@ class Peers:
         self._lost_at.pop(peer.id, None)
         self._on_seen(peer)
         channel.serve(session)
+        for _, peer_id, message in self._untold:
+            if peer_id == peer.id:
+                channel.send(message)
 
     async def connect(self, peer: Contact, *, passing: bool = False) -> PeerSession:
         """A link that is opened in `passing` closes soon, unless it finds another use."""
@@ -159,6 +164,8 @@ class Peers:
 
     def tick(self) -> None:
         time = now()
+        while self._untold and self._untold[0][0] < time - self._settings.lease:
+            self._untold.popleft()
         horizon = time - _LOSS_REMEMBERED_S
         self._lost_at = {peer: at for peer, at in self._lost_at.items() if at > horizon}
         for session in self.sessions:
@@ -173,9 +180,11 @@ class Peers:
         return self._tasks
 
     def tell(self, peer_id: bytes, message: m.Message) -> None:
-        """Only if there is a link already."""
+        """It is not worth a dial, so with no link it waits for one, for a lease."""
         if session := self._open_session(peer_id):
             session.channel.send(message)
+        elif peer_id not in (b"", self.me.id):
+            self._untold.append((now(), peer_id, message))
 
     def _open_session(self, peer_id: bytes) -> PeerSession | None:
         """Nodes that dialled each other at once settle on one link, and the spare falls idle.

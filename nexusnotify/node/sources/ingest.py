@@ -36,7 +36,7 @@ class SourceSession(Session):
         is_wanted_here: Callable[[str], bool],
         tell: Callable[[bytes, m.Message], None],
     ) -> None:
-        """`tell` sends to another node, if there is a link to it."""
+        """`tell` sends to another node."""
         self._tell = tell
         self._account = account
         self._channel = channel

@@ -230,6 +230,8 @@ class Sources:
         for source in list(self._live):
             if source.vanished_at + self._settings.lease <= now():
                 self.finish(source, State.LOST, now())
+                if source.has_moved:  # so only a reader who has had some of it can miss it
+                    journal.release(source)
                 self.conclude(source)
                 continue
             source.log.evict(source.settled, before=horizon)
