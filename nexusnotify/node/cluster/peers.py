@@ -180,10 +180,10 @@ class Peers:
         return self._tasks
 
     def tell(self, peer_id: bytes, message: m.Message) -> None:
-        """It is not worth a dial, so with no link it waits for one, for a lease."""
+        """It is not worth a dial, but is said again on each new link for a lease."""
         if session := self._open_session(peer_id):
             session.channel.send(message)
-        elif peer_id not in (b"", self.me.id):
+        if peer_id not in (b"", self.me.id):
             self._untold.append((now(), peer_id, message))
 
     def _open_session(self, peer_id: bytes) -> PeerSession | None:
