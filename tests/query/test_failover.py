@@ -7,6 +7,7 @@ import pytest
 
 from nexusnotify import NotificationReceiver, NotificationSource
 from nexusnotify.query import Deployments
+from nexusnotify_tools.checker.history import Fault
 from nexusnotify_tools.sim.run import simulate
 from nexusnotify_tools.sim.world import urls_of
 from tests.query.readings import (
@@ -137,7 +138,8 @@ async def test_an_unreplicated_one_recovers_all_that_the_logs_hold(story):
     await suffer(story, 2)
     wanted = await story.end()
     # A node that dies after a long silence may have had sources that nobody heard of.
-    assert [gap for gap in story.gaps if gap.source or "a node has gone" not in gap.reason] == []
+    power_cuts = [one for one in story.world.recorder.history.of(Fault) if "power" in one.detail]
+    assert len(story.gaps) <= len(power_cuts)
     assert_same_rows(story.rows, wanted)
 
 
