@@ -79,6 +79,7 @@ class LocalSource(Source):
         self.knows_audience = False  # every watcher has asked for it, and has said for whom
         self.ends: list[int] = []  # the positions of the notes that it has ended or is lost
         self.is_concluded = False
+        self.is_adopted = False  # a closing node has handed it over
         self.has_moved = False  # another node says that it has attached there
         self.owes_latest = False  # it had no link when a reader asked for them
         self.left_readers_behind = False  # when it was released

@@ -55,7 +55,7 @@ class Sources:
         if source in self._expired or source in self._unread:
             self._drop(self.records[info.id])
             source = None
-        if source and source.account is not account and source.info.trail[-1:] == info.trail[-1:]:
+        if source and source.account is not account and not source.is_adopted:
             raise ProtocolError(f"source {info.name} was attached with other credentials")
         if source and source.account is not account:  # a closing node has left that copy here
             self._drop(source)
@@ -80,7 +80,7 @@ class Sources:
         self._live[source], self.journal.sources[info.id] = None, source
         source.info, source.state, source.is_concluded = info, State.LIVE, False
         source.gone_at = source.vanished_at = math.inf
-        source.has_moved = False
+        source.has_moved = source.is_adopted = False
         source.listed, source.offers = {}, Offers()
         source.holds.report_all()
         self.journal.set_live(source, source.events, source.announced)
@@ -94,6 +94,7 @@ class Sources:
             self._drop(known)
         source = self.attach(info, account)
         source.vanished_at = now()  # in case the rest never comes
+        source.is_adopted = True
         return source
 
     def moved(self, news: Moved) -> None:
