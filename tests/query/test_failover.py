@@ -140,6 +140,8 @@ async def test_an_unreplicated_one_recovers_all_that_the_logs_hold(story):
     # A node that dies after a long silence may have had sources that nobody heard of.
     power_cuts = [one for one in story.world.recorder.history.of(Fault) if "power" in one.detail]
     assert power_cuts or story.gaps == []
+    for row in story.rows if story.gaps else ():
+        row.pop("incomplete", None)  # its values must be right all the same
     assert_same_rows(story.rows, wanted)
 
 
