@@ -79,9 +79,12 @@ class CursorTracker:
         present = link.stamp.at(now())
         if not self.is_resumed:
             self._since = present.cluster_time
-        elif self._since is None or self._since > present.cluster_time + _SKEW_S:
+        elif self._since is None or not (
+            link.born - _SKEW_S / 2 <= self._since <= present.cluster_time + _SKEW_S
+        ):
+            # This node's clock was not running then, so it cannot say when that was.
             self.start, self._since = Start.FIRST, None
-        elif self._since is not None:
+        else:
             return now() - (present.cluster_time - self._since) - _SKEW_S
         return now()
 
