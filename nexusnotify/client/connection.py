@@ -73,9 +73,9 @@ class Connection:
             raise type(self._obstacle)(*self._obstacle.args)
 
     def blind_s(self) -> float:
-        """How long nodes may have run unheard since the last link, or 0 if that was only a move."""
+        """How long nodes may have run unheard since the last link, or 0 if there was none."""
         blind_s = now() - self._blind_since
-        return blind_s if self.grace_s < blind_s < math.inf else 0.0
+        return blind_s if blind_s < math.inf else 0.0
 
     def refuse(self, error: Refused) -> None:
         """For good."""
@@ -168,7 +168,7 @@ class Connection:
             channel, welcome = await self.seeker.connect()
         except DialError as error:
             self._trouble, self.has_waited = str(error), True
-            if error.is_gone and not self.blind_s():
+            if error.is_gone and self.blind_s() <= self.grace_s:
                 self._blind_since = now()  # with no node running, nothing can be missed
             if error.is_hopeless or (error.refusal and not self.seeker.last_urls):
                 self.refuse(Refused(error.refusal))

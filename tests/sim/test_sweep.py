@@ -43,6 +43,15 @@ def test_every_seed_of_the_sweep_keeps_the_promise(first):
     assert not failures, f"seeds {list(failures)} failed:\n{failures[min(failures)]}"
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [4194, 5183, 5619],
+    ids=["a lone node's clock lags", "a node dies during a move", "a copy is left behind"],
+)
+def test_a_rare_seed_keeps_the_promise(seed):
+    assert run_seed(seed).ok
+
+
 def no_duplicate_filter(patch):
     patch(Batch, "after", lambda batch, position: batch)
 

@@ -99,6 +99,9 @@ class SourceTable:
             ):
                 continue
             if known is None:
+                taker = next(iter(self._takers.get(source, ())), None)
+                if taker and taker.arrived[source].attachment > one.source.attachment:
+                    continue  # it is a copy that the source left behind before it ended
                 known = self._known[source] = _Known(
                     one.source, news.journal, one.state, one.head, self.news, one.head
                 )

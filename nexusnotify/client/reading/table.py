@@ -41,6 +41,7 @@ _RENEWALS_AT_ONCE = 500
 _PARTS_UNDER_WAY = 3
 _MAX_JOURNALS = 10_000
 _MAX_FAILURES = 100
+_MOVE_SKEW_S = 0.25
 # Time for what was published just before a move to reach its node, and count as before it.
 _MOVE_AFTER_S = 0.025
 
@@ -89,6 +90,8 @@ class SubscriptionTable(Generic[S]):
         self._departed: dict[int, None] = {}  # the journals whose end has been judged
         self._pruned_at = self._heard_at = -math.inf
         self._epoch: int | None = None
+        self._journals = 0, 0  # of the last node, and of this one
+        self._moved = math.inf, -math.inf  # from when to when it had no node, in the cluster's time
 
     @property
     def subscriptions(self) -> list[S]:
@@ -298,6 +301,7 @@ class SubscriptionTable(Generic[S]):
             self._credit_bytes,
         )
         self._clocks = now(), welcome.clock
+        self._journals = self._journals[1], m.journal_id(welcome.node.id)
         channel.on_cluster_news = partial(self._heard, link, self.connection.blind_s())
         channel.on_closed = self._sources.pause
         return link
@@ -324,6 +328,11 @@ class SubscriptionTable(Generic[S]):
                 self._sources.prune(inbox, clock.retention_s)
 
     def _begin(self, link: Downlink, away_s: float) -> None:
+        assert link.clock.stamp
+        time = link.clock.stamp.at(now()).cluster_time
+        if away_s:
+            self._moved = time - away_s, time
+        away_s *= away_s > self.connection.grace_s  # else it was only a move
         self._sources.new_link(now() + link.lease_s)
         placements = [one for one in self._placements.values() if one.reader.inbox.open]
         for placement in placements:
@@ -363,9 +372,18 @@ class SubscriptionTable(Generic[S]):
                 selector, tracker = placement.reader.selector, placement.subscription.tracker
                 if selector.notifications and placement.reader.inbox.open:
                     was_behind = self._sources.is_behind_an_end(placement.reader, gone.journal)
+                    was_behind |= self._went_during_move(gone)
                     tracker.judge_departure(
                         gone, selector.patterns, was_behind, self.connection.grace_s
                     )
+
+    def _went_during_move(self, gone: m.Departure) -> bool:
+        """A node that it left is no cause for doubt, unless that went on running without it."""
+        assert self._downlink
+        start, end = self._moved
+        if gone.journal == self._journals[0]:
+            return start + self._downlink.channel.heartbeat_s / 2 < gone.heard < end + _MOVE_SKEW_S
+        return start + _MOVE_SKEW_S < gone.time < end + _MOVE_SKEW_S
 
     def _send_again(self, placements: Sequence[_Placement[S]]) -> list[_Placement[S]]:
         placements = [one for one in placements if one.reader.inbox.open]

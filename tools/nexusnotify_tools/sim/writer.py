@@ -67,6 +67,8 @@ class Writer:
         recorder.add(
             Opened(recorder.now(), self.id, process.name, hold, buffer_bytes, drops_oldest)
         )
+        if options.get("token"):  # the checker takes it that a node sees a token when it is given
+            process.run(self.source._publisher.check_open)
         process.spawn(self._run())
 
     @property
