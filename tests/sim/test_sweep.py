@@ -45,8 +45,14 @@ def test_every_seed_of_the_sweep_keeps_the_promise(first):
 
 @pytest.mark.parametrize(
     "seed",
-    [4194, 5183, 5619],
-    ids=["a lone node's clock lags", "a node dies during a move", "a copy is left behind"],
+    [4194, 7435, 5183, 5619, 7624],
+    ids=[
+        "a lone node's clock lags",
+        "a restarted node's clock lags",
+        "a node dies during a move",
+        "a copy is left behind",
+        "a frozen node wakes with a copy",
+    ],
 )
 def test_a_rare_seed_keeps_the_promise(seed):
     assert run_seed(seed).ok

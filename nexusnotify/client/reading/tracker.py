@@ -16,6 +16,7 @@ _DEPARTED = "lost: a node has gone with logs that may have held notifications no
 _RESTARTED = "lost: every node has been restarted since, so their logs went unread"
 _SKEW_S = 0.25  # by which the nodes' readings of the cluster's clock may differ
 _CAUGHT_UP_S = 2.0
+_ROUNDING_S = 0.002  # of a time in a cursor
 
 
 class CursorTracker:
@@ -80,7 +81,7 @@ class CursorTracker:
         if not self.is_resumed:
             self._since = present.cluster_time
         elif self._since is None or not (
-            link.born - _SKEW_S / 2 <= self._since <= present.cluster_time + _SKEW_S
+            link.born - _ROUNDING_S <= self._since <= present.cluster_time + _SKEW_S
         ):
             # This node's clock was not running then, so it cannot say when that was.
             self.start, self._since = Start.FIRST, None

@@ -230,7 +230,8 @@ class Sources:
         horizon, journal = now() - self._settings.retention, self.journal
         for source in list(self._live):
             if source.vanished_at + self._settings.lease <= now():
-                self.finish(source, State.LOST, now())
+                # Not from now, or a node that was frozen would keep what readers have forgotten.
+                self.finish(source, State.LOST, source.vanished_at + self._settings.lease)
                 if source.has_moved:  # so only a reader who has had some of it can miss it
                     journal.release(source)
                 self.conclude(source)
