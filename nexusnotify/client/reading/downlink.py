@@ -19,6 +19,7 @@ _ACK_AT_BYTES = 256 * KIB
 _ACK_AT_FRAMES = 1024
 _IDLE_REPORT_S = 1.0
 _PER_ACK = 20_000
+_MANY = 50
 
 
 class Downlink(Session):
@@ -197,6 +198,10 @@ class Downlink(Session):
 
     def _move(self, journal: JournalState, frame: m.Frame, members: dict[Inbox, int]) -> None:
         joined, readers = set(frame.joined), self._sources.readers
+        if len(members) >= _MANY:
+            placed = [readers[one] for one in members if journal.id not in readers[one].targets]
+            if sum(not one.was_placed_to_move for one in placed) >= _MANY:
+                self._sources.await_the_rest()
         for inbox, position in members.items():
             inbox.move_to(journal, position, is_live=inbox.number in joined)
             readers[inbox].targets.setdefault(journal.id, frame.position)

@@ -37,6 +37,10 @@ class Reader:
         return selector
 
     @property
+    def was_placed_to_move(self) -> bool:
+        return bool(self.earlier) and self.placed_at < self.earlier[-1][0] + 1
+
+    @property
     def follows_news(self) -> bool:
         return self.selector.terms or self.inbox.has_roster
 

@@ -18,6 +18,7 @@ _LOST = "lost: the source vanished without closing, or cannot be reached"
 # A source that moved leaves a lost copy of its log behind. This is the time to find the live one.
 _GRACE_S = 2.0
 _REVIEW_S = 0.25
+_RENEWAL_LULL_S = 5.0
 _MAX_OLD_JOURNALS = 32
 _MAX_OLD_SOURCES = 8  # in case a node with a copy of one has only been frozen
 _MAX_GONE = MAX_CURSOR_SOURCES // 2
@@ -49,6 +50,7 @@ class SourceTable:
         self._takers: dict[bytes, dict[Inbox, None]] = {}
         # Each counts as lost at its time, unless it is heard of. One with no inbox does so for all.
         self._suspects: dict[tuple[bytes, Inbox | None], float] = {}
+        self._patient_until = float("-inf")
         self._timer: asyncio.TimerHandle | None = None
 
     def add(self, reader: Reader) -> None:
@@ -204,6 +206,10 @@ class SourceTable:
         for source in self._known:
             self._suspect(source, None, lost_at)
 
+    def await_the_rest(self) -> None:
+        """Thousands take a while to be placed again, and a source is heard of only with its own."""
+        self._patient_until = now() + _RENEWAL_LULL_S
+
     def pause(self) -> None:
         """With no node, nothing can be said to be lost."""
         if self._timer:
@@ -288,6 +294,8 @@ class SourceTable:
     def _review(self) -> None:
         self._timer, time = None, now()
         due = [key for key, lost_at in self._suspects.items() if lost_at <= time]
+        if time < self._patient_until:
+            due = []
         for source, _ in [key for key in due if key[1] is None]:
             del self._suspects[source, None]
             if known := self._known.get(source):

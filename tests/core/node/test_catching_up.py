@@ -2,7 +2,9 @@
 
 import asyncio
 
+from nexusnotify.client.reading import table
 from nexusnotify.delivery.interests import InterestIndex
+from nexusnotify.node.subscriptions.table import SubscriptionRegister
 from tests.place.test_subscribing import box
 from tests.support import link_bytes, take, take_data, virtual
 
@@ -18,6 +20,27 @@ async def test_subscriptions_that_replay_together_share_one_copy(cluster) -> Non
     for subscription in await asyncio.gather(*replays):
         assert [one.seq for one in await take(subscription, 500)] == list(range(1, 501))
     assert 500_000 < link_bytes(here, "sent", there) < 1_100_000
+
+
+@virtual
+async def test_a_renewal_that_outlasts_the_lease_loses_no_source(cluster, monkeypatch) -> None:
+    here, there = await cluster.nodes(2, lease=3)
+    source, receiver, gaps = cluster.source(here), cluster.receiver(there), []
+    await source.advertise("e/599")
+    for number in range(600):
+        await receiver.subscribe(f"e/{number}", id, on_gap=gaps.append)
+    established = SubscriptionRegister.established
+
+    async def slowly(register, interest) -> None:
+        await asyncio.sleep(2)
+        await established(register, interest)
+
+    monkeypatch.setattr(SubscriptionRegister, "established", slowly)
+    monkeypatch.setattr(table, "_RENEWALS_AT_ONCE", 50)
+    for link in list(there._core.subscriptions.sessions):
+        link.channel.abort("starved")
+    await asyncio.sleep(60)
+    assert gaps == []
 
 
 @virtual
