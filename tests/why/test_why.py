@@ -78,11 +78,34 @@ async def test_a_source_is_idle_for_the_event_that_was_asked_about(cluster: Clus
 
 
 @virtual
-async def test_a_source_that_closed(cluster: Cluster) -> None:
+async def test_a_job_that_has_ended_normally_is_not_wrong(cluster: Cluster) -> None:
     a, b = await cluster.nodes(2)
+    await (await publishing(cluster, a, "bus/7", key="a")).close()
+    await asyncio.sleep(180)
+    steps = await diagnose(partial(survey, b, "bus/7", thorough=True), "bus/7", None, idle_s=60)
+    assert "last published 'bus/7' 3 min ago, and has closed normally" in steps[3].found
+    assert (steps[-1].step, steps[-1].problem) == ("receiver", None)
+    assert (await why(b, "bus/7", (0, 2))).problem == "filtered"
+
+
+@virtual
+async def test_a_job_hides_an_idle_source_only_while_its_run_is_recent(cluster: Cluster) -> None:
+    a, b = await cluster.nodes(2)
+    await cluster.source(a).advertise("bus/7")
+    await (await publishing(cluster, a, "bus/7")).close()
+    assert (await why(b, "bus/7")).problem is None
+    await asyncio.sleep(180)
+    assert (await why(b, "bus/7")).problem == "idle"
+
+
+@virtual
+async def test_a_source_that_has_crashed_is_wrong_beside_one_that_closed(cluster: Cluster) -> None:
+    a, b = await cluster.nodes(2)
+    crashing = await publishing(cluster, a, "bus/7")
+    await crashing._publisher.connection.close()
     await (await publishing(cluster, a, "bus/7")).close()
     step = await why(b, "bus/7")
-    assert (step.problem, step.found) == ("source-gone", "source 'sensor' has closed")
+    assert (step.problem, step.found) == ("source-gone", "source 'sensor' has lost its link")
 
 
 @virtual

@@ -26,6 +26,7 @@ _CATCH_UP_S = 1.0  # a receiver is behind if it takes longer to read what is in 
 _LEAST_LIKENESS = 0.6
 _COMPARED_CHARACTERS = 200  # the comparison is quadratic
 _NARROW = "but only the newest events were tried (give a narrower pattern)"
+_READ_WHAT_IS_LEFT = "`nexusnotify sub --start retained` reads what it left"
 _REVIVE = (
     "start that node again, or mend the network between the two (a firewall, or a wrong "
     "--advertise); a source that can reach another node moves there by itself"
@@ -100,18 +101,23 @@ def _advertised(seen: Survey, pattern: str) -> Step:
 def _source(seen: Survey, idle_s: float) -> Step:
     rows = _rows(seen)
     live = [row for row in rows if row.state == "live"]
-    if not live:
-        fates = {"ended": "has closed", "vanished": "has lost its link", "lost": "is gone"}
-        found = _some(f"{_name(row)} {fates.get(row.state, 'is gone')}" for row in rows)
-        remedy = "start it again; `nexusnotify sub --start retained` reads what it left"
-        return Step("source", found, "source-gone", remedy)
-    ages = [(row.idle_s, row) for row in live if row.idle_s is not None]
+    failed = [row for row in rows if row.state not in ("live", "ended")]
+    sound = [row for row in rows if row.state in ("live", "ended")]
+    ages = [(row.idle_s, row) for row in sound if row.idle_s is not None]
+    if not live and (failed or not ages):
+        fates = {"ended": "has closed without publishing it", "vanished": "has lost its link"}
+        found = _some(f"{_name(row)} {fates.get(row.state, 'is gone')}" for row in failed or rows)
+        return Step("source", found, "source-gone", f"start it again; {_READ_WHAT_IS_LEFT}")
     remedy = "look at the source's program: it is connected, and its node has had nothing from it"
+    # Beside a source that is connected, one that closed long ago is no sign of life.
+    ages = [(age, row) for age, row in ages if row.state == "live" or age <= idle_s or not live]
     if not ages:
         found = f"advertised by {_some(map(_name, live))}, but nothing has been published to it"
         return Step("source", found, "idle", remedy)
     age_s, newest = min(ages, key=lambda one: one[0])
     found = f"{_name(newest)} last published {quoted(newest.event)} {_span(age_s)} ago"
+    if newest.state == "ended":
+        return Step("source", f"{found}, and has closed normally; {_READ_WHAT_IS_LEFT}")
     if age_s > idle_s:
         remedy += " since; `nexusnotify sub --start last` gives the latest values"
         return Step("source", f"idle: {found}", "idle", remedy)
