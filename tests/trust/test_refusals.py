@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from dataclasses import replace
 
 import pytest
 
 from nexusnotify import LimitExceeded, NotificationReceiver, Refused, sync
+from nexusnotify.environment import current_environment
 from nexusnotify.security.authority import new_secret
 from nexusnotify.security.tokens import Quota, issue_token
 from tests.support import PATIENCE_S, Transcript, take_data, until
@@ -66,6 +68,30 @@ async def test_the_first_publish_with_an_expired_token_raises(cluster, node, mon
     monkeypatch.setattr(time, "time", lambda: real() + 601)
     with pytest.raises(Refused, match="expired"):
         await cluster.source(node, token=expired).publish("e")
+
+
+@pytest.mark.parametrize("node_is_up", [True, False])
+@pytest.mark.parametrize("call", ["publish", "flush", "close"])
+async def test_a_source_with_a_slow_clock_learns_of_what_it_took_after_the_expiry(
+    cluster, node, monkeypatch, node_is_up, call
+):
+    expired, real = token(), time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 601)
+    with replace(current_environment(), wall_time=real).active():
+        source = cluster.source(node.urls, token=expired)
+    if not node_is_up:
+        await node.close()
+    await source.publish("e")
+    accepted = 1
+    if not node_is_up:
+        await cluster.node(listen=node.urls, join=(), secret=SECRET)
+    if call == "publish":
+        accepted += await publish_until(Refused, source, "expired")
+    if call == "flush":
+        with pytest.raises(Refused, match="expired"):
+            await source.flush()
+    with pytest.raises(Refused, match=f"{accepted} of {accepted} notifications may not.*expired"):
+        await source.close()
 
 
 @pytest.mark.parametrize("blocking", [False, True])
