@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from nexusnotify import NotificationNode
 from nexusnotify.log.cursor import from_text
 from nexusnotify.security.authority import new_secret
 from nexusnotify.security.grant import Quota
@@ -38,6 +39,28 @@ async def test_a_node_that_closes_hands_its_ended_logs_over(cluster) -> None:
     cursor = await cursor_before_a_one_shot(cluster, nodes)
     await nodes[0].close()
     assert await resume(cluster, nodes[1], cursor) == (["unseen"], [])
+
+
+@virtual
+async def test_the_last_node_to_close_says_which_logs_end_with_it(cluster, caplog) -> None:
+    first, last = await cluster.nodes(2)
+    for node in first, last:
+        await publish_once(cluster, node, "ended")
+    async with cluster.source(last) as running:
+        await running.publish("job/done", "it has its own copy")
+        await running.flush()
+        await first.close()
+        assert not caplog.records
+        await last.close()
+    (record,) = caplog.records
+    assert record.levelname == "WARNING"
+    assert "(sources: 2, retained notifications: 2)" in record.getMessage()
+
+
+async def test_a_node_that_serves_only_its_own_program_ends_in_silence(cluster, caplog) -> None:
+    async with NotificationNode() as node:
+        await publish_once(cluster, node, "ended")
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("crashes", ["before", "as it is sent on"])

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.node.sources.table import Sources
 from nexusnotify.selectors.patterns import without
-from nexusnotify.tasks import now
+from nexusnotify.tasks import log, now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
 from nexusnotify_overlay.ports import Contact, UnreachableError
@@ -34,17 +35,42 @@ async def hand_over(
     for source in attached if heirs else ():
         while _is_owed(source) and not source.complete and await source.progress.wait(deadline):
             pass
-    owed = list(filter(_is_owed, sources.with_logs()))
+    left = list(filter(_is_owed, sources.with_logs()))
     # Without its whole trail, a log would be read twice.
-    able = [one for one in owed if len(one.info.trail) < m.MAX_TRAIL]
+    able = [one for one in left if len(one.info.trail) < m.MAX_TRAIL]
+    unable = [one for one in left if len(one.info.trail) >= m.MAX_TRAIL]
+    if able and await _is_taken(able, sources.journal.id, peers, heirs):
+        left = unable
+    running = {one for one in attached if not one.complete}  # these have their own copies
+    # A node with no address ends with the only program that it serves, which is no news.
+    level = logging.WARNING if peers.me.urls else logging.INFO
+    _report([one for one in left if one not in running], level)
+    return not left
+
+
+async def _is_taken(
+    sources: list[LocalSource], journal: int, peers: Peers, heirs: list[Contact]
+) -> bool:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_WITHIN_S):
-            for heir in heirs if able else ():
+            for heir in heirs:
                 with contextlib.suppress(UnreachableError, NexusNotifyError):
-                    for part in _remains_of(able, sources.journal.id):
+                    for part in _remains_of(sources, journal):
                         await peers.ask(heir, part, type(None))
-                    return len(able) == len(owed)
-    return not owed
+                    return True
+    return False
+
+
+def _report(dropped: list[LocalSource], level: int) -> None:
+    if counts := [one.log.head - one.log.floor.seq for one in dropped if one.log.oldest]:
+        log.log(
+            level,
+            "no other node took the logs of sources that have gone, so they end with this node "
+            "(sources: %s, retained notifications: %s); a subscriber that has yet to read them "
+            "gets a gap (to keep them, have another node running when this one stops)",
+            f"{len(counts):,}",
+            f"{sum(counts):,}",
+        )
 
 
 def _is_owed(source: LocalSource) -> bool:

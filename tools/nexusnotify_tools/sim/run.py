@@ -17,7 +17,12 @@ Script = Callable[[World, Faults], Awaitable[None]]
 
 _LONGEST_RUN_S = 7 * 86400
 # What an outage, a one-way cut and a token's end rightly cause. The checker judges the last.
-_EXPECTED_LOGS = ("has a full buffer and waits", "cannot be dialled back", "the token expired at")
+_EXPECTED_LOGS = (
+    "has a full buffer and waits",
+    "no other node took the logs",
+    "cannot be dialled back",
+    "the token expired at",
+)
 
 
 @dataclass
