@@ -174,6 +174,26 @@ def test_queries_are_deployed_shared_listed_and_stopped(url):
     assert (code, told) == (2, "Error: no query is deployed as 'a'; there are 'b'\n")
 
 
+def test_the_list_has_the_options_of_a_deployment(url):
+    def query(*arguments):
+        result = finished("query", *arguments, "--node", url)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    flags = "--start=retained", "--lateness=5", "--fragments=2", "--partition=operators"
+    flags += "--near=1,2,3km", "--unit=speed=mph", "--on", url
+    query("deploy", minutes("optioned"), "--name=optioned", *flags)
+    table, everything = query("list"), json.loads(query("list", "--json"))
+    [listed] = (one for one in everything if one["name"] == "optioned")
+    query("stop", "optioned")
+    assert (
+        "  start=retained area=Circle units=speed:mph lateness=5.0 partition=operators fragments=2 "
+        f"allocate={url}  "
+    ) in table
+    assert listed["options"]["area"] == {"type": "Circle", "coordinates": [1, 2], "radius": 3000}
+    assert (listed["options"]["replicas"], listed["options"]["units"]) == (1, {"speed": "mph"})
+
+
 async def test_killing_the_lead_of_a_replicated_query_loses_and_repeats_no_row(cluster):
     readings = some_readings("killed", 1500)
     wanted, gaps = batch_rows("tumble", readings), []

@@ -18,6 +18,7 @@ from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.errors import InvalidArgument, InvalidQuery, NexusNotifyError, Timeout
 from nexusnotify.events import normal_event
 from nexusnotify.limits import check_timeout, quoted
+from nexusnotify.model import geometry_of
 from nexusnotify.query.deployed import layout, strategies
 from nexusnotify.query.deployed.drafting import Wish, draft, equal_to
 from nexusnotify.query.deployed.records import Catalogue, Record
@@ -29,6 +30,7 @@ from nexusnotify.selectors.patterns import matching, overlap
 from nexusnotify.settings import DEFAULT_IDLE_S, DEFAULT_MAX_STATE
 from nexusnotify.tasks import deadline_in, now
 from nexusnotify.wire.messages import Selector
+from nexusnotify.wire.places import Filter
 
 _LOOK_EVERY_S = 0.1
 
@@ -38,6 +40,7 @@ class Deployment:
     """`state` is "running", "starting", "waiting" for a compute node, or "failed" with `error`.
 
     Each of `tasks` is a dict of `id`, `operators` and `node`. `node` publishes the rows.
+    `options` are those with which it runs, by their names in `deploy`.
     """
 
     name: str
@@ -49,6 +52,7 @@ class Deployment:
     late: int
     node: str
     tasks: list[dict[str, Any]]
+    options: dict[str, Any]
 
 
 class Deployments:
@@ -103,7 +107,8 @@ class Deployments:
             checked_selection(area, relation, crs, units),
             checked_timing(lateness, idle, max_state),
         )
-        wish = Wish(sql, plan, *options, start, stages, *_allocation(allocate))
+        partition_name = partition if isinstance(partition, str) else None
+        wish = Wish(sql, plan, *options, start, stages, *_allocation(allocate), partition_name)
         name = _checked_name(wish.identity[:8] if name is None else name)
         event = normal_event(f"query/{name}" if event is None else event)
         if event.startswith(post.PREFIX) or any(matching(plan.patterns, [event])):
@@ -216,7 +221,25 @@ def _described(record: Record, catalogue: Catalogue) -> Deployment:
     ]
     counts = catalogue.progress_of(record).rows, max(late.values())
     about = record.name, record.event, record.sql
-    return Deployment(*about, state, error, *counts, record.outlet.lead, tasks)
+    return Deployment(*about, state, error, *counts, record.outlet.lead, tasks, _options(record))
+
+
+def _options(record: Record) -> dict[str, Any]:
+    place, timing, allocation = record.selection.place or Filter(), record.timing, record.allocation
+    return {
+        "start": "retained" if record.start == "retained" else "now",
+        "area": geometry_of(place.area),
+        "relation": place.relation,
+        "crs": place.crs,
+        "units": {unit.field: unit.name for unit in record.selection.units},
+        "lateness": timing.lateness_s,
+        "idle": timing.idle_s,
+        "max_state": timing.max_state,
+        "partition": record.partition,
+        "replicas": 1 + max(task.copy for task in record.tasks),
+        "fragments": max(task.fragment[1] if task.fragment else 1 for task in record.tasks),
+        "allocate": allocation if isinstance(allocation, str) else [*allocation],
+    }
 
 
 def _checked_name(name: object) -> str:

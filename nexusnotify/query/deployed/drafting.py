@@ -31,6 +31,7 @@ class Wish:
     stages: Sequence[Stage]
     allocation: str | tuple[str, ...]  # a strategy's name, or nodes
     allocate: Allocate | None  # the caller's own
+    partition: str | None
 
     @property
     def identity(self) -> str:
@@ -86,6 +87,7 @@ def draft(
         start=start,
         rows_start="retained",
         allocation=wish.allocation,
+        partition=wish.partition,
         sources_at={node: sources_at[node] for node in nodes if node in sources_at},
         tasks=tuple(layout.tasks_of(stages, computation, near, shared)),
     )

@@ -52,6 +52,7 @@ class Record(msgspec.Struct, frozen=True):
     outlet: Outlet
     generation: int = 0  # of its name
     revision: int = 0
+    partition: str | None = None  # the strategy's name, unless it was the caller's own
 
     @property
     def id(self) -> str:

@@ -1,5 +1,6 @@
 """`nexusnotify query deploy`, `list` and `stop`"""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -118,7 +119,7 @@ def list_deployed(nodes: list[str] | None, access: Access, as_json: bool) -> Non
     elif not everything:
         say("no query is deployed")
     else:
-        headings = "NAME", "STATE", "EVENT", "ROWS", "LATE", "ON NODES", "SQL"
+        headings = "NAME", "STATE", "EVENT", "ROWS", "LATE", "ON NODES", "OPTIONS", "SQL"
         print_table(headings, map(_cells, everything))
         for one in everything:
             if one.error:
@@ -156,7 +157,22 @@ def _cells(one: Deployment) -> list[str | list[str]]:
     nodes = dict.fromkeys(short_id(task["node"]) for task in one.tasks if task["node"])
     counts = f"{one.rows:,}", f"{one.late:,}"
     sql = one.sql.strip().expandtabs(4).splitlines()
-    return [one.name, one.state, one.event, *counts, list(nodes), sql]
+    return [one.name, one.state, one.event, *counts, list(nodes), _options_text(one.options), sql]
+
+
+def _options_text(options: dict[str, Any]) -> str:
+    """Those that are not the defaults. An area can be large, so only its type is shown."""
+    defaults = inspect.signature(Deployments.deploy).parameters
+    short = options | {
+        "area": options["area"] and options["area"]["type"],
+        "units": ",".join(map(":".join, options["units"].items())) or None,
+        "partition": options["partition"] or "custom",
+    }
+    return " ".join(
+        f"{name}={','.join(value) if isinstance(value, list) else value}"
+        for name, value in short.items()
+        if value != defaults[name].default
+    )
 
 
 FORMS = {"deploy": deploy, "list": list_deployed, "stop": stop}
