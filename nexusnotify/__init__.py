@@ -68,21 +68,21 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from nexusnotify.client.observing.observation import Observation
-    from nexusnotify.client.receiver import NotificationReceiver
     from nexusnotify.client.source import NotificationSource
     from nexusnotify.client.subscription import Subscription
     from nexusnotify.node.node import NotificationNode
     from nexusnotify.predict.predictors import Predictor
     from nexusnotify.predict.tolerances import Tolerance
     from nexusnotify.query.subscription import Query
+    from nexusnotify.receiver import NotificationReceiver
+    from nexusnotify.spatial.observation import Observation
 else:
     # A program loads only the roles that it plays.
     _MODULES = {
         "NotificationNode": "node.node",
-        "NotificationReceiver": "client.receiver",
+        "NotificationReceiver": "receiver",
         "NotificationSource": "client.source",
-        "Observation": "client.observing.observation",
+        "Observation": "spatial.observation",
         "Predictor": "predict.predictors",
         "Query": "query.subscription",
         "Subscription": "client.subscription",

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from nexusnotify.client.consumer import Consumer
-from nexusnotify.client.derived.intake import Intake
-from nexusnotify.client.receiver import NotificationReceiver
+from nexusnotify.client.intake import Intake
+from nexusnotify.client.receiver import Receiver
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.wire.messages import Selector
 
@@ -15,7 +15,7 @@ def consumer_of(subscription: Subscription) -> Consumer:
 
 
 async def open_intake(
-    receiver: NotificationReceiver, selector: Selector, start: str, units: Sequence[Any] = ()
+    receiver: Receiver, selector: Selector, start: str, units: Sequence[Any] = ()
 ) -> tuple[Subscription, Intake]:
     """A subscription that knows of every matching source, and the queue from which it is read."""
     intake = Intake(receiver._table, tuple(units))

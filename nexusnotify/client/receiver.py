@@ -5,7 +5,7 @@ import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from nexusnotify.client import shutdown
 from nexusnotify.client.closing import CLOSE_TIMEOUT_S, Closing, report
@@ -29,24 +29,15 @@ from nexusnotify.model import QoS, check_qos
 from nexusnotify.predict.tolerances import Tolerance, checked_bounds
 from nexusnotify.selectors.filters import new_filter
 from nexusnotify.selectors.patterns import normal_patterns
-from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, DEFAULT_IDLE_S, DEFAULT_MAX_STATE
+from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.tasks import deadline_in, log
 from nexusnotify.wire.messages import Selector
-
-if TYPE_CHECKING:
-    from nexusnotify.client.detector import Detector
-    from nexusnotify.client.observing.observation import Observation
-    from nexusnotify.query.subscription import Query
 
 DEFAULT_BUFFER_BYTES = 16 * MIB
 
 
-class NotificationReceiver:
-    """Holds subscriptions, each with its own queue of up to `buffer_bytes`.
-
-    `node` is an embedded node, a URL, a list of URLs, or None for the default. Nothing is dialled
-    until first use.
-    """
+class Receiver:
+    """A `NotificationReceiver` without its queries and detectors, which are built on this."""
 
     def __init__(
         self,
@@ -59,7 +50,7 @@ class NotificationReceiver:
         connect_timeout: float | None = DEFAULT_CONNECT_TIMEOUT_S,
     ) -> None:
         check_bytes("buffer_bytes", buffer_bytes)
-        self._new_orders: Callable[[], Table] = lambda: Table(
+        self._new_table: Callable[[], Table] = lambda: Table(
             Seeker("receiver", node, cluster, secret, token), buffer_bytes, connect_timeout
         )
         self._closing: Closing | None = None
@@ -109,7 +100,7 @@ class NotificationReceiver:
         bounds = checked_bounds(tolerance)
         selector = Selector(
             patterns,
-            _checked_shard(shard),
+            checked_shard(shard),
             terms=qos is not None or bool(wanted_units),
             filter=new_filter(area, relation, crs, where, wanted_units, bounds),
         )
@@ -119,82 +110,6 @@ class NotificationReceiver:
         if qos:
             inbox.watchdog = Watchdog(qos, on_qos_lost, on_qos_restored)
         return await self._open(inbox, selector, callback, start, checkpoint, on_gap, where)
-
-    async def observe(
-        self,
-        pattern: str | Sequence[str],
-        detector: "Detector",
-        callback: Callback | None = None,
-        *,
-        start: str = "now",
-        checkpoint: str | os.PathLike[str] | None = None,
-        shard: tuple[int, int] | None = None,
-        where: str | None = None,
-        units: Mapping[str, str] | None = None,
-        lateness: float = 0,
-        on_gap: GapCallback | None = None,
-    ) -> "Observation":
-        """What `detector` finds in the keyed positions that match, judged by their own times.
-
-        Positions wait `lateness` seconds to be put in order. A `checkpoint` holds the detector's
-        state with the cursor. The other arguments choose the positions, as for `subscribe`.
-        """
-        from nexusnotify.client.derived.consumer import DerivedConsumer
-        from nexusnotify.client.observing.observation import Observation
-        from nexusnotify.client.observing.observer import Observer
-
-        check_callbacks(callback=callback, on_gap=on_gap)
-        patterns, wanted_units = normal_patterns(pattern), checked_units(units)
-        selector = Selector(
-            patterns,
-            _checked_shard(shard),
-            terms=bool(wanted_units),
-            filter=new_filter(None, "intersects", None, where, wanted_units),
-        )
-        observer = Observer(detector, patterns, where, wanted_units, lateness)
-        saved = None if checkpoint is None else Selection.of(selector, where)
-        name = f"Observation {' '.join(patterns)}"
-        consumer = DerivedConsumer(
-            name, observer, wanted_units, start, checkpoint, on_gap, self._table, saved
-        )
-        await consumer.place(selector)
-        return Observation(consumer, callback)
-
-    async def query(
-        self,
-        sql: str,
-        callback: Callback | None = None,
-        *,
-        start: str = "now",
-        checkpoint: str | os.PathLike[str] | None = None,
-        shard: tuple[int, int] | None = None,
-        area: Any = None,
-        relation: str = "intersects",
-        crs: str | None = None,
-        units: Mapping[str, str] | None = None,
-        lateness: float = 0,
-        idle: float = DEFAULT_IDLE_S,
-        processing_time: bool = False,
-        max_state: int = DEFAULT_MAX_STATE,
-        on_gap: GapCallback | None = None,
-        on_late: Callback | None = None,
-    ) -> "Query":
-        """The rows of a continuous query, each as the data of a notification.
-
-        A window closes when every source that was heard within `idle` seconds is `lateness` seconds
-        past it. `on_late` gets what comes after that. A `checkpoint` holds the open windows with
-        the cursor. The other arguments choose the notifications, as for `subscribe`.
-        """
-        from nexusnotify.query.opening import prepare
-
-        check_callbacks(callback=callback, on_gap=on_gap, on_late=on_late)
-        prepared = prepare(
-            sql,
-            (area, relation, crs, units),
-            (lateness, idle, max_state, processing_time),
-            _checked_shard(shard),
-        )
-        return await prepared.open(callback, start, checkpoint, on_gap, on_late, self._table)
 
     async def presence(
         self, pattern: str | Sequence[str], callback: Callback | None = None
@@ -248,7 +163,7 @@ class NotificationReceiver:
             self._start_afresh()  # only its loop has ended
 
     def _start_afresh(self) -> None:
-        self._table = self._new_orders()
+        self._table = self._new_table()
         self._closing = None
         self._connection = self._table.connection
         if self._connection.seeker.environment.closes_at_exit:
@@ -277,7 +192,7 @@ class NotificationReceiver:
         return Subscription(consumer, callback)
 
 
-_receivers: weakref.WeakSet[NotificationReceiver] = weakref.WeakSet()
+_receivers: weakref.WeakSet[Receiver] = weakref.WeakSet()
 # A child must not close or finalise the parent's links, with which it shares descriptors.
 _inherited: list[Table] = []
 # Their children do one job, and do not carry on as the program.
@@ -305,7 +220,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown_subscriptions)
 
 
-def _checked_shard(shard: object) -> tuple[int, int] | None:
+def checked_shard(shard: object) -> tuple[int, int] | None:
     match shard:
         case None:
             return None

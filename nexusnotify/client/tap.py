@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from nexusnotify.client.inner import consumer_of
 from nexusnotify.client.reading.inbox import Inbox
-from nexusnotify.client.receiver import NotificationReceiver
+from nexusnotify.client.receiver import Receiver
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.log.cursor import Cursor
@@ -22,7 +22,7 @@ class Tap(Generic[AnyInbox]):
         arguments: Mapping[str, Any],
         new_inbox: Callable[[int, Callable[[Inbox], None]], AnyInbox],
     ) -> None:
-        self._receiver = NotificationReceiver(**arguments)
+        self._receiver = Receiver(**arguments)
         self._table = self._receiver._table
         self._new_inbox = new_inbox
         self._subscription: Subscription | None = None

@@ -7,14 +7,15 @@ from typing import Any
 from nexusnotify.errors import LimitExceeded
 from nexusnotify.limits import quoted
 from nexusnotify.model import Notification, time_at
+from nexusnotify.processing.times import MAX_TIME, MIN_TIME
+from nexusnotify.processing.watermarks import Arrivals, Watermarks
 from nexusnotify.query.aggregates import Aggregates, Reading
 from nexusnotify.query.groups import values_of
 from nexusnotify.query.options import Timing
 from nexusnotify.query.plan import Plan
 from nexusnotify.query.scan import News
-from nexusnotify.query.watermarks import Arrivals, Watermarks
 from nexusnotify.query.windows import windows_for
-from nexusnotify.query.windows.base import DAWN, DUSK, Closed
+from nexusnotify.query.windows.base import Closed
 from nexusnotify.tasks import log
 
 
@@ -24,7 +25,8 @@ class Aggregation:
         self.aggregates = Aggregates(plan)
         self.windows = windows_for(plan.window, self.aggregates)
         kind = Arrivals if timing.processing_time else Watermarks
-        self.marks = kind(self.windows, timing.lateness_s, timing.idle_s)
+        window_us = None if plan.window.kind == "count" else plan.window.size
+        self.marks = kind(self.windows.floor, window_us, timing.lateness_s, timing.idle_s)
         self.late = 0
         self.has_backlog = False  # `close` has more to give at once
         self._max_state = timing.max_state
@@ -58,7 +60,7 @@ class Aggregation:
         if not self._ending and (for_good or (marks.has_ended and windows.size)):
             self._ending = self._after_ending()
         if self._ending:
-            closed = windows.close(DUSK)
+            closed = windows.close(MAX_TIME)
             self.has_backlog = windows.size > 0
             if windows.window.kind == "count":
                 closed = [one._replace(due=min(one.due, self._ending[0])) for one in closed]
@@ -114,6 +116,6 @@ class Aggregation:
     def _after_ending(self) -> tuple[int, int]:
         """Windows of absurd times close too, but time does not follow them."""
         marks, windows = self.marks, self.windows
-        newest = DAWN if marks.newest is None else marks.newest
+        newest = MIN_TIME if marks.newest is None else marks.newest
         resumed = windows.resume_at(newest)
         return max(windows.done, windows.last_due(newest), resumed), max(marks.reached, resumed)

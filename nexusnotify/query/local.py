@@ -4,9 +4,9 @@ import base64
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from nexusnotify.client.derived.intake import Intake
-from nexusnotify.client.derived.transformation import Aside, Derived
+from nexusnotify.client.intake import Intake
 from nexusnotify.model import Gap, Notification, time_at
+from nexusnotify.processing.transformation import Derived, Late
 from nexusnotify.query.aggregation import Aggregation
 from nexusnotify.query.codec import pack, unpack
 from nexusnotify.query.flow.post import PREFIX
@@ -35,7 +35,7 @@ class LocalQuery:
 
     def step(
         self, batch: Sequence[Notification], gap: Gap | None, intake: Intake
-    ) -> Iterator[Derived | Aside]:
+    ) -> Iterator[Derived | Late]:
         # Its own rows may be republished, and a wildcard may match what deployed tasks say.
         batch = [n for n in batch if n.event != self.event and not n.event.startswith(PREFIX)]
         aggregation = self.aggregation
@@ -71,7 +71,7 @@ class LocalQuery:
         batch: Sequence[Notification],
         gap: Gap | None,
         intake: Intake,
-    ) -> Iterator[Aside]:
+    ) -> Iterator[Late]:
         marks = aggregation.marks
         marks.now_s = intake.listened_s
         if intake.spell != self._spell:
@@ -85,7 +85,7 @@ class LocalQuery:
             if on_time:
                 aggregation.add(aggregation.aggregates.readings(on_time))
             if self._yields_late:
-                yield from map(Aside.of, late)
+                yield from map(Late.of, late)
             else:
                 aggregation.warn_of(late, self.name)
         if self._scan.has_reviewed:

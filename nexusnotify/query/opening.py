@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from nexusnotify.client.consumer import Callback, GapCallback, Table
-from nexusnotify.client.derived.consumer import DerivedConsumer
 from nexusnotify.model import Notification
+from nexusnotify.processing.consumer import DerivedConsumer
 from nexusnotify.query.explain import explain
 from nexusnotify.query.local import LocalQuery
 from nexusnotify.query.options import Selection, Timing, checked_selection, checked_timing
@@ -35,14 +35,14 @@ class Prepared(NamedTuple):
         checkpoint = None if is_explained else checkpoint
         name, units = f"Query {' '.join(plan.patterns)}", self.selection.units
         consumer = DerivedConsumer(name, local, units, start, checkpoint, on_gap, table)
-        consumer.on_aside, pump = on_late, consumer.pump
+        consumer.on_late = on_late
         if is_explained:
-            time = datetime.now(UTC)
-            pump.outlet.put(
-                Notification(local.event, {"plan": line}, time=time, source=pump.source, seq=seq)
+            time, source = datetime.now(UTC), consumer.processor.source
+            consumer.processor.results.put(
+                Notification(local.event, {"plan": line}, time=time, source=source, seq=seq)
                 for seq, line in enumerate(explain(plan), 1)
             )
-            pump.outlet.end_with(consumer.end)
+            consumer.processor.results.end_with(consumer.end)
         else:
             await consumer.place(self.selector)
         return Query(consumer, callback)

@@ -5,7 +5,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from nexusnotify.client.derived.intake import Intake
+from nexusnotify.client.intake import Intake
 from nexusnotify.model import Gap, Notification
 from nexusnotify.tasks import now
 

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from nexusnotify.client.derived.subscription import DerivedSubscription
+from nexusnotify.processing.subscription import DerivedSubscription
 from nexusnotify.query.local import LocalQuery
 
 
@@ -22,4 +22,4 @@ class Query(DerivedSubscription):
 
     @property
     def _query(self) -> LocalQuery:
-        return cast(LocalQuery, self._consumer.pump.transformation)
+        return cast(LocalQuery, self._consumer.processor.transformation)

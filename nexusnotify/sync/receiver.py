@@ -7,10 +7,12 @@ from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from nexusnotify.client import receiver, subscription
+from nexusnotify import receiver
+from nexusnotify.client import subscription
 from nexusnotify.client.closing import CLOSE_TIMEOUT_S
 from nexusnotify.client.consumer import Callback, GapCallback, acting_for
 from nexusnotify.client.reading.watchdog import QoSCallback
+from nexusnotify.client.receiver import DEFAULT_BUFFER_BYTES
 from nexusnotify.client.seeking import NodeArgument
 from nexusnotify.limits import check_timeout
 from nexusnotify.model import QoS
@@ -26,7 +28,7 @@ from nexusnotify.sync.subscription import (
 )
 
 if TYPE_CHECKING:
-    from nexusnotify.client.detector import Detector
+    from nexusnotify.spatial.detector import Detector
 
 S = TypeVar("S", bound=Subscription)
 
@@ -38,7 +40,7 @@ class NotificationReceiver:
         self,
         node: NodeArgument = None,
         *,
-        buffer_bytes: int = receiver.DEFAULT_BUFFER_BYTES,
+        buffer_bytes: int = DEFAULT_BUFFER_BYTES,
         cluster: str | None = None,
         secret: str | None = None,
         token: str | None = None,

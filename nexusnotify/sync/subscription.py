@@ -21,9 +21,9 @@ from nexusnotify.model import Gap, Notification
 from nexusnotify.sync import runner
 
 if TYPE_CHECKING:
-    from nexusnotify.client.derived.subscription import DerivedSubscription
-    from nexusnotify.client.observing import observation
+    from nexusnotify.processing.subscription import DerivedSubscription
     from nexusnotify.query import subscription as query
+    from nexusnotify.spatial import observation
 
 
 class Subscription:

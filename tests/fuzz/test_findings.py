@@ -10,7 +10,6 @@ import msgspec
 import pytest
 
 from nexusnotify import Notification
-from nexusnotify.client.derived.packing import unpacked
 from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.errors import (
     InvalidArgument,
@@ -21,6 +20,7 @@ from nexusnotify.errors import (
 )
 from nexusnotify.limits import MIB, check_bytes, check_seconds, quoted
 from nexusnotify.log.cursor import from_text, to_text
+from nexusnotify.processing.packing import unpacked
 from nexusnotify.selectors.patterns import normal_patterns
 from nexusnotify.wire import values
 from nexusnotify.wire.jsonform import notification_to_json

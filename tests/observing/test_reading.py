@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from nexusnotify import Closed, Gap, InvalidArgument, NexusNotifyError, sync
-from nexusnotify.client.derived import pump
+from nexusnotify.processing import processor
 from tests.observing.watching import IN, OUT, T0, East, Echo, report, seconds, told
 from tests.support import PATIENCE_S, drain, take, virtual
 
@@ -48,7 +48,7 @@ async def test_what_cannot_be_used_is_counted_and_warned_of_once(cluster, caplog
 
 @virtual
 async def test_a_slow_reader_and_cancelled_reads_lose_nothing(cluster, monkeypatch) -> None:
-    monkeypatch.setattr(pump, "MAX_UNREAD", 5)
+    monkeypatch.setattr(processor, "MAX_UNREAD", 5)
     node = await cluster.node()
     observation = await cluster.receiver(node).observe("bus", Echo())
     source, got = cluster.source(node), []

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from nexusnotify import InvalidCursor, LimitExceeded, sync
-from nexusnotify.client.derived.keeper import _SUMMED, _checksum
+from nexusnotify.processing.keeper import _SUMMED, _checksum
 from nexusnotify.query.codec import pack, unpack
 from tests.observing.watching import Echo
 from tests.query.readings import (

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
+from nexusnotify.processing.times import MIN_TIME
 from nexusnotify.query.flow.merger import PATIENCE_S, Merger
 from nexusnotify.query.flow.pieces import Piece
-from nexusnotify.query.windows.base import DAWN
 
 
 def cut(rng, first, last):
@@ -14,7 +14,7 @@ def cut(rng, first, last):
     ends = sorted({last, *(rng.randint(first + 1, last) for _ in range(8))})
     for after, until in zip([first, *ends], ends, strict=False):
         numbers = list(range(after + 1, until + 1))
-        yield Piece("lane", after or DAWN, until, numbers, numbers)
+        yield Piece("lane", after or MIN_TIME, until, numbers, numbers)
 
 
 def merged(rng, copies):
@@ -54,7 +54,7 @@ def test_what_no_copy_brings_lies_in_a_gap(seed):
 def test_one_that_joins_keeps_the_first_piece_of_a_copy_that_was_placed_again():
     merger = Merger({}, joins=True)
     merger.hear("copy", 1)
-    taken = merger.take("copy", Piece("lane", DAWN, 1, [1], [1]))
+    taken = merger.take("copy", Piece("lane", MIN_TIME, 1, [1], [1]))
     taken += merger.take("copy", Piece("lane", 1, 2, [2], [2]))
     merger.now_s += PATIENCE_S
     assert [item for piece in taken + merger.overdue() for item in piece.items] == [1, 2]

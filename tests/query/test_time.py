@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from nexusnotify import InvalidArgument, LimitExceeded
-from nexusnotify.query import watermarks
+from nexusnotify.processing import watermarks
 from tests.query.readings import at
 from tests.support import drain, virtual
 
@@ -43,7 +43,7 @@ async def closed(query, quiet_s=2):
 def pass_wall_time_with_the_loop(monkeypatch, start):
     loop, began = asyncio.get_running_loop(), start.timestamp()
     first = loop.time()
-    monkeypatch.setattr(watermarks, "wall", lambda: round((began + loop.time() - first) * 1e6))
+    monkeypatch.setattr(watermarks, "wall_us", lambda: round((began + loop.time() - first) * 1e6))
 
 
 @virtual

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from nexusnotify.client.metadata import MetadataStore
-from nexusnotify.client.receiver import NotificationReceiver
+from nexusnotify.client.receiver import Receiver
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.successor import Successor
 from nexusnotify.environment import current_environment
@@ -46,9 +46,7 @@ class Agent:
         self._url, self._secret = url, settings.secret or ""
         self._rng = current_environment().rng
         self._metadata = MetadataStore(Seeker("inspector", url, "", self._secret, None))
-        self._receiver = NotificationReceiver(
-            url, cluster="", secret=self._secret, connect_timeout=None
-        )
+        self._receiver = Receiver(url, cluster="", secret=self._secret, connect_timeout=None)
         self._duties = Duties(node, Ground(self._receiver, self._new_source, settings.retention))
         self._catalogue = Catalogue({})
         self._changes: list[Entry] = []

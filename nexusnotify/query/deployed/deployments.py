@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from nexusnotify.client.inner import open_intake
 from nexusnotify.client.inspection import list_events
 from nexusnotify.client.metadata import MetadataStore
-from nexusnotify.client.receiver import NotificationReceiver
+from nexusnotify.client.receiver import Receiver
 from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.errors import InvalidArgument, InvalidQuery, NexusNotifyError, Timeout
 from nexusnotify.events import normal_event
@@ -62,7 +62,7 @@ class Deployments:
         self, node: NodeArgument = None, *, cluster: str | None = None, secret: str | None = None
     ) -> None:
         self._metadata = MetadataStore(Seeker("inspector", node, cluster, secret, None))
-        self._receiver = NotificationReceiver(node, cluster=cluster, secret=secret)
+        self._receiver = Receiver(node, cluster=cluster, secret=secret)
         self._list_events = partial(list_events, node, cluster=cluster, secret=secret)
         self._catalogue = Catalogue({})
         self._drafting = asyncio.Lock()

@@ -15,13 +15,14 @@ from nexusnotify.geo.areas import AreaIndex
 from nexusnotify.geo.geometry import extent_of
 from nexusnotify.geo.shapes import parts_of, shape_of_parts
 from nexusnotify.model import Notification, geometry_of
+from nexusnotify.processing.times import MIN_TIME
 from nexusnotify.query.aggregates import GROUP, State
 from nexusnotify.query.flow.pieces import Piece
 from nexusnotify.query.flow.windowing import Windowing, admit
 from nexusnotify.query.groups import in_order
 from nexusnotify.query.options import Timing
 from nexusnotify.query.plan import Plan
-from nexusnotify.query.windows.base import DAWN, Closed
+from nexusnotify.query.windows.base import Closed
 from nexusnotify.wire.places import Filter
 
 _COVER_POINTS = 5000
@@ -89,7 +90,7 @@ class Cells(Windowing):
                 own[name].append(cells[0]._replace(group=group, state=state))
         pieces = []
         for name, its_closed in own.items():
-            after = DAWN if name in self._fresh else progress.after
+            after = MIN_TIME if name in self._fresh else progress.after
             its_progress = msgspec.structs.replace(progress, member=name, after=after)
             pieces += super()._pieces(its_progress, its_closed)
         self._fresh.clear()

@@ -4,13 +4,13 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from nexusnotify.client.derived.intake import Intake
+from nexusnotify.client.intake import Intake
 from nexusnotify.model import Notification
+from nexusnotify.processing.times import MIN_TIME
 from nexusnotify.query.flow.merger import PATIENCE_S, Merger
 from nexusnotify.query.flow.pieces import Piece, from_data
 from nexusnotify.query.flow.post import Assembler
 from nexusnotify.query.scan import News, Scan
-from nexusnotify.query.windows.base import DAWN
 
 UNSEEN = ""  # the lane of sources that may have come and gone before the logs begin
 
@@ -49,7 +49,7 @@ class FromSources(Input):
         return not self._is_scoped or bool(is_known) or news.source == UNSEEN
 
     def _piece(self, news: News) -> Piece:
-        after = self._positions.get(news.source, DAWN)
+        after = self._positions.get(news.source, MIN_TIME)
         piece = Piece(news.source, after, after, name=news.name, is_gone=news.is_gone)
         if news.readings:
             piece.until, piece.items = news.readings[-1].seq, self._share(news.readings)
@@ -97,7 +97,7 @@ class FromTasks(Input):
         merger.is_replay &= merger.now_s < self._retention_s
         for one in intake.next_batch(_MESSAGES)[0]:  # a gap shows in the positions
             if not self._has_heard and one.seq > 1 and self._heard_s:
-                pieces.append(Piece(UNSEEN, missed=DAWN))
+                pieces.append(Piece(UNSEEN, missed=MIN_TIME))
             self._has_heard = True
             if message := self._assembler.take(one):
                 pieces += self._read(one.source, *message)

@@ -5,8 +5,8 @@ import hashlib
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-from nexusnotify.client.derived.intake import TICK_S, Intake
 from nexusnotify.client.inner import open_intake
+from nexusnotify.client.intake import TICK_S, Intake
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.client.successor import Successor
 from nexusnotify.errors import InvalidArgument, NexusNotifyError, Timeout

@@ -7,8 +7,8 @@ may have lost readings, and would then draw other windows.
 from collections import deque
 from dataclasses import dataclass, field
 
+from nexusnotify.processing.times import MIN_TIME
 from nexusnotify.query.flow.pieces import Piece
-from nexusnotify.query.windows.base import DAWN
 
 PATIENCE_S = 1.5
 _MAX_WAITING = 500_000  # items of one lane, past which its copy counts as having stopped
@@ -31,7 +31,7 @@ class _Lane:
     position: int
     moved_s: float
     followed: str | None = None
-    floor: int = DAWN  # how far the lane had got when that copy took over
+    floor: int = MIN_TIME  # how far the lane had got when that copy took over
     gone_s: float | None = None
     copies: dict[str, _Waiting] = field(default_factory=dict)
 
@@ -62,11 +62,11 @@ class Merger:
     def take(self, copy: str, piece: Piece) -> list[Piece]:
         lane = self._lanes.get(piece.lane)
         if lane is None:
-            is_hearsay = self._copies[copy].rank and piece.until == DAWN and not piece.name
+            is_hearsay = self._copies[copy].rank and piece.until == MIN_TIME and not piece.name
             if is_hearsay and not self.is_replay:
                 return []  # a new copy's old cursor lists a source that ended, and was forgotten
-            lane = self._lanes[piece.lane] = _Lane(DAWN, self.now_s)
-        if self._joins and lane.position == DAWN and piece.lane not in self._unsettled:
+            lane = self._lanes[piece.lane] = _Lane(MIN_TIME, self.now_s)
+        if self._joins and lane.position == MIN_TIME and piece.lane not in self._unsettled:
             lane.position = piece.after
         waiting = lane.copies.get(copy) or lane.copies.setdefault(copy, _Waiting())
         if copy == lane.followed:
@@ -143,7 +143,7 @@ class Merger:
         waiting, lane.copies[copy] = lane.copies[copy], _Waiting()
         lane.followed, lane.floor = copy, lane.position
         taken = [one for _, piece in waiting.pieces for one in self._accept(lane, piece)]
-        if taken and taken[0].is_adrift and lane.floor != DAWN:
+        if taken and taken[0].is_adrift and lane.floor != MIN_TIME:
             taken[0].missed = taken[0].until
         return taken
 

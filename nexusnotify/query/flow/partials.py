@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from nexusnotify.processing.times import MIN_TIME
+from nexusnotify.processing.watermarks import Lane
 from nexusnotify.query.aggregates import GROUP, SEQ, TIME, State
 from nexusnotify.query.aggregation import Aggregation
 from nexusnotify.query.flow.inputs import UNSEEN, Input
@@ -11,8 +13,6 @@ from nexusnotify.query.flow.windowing import admit
 from nexusnotify.query.groups import Group
 from nexusnotify.query.options import Timing
 from nexusnotify.query.plan import Plan
-from nexusnotify.query.watermarks import Lane
-from nexusnotify.query.windows.base import DAWN
 from nexusnotify.query.windows.panes import Panes
 
 _RECENT_HOLES = 8
@@ -25,7 +25,7 @@ class _Totals:
     position: int
     sent: int
     told_s: float
-    floor: int = DAWN
+    floor: int = MIN_TIME
     states: dict[tuple[int, Group], State] = field(default_factory=dict)
     # Since the last report: how many readings each has had, and the number of the last.
     changed: dict[tuple[int, Group], tuple[int, int]] = field(default_factory=dict)
@@ -70,7 +70,7 @@ class Partials:
         self._add(totals, piece)
         self._unreported[name] = None
         newest = totals.lane.newest
-        floor = DAWN if newest is None else self._panes.floor(newest - marks.lateness)
+        floor = MIN_TIME if newest is None else self._panes.floor(newest - marks.lateness)
         if piece.is_gone or piece.missed is not None or floor > totals.floor:
             totals.floor = floor
             report = self._report(name, totals)

@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from nexusnotify.model import Context, assemble
+from nexusnotify.processing.times import MIN_TIME
 from nexusnotify.query.rows import Row
-from nexusnotify.query.windows.base import DAWN
 
 _READING = attrgetter(
     "event", "data", "key", "_time_us", "_context.headers", "_context.location", "_context.crs"
@@ -24,8 +24,8 @@ class Piece(msgspec.Struct):
     """All of a lane after `after` up to `until`. One that does not move says the lane is there."""
 
     lane: str
-    after: int = DAWN
-    until: int = DAWN
+    after: int = MIN_TIME
+    until: int = MIN_TIME
     positions: Sequence[int] = ()  # of the items
     items: Sequence[Any] = ()
     name: str = ""  # of a source

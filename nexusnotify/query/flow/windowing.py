@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from nexusnotify.model import Gap, Notification
+from nexusnotify.processing.times import MAX_TIME, MIN_TIME
 from nexusnotify.query.aggregates import GROUP, Reading, State
 from nexusnotify.query.aggregation import Aggregation
 from nexusnotify.query.flow.inputs import Input
@@ -11,7 +12,7 @@ from nexusnotify.query.groups import Group, restored, share_of
 from nexusnotify.query.options import Timing
 from nexusnotify.query.plan import Plan
 from nexusnotify.query.scan import News
-from nexusnotify.query.windows.base import DAWN, DUSK, Closed
+from nexusnotify.query.windows.base import Closed
 from nexusnotify.query.windows.panes import Panes
 
 _PROGRESS_EVERY_S = 0.25
@@ -28,7 +29,7 @@ def admit(
         newest = marks.lanes[piece.lane].newest if piece.lane in marks.lanes else None
         on_time, late = aggregation.admit(News(piece.lane, piece.name, readings, gap))
         aggregation.warn_of(late, "a deployed query")
-        own = DAWN if newest is None else floor(newest - marks.lateness)
+        own = MIN_TIME if newest is None else floor(newest - marks.lateness)
         if any(own <= one._time_us < floor(marks.reached) for one in late):
             piece.missed = piece.until  # in good order, but its source was given up too soon
     if piece.is_gone:
@@ -43,7 +44,7 @@ class Windowing:
         self._has_seen_an_end = False
         self._fragment = fragment
         self._spell = 0
-        self._sent, self._sent_s = DAWN, 0.0
+        self._sent, self._sent_s = MIN_TIME, 0.0
         self._has_missed = False
 
     def run(self, pieces: list[Piece], source: Input) -> list[Piece]:
@@ -103,7 +104,7 @@ class Windowing:
     def _missed(self, after: int, until: int) -> int | None:
         """Until when windows are due that a gap has touched, if any is due in this stretch."""
         holes, windows = self.aggregation.marks.holes, self.aggregation.windows
-        spans = [*holes.spans, *((first, DUSK) for first in holes.open.values())]
+        spans = [*holes.spans, *((first, MAX_TIME) for first in holes.open.values())]
         dues = [windows.last_due(last) for first, last in spans if first < until]
         if dues and max(dues) > after and until > after:
             return min(max(dues), until)
@@ -144,7 +145,7 @@ class Combining(Windowing):
         if is_open:
             marks.missed(piece.lane)
         elif newest is not None:
-            marks.holes.end(piece.lane, DAWN if spans else newest)
+            marks.holes.end(piece.lane, MIN_TIME if spans else newest)
             marks.holes.end("", newest)
         for first, last in spans:
             marks.holes.add(first, last)
@@ -154,7 +155,7 @@ class Combining(Windowing):
     def _close(self) -> list[Closed]:
         marks, panes = self.aggregation.marks, self.aggregation.windows
         assert isinstance(panes, Panes)
-        floor = DUSK if marks.has_ended else panes.floor(marks.reached)
+        floor = MAX_TIME if marks.has_ended else panes.floor(marks.reached)
         for start in [start for start in self._parts if start < floor]:
             parts = self._parts.pop(start)
             for lane, group in sorted(parts, key=lambda part: part[0]):

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from nexusnotify.client.derived.intake import Intake
 from nexusnotify.client.inner import open_intake
-from nexusnotify.client.receiver import NotificationReceiver
+from nexusnotify.client.intake import Intake
+from nexusnotify.client.receiver import Receiver
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.client.successor import Successor
 from nexusnotify.geo.geometry import encode_place
@@ -36,7 +36,7 @@ _BEAT_S = 0.4
 class Ground:
     """What a compute node gives its tasks."""
 
-    receiver: NotificationReceiver
+    receiver: Receiver
     # From a private value, a term, a head and an event.
     new_source: Callable[[bytes | None, int, int, str], Successor]
     retention_s: float

@@ -4,13 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from nexusnotify.processing.times import MIN_TIME
 from nexusnotify.query.aggregates import Aggregates, Reading, State
 from nexusnotify.query.groups import Group, in_order
 from nexusnotify.query.plan import Window
 
-# Before and after any time that a notification can have, with room for a window's length.
-DAWN = -(2**62)
-DUSK = 2**62
 # `close` may stop after this many, so that a leap in time does not stall the process.
 ENOUGH = 5000
 
@@ -30,7 +28,7 @@ class Windows(ABC):
         self.window = window
         self.aggregates = aggregates
         self.size = 0  # how many states and readings are held
-        self.done = DAWN  # all that is due by this time has been closed
+        self.done = MIN_TIME  # all that is due by this time has been closed
 
     def floor(self, watermark: int) -> int:
         """The earliest time that is not late at this watermark."""

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nexusnotify.processing.times import MAX_TIME
 from nexusnotify.query.aggregates import GROUP, TIME, Aggregates, Reading, State
 from nexusnotify.query.codec import check_publishable
 from nexusnotify.query.groups import Group, restored
 from nexusnotify.query.plan import Window
-from nexusnotify.query.windows.base import DUSK, Closed, Windows, in_closing_order
+from nexusnotify.query.windows.base import Closed, Windows, in_closing_order
 
 
 @dataclass(slots=True)
@@ -50,9 +51,11 @@ class Counts(Windows):
                 del self._open[group]
         self.aggregates.add(states, readings)
         closed = in_closing_order(closed)
-        if watermark >= DUSK:
+        if watermark >= MAX_TIME:
             rest, self._open = self._open.items(), {}
-            closed += in_closing_order([Closed(DUSK, t.start, t.end, g, t.state) for g, t in rest])
+            closed += in_closing_order(
+                [Closed(MAX_TIME, t.start, t.end, g, t.state) for g, t in rest]
+            )
         self.size = len(held) + len(self._open)
         self.done = max(self.done, watermark)
         return closed

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import msgpack
 
-from nexusnotify.client.derived.keeper import _SUMMED, _checksum
 from nexusnotify.errors import InvalidCursor, NexusNotifyError
+from nexusnotify.processing.keeper import _SUMMED, _checksum
 from nexusnotify.spatial import AnyOf, Crossing, Proximity, Zones
 from nexusnotify.wire.jsonform import notification_to_json
 from tests.fuzz.mutation import UNREADABLE, unpack

@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from nexusnotify.client.publishing.descriptions import describe
-from nexusnotify.client.receiver import NotificationReceiver
 from nexusnotify.client.shared_source import Checked, add_all, publisher_of
 from nexusnotify.client.source import NotificationSource
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.errors import BufferFull, Closed, InvalidArgument, LimitExceeded, NexusNotifyError
 from nexusnotify.limits import MIB
 from nexusnotify.model import FlushResult, QoS
+from nexusnotify.receiver import NotificationReceiver
 from nexusnotify.security.credentials import Credentials
 from nexusnotify.tasks import Signal, Tasks, log, now
 from nexusnotify_transports.gateway.allowance import Allowance

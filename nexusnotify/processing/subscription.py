@@ -1,7 +1,7 @@
 """What an observation and a query have in common, as the application reads them."""
 
-from nexusnotify.client.derived.consumer import DerivedConsumer
 from nexusnotify.client.subscription import Subscription
+from nexusnotify.processing.consumer import DerivedConsumer
 
 
 class DerivedSubscription(Subscription):

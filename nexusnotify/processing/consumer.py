@@ -6,23 +6,23 @@ from functools import partial
 from typing import Any
 
 from nexusnotify.client.consumer import Callback, Consumer, GapCallback, Table, is_current
-from nexusnotify.client.derived.intake import Intake
-from nexusnotify.client.derived.keeper import StateKeeper
-from nexusnotify.client.derived.outlet import Outlet
-from nexusnotify.client.derived.pump import Pump
-from nexusnotify.client.derived.transformation import Aside, Transformation
+from nexusnotify.client.intake import Intake
 from nexusnotify.client.reading.checkpoint import WITH_STATE, CheckpointFile
 from nexusnotify.client.reading.selection import Selection
 from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.errors import InvalidArgument, LimitExceeded, NexusNotifyError
 from nexusnotify.model import Gap
+from nexusnotify.processing.keeper import StateKeeper
+from nexusnotify.processing.processor import Processor
+from nexusnotify.processing.results import ResultQueue
+from nexusnotify.processing.transformation import Late, Transformation
 from nexusnotify.tasks import Tasks
 from nexusnotify.wire.places import Units
 
 
 class DerivedConsumer(Consumer):
     keeper: StateKeeper | None
-    on_aside: Callback | None = None
+    on_late: Callback | None = None
 
     def __init__(
         self,
@@ -35,21 +35,21 @@ class DerivedConsumer(Consumer):
         table: Table,
         selection: Selection | None = None,
     ) -> None:
-        intake, outlet = Intake(table, units), Outlet()
+        intake, results = Intake(table, units), ResultQueue()
         tracker = CursorTracker(intake, start)
         source = f"{table.new_id():016x}{table.new_id():016x}"
-        self.pump = Pump(transformation, intake, outlet, source)
+        self.processor = Processor(transformation, intake, results, source)
         self._tasks = Tasks()
         keeper = None
         if checkpoint is not None:
             file = CheckpointFile(checkpoint, table.new_id(), WITH_STATE, selection)
-            keeper = StateKeeper(file, self.pump, tracker)
-        super().__init__(name, outlet, tracker, keeper, on_gap, table)
+            keeper = StateKeeper(file, self.processor, tracker)
+        super().__init__(name, results, tracker, keeper, on_gap, table)
         self.intake = intake
 
     async def finish(self) -> None:
         self.check_open()
-        self.pump.finishes |= self.intake.open
+        self.processor.finishes |= self.intake.open
         self.table.detach(self.intake)
         if self.caller and not is_current(self.caller):
             await asyncio.wait([self.caller])
@@ -58,24 +58,24 @@ class DerivedConsumer(Consumer):
         raise InvalidArgument(f"{self!r} cannot move; only a plain subscription can (open another)")
 
     def report_of(self, gap: Gap) -> tuple[Callable[[Any], object], Any]:
-        if isinstance(gap, Aside):
-            return self.on_aside or (lambda _: None), gap.notification
+        if isinstance(gap, Late):
+            return self.on_late or (lambda _: None), gap.notification
         return super().report_of(gap)
 
     def _begin(self) -> None:
         self._tasks.spawn(self._derive())
 
     def _end_after_queue(self) -> None:
-        """The pump ends it. Unless it was finished, what is still open stays in the checkpoint."""
+        """The processor ends it. Unless finished, what is still open stays in the checkpoint."""
 
     async def _derive(self) -> None:
         ending: Callable[[], None] = self.end
         try:
-            await self.pump.run(self._pass_on)
+            await self.processor.run(self._pass_on)
         except Exception as error:
             failure = NexusNotifyError(
-                f"{self.pump.transformation.name} failed with {error!r}, so the subscription has "
-                "stopped (mend it; with a checkpoint, it then goes on from before the failure)"
+                f"{self.processor.transformation.name} failed with {error!r}, so the subscription "
+                "has stopped (mend it; with a checkpoint, it then goes on from before the failure)"
             )
             failure.__cause__ = error
             ending = partial(self.fail, error if isinstance(error, LimitExceeded) else failure)
@@ -87,14 +87,14 @@ class DerivedConsumer(Consumer):
             self.keeper._save_when_due()
         else:
             self._pass_on()
-        self.pump.outlet.end_with(ending)
+        self.processor.results.end_with(ending)
 
     def _pass_on(self) -> None:
         if self.keeper:
             self.keeper.save_soon()
         else:
-            made, self.pump.made = self.pump.made, []
-            self.pump.outlet.put(made)
+            made, self.processor.made = self.processor.made, []
+            self.processor.results.put(made)
 
     def stop(self, error: NexusNotifyError | None = None) -> None:
         super().stop(error)

@@ -2,25 +2,25 @@
 
 from collections.abc import Callable, Iterable
 
-from nexusnotify.client.derived.intake import Intake
-from nexusnotify.client.derived.outlet import Outlet
-from nexusnotify.client.derived.transformation import Aside, Derived, Transformation
+from nexusnotify.client.intake import Intake
 from nexusnotify.model import Gap, Notification
+from nexusnotify.processing.results import ResultQueue
+from nexusnotify.processing.transformation import Derived, Late, Transformation
 
 # With this many unread, no more is taken in, so a slow reader paces its sources as any other does.
 MAX_UNREAD = 10_000
 _BATCH = 1024
 
 
-class Pump:
+class Processor:
     """`made` collects the results, and whoever is given to `run` takes them from there."""
 
     def __init__(
-        self, transformation: Transformation, intake: Intake, outlet: Outlet, source: str
+        self, transformation: Transformation, intake: Intake, results: ResultQueue, source: str
     ) -> None:
         self.transformation = transformation
         self.intake = intake
-        self.outlet = outlet
+        self.results = results
         self.source = source
         self.seq = 0
         self.made: list[Notification | Gap] = []
@@ -29,17 +29,17 @@ class Pump:
 
     async def run(self, pass_on: Callable[[], None]) -> None:
         """Return when the intake has been closed and all is made. Raise what the work raises."""
-        intake, outlet = self.intake, self.outlet
-        while intake.open or intake.has_queue or (outlet.open and self.transformation.has_backlog):
-            if outlet.queued + len(self.made) >= MAX_UNREAD:
+        intake, results = self.intake, self.results
+        while intake.open or intake.has_queue or (results.open and self.transformation.has_backlog):
+            if results.queued + len(self.made) >= MAX_UNREAD:
                 intake.stop_listening()
-                await outlet.eased.wait()
+                await results.eased.wait()
                 continue
             intake.listen()
             self._step()
             pass_on()
             await intake.pause(is_busy=self.transformation.has_backlog)
-        if outlet.open and self.finishes:
+        if results.open and self.finishes:
             self.steps += 1
             self._number(self.transformation.finish())
 
@@ -52,9 +52,9 @@ class Pump:
         if batch or gap or self.seq != before:
             self.steps += 1
 
-    def _number(self, results: Iterable[Derived | Aside]) -> None:
+    def _number(self, results: Iterable[Derived | Late]) -> None:
         for result in results:
-            if isinstance(result, Aside):
+            if isinstance(result, Late):
                 self.made.append(result)
                 continue
             event, data, key, time, location, crs = result

@@ -5,21 +5,23 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
-from nexusnotify.client.derived.intake import Intake
-from nexusnotify.client.derived.packing import packed, unpacked
-from nexusnotify.client.derived.transformation import Derived
-from nexusnotify.client.detector import Detection, Detector, Position
-from nexusnotify.client.observing.leaps import SECOND_US, Leaps, Timed, wall_us
-from nexusnotify.client.observing.positions import Skips, position_of
-from nexusnotify.client.observing.progress import Progress
+from nexusnotify.client.intake import Intake
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import event_id
 from nexusnotify.geo.geometry import normal_crs
 from nexusnotify.limits import MAX_LATENESS_S, check_seconds, quoted
 from nexusnotify.model import EPOCH, Gap, Notification, microseconds
+from nexusnotify.processing.leaps import Leaps
+from nexusnotify.processing.packing import packed, unpacked
+from nexusnotify.processing.stream_time import StreamTime
+from nexusnotify.processing.times import SECOND_US, wall_us
+from nexusnotify.processing.transformation import Derived
+from nexusnotify.spatial.detector import Detection, Detector, Position
+from nexusnotify.spatial.positions import Skips, position_of
 from nexusnotify.tasks import log
 from nexusnotify.wire.places import Units
 
@@ -29,6 +31,8 @@ MAX_OBJECTS = 2_000_000
 _LULL_S = 1.0
 _FIRST_US = microseconds(datetime.min.replace(tzinfo=UTC))
 _LAST_US = microseconds(datetime.max.replace(tzinfo=UTC))
+
+Timed = tuple[int, Position]
 
 
 class Observer:
@@ -61,8 +65,8 @@ class Observer:
         self.skips = Skips(self.name)
         self._detector = detector
         self._crs = normal_crs(detector.crs)
-        self._leaps = Leaps(self._lateness, self.skips)
-        self._progress = Progress()
+        self._leaps = Leaps[Position](self._lateness, partial(self.skips.add, "ahead"))
+        self._stream_time = StreamTime()
         self._clock = _FIRST_US
         self._last: dict[str, int] = {}
         self._held: list[tuple[int, str, int, Position]] = []
@@ -74,13 +78,13 @@ class Observer:
     def step(
         self, batch: Sequence[Notification], gap: Gap | None, intake: Intake
     ) -> Iterator[Derived]:
-        leaps, progress = self._leaps, self._progress
+        leaps, stream_time = self._leaps, self._stream_time
         arrived, lone = leaps.sift(self._positions(batch)), list[Timed]()
         if batch:
             self._arrived_s = intake.listened_s
         elif leaps.doubted and intake.listened_s - self._arrived_s >= _LULL_S:
             arrived, lone = leaps.settle()
-        reached = progress.update(self._newest(arrived), intake)
+        reached = stream_time.update(self._newest(arrived), intake)
         limit = _FIRST_US if reached is None else min(reached - self._lateness, _LAST_US)
         if self._lateness or self._held:
             self._hold(arrived)
@@ -107,7 +111,7 @@ class Observer:
             "detector": self._detector.save(),
             "clock": self._clock,
             "newest": self._leaps.newest,
-            **self._progress.save(),
+            **self._stream_time.save(),
             "last": self._last,
             "held": self._packed_held(),
             "doubted": [packed(one.notification) for _, one in self._leaps.doubted.values()],
@@ -118,7 +122,7 @@ class Observer:
         self._detector.load(state["detector"])
         self._clock = int(state["clock"])
         self._leaps.newest = None if state["newest"] is None else int(state["newest"])
-        self._progress.load(state)
+        self._stream_time.load(state)
         self._last = {key: int(at) for key, at in state["last"].items()}
         self.skips.counts.update(state["skipped"])
         self._hold(self._restored(state["held"]))
@@ -162,10 +166,10 @@ class Observer:
 
     def _overdue(self) -> float:
         """The time before which held positions have nothing more to wait for."""
-        progress = self._progress
-        if not progress.is_silent or progress.quiet_s < _LULL_S:
+        stream_time = self._stream_time
+        if not stream_time.is_silent or stream_time.quiet_s < _LULL_S:
             return -math.inf
-        return wall_us() - self._lateness if progress.has_live_source else math.inf
+        return wall_us() - self._lateness if stream_time.has_live_source else math.inf
 
     def _release(self, before: float) -> list[Timed]:
         held, due = self._held, []

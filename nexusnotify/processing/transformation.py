@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
-from nexusnotify.client.derived.intake import Intake
+from nexusnotify.client.intake import Intake
 from nexusnotify.model import Gap, Notification
 
 
@@ -21,13 +21,13 @@ class Derived(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Aside(Gap):
+class Late(Gap):
     """A notification that was left out. It reaches its own callback the way that a gap does."""
 
     notification: Notification
 
     @classmethod
-    def of(cls, one: Notification) -> "Aside":
+    def of(cls, one: Notification) -> "Late":
         return cls(one.source, one.source_name, one.seq, one.seq, "late", one)
 
 
@@ -42,7 +42,7 @@ class Transformation(Protocol):
 
     def step(
         self, batch: Sequence[Notification], gap: Gap | None, intake: Intake
-    ) -> Iterable[Derived | Aside]:
+    ) -> Iterable[Derived | Late]:
         """It is called several times a second, also if nothing has come. The gap comes last."""
 
     def finish(self) -> Iterable[Derived]: ...

@@ -10,7 +10,7 @@ from nexusnotify.model import Gap, Notification
 from nexusnotify.tasks import Signal
 
 
-class Outlet(Inbox):
+class ResultQueue(Inbox):
     """Each notification and gap has a size of one, so the inbox's totals count them."""
 
     def __init__(self) -> None:

@@ -5,13 +5,13 @@ import zlib
 from collections.abc import Iterable
 from typing import Any
 
-from nexusnotify.client.derived.packing import packed, unpacked
-from nexusnotify.client.derived.pump import Pump
 from nexusnotify.client.reading.checkpoint import CheckpointFile
 from nexusnotify.client.reading.keeper import Keeper
 from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.errors import CheckpointError, InvalidCursor
 from nexusnotify.limits import quoted
+from nexusnotify.processing.packing import packed, unpacked
+from nexusnotify.processing.processor import Processor
 
 _SUMMED = ("source", "seq", "state", "unread")
 
@@ -23,24 +23,24 @@ class StateKeeper(Keeper):
     differently each time.
     """
 
-    def __init__(self, file: CheckpointFile, pump: Pump, tracker: CursorTracker) -> None:
+    def __init__(self, file: CheckpointFile, processor: Processor, tracker: CursorTracker) -> None:
         self.spoilt = False  # the transformation stopped midway, so the last saved state stands
-        self._pump = pump
+        self._pump = processor
         self._unread: list[str] = []
         self._dealt = 0
         self._steps = -1
         self._members: dict[str, str] = {}
-        super().__init__(file, pump.intake, tracker)
+        super().__init__(file, processor.intake, tracker)
 
     def asked(self, *, on_loop: bool = True) -> None:
-        if self.in_hand:  # else there is nothing to save: the pump sees to the cursor
+        if self.in_hand:  # else there is nothing to save: the processor sees to the cursor
             super().asked(on_loop=on_loop)
 
     def save(self) -> None:
-        began, pump = self._loop.time(), self._pump
+        began, processor = self._loop.time(), self._pump
         with self.lock:
             self._asked = False
-            dealt = max(self._dealt, pump.outlet.handed - len(self.in_hand))
+            dealt = max(self._dealt, processor.results.handed - len(self.in_hand))
         changed = dealt != self._dealt
         del self._unread[: dealt - self._dealt]
         self._dealt = dealt
@@ -48,15 +48,15 @@ class StateKeeper(Keeper):
             if changed and self._text:
                 self._write_all(began, self._text)
             return
-        if pump.steps != self._steps:
+        if processor.steps != self._steps:
             self._encode()
             changed = True
         cursor = self._tracker.cursor()
         text = self._tracker.text(cursor)
         if changed or text != self._text or self._file.is_outdated:
             self._write_all(began, text)
-        made, pump.made = pump.made, []
-        pump.outlet.put(made)
+        made, processor.made = processor.made, []
+        processor.results.put(made)
         self._note_saved(cursor)
 
     def _write_all(self, began: float, cursor: str) -> None:
@@ -65,22 +65,22 @@ class StateKeeper(Keeper):
         self._write(began, cursor, checksum=str(checksum), **members)
 
     def _encode(self) -> None:
-        pump, name = self._pump, self._pump.transformation.name
+        processor, name = self._pump, self._pump.transformation.name
         try:
-            members = {"of": name, "source": pump.source, "seq": pump.seq}
-            members["state"] = pump.transformation.save()
+            members = {"of": name, "source": processor.source, "seq": processor.seq}
+            members["state"] = processor.transformation.save()
             self._members = {member: json.dumps(value) for member, value in members.items()}
-            self._unread += [packed(item) for item in pump.made]
+            self._unread += [packed(item) for item in processor.made]
         except Exception as error:
             raise CheckpointError(
                 f"cannot save {name} in checkpoint {self._file.path}: {error!r} (its state must "
                 "be data that JSON can hold, and its results data that could be published)"
             ) from error
-        self._steps = pump.steps
+        self._steps = processor.steps
 
     def _resume(self, content: dict[str, Any]) -> None:
         super()._resume(content)
-        pump, name = self._pump, self._pump.transformation.name
+        processor, name = self._pump, self._pump.transformation.name
         match content:
             case {"of": str(other)} if other != name:
                 raise InvalidCursor(
@@ -88,7 +88,7 @@ class StateKeeper(Keeper):
                     f"{name} (give each its own file, or delete it to start afresh)"
                 )
             case {"source": str(source), "seq": int(seq), "state": state, "unread": list(unread)}:
-                pump.source, pump.seq, self._unread = source, seq, unread
+                processor.source, processor.seq, self._unread = source, seq, unread
             case _:
                 raise self._file.damaged("a part of it is missing")
         if not 0 <= seq < 2**63:
@@ -98,8 +98,8 @@ class StateKeeper(Keeper):
         if "checksum" in content and content["checksum"] != _checksum(content["cursor"], members):
             raise self._file.damaged("its content does not match its checksum")
         try:
-            pump.outlet.put(map(unpacked, unread))
-            pump.transformation.load(state)
+            processor.results.put(map(unpacked, unread))
+            processor.transformation.load(state)
         except Exception as error:
             raise self._file.damaged(f"{name} cannot load it, {error!r}") from error
 

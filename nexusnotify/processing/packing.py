@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from nexusnotify.client.derived.transformation import Aside
 from nexusnotify.model import Gap, Notification
+from nexusnotify.processing.transformation import Late
 
 _FIELDS = (
     *("event", "data", "key", "time", "location", "crs", "headers"),
@@ -20,7 +20,7 @@ _GapRow = tuple[str, str, int, int | None, str]
 
 def packed(item: Notification | Gap) -> str:
     row: object
-    if isinstance(item, Aside):
+    if isinstance(item, Late):
         row = [packed(item.notification)]
     else:
         row = astuple(item) if isinstance(item, Gap) else [getattr(item, name) for name in _FIELDS]
@@ -33,7 +33,7 @@ def unpacked(text: str) -> Notification | Gap:
         msgspec.convert(row, _NotificationRow)
         return Notification(**dict(zip(_FIELDS, row, strict=True)))
     if len(row) == 1 and isinstance(left_out := unpacked(row[0]), Notification):
-        return Aside.of(left_out)
+        return Late.of(left_out)
     return Gap(*msgspec.convert(row, _GapRow))
 
 

@@ -3,36 +3,41 @@
 Times here are microseconds since the epoch.
 """
 
-import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Generic, Protocol, TypeVar
 
-from nexusnotify.client.detector import Position
-from nexusnotify.client.observing.positions import Skips
+from nexusnotify.model import Notification
+from nexusnotify.processing.times import SECOND_US, wall_us
 
-SECOND_US = 1_000_000
 LEAP_US = 15 * 60 * SECOND_US
 _MAX_LONE_LEAP_US = 24 * 3600 * SECOND_US
 _MAX_DOUBTED = 100
 
-Timed = tuple[int, Position]
+
+class Keyed(Protocol):
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def notification(self) -> Notification: ...
 
 
-def wall_us() -> int:
-    return time.time_ns() // 1000
+K = TypeVar("K", bound=Keyed)
+Timed = tuple[int, K]
 
 
-class Leaps:
+class Leaps(Generic[K]):
     """A position far ahead of the newest is held in doubt until another bears it out."""
 
-    def __init__(self, lateness_us: int, skips: Skips) -> None:
+    def __init__(self, lateness_us: int, on_ahead: Callable[[Notification], None]) -> None:
         self.newest: int | None = None
-        self.doubted: dict[str, Timed] = {}
+        self.doubted: dict[str, Timed[K]] = {}
         self._leap_us = LEAP_US + lateness_us
-        self._skips = skips
-        self._previous: Timed | None = None  # the last to arrive, if it is in doubt
+        self._on_ahead = on_ahead
+        self._previous: Timed[K] | None = None  # the last to arrive, if it is in doubt
 
-    def sift(self, arrivals: Iterable[Timed]) -> list[Timed]:
-        believed: list[Timed] = []
+    def sift(self, arrivals: Iterable[Timed[K]]) -> list[Timed[K]]:
+        believed: list[Timed[K]] = []
         for arrival in arrivals:
             at, newest = arrival[0], self.newest
             if newest is None or self.doubted or at > newest + self._leap_us:
@@ -43,7 +48,7 @@ class Leaps:
                     self.newest = at
         return believed
 
-    def settle(self) -> tuple[list[Timed], list[Timed]]:
+    def settle(self) -> tuple[list[Timed[K]], list[Timed[K]]]:
         """Nothing more is coming. Return those that are believed, and those that stay in doubt."""
         last, self._previous, believed = self._previous, None, []
         if last and self.newest is not None and last[0] <= self.newest + _MAX_LONE_LEAP_US:
@@ -51,17 +56,17 @@ class Leaps:
         rest, self.doubted = sorted(self.doubted.values(), key=_time), {}
         return believed, rest
 
-    def _judge(self, arrival: Timed) -> list[Timed]:
+    def _judge(self, arrival: Timed[K]) -> list[Timed[K]]:
         at, position = arrival
         future = wall_us() + self._leap_us
         if self._is_leap(at) and self.newest is not None and self.newest <= future < at:
-            self._skips.add("ahead", position.notification)
+            self._on_ahead(position.notification)
             return []
         believed = []
         previous, self._previous = self._previous, None
         own = self.doubted.get(position.key)
         if own and at < own[0] - self._leap_us:
-            self._skips.add("ahead", self.doubted.pop(position.key)[1].notification)
+            self._on_ahead(self.doubted.pop(position.key)[1].notification)
         elif own:
             believed += self._believe(own[0])
         elif self._is_leap(at) and (previous or len(self.doubted) >= _MAX_DOUBTED):
@@ -74,7 +79,7 @@ class Leaps:
     def _is_leap(self, at: int) -> bool:
         return at > (wall_us() if self.newest is None else self.newest) + self._leap_us
 
-    def _believe(self, at: int) -> list[Timed]:
+    def _believe(self, at: int) -> list[Timed[K]]:
         """The stream has reached this time. Return the doubted that it has caught up with."""
         newest = self.newest = at if self.newest is None else max(at, self.newest)
         reached = sorted((one for one in self.doubted.values() if one[0] <= newest), key=_time)
@@ -83,5 +88,5 @@ class Leaps:
         return reached
 
 
-def _time(one: Timed) -> int:
+def _time(one: Timed[K]) -> int:
     return one[0]

@@ -3,29 +3,29 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nexusnotify.client.derived.intake import Intake
-from nexusnotify.client.observing.leaps import SECOND_US
+from nexusnotify.client.intake import Intake
+from nexusnotify.processing.times import SECOND_US
 
 # A frozen node cuts a source off for the heartbeat bound, and then it must find another.
 _FAILOVER_S = 1.0
 
 
 @dataclass(slots=True)
-class _Source:
+class _SourceTime:
     newest: int
     heard_s: float  # in the intake's listening time
 
 
-class Progress:
+class StreamTime:
     """It is that of the slowest source that is sending, so one's backlog never outruns another's.
 
     When none is, the time for which we have listened in vain carries it on.
     """
 
     def __init__(self) -> None:
-        self._live: dict[str, _Source] = {}
+        self._live: dict[str, _SourceTime] = {}
         self._sending: dict[str, float] = {}  # each with the time from which it is waited for
-        self._lead: int | None = None  # the furthest silent source's time, less listening time
+        self._offset: int | None = None  # the furthest silent source's time, less listening time
         self._furthest: int | None = None  # to which sources, and not silence, have brought it
         self._listened_s = self._heard_s = 0.0
         self._spell = 0
@@ -49,12 +49,12 @@ class Progress:
         if intake.spell != self._spell:
             self._spell, self._heard_s = intake.spell, now_s
             self._sending = dict.fromkeys(self._live, now_s)
-            if self._live or self._lead is not None:
+            if self._live or self._offset is not None:
                 self._newcomers_until_s = now_s + intake.heartbeat_s + _FAILOVER_S
         if newest:
-            self._lead = None  # or a replay that is slower than life would be run ahead of
+            self._offset = None  # or a replay that is slower than life would be run ahead of
         for name, at in newest.items():
-            source = self._live.setdefault(name, _Source(at, now_s))
+            source = self._live.setdefault(name, _SourceTime(at, now_s))
             source.newest, source.heard_s = max(source.newest, at), now_s
             self._sending[name] = self._heard_s = now_s
         slowest = min((self._live[name].newest for name in self._sending), default=None)
@@ -65,20 +65,22 @@ class Progress:
             return None  # one that began meanwhile may have taken over another's objects
         if self._sending:
             return min(self._live[name].newest for name in self._sending)
-        if self._lead is None or intake.has_queue:
+        if self._offset is None or intake.has_queue:
             return slowest
-        return self._lead + self._listened_us(now_s)
+        return self._offset + self._listened_us(now_s)
 
     def save(self) -> dict[str, Any]:
-        carried = None if self._lead is None else self._lead + self._listened_us(self._listened_s)
+        carried = (
+            None if self._offset is None else self._offset + self._listened_us(self._listened_s)
+        )
         return {
             "sources": {name: one.newest for name, one in self._live.items()},
             "silent": carried,
         }
 
     def load(self, state: dict[str, Any]) -> None:
-        self._live = {name: _Source(int(at), 0) for name, at in state["sources"].items()}
-        self._lead = None if state["silent"] is None else int(state["silent"])
+        self._live = {name: _SourceTime(int(at), 0) for name, at in state["sources"].items()}
+        self._offset = None if state["silent"] is None else int(state["silent"])
         if state["newest"] is not None:
             self._furthest = min(int(state["newest"]), int(state["clock"]))
 
@@ -95,10 +97,10 @@ class Progress:
             if since_s is None or (is_live and self._listened_s - since_s < patience_s):
                 continue
             del self._sending[name]
-            lead = source.newest - self._listened_us(source.heard_s)
+            offset = source.newest - self._listened_us(source.heard_s)
             if self._furthest is not None:  # or a straggler would leave the clock standing
-                lead = max(lead, self._furthest - self._listened_us(self._heard_s))
-            self._lead = lead if self._lead is None else max(lead, self._lead)
+                offset = max(offset, self._furthest - self._listened_us(self._heard_s))
+            self._offset = offset if self._offset is None else max(offset, self._offset)
 
     @staticmethod
     def _listened_us(listened_s: float) -> int:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from nexusnotify.client.detector import Position
 from nexusnotify.limits import quoted
 from nexusnotify.model import Notification
+from nexusnotify.spatial.detector import Position
 from nexusnotify.tasks import log
 
 _REASONS = {

@@ -4,27 +4,21 @@ Times are microseconds since the epoch. Those in seconds are listening time, whi
 while nothing could have been heard.
 """
 
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from nexusnotify.model import Notification
-from nexusnotify.query.holes import Holes
-from nexusnotify.query.windows.base import DAWN, DUSK, Windows
+from nexusnotify.processing.holes import Holes
+from nexusnotify.processing.times import MAX_TIME, MIN_TIME, SECOND_US, wall_us
 from nexusnotify.tasks import log
 
-SECOND = 1_000_000
-_MIN_LEAP = 30 * 60 * SECOND
-_MAX_LONE_LEAP = 24 * 3600 * SECOND
-_CURRENT = 60 * SECOND  # a stream that is this near the wall clock is no replay
+_MIN_LEAP = 30 * 60 * SECOND_US
+_MAX_LONE_LEAP = 24 * 3600 * SECOND_US
+_CURRENT = 60 * SECOND_US  # a stream that is this near the wall clock is no replay
 _LULL_S = 1.0
 _MEETING_S = 0.5  # for sources to make themselves known on a new link
 _STUCK_IDLES = 12
-
-
-def wall() -> int:
-    return time.time_ns() // 1000
 
 
 @dataclass(slots=True)
@@ -40,18 +34,20 @@ class Lane:
 class Watermarks:
     """A reading is late by its own source's watermark, so no interleaving changes the rows."""
 
-    def __init__(self, windows: Windows, lateness_s: float, idle_s: float) -> None:
+    def __init__(
+        self, floor: Callable[[int], int], window_us: int | None, lateness_s: float, idle_s: float
+    ) -> None:
+        """`floor` is the earliest time not late at a watermark. Counted windows have no length."""
         self.now_s = 0.0
-        self.reached = DAWN  # the watermark of all sources together
+        self.reached = MIN_TIME  # the watermark of all sources together
         self.newest: int | None = None
         self.lanes: dict[str, Lane] = {}
         self.holes = Holes()
-        self.lateness = round(lateness_s * SECOND)
-        self._floor = windows.floor
+        self.lateness = round(lateness_s * SECOND_US)
+        self._floor = floor
         self._idle_s = idle_s
-        self._is_counted = windows.window.kind == "count"
-        length = 0 if self._is_counted else windows.window.size
-        self._leap = self.lateness + max(_MIN_LEAP, 5 * length)
+        self._is_counted = window_us is None
+        self._leap = self.lateness + max(_MIN_LEAP, 5 * (window_us or 0))
         self._heard_s = self._moved_s = 0.0
         self._met_s = _MEETING_S
         self.is_current = self._has_warned = False
@@ -72,7 +68,7 @@ class Watermarks:
     def hear(self, source: str, name: str) -> Lane:
         lane = self.lanes.get(source)
         if lane is None:
-            entry = DAWN if self.reached == DAWN or self.newest is None else self.newest
+            entry = MIN_TIME if self.reached == MIN_TIME or self.newest is None else self.newest
             lane = self.lanes[source] = Lane(name, self.now_s, self.now_s, entry)
         lane.name = name or lane.name
         lane.heard_s = self._heard_s = self.now_s
@@ -84,14 +80,14 @@ class Watermarks:
         """Those of one source that are on time, and those that are late."""
         lane, on_time, late = self.lanes[source], [], []
         lateness, leap, reached = self.lateness, self._leap, self.reached
-        newest, is_steady, too_soon = DAWN, False, DUSK
+        newest, is_steady, too_soon = MIN_TIME, False, MAX_TIME
         for one in readings:
             at = one._time_us
             if not is_steady or at > newest + leap or at > too_soon:
                 if is_steady:
                     self.believe(lane, newest)
                 self._judge(source, lane, one)
-                newest = DAWN if lane.newest is None else lane.newest
+                newest = MIN_TIME if lane.newest is None else lane.newest
                 is_steady = lane.newest is not None and lane.doubt is None and not self.holes.open
                 too_soon = self._too_soon()
             elif at > newest:
@@ -110,12 +106,12 @@ class Watermarks:
             lane.newest, lane.moved_s = at, self.now_s
         if self.newest is None or at > self.newest:
             self.newest, self._moved_s = at, self.now_s
-            self.is_current = abs(wall() - at) <= _CURRENT + self.lateness
+            self.is_current = abs(wall_us() - at) <= _CURRENT + self.lateness
 
     def missed(self, source: str) -> None:
         """What lies before the source's watermark would have been late, and so is not missed."""
         lane = self.lanes.get(source)
-        own = DAWN if lane is None or lane.newest is None else lane.newest - self.lateness
+        own = MIN_TIME if lane is None or lane.newest is None else lane.newest - self.lateness
         self.holes.open.setdefault(source, self._floor(max(own, self.reached)))
 
     def end(self, source: str) -> None:
@@ -145,12 +141,14 @@ class Watermarks:
         elif self.newest is not None:
             # A live stream's silence is time passing. A replay's is only a pause.
             silent_s = max(0, self.now_s - self._moved_s - self._idle_s) * self.is_current
-            self.reached = max(self.reached, self.newest + int(silent_s * SECOND) - self.lateness)
+            self.reached = max(
+                self.reached, self.newest + int(silent_s * SECOND_US) - self.lateness
+            )
 
     def settle(self, lane: Lane) -> None:
         """Nothing has followed a leap, so a modest one is believed."""
         before = self.newest if lane.newest is None else lane.newest
-        limit = wall() + self._leap if before is None else before + _MAX_LONE_LEAP + self._leap
+        limit = wall_us() + self._leap if before is None else before + _MAX_LONE_LEAP + self._leap
         limit = min(limit, self._too_soon())
         if lane.doubt is not None and lane.doubt <= limit and not self._is_future(lane.doubt):
             self.believe(lane, lane.doubt)
@@ -179,8 +177,8 @@ class Watermarks:
             else:
                 self.believe(lane, doubt)
         before = self.newest if lane.newest is None else lane.newest
-        passed = int((self.now_s - lane.moved_s) * SECOND)
-        is_live = self.is_current and before == self.newest and abs(wall() - at) <= _CURRENT
+        passed = int((self.now_s - lane.moved_s) * SECOND_US)
+        is_live = self.is_current and before == self.newest and abs(wall_us() - at) <= _CURRENT
         is_near = before is not None and at <= min(before + self._leap + passed, self._too_soon())
         if is_live or is_near:
             self.believe(lane, at)
@@ -194,11 +192,11 @@ class Watermarks:
 
     def _too_soon(self) -> int:
         """In a live stream, a time past this has yet to come."""
-        return wall() + _CURRENT + self.lateness if self.is_current else DUSK
+        return wall_us() + _CURRENT + self.lateness if self.is_current else MAX_TIME
 
     def _is_future(self, at: int) -> bool:
         """Far ahead of the wall clock, in a stream that is not so as a whole."""
-        return self.newest is not None and self.newest <= wall() + self._leap < at
+        return self.newest is not None and self.newest <= wall_us() + self._leap < at
 
     def _is_awaited(self, lane: Lane) -> bool:
         return (
@@ -209,7 +207,7 @@ class Watermarks:
 
     def _present(self) -> int:
         """How far a gap is taken to reach, if nothing says where it ends."""
-        return max(self.reached, self.newest or DAWN) + self.lateness
+        return max(self.reached, self.newest or MIN_TIME) + self.lateness
 
     def _warn(self, source_name: str) -> None:
         if not self._has_warned:
@@ -233,16 +231,16 @@ class Arrivals(Watermarks):
         self, source: str, readings: Sequence[Notification]
     ) -> tuple[Sequence[Notification], list[Notification]]:
         if readings:
-            self.newest = at = max(wall(), self.reached, (self.newest or DAWN) + 1)
+            self.newest = at = max(wall_us(), self.reached, (self.newest or MIN_TIME) + 1)
             for one in readings:
                 one._time_us = at
         return readings, []
 
     def missed(self, source: str) -> None:
-        self.holes.add(max(wall(), self.reached), max(wall(), self.reached))
+        self.holes.add(max(wall_us(), self.reached), max(wall_us(), self.reached))
 
     def advance(self) -> None:
-        self.reached = max(self.reached, wall())
+        self.reached = max(self.reached, wall_us())
 
 
 def _position(lane: Lane) -> int:

@@ -2,8 +2,8 @@
 
 from typing import cast
 
-from nexusnotify.client.derived.subscription import DerivedSubscription
-from nexusnotify.client.observing.observer import Observer
+from nexusnotify.processing.subscription import DerivedSubscription
+from nexusnotify.spatial.observer import Observer
 
 
 class Observation(DerivedSubscription):
@@ -21,4 +21,4 @@ class Observation(DerivedSubscription):
 
     @property
     def _observer(self) -> Observer:
-        return cast(Observer, self._consumer.pump.transformation)
+        return cast(Observer, self._consumer.processor.transformation)

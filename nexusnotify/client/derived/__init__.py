@@ -1,1 +1,0 @@
-"""Subscriptions to what a stateful transformation makes of another, whatever it computes."""

@@ -1,1 +1,0 @@
-"""Runs a detector on a subscription: positions are put in order, and a clock is kept."""

@@ -1,0 +1,12 @@
+"""Event time is counted in microseconds since the epoch."""
+
+import time
+
+SECOND_US = 1_000_000
+# Before and after any time that a notification can have, with room for a window's length.
+MIN_TIME = -(2**62)
+MAX_TIME = 2**62
+
+
+def wall_us() -> int:
+    return time.time_ns() // 1000
