@@ -177,7 +177,7 @@ class Core(Parts):
             channel.send(m.Neighbours(self._neighbours, self.peers.owners.known))
 
     def _service(self, channel: Channel, peer: Contact) -> PeerService:
-        self._departures.linked(peer.id, channel)
+        self._departures.linked(peer, channel)
         channel.on_cluster_news = partial(self._departures.heard, peer.id, channel)
         channel.send(self._time_for_peers())
         if (departed := self._departures.message(certain_only=True)).nodes:

@@ -7,11 +7,13 @@ from nexusnotify.node.cluster_clock import ClusterClock
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
+from nexusnotify_overlay.ports import Contact
 
 
 @dataclass(slots=True)
 class _Peer:
     channel: Channel
+    url: str
     prefixes: tuple[str, ...] | None = ()
 
 
@@ -32,11 +34,11 @@ class Departures:
             [one for one, certain, _ in self._gone.values() if certain or not certain_only]
         )
 
-    def linked(self, node: bytes, channel: Channel) -> None:
-        journal = m.journal_id(node)
+    def linked(self, node: Contact, channel: Channel) -> None:
+        journal, url = m.journal_id(node.id), node.urls[0] if node.urls else ""
         self._gone.pop(journal, None)
         if journal not in self._left:  # one that is closing may still make links
-            self._peers.setdefault(journal, _Peer(channel)).channel = channel
+            self._peers.setdefault(journal, _Peer(channel, url)).channel = channel
 
     def heard(
         self, node: bytes, channel: Channel, message: m.ClusterTime | m.Departed | m.Leaving
@@ -62,7 +64,7 @@ class Departures:
         """This node is closing, and may be the last that knows of them."""
         for journal, peer in list(self._peers.items()):
             if not peer.channel.open and not peer.channel.was_idle:
-                self._depart(journal, certain=True)
+                self._depart(journal, certain=True, is_presumed=True)
 
     def tick(self) -> None:
         horizon = now() - self._retention_s
@@ -80,16 +82,17 @@ class Departures:
         peer = self._peers.get(departure.journal)
         is_recent = departure.time > self._clock.read().time - self._retention_s
         if peer and not peer.channel.was_idle:
-            if not peer.channel.open:
+            if not peer.channel.open and not departure.is_presumed:
                 self._depart(departure.journal, certain=True)
         elif is_recent and not (departure.journal in self._gone or departure.journal in self._left):
             self._add(departure, certain=True)
 
-    def _depart(self, journal: int, *, certain: bool) -> None:
+    def _depart(self, journal: int, *, certain: bool, is_presumed: bool = False) -> None:
         peer, time = self._peers.pop(journal), self._clock.read().time
         if peer.prefixes != ():
             heard = time - (now() - peer.channel.alive_at)
-            self._add(m.Departure(journal, heard, time, peer.prefixes), certain=certain)
+            departure = m.Departure(journal, heard, time, peer.prefixes, peer.url, is_presumed)
+            self._add(departure, certain=certain)
 
     def _add(self, departure: m.Departure, *, certain: bool) -> None:
         self._gone[departure.journal] = departure, certain, now()

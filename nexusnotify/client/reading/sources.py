@@ -20,7 +20,6 @@ _GRACE_S = 2.0
 _REVIEW_S = 0.25
 _RENEWAL_LULL_S = 5.0
 _MAX_OLD_JOURNALS = 32
-_MAX_OLD_SOURCES = 8  # in case a node with a copy of one has only been frozen
 _MAX_GONE = MAX_CURSOR_SOURCES // 2
 
 
@@ -231,7 +230,7 @@ class SourceTable:
         for at, (gone_at, source) in enumerate(gone):
             # A lost source may return after any time, and its entry keeps out its old rows.
             is_over = gone_at < horizon and inbox.arrived[source].state is State.ENDED
-            if (is_over and at < len(gone) - _MAX_OLD_SOURCES) or at < len(gone) - _MAX_GONE:
+            if is_over or at < len(gone) - _MAX_GONE:
                 inbox.drop_place(source)
 
     def _note_place(self, inbox: Inbox, source: bytes, is_there: bool) -> None:

@@ -1,6 +1,7 @@
 """Where a subscription starts, how far it has got, and whether it may have missed a source."""
 
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 
 from nexusnotify.client.reading.age import UNKNOWN, LinkClock, Stamp, doubt
 from nexusnotify.client.reading.inbox import Inbox
@@ -8,6 +9,7 @@ from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
 from nexusnotify.log.cursor import Cursor, from_text, to_text
 from nexusnotify.model import Gap, Notification
+from nexusnotify.printable import printable
 from nexusnotify.tasks import now
 from nexusnotify.wire.messages import Departure, Start
 
@@ -16,6 +18,7 @@ _DEPARTED = "lost: a node has gone with logs that may have held notifications no
 _RESTARTED = "lost: every node has been restarted since, so their logs went unread"
 _SKEW_S = 0.25  # by which the nodes' readings of the cluster's clock may differ
 _CAUGHT_UP_S = 2.0
+_LATEST = 2.0**34  # that is sure to make a date
 _ROUNDING_S = 0.002  # of a time in a cursor
 
 
@@ -125,7 +128,9 @@ class CursorTracker:
         away = self._away
         was_away = away and away[0] < gone.time and gone.heard < away[1] + _CAUGHT_UP_S
         if was_away or was_behind or gone.time - gone.heard > grace_s:
-            self._add_doubt(_DEPARTED, UNKNOWN)
+            heard = datetime.fromtimestamp(min(max(0, gone.heard), _LATEST), UTC)
+            node = f"the node {printable(gone.url)}" if gone.url else "a node"
+            self._add_doubt(f"{_DEPARTED} ({node}, last heard at {heard:%H:%M:%S} UTC)", UNKNOWN)
 
     def follow(self, link: LinkClock) -> None:
         """The node has the subscription, so it hears of every journal for as long as this lasts."""

@@ -18,6 +18,7 @@ from nexusnotify.node.sources.offers import Offers
 from nexusnotify.node.sources.source import ENTRY_BYTES, LocalSource
 from nexusnotify.settings import DEFAULT_HOLD_S, NodeSettings
 from nexusnotify.tasks import now
+from nexusnotify.transport.channel import Channel
 from nexusnotify.wire.messages import Kind, Moved, Offer, SourceInfo, State
 from nexusnotify.wire.places import BoundingBoxes
 
@@ -226,9 +227,16 @@ class Sources:
             is_sealed = is_sealed and not source.info.trail and len(source.ends) == 0
             self.journal.conclude(source, Kind.SEALED if is_sealed else Kind.ENDED)
 
+    def last_heard(self, channel: Channel) -> float:
+        """What a node reads as it wakes from a long freeze is no sign of life."""
+        is_stale = channel.alive_at < now() - self._settings.retention - self._settings.lease
+        return channel.alive_at if is_stale else channel.heard_at
+
     def tick(self) -> None:
         horizon, journal = now() - self._settings.retention, self.journal
         for source in list(self._live):
+            if source.channel and source.channel.alive_at < horizon - self._settings.lease:
+                source.vanished_at = source.channel.alive_at
             if source.vanished_at + self._settings.lease <= now():
                 # Not from now, or a node that was frozen would keep what readers have forgotten.
                 self.finish(source, State.LOST, source.vanished_at + self._settings.lease)

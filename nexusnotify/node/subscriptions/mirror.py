@@ -70,6 +70,8 @@ class Mirror(JournalView):
         self.relayed: dict[Relayed, None] = {}
         self.keeps_tail = False
         self.muted = False  # a closing node must not acknowledge for receivers that it sent away
+        # The head when each unanswered `Want` was sent. Its subscriptions cannot hold anything yet.
+        self.wanted_at: deque[int] = deque()
         self.clocks = (0.0, 0.0)  # ours when the other node's arrived, and that
         self._channel, self._budget, self._numbers = channel, budget, numbers
         self._kept: deque[Entry] = deque()
@@ -209,7 +211,8 @@ class Mirror(JournalView):
             self.forget(source)
 
     def settled(self) -> None:
-        changes, self._changes, progress = self._changes, [], (self.head, self._news)
+        changes, self._changes = self._changes, []
+        progress = self.wanted_at[0] if self.wanted_at else self.head, self._news
         if not self.muted and (changes or progress != self._acknowledged):
             parts = list(m.chunks(changes, 500)) or [()]
             for part in parts:

@@ -221,7 +221,7 @@ class Upstream:
     def _send_changes(self) -> None:
         adding, self._adding = self._adding, {}
         dropping, self._dropping = self._dropping, []
-        if self._session:
+        if self._session and self.mirror:
             fanout = self._owner.fanout
             wants = [m.Want([], part, fanout) for part in m.chunks(dropping, _PATTERNS_PER_WANT)]
             patterns = math.inf
@@ -230,6 +230,7 @@ class Upstream:
                 if patterns > _PATTERNS_PER_WANT:
                     batch: list[tuple[int, m.Selector]] = []
                     wants.append(m.Want(batch, [], fanout))
+                    self.mirror.wanted_at.append(self.mirror.head)
                     patterns = weight(interest.selector)
                 batch.append((number, interest.selector))
             self._unanswered += [self._session.channel.ask(want, type(None)) for want in wants]
@@ -267,6 +268,8 @@ class Upstream:
 
     def _covered(self, mirror: Mirror, covered: m.Covered) -> None:
         self._leave_relay()  # its filter is out of date, and a new route follows
+        if mirror.wanted_at:
+            mirror.wanted_at.popleft()
         mirror.clocks, mirror.home_head = (now(), covered.clock), covered.head
         mirror.last_end = max(mirror.last_end, covered.last_end)
         mirror.keeps_tail |= covered.crowded and self._owner.fanout > 0

@@ -53,6 +53,8 @@ class Departure(Part):
     heard: Instant
     time: Instant
     prefixes: Prefixes
+    url: Annotated[str, msgspec.Meta(max_length=1024)] = ""
+    is_presumed: bool = False  # by a node that closed while this one was silent
 
 
 class Departed(Message, tag=8):
