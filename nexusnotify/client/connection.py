@@ -11,7 +11,6 @@ from nexusnotify.limits import check_timeout
 from nexusnotify.tasks import Signal, backoff_s, log, now
 from nexusnotify.transport.channel import Channel, LinkClosed, Session
 from nexusnotify.transport.handshake import Denied, DialError, Full
-from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Welcome
 
 T = TypeVar("T")
@@ -39,7 +38,7 @@ class Connection:
         self.changed = Signal()
         self.on_started: Callable[[], None] | None = None  # on a loop, for the first time
         self.on_refused: Callable[[Refused], None] | None = None
-        self.on_blocked: Callable[[], None] | None = None  # calls have begun to raise
+        self.on_blocked: Callable[[], object] | None = None  # calls have begun to raise
         self._session_for = session_for
         self._trouble = "no attempt has finished"
         self._refusal = ""
@@ -122,9 +121,6 @@ class Connection:
         return NodeUnreachable(
             f"no node took the {self.seeker.role} within {waited_s:g} s ({self._trouble}); {REMEDY}"
         )
-
-    def learn(self, neighbours: m.Neighbours) -> None:
-        self.seeker.learn(neighbours)
 
     async def close(self, deadline: float | None = None) -> None:
         self.closed = True

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, Self
 from nexusnotify.client.publishing.descriptions import NOT_DESCRIBED, checked_location, describe
 from nexusnotify.client.publishing.outbox import ROW_BYTES
 from nexusnotify.client.publishing.publisher import Publisher, Row
+from nexusnotify.client.publishing.unclosed import close_at_exit
 from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.errors import InvalidArgument, InvalidData, NexusNotifyError
 from nexusnotify.events import normal_event
@@ -48,6 +49,7 @@ class NotificationSource:
     """
 
     _publisher_class: ClassVar[type[Publisher]] = Publisher
+    _closes_at_exit: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -268,7 +270,10 @@ class NotificationSource:
         self._events = self._publisher.advertised.events
         self._encode = value_encoder()
         self._time_slice = self._publisher.time_slice
-        self._publisher.unclosed.on_closed = partial(_carry_on, weakref.ref(self))
+        connection = self._publisher.connection
+        if self._closes_at_exit and connection.seeker.environment.closes_at_exit:
+            carry_on = partial(_carry_on, weakref.ref(self))
+            connection.on_started = partial(close_at_exit, self._publisher, carry_on)
 
     def _take_new_id(self) -> None:
         earlier = self._publisher

@@ -60,9 +60,6 @@ class _TermPublisher(Publisher):
                 raise
             return FlushResult(0, 0)
 
-    def _started(self) -> None:
-        """It is not closed at exit, which would end the source for its successors too."""
-
     async def abandon(self) -> None:
         self._abandoned = True
         if self.connection.channel:
@@ -100,6 +97,7 @@ class Successor(NotificationSource):
     """
 
     _publisher_class: ClassVar[type[Publisher]] = _TermPublisher
+    _closes_at_exit: ClassVar[bool] = False  # that would end the source for its successors too
 
     def __init__(
         self,

@@ -10,7 +10,6 @@ from nexusnotify.client.publishing.advertised import AdvertisedEvents, Advertise
 from nexusnotify.client.publishing.descriptions import Description
 from nexusnotify.client.publishing.expiry import Expiry
 from nexusnotify.client.publishing.outbox import Outbox
-from nexusnotify.client.publishing.unclosed import Unclosed
 from nexusnotify.client.publishing.uplink import Identity, Uplink
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.time_slice import TimeSlice
@@ -27,7 +26,7 @@ from nexusnotify.limits import size_text
 from nexusnotify.model import FlushResult
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Later, Soon, Tasks, deadline_in, log, now
-from nexusnotify.transport.channel import Channel
+from nexusnotify.transport.channel import Channel, LinkClosed
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Welcome
 from nexusnotify.wire.places import Location
@@ -59,15 +58,14 @@ class Publisher:
         self.closing = False
         self.is_threaded = False  # other threads add the rows
         self.connection = Connection(seeker, connect_timeout_s, self._attach)
-        self.connection.on_started = self._started
-        self.connection.on_blocked = self._stop_taking
+        self.connection.on_blocked = self.seal  # with no open batch, `publish` has to ask
         self.time_slice = TimeSlice()
-        self.result = FlushResult(0, 0)  # what `close` returns
-        self.unclosed = Unclosed(self)
+        self._result = FlushResult(0, 0)  # what `close` returns
         self.has_raised_loss = False
         self._failure: NexusNotifyError | None = None
         self._tasks = Tasks()
-        self._expiry = Expiry(self, self._tasks)
+        self._expiry = Expiry(self.connection, self._expired)
+        self._ending: asyncio.Task[None] | None = None  # of the log, as the token expires
         self._never_waits = never_waits
         self._uplink: Uplink | None = None
         self._seal_soon = Soon(self.send_unless_in_burst)
@@ -91,6 +89,7 @@ class Publisher:
         self.check_open()
         if not self.identity.attachments:
             await self._expiry.ask_if_in_doubt(timeout_s)
+            self.check_open()
         event, size_bytes, outbox = row[0], row[-1], self.outbox
         with outbox.lock:
             if size_bytes <= outbox.room:
@@ -208,9 +207,9 @@ class Publisher:
                 f"receivers had not taken all {position:,} notifications within {timeout_s:g} s; "
                 "they are still on their way (allow more time, or flush again)"
             ) from None
-        return self.note_flush(tally, position)
+        return self._note_flush(tally, position)
 
-    def note_flush(self, tally: m.Tally, position: int) -> FlushResult:
+    def _note_flush(self, tally: m.Tally, position: int) -> FlushResult:
         self._flushed = max(self._flushed, position)
         return self.identity.overruns.result(tally, position)
 
@@ -223,13 +222,13 @@ class Publisher:
         if self._failure:
             self.has_raised_loss = True
             raise type(self._failure)(*self._failure.args)
-        return self.result
+        return self._result
 
     async def _close(self, timeout_s: float | None) -> None:
         self.closing, deadline = True, deadline_in(timeout_s)
         self.connection.changed.notify()
         try:
-            self.result = await self._finish(timeout_s)
+            self._result = await self._finish(timeout_s)
         except NexusNotifyError as error:
             self._failure = error
         except asyncio.CancelledError:
@@ -264,8 +263,8 @@ class Publisher:
         self.seal()
         deadline, result = deadline_in(timeout_s), None
         failure: NexusNotifyError | None = None
-        if self._expiry.ending:
-            await asyncio.wait([self._expiry.ending], timeout=timeout_s)
+        if self._ending:
+            await asyncio.wait([self._ending], timeout=timeout_s)
         if self.unsafe or self.connection.connected:
             try:
                 # Some time is kept for the end marker, without which subscribers are told of a gap.
@@ -287,7 +286,7 @@ class Publisher:
                     result = result or self.identity.overruns.result(tally, head)
         if failure and self.unsafe:
             raise self.lost(failure) from None
-        return result or self.result
+        return result or self._result
 
     def loss(self) -> str | None:
         if unsafe := self.unsafe:
@@ -297,8 +296,22 @@ class Publisher:
     def lost(self, error: NexusNotifyError) -> NexusNotifyError:
         return type(error)(f"{loss}: {error}") if (loss := self.loss()) else error
 
-    def _started(self) -> None:
-        self.unclosed.watch()
+    def _expired(self, error: Refused) -> None:
+        """Take no more, and end the log while the node still listens."""
+        if not self.closing:
+            self.connection.refuse(error)
+            if self.connection.channel and not self._ending:
+                self._ending = self._tasks.spawn(self._end_on(self.connection.channel))
+
+    async def _end_on(self, channel: Channel) -> None:
+        head = self.outbox.log.head
+        with contextlib.suppress(LinkClosed):
+            # The subscriptions are counted now, since each leaves an ended log once it has it all.
+            at_end = await channel.ask(m.End(head), m.Tally)
+            everyone = at_end.delivered + at_end.overrun
+            self._result = FlushResult(everyone, 0)  # `close` raises unless all is settled
+            overrun = (await channel.ask(m.Flush(head), m.Tally)).overrun
+            self._result = self._note_flush(m.Tally(everyone - overrun, overrun), head)
 
     def leave_loop(self) -> None:
         self._cancel_timers()
@@ -310,9 +323,6 @@ class Publisher:
         for timer in (self._seal_soon, self._seal_later, self._timer, self._expiry):
             if timer:
                 timer.cancel()
-
-    def _stop_taking(self) -> None:
-        self.seal()  # with no open batch, the next `publish` has to ask
 
     def _send_open_batch(self) -> None:
         """The next is opened at once, so that its first row need wait for no loop or eviction."""
@@ -329,7 +339,7 @@ class Publisher:
             if unannounced := self.advertised.unannounced:
                 self._uplink.advertise(unannounced)
                 unannounced.clear()
-            self._uplink.pump()
+            self._uplink.send_rows()
         if self.is_threaded:
             self._sealed_at = now()
 
@@ -375,7 +385,7 @@ class Publisher:
             self.identity,
             self.outbox,
             connection.changed.notify,
-            connection.learn,
+            connection.seeker.learn,
         )
         listed = self.advertised.events, self.advertised.descriptions
         self._uplink.attach(welcome.node.id, *listed, connection.has_waited)

@@ -2,45 +2,41 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import partial
 
 from nexusnotify.client import shutdown
+from nexusnotify.client.publishing.publisher import Publisher
 from nexusnotify.client.shutdown import Stage
 from nexusnotify.errors import NexusNotifyError
 
-if TYPE_CHECKING:
-    from nexusnotify.client.publishing.publisher import Publisher
+
+def close_at_exit(publisher: Publisher, on_closed: Callable[[], None]) -> None:
+    """Call it on the publisher's loop. `on_closed` is called if the program may yet publish."""
+    steps = {
+        Stage.FLUSH: partial(_flush_if_heard, publisher),
+        Stage.SOURCES: partial(_close, publisher, asyncio.get_running_loop(), on_closed),
+    }
+    shutdown.register(publisher, steps, shutdown.Buffer(publisher.loss, publisher.outbox.lock))
 
 
-class Unclosed:
-    def __init__(self, publisher: "Publisher") -> None:
-        self.on_closed: Callable[[], None] | None = None  # and the program may yet publish more
-        self._publisher = publisher
-        self._loop: asyncio.AbstractEventLoop | None = None
+async def _flush_if_heard(publisher: Publisher) -> None:
+    if any(not isinstance(one, Publisher) for one in shutdown.unclosed()):
+        await publisher.flush_briefly()
 
-    def watch(self) -> None:
-        publisher, self._loop = self._publisher, asyncio.get_running_loop()
-        if publisher.connection.seeker.environment.closes_at_exit:
-            steps = {Stage.FLUSH: self._flush_if_heard, Stage.SOURCES: self._close}
-            buffer = shutdown.Buffer(publisher.loss, publisher.outbox.lock)
-            shutdown.register(publisher, steps, buffer)
 
-    async def _flush_if_heard(self) -> None:
-        if any(not isinstance(one, type(self._publisher)) for one in shutdown.unclosed()):
-            await self._publisher.flush_briefly()
-
-    async def _close(self) -> None:
-        publisher = self._publisher
-        if self._loop is not asyncio.get_running_loop():
+async def _close(
+    publisher: Publisher, loop: asyncio.AbstractEventLoop, on_closed: Callable[[], None]
+) -> None:
+    if loop is not asyncio.get_running_loop():
+        publisher.leave_loop()
+    if publisher.unsafe and not shutdown.is_exiting():
+        try:
+            await publisher.flush(None)
+        except NexusNotifyError as error:
+            await publisher.connection.pause()  # a later loop may yet send them
             publisher.leave_loop()
-        if publisher.unsafe and not shutdown.is_exiting():
-            try:
-                await publisher.flush(None)
-            except NexusNotifyError as error:
-                await publisher.connection.pause()  # a later loop may yet send them
-                publisher.leave_loop()
-                shutdown.unregister(publisher)
-                raise publisher.lost(error) from None
-        await publisher.close(None)
-        if self.on_closed and not shutdown.is_final():
-            self.on_closed()
+            shutdown.unregister(publisher)
+            raise publisher.lost(error) from None
+    await publisher.close(None)
+    if not shutdown.is_final():
+        on_closed()

@@ -107,7 +107,7 @@ class Uplink(Session):
         }
 
     def drained(self) -> None:
-        self.pump()
+        self.send_rows()
 
     def closed(self) -> None:
         if self.channel.fell_silent:
@@ -125,7 +125,7 @@ class Uplink(Session):
         for part in m.chunks(list(events)):
             self.channel.send(m.Local(part))
 
-    def pump(self) -> None:
+    def send_rows(self) -> None:
         log, channel = self._outbox.log, self.channel
         while (
             self._sent is not None
@@ -182,5 +182,5 @@ class Uplink(Session):
         self._credit, trail = progress.credit, self._identity.trail
         if progress.position and progress.settled >= trail.get(self._journal, (0, 0))[1]:
             trail[self._journal] = progress.position, progress.settled
-        self.pump()
+        self.send_rows()
         self._on_progress()
