@@ -55,7 +55,7 @@ class NotificationReceiver(Receiver):
         selector = Selector(
             patterns,
             checked_shard(shard),
-            terms=bool(wanted_units),
+            offers=bool(wanted_units),
             filter=new_filter(None, "intersects", None, where, wanted_units),
         )
         observer = Observer(detector, patterns, where, wanted_units, lateness)

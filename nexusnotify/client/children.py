@@ -78,7 +78,7 @@ def forget_termination() -> None:
 
 
 class _Handler:
-    """Python runs it only once the main thread stirs, and the signal does not always stir it.
+    """Python runs it only once the main thread wakes, and the signal does not always wake it.
 
     A worker that is woken for its pool's lock just then, and finds that taken, would sleep on for
     ever. So a thread learns of the signal too, and wakes the main thread with one that is ignored.

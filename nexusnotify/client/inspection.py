@@ -15,7 +15,7 @@ from nexusnotify_overlay.ports import Contact
 
 
 @dataclass(frozen=True)
-class Listing:
+class EventList:
     events: list[dict[str, Any]]
     unreachable: list[dict[str, Any]]
 
@@ -38,7 +38,7 @@ async def list_events(
     cluster: str | None = None,
     secret: str | None = None,
     token: str | None = None,
-) -> Listing:
+) -> EventList:
     pattern = normal_pattern(pattern)
     events: dict[str, dict[str, Any]] = {}
     unreachable = []
@@ -59,7 +59,7 @@ async def list_events(
                     ]
             except NodeUnreachable:
                 unreachable.append(_node(owner))
-    return Listing([events[event] for event in sorted(events)], unreachable)
+    return EventList([events[event] for event in sorted(events)], unreachable)
 
 
 async def _pages(channel: Channel, pattern: str, owner: Contact) -> AsyncIterator[m.Listed]:

@@ -12,13 +12,13 @@ from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel, LinkClosed
 from nexusnotify.wire.metadata import Entry, Sync, Synced, check_entry, first_page, to_exchange
 
-_Known = dict[str, tuple[Entry, float]]  # each with when it was first posted
+_Known = dict[str, tuple[Entry, float]]  # each with when it was first written
 
 
 class MetadataStore:
     """Nothing is dialled until the first exchange.
 
-    `copies` is how many nodes are known to hold the posts of the last exchange, its own included.
+    `copies` is how many nodes are known to hold the writes of the last exchange, its own included.
     """
 
     def __init__(self, seeker: Seeker) -> None:
@@ -32,20 +32,20 @@ class MetadataStore:
         self._earlier: _Known = {}  # while the metadata store is fetched afresh
         self._fetched = self._whole_at = 0  # numbers of the node's changes
 
-    async def exchange(self, posts: Sequence[Entry] = ()) -> Mapping[str, Entry]:
-        """Post these, and return the whole metadata store with its ages as of now.
+    async def exchange(self, writes: Sequence[Entry] = ()) -> Mapping[str, Entry]:
+        """Write these, and return the whole metadata store with its ages as of now.
 
-        If it raises or is cancelled, some of the posts may have been taken all the same.
+        If it raises or is cancelled, some of the writes may have been taken all the same.
         """
-        for entry in posts:
+        for entry in writes:
             check_entry(entry)
         async with self._turn:
             self.copies = 0
             try:
-                await self._converse(self._channel or await self._dial(), posts)
+                await self._converse(self._channel or await self._dial(), writes)
             except LinkClosed:
                 try:
-                    await self._converse(await self._dial(), posts)
+                    await self._converse(await self._dial(), writes)
                 except LinkClosed as error:
                     raise NodeUnreachable(f"the node went away ({error}); try again") from None
             time = now()
@@ -79,8 +79,8 @@ class MetadataStore:
         self._earlier, self._known = self._earlier | self._known, {}
         self._fetched = self._whole_at = 0
 
-    async def _converse(self, channel: Channel, posts: Sequence[Entry]) -> None:
-        rest, copies, more = list(posts), 0, True
+    async def _converse(self, channel: Channel, writes: Sequence[Entry]) -> None:
+        rest, copies, more = list(writes), 0, True
         refusal: LimitExceeded | None = None
         while rest or more:
             page = first_page(rest)
@@ -89,7 +89,7 @@ class MetadataStore:
             try:
                 answer = await channel.ask(to_exchange(sync), Synced)
             except LimitExceeded as error:
-                refusal, more = refusal or error, False  # later posts may still fit
+                refusal, more = refusal or error, False  # later writes may still fit
                 continue
             copies = copies if sync.more else answer.copies
             more = self._take(answer)

@@ -20,7 +20,7 @@ from nexusnotify.client.reading.selection import Selection
 from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.client.reading.watchdog import QoSCallback, Watchdog
 from nexusnotify.client.seeking import NodeArgument, Seeker
-from nexusnotify.client.shutdown import Stage
+from nexusnotify.client.shutdown import Phase
 from nexusnotify.client.subscription import Subscription, check_callbacks, current_taker
 from nexusnotify.errors import InvalidArgument, NexusNotifyError
 from nexusnotify.limits import MAX_SHARDS, MIB, check_bytes, check_timeout, quoted
@@ -101,7 +101,7 @@ class Receiver:
         selector = Selector(
             patterns,
             checked_shard(shard),
-            terms=qos is not None or bool(wanted_units),
+            offers=qos is not None or bool(wanted_units),
             filter=new_filter(area, relation, crs, where, wanted_units, bounds),
         )
         made = next(self._table.numbers), self._table.progressed
@@ -119,7 +119,7 @@ class Receiver:
         Its data is `{"kind": "appeared" | "left" | "lost"}`. Those already there appear first.
         """
         check_callbacks(callback=callback)
-        selector = Selector(normal_patterns(pattern), notifications=False, terms=True)
+        selector = Selector(normal_patterns(pattern), notifications=False, offers=True)
         inbox = PresenceInbox(next(self._table.numbers), self._table.progressed, "presence")
         return await self._open(inbox, selector, callback, "now", None, None)
 
@@ -167,7 +167,7 @@ class Receiver:
         self._closing = None
         self._connection = self._table.connection
         if self._connection.seeker.environment.closes_at_exit:
-            steps = {Stage.RECONNECT: self._table.reconnect, Stage.RECEIVERS: self._close_unclosed}
+            steps = {Phase.RECONNECT: self._table.reconnect, Phase.RECEIVERS: self._close_unclosed}
             self._connection.on_started = partial(shutdown.register, self._table, steps)
 
     async def _open(

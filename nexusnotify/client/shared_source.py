@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from nexusnotify.client.publishing.descriptions import NOT_DESCRIBED, Description
-from nexusnotify.client.publishing.publisher import Publisher, Row
+from nexusnotify.client.publishing.publisher import EncodedRow, Publisher
 from nexusnotify.client.source import NotificationSource
 from nexusnotify.errors import InvalidGeometry
 from nexusnotify.events import normal_event
@@ -21,7 +21,7 @@ Fields = tuple[Any, str | None, datetime | None, Mapping[str, str] | None, float
 
 
 class Checked(NamedTuple):
-    row: Row
+    row: EncodedRow
     traits: bytes | None
 
 
@@ -57,7 +57,7 @@ async def add_all(source: NotificationSource, rows: Sequence[Checked]) -> None:
 
 def row_of(
     source: NotificationSource, event: str, fields: Fields, location: Any, description: Description
-) -> Row:
+) -> EncodedRow:
     descriptions = source._descriptions
     if description is NOT_DESCRIBED and not descriptions:
         return source._row(event, *fields, now, location)

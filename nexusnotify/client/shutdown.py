@@ -22,7 +22,7 @@ _ASK_EVERY_S = 0.1
 _LOCK_WITHIN_S = 0.02
 
 
-class Stage(enum.IntEnum):
+class Phase(enum.IntEnum):
     """Callbacks work off what was flushed, and may publish while they do."""
 
     RESTART = 0
@@ -33,7 +33,7 @@ class Stage(enum.IntEnum):
     NODES = 5
 
 
-Steps = Mapping[Stage, Callable[[], Awaitable[object]]]
+Steps = Mapping[Phase, Callable[[], Awaitable[object]]]
 
 
 class Buffer(NamedTuple):
@@ -54,27 +54,27 @@ class _LoopEntry:
         with contextlib.suppress(StopIteration):
             self._watcher.asend(None).send(None)
 
-    def run_at_exit(self, stage: Stage, *, is_stopped: bool) -> None:
+    def run_at_exit(self, phase: Phase, *, is_stopped: bool) -> None:
         """`is_stopped` says that this thread was running the loop, and will not return to it."""
         loop = self._loop
-        if not any(stage in steps for steps in list(self.unclosed.values())):
+        if not any(phase in steps for steps in list(self.unclosed.values())):
             return
         if is_stopped or loop.is_closed():
-            if stage is Stage.SOURCES:  # only they have anything that outlives its loop
-                asyncio.run(self._run_late(stage))
+            if phase is Phase.SOURCES:  # only they have anything that outlives its loop
+                asyncio.run(self._run_late(phase))
         elif loop.is_running():
-            self._run_on_its_thread(stage)
+            self._run_on_its_thread(phase)
         else:
-            loop.run_until_complete(self._run_late(stage))
+            loop.run_until_complete(self._run_late(phase))
 
     def report_losses(self, cause: str) -> None:
         for owner in list(self.buffers):
             if (buffer := self.buffers.pop(owner, None)) and (loss := buffer.loss()):
                 log.error("%s: %s", loss, cause)
 
-    def _run_on_its_thread(self, stage: Stage) -> None:
+    def _run_on_its_thread(self, phase: Phase) -> None:
         if self._is_turning():
-            work = asyncio.run_coroutine_threadsafe(self._run_late(stage), self._loop)
+            work = asyncio.run_coroutine_threadsafe(self._run_late(phase), self._loop)
             while not wait([work], _ASK_EVERY_S).done and self._is_turning():
                 pass
             if work.done():
@@ -85,7 +85,7 @@ class _LoopEntry:
             self.report_losses(cause)
             self.unclosed.clear()
         else:  # its thread has left it meanwhile
-            self.run_at_exit(stage, is_stopped=False)
+            self.run_at_exit(phase, is_stopped=False)
 
     def _is_turning(self) -> bool:
         has_unsent = any(one.loss() for one in list(self.buffers.values()))
@@ -96,12 +96,12 @@ class _LoopEntry:
             return turned.wait(patience_s)
         return False
 
-    async def _run_late(self, stage: Stage) -> None:
+    async def _run_late(self, phase: Phase) -> None:
         outlast_shutdown(asyncio.get_running_loop())
-        await self._run(stage)
+        await self._run(phase)
 
-    async def _run(self, stage: Stage) -> None:
-        steps = [one[stage]() for one in list(self.unclosed.values()) if stage in one]
+    async def _run(self, phase: Phase) -> None:
+        steps = [one[phase]() for one in list(self.unclosed.values()) if phase in one]
         for outcome in await asyncio.gather(*steps, return_exceptions=True):
             if isinstance(outcome, NexusNotifyError):
                 log.error("%s", outcome)
@@ -112,9 +112,9 @@ class _LoopEntry:
         try:
             yield
         finally:
-            for stage in Stage:
+            for phase in Phase:
                 if self.unclosed and _process.loops.get(self._loop) is self:
-                    await self._run(stage)
+                    await self._run(phase)
             if not self.unclosed:
                 _process.loops.pop(self._loop, None)
 
@@ -127,15 +127,15 @@ class _Process:
 
     def close_all(self) -> None:
         self.is_final = True
-        self.run(Stage)
+        self.run(Phase)
 
-    def run(self, stages: Iterable[Stage]) -> None:
+    def run(self, phases: Iterable[Phase]) -> None:
         self.is_exiting, stopped = True, asyncio._get_running_loop()
         asyncio._set_running_loop(None)
         try:
-            for stage in stages:
+            for phase in phases:
                 for loop, entry in list(self.loops.items()):
-                    entry.run_at_exit(stage, is_stopped=loop is stopped)
+                    entry.run_at_exit(phase, is_stopped=loop is stopped)
         except KeyboardInterrupt:
             self.report_losses("the exit was interrupted")
             self.loops.clear()
@@ -210,7 +210,7 @@ class _ExitHandler:
     """
 
     def __call__(self) -> None:
-        _process.run(stage for stage in Stage if stage is not Stage.NODES)
+        _process.run(phase for phase in Phase if phase is not Phase.NODES)
 
     def __del__(self) -> None:
         if _process.loops:  # a new child of `multiprocessing` drops the handlers too

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from nexusnotify.client.publishing.descriptions import NOT_DESCRIBED, checked_location, describe
 from nexusnotify.client.publishing.outbox import ROW_BYTES
-from nexusnotify.client.publishing.publisher import Publisher, Row
+from nexusnotify.client.publishing.publisher import EncodedRow, Publisher
 from nexusnotify.client.publishing.unclosed import close_at_exit
 from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.errors import InvalidArgument, InvalidData, NexusNotifyError
@@ -191,7 +191,7 @@ class NotificationSource:
         lifetime: float | None,
         clock: Callable[[], float],
         location: Any = None,
-    ) -> Row:
+    ) -> EncodedRow:
         if type(event) is not str or event not in self._events:
             event = normal_event(event)
         value = self._encode(data)
@@ -215,7 +215,7 @@ class NotificationSource:
             size_bytes += 5 + len(location) * (1 if isinstance(location, bytes) else 9)
         return event, value, time_us, key, copied, expires_at, location, size_bytes
 
-    def _add(self, row: Row, begin_batch: Callable[[], None]) -> bool:
+    def _add(self, row: EncodedRow, begin_batch: Callable[[], None]) -> bool:
         """Add a row to the open batch, if that needs no waiting."""
         if row[-1] > self._outbox.room or row[0] not in self._events:
             return False
@@ -231,7 +231,7 @@ class NotificationSource:
         key: str | None,
         time: datetime | None,
         begin_batch: Callable[[], None],
-    ) -> Row | None:
+    ) -> EncodedRow | None:
         """`_row` and `_add` spelled out, in half of the time. It returns a row that must wait."""
         is_usual_key = key is None or (
             type(key) is str and key.isascii() and len(key) <= MAX_KEY_BYTES

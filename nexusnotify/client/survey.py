@@ -23,7 +23,7 @@ class Silent(Place):
     lost_s: float | None = None
 
 
-class Survey(msgspec.Struct):
+class ClusterView(msgspec.Struct):
     nodes: list[Scene]  # the asked node first
     silent: list[Silent]
     unasked: int  # nodes that were heard of past `MAX_NODES`
@@ -39,7 +39,7 @@ async def survey(
     cluster: str | None = None,
     secret: str | None = None,
     token: str | None = None,
-) -> Survey:
+) -> ClusterView:
     """Fails at once if no node is there. Other nodes are reached through that one."""
     query = m.Survey(normal_pattern(pattern), None, thorough, list(shards), trials=list(trials))
     async with inspecting(Seeker("inspector", node, cluster, secret, token)) as channel:
@@ -64,7 +64,7 @@ async def survey(
     _drop_left_logs(nodes)
     # A node that was restarted has a new id, and its old self is not missed.
     answering = {tuple(one.urls) for one in nodes}
-    return Survey(nodes, [one for one in silent if tuple(one.urls) not in answering], unasked)
+    return ClusterView(nodes, [one for one in silent if tuple(one.urls) not in answering], unasked)
 
 
 async def _ask(channel: Channel, query: m.Survey, node: Place) -> Scene | Silent:

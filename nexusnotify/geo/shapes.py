@@ -9,9 +9,8 @@ from nexusnotify.geo.circles import circle_boxes, circle_shape
 from nexusnotify.model import geometry_of
 from nexusnotify.wire.places import Box, Location
 
-Part = tuple[
-    str, Any
-]  # "Point", "LineString" or "Polygon" and coordinates, or "Circle" and x, y, r
+# "Point", "LineString" or "Polygon" and coordinates, or "Circle" and x, y, r.
+Primitive = tuple[str, Any]
 
 _WKB_HEAD = struct.Struct("<BII")
 
@@ -26,7 +25,7 @@ def boxes_of(place: Location, crs: str | None) -> list[Box]:
     return [box for part in parts_of(geometry_of(place)) for box in boxes_of_part(part, crs)]
 
 
-def parts_of(geometry: dict[str, Any]) -> Iterator[Part]:
+def parts_of(geometry: dict[str, Any]) -> Iterator[Primitive]:
     kind = geometry["type"]
     if kind == "GeometryCollection":
         for member in geometry["geometries"]:
@@ -40,7 +39,7 @@ def parts_of(geometry: dict[str, Any]) -> Iterator[Part]:
         yield kind, geometry["coordinates"]
 
 
-def boxes_of_part(part: Part, crs: str | None) -> list[Box]:
+def boxes_of_part(part: Primitive, crs: str | None) -> list[Box]:
     kind, coordinates = part
     if kind == "Circle":
         x, y, radius = coordinates
@@ -51,7 +50,7 @@ def boxes_of_part(part: Part, crs: str | None) -> list[Box]:
     return [(min(xs), min(ys), max(xs), max(ys))]
 
 
-def shape_of_parts(parts: list[Part], crs: str | None) -> Any:
+def shape_of_parts(parts: list[Primitive], crs: str | None) -> Any:
     import shapely
 
     points, lines, polygons = [], [], []

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nexusnotify.errors import InvalidGeometry
-from nexusnotify.geo.shapes import Part, shape_of_parts
+from nexusnotify.geo.shapes import Primitive, shape_of_parts
 
 MAX_CLOSE_PAIRS = 500_000
 MAX_CROSSINGS = 20_000
@@ -18,7 +18,7 @@ _HARMLESS_POINTS = 200  # so few edges cannot pass a limit
 _PAIRS_AT_ONCE = 1_000_000
 
 
-def check_tangles(parts: list[Part], points: int, crs: str | None, what: str) -> None:
+def check_tangles(parts: list[Primitive], points: int, crs: str | None, what: str) -> None:
     circles = sum(kind == "Circle" for kind, _ in parts)
     if circles > MAX_CIRCLES:
         raise InvalidGeometry(
@@ -70,7 +70,7 @@ def _crossings(edges: Any, others: Any) -> int:
     return int((_straddles(edges, others) & _straddles(others, edges)).sum())
 
 
-def _paths(parts: list[Part], crs: str | None) -> list[Any]:
+def _paths(parts: list[Primitive], crs: str | None) -> list[Any]:
     import numpy as np
     import shapely
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from nexusnotify.client import shutdown
 from nexusnotify.client.publishing.publisher import Publisher
-from nexusnotify.client.shutdown import Stage
+from nexusnotify.client.shutdown import Phase
 from nexusnotify.environment import current_environment
 from nexusnotify.errors import Closed
 from nexusnotify.node.acceptor import Acceptor
@@ -124,7 +124,7 @@ class NotificationNode:
                 await self._offer_to_compute()
             self._joined = True
             if self._environment.closes_at_exit:
-                shutdown.register(self, {Stage.RESTART: self._restart, Stage.NODES: self.close})
+                shutdown.register(self, {Phase.RESTART: self._restart, Phase.NODES: self.close})
         except BaseException:
             acceptor.shut()
             await self._crash()

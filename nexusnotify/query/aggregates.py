@@ -15,10 +15,10 @@ from nexusnotify.query.expressions import of_notification
 from nexusnotify.query.groups import Grouper
 from nexusnotify.query.plan import Plan
 
-State = list[Any]
+Accumulator = list[Any]
 # Time, source and number, which order readings; the group; and the value of each argument.
 Reading = tuple[Any, ...]
-Pairs = Iterable[tuple[State, Reading]]
+Additions = Iterable[tuple[Accumulator, Reading]]
 TIME, SEQ, GROUP = 0, 2, 3
 
 _ORDER = [attrgetter(name) for name in ("_time_us", "_context.source", "seq")]
@@ -35,18 +35,18 @@ class _Function:
         self.slot = slot
         self.column = column
 
-    def add(self, pairs: Pairs) -> None:
+    def add(self, pairs: Additions) -> None:
         pass
 
-    def merge(self, into: State, other: State) -> None:
+    def merge(self, into: Accumulator, other: Accumulator) -> None:
         pass
 
-    def result(self, state: State) -> Any:
+    def result(self, state: Accumulator) -> Any:
         return state[self.slot]
 
 
 class _Rows(_Function):
-    def result(self, state: State) -> Any:
+    def result(self, state: Accumulator) -> Any:
         return state[0]
 
 
@@ -54,13 +54,13 @@ class _Count(_Function):
     blank = (0,)
     counts = True
 
-    def add(self, pairs: Pairs) -> None:
+    def add(self, pairs: Additions) -> None:
         count, column = self.slot, self.column
         for state, reading in pairs:
             if reading[column] is not None:
                 state[count] += 1
 
-    def merge(self, into: State, other: State) -> None:
+    def merge(self, into: Accumulator, other: Accumulator) -> None:
         into[self.slot] += other[self.slot]
 
 
@@ -68,7 +68,7 @@ class _Sum(_Function):
     blank = (0, 0)
     counts = True
 
-    def add(self, pairs: Pairs) -> None:
+    def add(self, pairs: Additions) -> None:
         count, total, column = self.slot, self.slot + 1, self.column
         for state, reading in pairs:
             value = reading[column]
@@ -76,11 +76,11 @@ class _Sum(_Function):
                 state[count] += 1
                 state[total] += value
 
-    def merge(self, into: State, other: State) -> None:
+    def merge(self, into: Accumulator, other: Accumulator) -> None:
         into[self.slot] += other[self.slot]
         into[self.slot + 1] += other[self.slot + 1]
 
-    def result(self, state: State) -> Any:
+    def result(self, state: Accumulator) -> Any:
         count, total = state[self.slot : self.slot + 2]
         if not count:
             return None
@@ -88,7 +88,7 @@ class _Sum(_Function):
 
 
 class _Average(_Sum):
-    def result(self, state: State) -> Any:
+    def result(self, state: Accumulator) -> Any:
         count, total = state[self.slot : self.slot + 2]
         return total / count if count else None
 
@@ -99,7 +99,7 @@ class _Deviation(_Function):
     blank = (0, 0, 0.0, 0.0)  # the count, the first value, the mean distance, and the squares
     counts = True
 
-    def add(self, pairs: Pairs) -> None:
+    def add(self, pairs: Additions) -> None:
         count, first, mean, squares = range(self.slot, self.slot + 4)
         column = self.column
         for state, reading in pairs:
@@ -113,7 +113,7 @@ class _Deviation(_Function):
                 state[mean] += step / state[count]
                 state[squares] += step * (distance - state[mean])
 
-    def merge(self, into: State, other: State) -> None:
+    def merge(self, into: Accumulator, other: Accumulator) -> None:
         slots = slice(self.slot, self.slot + 4)
         count, first, mean, squares = into[slots]
         more, its_first, its_mean, its_squares = other[slots]
@@ -124,7 +124,7 @@ class _Deviation(_Function):
             squares += its_squares + step * step * count * more / both
             into[slots] = both, first, mean + step * more / both, squares
 
-    def result(self, state: State) -> Any:
+    def result(self, state: Accumulator) -> Any:
         count, _, _, squares = state[self.slot : self.slot + 4]
         return math.sqrt(abs(squares) / (count - 1)) if count > 1 else None
 
@@ -133,7 +133,7 @@ class _Least(_Function):
     blank = (None,)
     wants_less = True
 
-    def add(self, pairs: Pairs) -> None:
+    def add(self, pairs: Additions) -> None:
         slot, column, wants_less = self.slot, self.column, self.wants_less
         for state, reading in pairs:
             value, best = reading[column], state[slot]
@@ -142,10 +142,10 @@ class _Least(_Function):
             elif value < best if wants_less else value > best:
                 state[slot] = value
 
-    def merge(self, into: State, other: State) -> None:
+    def merge(self, into: Accumulator, other: Accumulator) -> None:
         self._offer(into, other[self.slot])
 
-    def _offer(self, state: State, value: Any) -> None:
+    def _offer(self, state: Accumulator, value: Any) -> None:
         best, kind = state[self.slot], _KINDS.get(type(value))
         if kind is None or value != value:
             return
@@ -163,14 +163,14 @@ class _First(_Function):
     blank = (None, None)  # the value, and its reading's place in the order
     wants_less = True
 
-    def add(self, pairs: Pairs) -> None:
+    def add(self, pairs: Additions) -> None:
         for state, reading in pairs:
             self._offer(state, reading[self.column], list(reading[:GROUP]))
 
-    def merge(self, into: State, other: State) -> None:
+    def merge(self, into: Accumulator, other: Accumulator) -> None:
         self._offer(into, other[self.slot], other[self.slot + 1])
 
-    def _offer(self, state: State, value: Any, place: list[Any]) -> None:
+    def _offer(self, state: Accumulator, value: Any, place: list[Any]) -> None:
         best = state[self.slot + 1]
         if value is not None and (best is None or (place < best) == self.wants_less):
             state[self.slot : self.slot + 2] = value, place
@@ -195,7 +195,7 @@ _FUNCTIONS: dict[str, type[_Function]] = {
 class Aggregates:
     def __init__(self, plan: Plan) -> None:
         self._grouper = Grouper(plan.keys)
-        self._blank: State = [0]
+        self._blank: Accumulator = [0]
         self._functions: list[_Function] = []
         arguments: dict[str, Any] = {}  # by their spelling, since 1 equals 1.0 and TRUE
         for one in plan.aggregates:
@@ -213,23 +213,23 @@ class Aggregates:
         values = (map(read, notifications) for read in self._arguments)
         return list(zip(*order, self._grouper.groups(notifications), *values, strict=True))
 
-    def add(self, states: Sequence[State], readings: Sequence[Reading]) -> None:
+    def add(self, states: Sequence[Accumulator], readings: Sequence[Reading]) -> None:
         """Add each reading to the state at the same place."""
         for state in states:
             state[0] += 1
         for function in self._functions:
             function.add(zip(states, readings, strict=True))
 
-    def merge(self, into: State, other: State) -> State:
+    def merge(self, into: Accumulator, other: Accumulator) -> Accumulator:
         into[0] += other[0]
         for function in self._functions:
             function.merge(into, other)
         return into
 
-    def results(self, state: State) -> list[Any]:
+    def results(self, state: Accumulator) -> list[Any]:
         return [function.result(state) for function in self._functions]
 
-    def checked(self, stored: Any) -> State:
+    def checked(self, stored: Any) -> Accumulator:
         if type(stored) is not list or len(stored) != len(self._blank):
             raise ValueError("a group's state is not this query's")
         counts = [stored[0], *(stored[one.slot] for one in self._functions if one.counts)]

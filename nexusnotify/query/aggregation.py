@@ -13,9 +13,9 @@ from nexusnotify.query.aggregates import Aggregates, Reading
 from nexusnotify.query.groups import values_of
 from nexusnotify.query.options import Timing
 from nexusnotify.query.plan import Plan
-from nexusnotify.query.scan import News
+from nexusnotify.query.splitter import SourceUpdate
 from nexusnotify.query.windows import windows_for
-from nexusnotify.query.windows.base import Closed
+from nexusnotify.query.windows.base import ClosedWindow
 from nexusnotify.tasks import log
 
 
@@ -38,23 +38,23 @@ class Aggregation:
         """Every window that is due by this time has been given out."""
         return min(self.windows.done, self._ending[0]) if self._ending else self.windows.done
 
-    def admit(self, news: News) -> tuple[Sequence[Notification], list[Notification]]:
+    def admit(self, update: SourceUpdate) -> tuple[Sequence[Notification], list[Notification]]:
         """Note a source's progress, and part its readings into those on time and the late."""
-        marks, on_time, late = self.marks, news.readings, list[Notification]()
-        if news.is_gone:
-            marks.end(news.source)
-        elif news.source:
-            marks.hear(news.source, news.name)
-            on_time, late = marks.admit(news.source, news.readings)
-        if news.gap:
-            marks.missed(news.source)
+        marks, on_time, late = self.marks, update.readings, list[Notification]()
+        if update.is_gone:
+            marks.end(update.source)
+        elif update.source:
+            marks.hear(update.source, update.name)
+            on_time, late = marks.admit(update.source, update.readings)
+        if update.gap:
+            marks.missed(update.source)
         self.late += len(late)
         return on_time, late
 
     def add(self, readings: Sequence[Reading]) -> None:
         self.windows.add(readings)
 
-    def close(self, *, for_good: bool = False, eagerly: bool = False) -> list[Closed]:
+    def close(self, *, for_good: bool = False, eagerly: bool = False) -> list[ClosedWindow]:
         """`eagerly` ends a count window at a lone source's newest reading, and not at its next."""
         marks, windows = self.marks, self.windows
         if not self._ending and (for_good or (marks.has_ended and windows.size)):
@@ -83,7 +83,7 @@ class Aggregation:
                 "or raise max_state)"
             )
 
-    def slots(self, closed: Closed) -> list[Any]:
+    def slots(self, closed: ClosedWindow) -> list[Any]:
         """The group, as HAVING and the columns read it."""
         window, holes = self.windows.window, self.marks.holes
         # A missing reading just before a session would have been a part of it.

@@ -9,12 +9,12 @@ from nexusnotify.model import Gap, Notification, time_at
 from nexusnotify.processing.transformation import Derived, Late
 from nexusnotify.query.aggregation import Aggregation
 from nexusnotify.query.codec import pack, unpack
-from nexusnotify.query.flow.post import PREFIX
+from nexusnotify.query.flow.messaging import PREFIX
 from nexusnotify.query.options import Timing
 from nexusnotify.query.plan import Plan
-from nexusnotify.query.rows import Row, Rows
-from nexusnotify.query.scan import Scan
-from nexusnotify.query.windows.base import Closed
+from nexusnotify.query.rows import Row, RowOperators
+from nexusnotify.query.splitter import SourceSplitter
+from nexusnotify.query.windows.base import ClosedWindow
 
 _STATE_VERSION = 1
 
@@ -24,8 +24,8 @@ class LocalQuery:
         self.name = f"the query {identity}"
         self.event = f"query/{identity}"
         self.aggregation = Aggregation(plan, timing) if plan.window else None
-        self._rows = Rows(plan)
-        self._scan = Scan()
+        self._rows = RowOperators(plan)
+        self._splitter = SourceSplitter()
         self._yields_late = yields_late
         self._spell = 0
 
@@ -45,7 +45,7 @@ class LocalQuery:
         if not aggregation.has_backlog:
             yield from self._take(aggregation, batch, gap, intake)
         yield from self._rows_of(aggregation, aggregation.close(eagerly=True))
-        if self._scan.has_reviewed:  # else the watermark has not had its turn
+        if self._splitter.has_reviewed:  # else the watermark has not had its turn
             aggregation.check_size()
 
     def finish(self) -> Iterator[Derived]:
@@ -63,7 +63,7 @@ class LocalQuery:
             raise ValueError(f"its state is of version {state['version']}, not {_STATE_VERSION}")
         if self.aggregation:
             self.aggregation.load(unpack(base64.b64decode(state["windows"], validate=True)))
-            self._scan.known = dict.fromkeys(self.aggregation.marks.lanes)
+            self._splitter.known = dict.fromkeys(self.aggregation.marks.lanes)
 
     def _take(
         self,
@@ -77,21 +77,23 @@ class LocalQuery:
         if intake.spell != self._spell:
             self._spell = intake.spell
             marks.wait_again()
-        for news in self._scan.step(batch, gap, intake):
-            passed = self._rows.filtered(news.readings)
-            if news.readings and not passed and marks.is_current and news.source in marks.lanes:
+        for update in self._splitter.step(batch, gap, intake):
+            passed = self._rows.filtered(update.readings)
+            if update.readings and not passed and marks.is_current and update.source in marks.lanes:
                 continue  # a live source is as silent as if its node had applied the filter
-            on_time, late = aggregation.admit(news._replace(readings=passed))
+            on_time, late = aggregation.admit(update._replace(readings=passed))
             if on_time:
                 aggregation.add(aggregation.aggregates.readings(on_time))
             if self._yields_late:
                 yield from map(Late.of, late)
             else:
                 aggregation.warn_of(late, self.name)
-        if self._scan.has_reviewed:
+        if self._splitter.has_reviewed:
             marks.advance()
 
-    def _rows_of(self, aggregation: Aggregation, closed: Iterable[Closed]) -> Iterator[Derived]:
+    def _rows_of(
+        self, aggregation: Aggregation, closed: Iterable[ClosedWindow]
+    ) -> Iterator[Derived]:
         groups = filter(self._rows.is_wanted, map(aggregation.slots, closed))
         return map(self._derived, map(self._rows.of_group, groups))
 

@@ -8,7 +8,7 @@ from nexusnotify.model import Notification
 from nexusnotify.processing.consumer import DerivedConsumer
 from nexusnotify.query.explain import explain
 from nexusnotify.query.local import LocalQuery
-from nexusnotify.query.options import Selection, Timing, checked_selection, checked_timing
+from nexusnotify.query.options import InputOptions, Timing, checked_selection, checked_timing
 from nexusnotify.query.plan import fingerprint
 from nexusnotify.query.sql.parser import Statement, parse
 from nexusnotify.query.subscription import Query
@@ -17,7 +17,7 @@ from nexusnotify.wire.messages import Selector
 
 class Prepared(NamedTuple):
     statement: Statement
-    selection: Selection
+    selection: InputOptions
     timing: Timing
     selector: Selector
 

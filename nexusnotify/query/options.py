@@ -39,7 +39,7 @@ def checked_timing(
     return Timing(lateness_s, idle_s, max_state, processing_time)
 
 
-class Selection(msgspec.Struct, array_like=True, frozen=True):
+class InputOptions(msgspec.Struct, array_like=True, frozen=True):
     """Where the readings must be, and their units."""
 
     place: Filter | None = None
@@ -51,8 +51,8 @@ class Selection(msgspec.Struct, array_like=True, frozen=True):
             filter = msgspec.structs.replace(
                 filter or Filter(), where=plan.pushed, units=self.units
             )
-        return Selector(plan.patterns, shard, terms=bool(self.units), filter=filter)
+        return Selector(plan.patterns, shard, offers=bool(self.units), filter=filter)
 
 
-def checked_selection(area: Any, relation: object, crs: object, units: object) -> Selection:
-    return Selection(new_filter(area, relation, crs, None, ()), checked_units(units))
+def checked_selection(area: Any, relation: object, crs: object, units: object) -> InputOptions:
+    return InputOptions(new_filter(area, relation, crs, None, ()), checked_units(units))

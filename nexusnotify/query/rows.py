@@ -16,7 +16,7 @@ class Row(NamedTuple):
     crs: str | None = None
 
 
-class Rows:
+class RowOperators:
     def __init__(self, plan: Plan) -> None:
         compiled: Callable[..., Callable[[Any], Any]] = of_group if plan.window else of_notification
         self._columns = [(name, compiled(expression)) for name, expression in plan.columns]

@@ -22,10 +22,10 @@ TYPES = {
     "gap": "struct<first:bigint,last:bigint,reason:string>",
 }
 
-Columns = dict[str, list[Any]]
+ArrowColumns = dict[str, list[Any]]
 
 
-def of_notifications(rows: Sequence[Notification]) -> Columns:
+def of_notifications(rows: Sequence[Notification]) -> ArrowColumns:
     """JSON stays encoded, and times are microseconds, which is how Arrow takes them fastest."""
     return {
         "event": [one.event for one in rows],
@@ -43,7 +43,7 @@ def of_notifications(rows: Sequence[Notification]) -> Columns:
     }
 
 
-def of_gaps(gaps: Sequence[Gap]) -> Columns:
+def of_gaps(gaps: Sequence[Gap]) -> ArrowColumns:
     return {name: [None] * len(gaps) for name in TYPES} | {
         "source": [gap.source for gap in gaps],
         "source_name": [gap.source_name for gap in gaps],

@@ -12,8 +12,8 @@ from pyspark.sql.streaming.datasource import SupportsTriggerAvailableNow
 
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.spark import columns, options
-from nexusnotify.spark.lookout import Lookout
 from nexusnotify.spark.offsets import Offset
+from nexusnotify.spark.planner import BatchPlanner
 from nexusnotify.spark.share import ShareReader, shares
 from nexusnotify.spark.sink import Sink
 from nexusnotify.sync import runner
@@ -43,10 +43,10 @@ class NexusNotify(datasource.DataSource):
 
 
 class _StreamReader(datasource.DataSourceStreamReader, SupportsTriggerAvailableNow):
-    def __init__(self, reading: options.Reading, schema: Any) -> None:
+    def __init__(self, reading: options.ReadOptions, schema: Any) -> None:
         self._reading = reading
         self._schema = schema
-        self._lookout: Lookout | None = None  # only the process that plans batches has one
+        self._planner: BatchPlanner | None = None  # only the process that plans batches has one
         self._is_finite = False
         self._final: Offset | None = None
 
@@ -59,15 +59,17 @@ class _StreamReader(datasource.DataSourceStreamReader, SupportsTriggerAvailableN
     def latestOffset(self, start: Stored, limit: object) -> Stored:
         """Spark asks once it has committed `start`. It calls `commit` only when there is more."""
         before = Offset.parse(start)
-        end = self._final or runner.run(self._looking().latest(before, thorough=self._is_finite))
+        end = self._final or runner.run(
+            self._started_planner().latest(before, thorough=self._is_finite)
+        )
         if self._is_finite:
             self._final = end
         return end.stored()
 
     def partitions(self, start: Stored, end: Stored) -> list[Any]:
-        lookout, bounds = self._looking(), (Offset.parse(start), Offset.parse(end))
-        runner.run(lookout.hold_batch(*bounds))
-        found = shares(*bounds, self._reading.shards, lookout.neighbours)
+        planner, bounds = self._started_planner(), (Offset.parse(start), Offset.parse(end))
+        runner.run(planner.hold_batch(*bounds))
+        found = shares(*bounds, self._reading.shards, planner.neighbours)
         return [datasource.InputPartition(share) for share in found]
 
     def read(self, partition: Any) -> Iterator[Any]:
@@ -84,12 +86,12 @@ class _StreamReader(datasource.DataSourceStreamReader, SupportsTriggerAvailableN
             runner.run(reader.close())
 
     def stop(self) -> None:
-        if self._lookout:
-            runner.run(self._lookout.close())
+        if self._planner:
+            runner.run(self._planner.close())
 
-    def _looking(self) -> Lookout:
-        self._lookout = self._lookout or runner.call(lambda: Lookout(self._reading))
-        return self._lookout
+    def _started_planner(self) -> BatchPlanner:
+        self._planner = self._planner or runner.call(lambda: BatchPlanner(self._reading))
+        return self._planner
 
 
 class _Writer(datasource.DataSourceStreamArrowWriter):

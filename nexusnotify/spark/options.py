@@ -37,7 +37,7 @@ Options = Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     client: dict[str, Any] = field(repr=False)  # a client's arguments, with its secret
     timeout_s: float
     selector: Selector
@@ -48,7 +48,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Writing:
+class WriteOptions:
     client: dict[str, Any] = field(repr=False)
     timeout_s: float
     event: str | None
@@ -63,7 +63,7 @@ def check_names(options: Options, known: Collection[str], whose: str) -> None:
             raise InvalidArgument(f"{quoted(name)} is no option of {whose}; {hint}")
 
 
-def reading(options: Options) -> Reading:
+def reading(options: Options) -> ReadOptions:
     check_names(options, READ_OPTIONS, "the nexusnotify source")
     if options.get("pattern") is None:
         raise InvalidArgument('no pattern was given; add one, as in .option("pattern", "bus/*")')
@@ -77,10 +77,10 @@ def reading(options: Options) -> Reading:
         options.get("where"),
         units,
     )
-    return Reading(
+    return ReadOptions(
         _client(options),
         _seconds(options, "timeout", _DEFAULT_TIMEOUT_S),
-        Selector(normal_patterns(pattern), terms=bool(units), filter=filter, tally=True),
+        Selector(normal_patterns(pattern), offers=bool(units), filter=filter, tally=True),
         units,
         _start(options.get("start", "now")),
         _shards(options.get("shards", "1")),
@@ -88,10 +88,10 @@ def reading(options: Options) -> Reading:
     )
 
 
-def writing(options: Options) -> Writing:
+def writing(options: Options) -> WriteOptions:
     check_names(options, WRITE_OPTIONS, "the nexusnotify sink")
     event = options.get("event")
-    return Writing(
+    return WriteOptions(
         _client(options),
         _seconds(options, "timeout", _DEFAULT_TIMEOUT_S),
         None if event is None else normal_event(event),

@@ -13,7 +13,7 @@ from nexusnotify.limits import MAX_CURSOR_SOURCES
 from nexusnotify.log.cursor import Cursor, Place
 from nexusnotify.model import Gap, Notification
 from nexusnotify.spark.offsets import Offset, Span, gap_error, spans_between
-from nexusnotify.spark.options import Reading
+from nexusnotify.spark.options import ReadOptions
 from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.messages import State
@@ -90,7 +90,7 @@ class _Bounded(Inbox):
 class ShareReader:
     """Make it on the loop that will read it, and close it afterwards."""
 
-    def __init__(self, reading: Reading, share: Share) -> None:
+    def __init__(self, reading: ReadOptions, share: Share) -> None:
         self._reading = reading
         self._share = share
         self._until = {source.hex(): span.until for source, span in share.spans.items()}

@@ -12,7 +12,7 @@ import msgspec
 from nexusnotify.errors import InvalidArgument, InvalidData
 from nexusnotify.limits import quoted
 from nexusnotify.spark.columns import TYPES
-from nexusnotify.spark.options import Writing
+from nexusnotify.spark.options import WriteOptions
 from nexusnotify.sync import NotificationSource
 
 REPEAT_HEADER = "spark-id"
@@ -25,7 +25,7 @@ _canonical = msgspec.msgpack.Encoder(order="sorted").encode
 class Sink:
     """`columns` has each column's name and its type in Spark's words. Bad ones are refused."""
 
-    def __init__(self, writing: Writing, columns: Sequence[tuple[str, str]]) -> None:
+    def __init__(self, writing: WriteOptions, columns: Sequence[tuple[str, str]]) -> None:
         self._writing = writing
         self._types = types = dict(columns)
         self._is_whole = "data" in types or "data_bytes" in types

@@ -15,7 +15,7 @@ from nexusnotify.spatial.arguments import MAX_PARTS, check_room_for_object, dura
 from nexusnotify.spatial.deadlines import Deadlines
 from nexusnotify.spatial.detector import Detection, Detector, Position
 from nexusnotify.spatial.measures import FIRST_US, time_at
-from nexusnotify.spatial.selection import Part, Reports, plain_reports, selected, split_part
+from nexusnotify.spatial.selection import DetectorPart, Reports, plain_reports, selected, split_part
 from nexusnotify.spatial.tracker import restored, unfit
 
 _BEGINNINGS = frozenset({"enter", "start", "meet"})
@@ -30,7 +30,7 @@ class _Composite(Detector, ABC):
     _kind: str
     _joins_alike = True
 
-    def __init__(self, parts: tuple[Part, ...]) -> None:
+    def __init__(self, parts: tuple[DetectorPart, ...]) -> None:
         if not 2 <= len(parts) <= MAX_PARTS:
             raise InvalidArgument(
                 f"{type(self).__name__} has {len(parts)} parts; "
@@ -120,7 +120,7 @@ class AnyOf(_Composite):
     _kind = "any-of"
     _joins_alike = False  # each part's beginning needs to be told, since its ending will be
 
-    def __init__(self, *parts: Part) -> None:
+    def __init__(self, *parts: DetectorPart) -> None:
         super().__init__(parts)
 
     def _combine(self, detection: Detection, parts: list[int]) -> Detection | None:
@@ -138,7 +138,7 @@ class _Step(msgspec.Struct, array_like=True):
     awaits: str | None = None
 
 
-class _Progress(msgspec.Struct, array_like=True):
+class _PartialMatch(msgspec.Struct, array_like=True):
     """For each part, the steps that count towards it."""
 
     steps: list[list[_Step]]
@@ -148,10 +148,10 @@ class _Progress(msgspec.Struct, array_like=True):
 class _Pattern(_Composite):
     """Waits for one object to give a detection of every part."""
 
-    def __init__(self, *parts: Part, within: float | None = None) -> None:
+    def __init__(self, *parts: DetectorPart, within: float | None = None) -> None:
         super().__init__(parts)
         self._within_us = None if within is None else duration_us("within", within, 0)
-        self._progress: dict[str, _Progress] = {}
+        self._progress: dict[str, _PartialMatch] = {}
         self._deadlines = Deadlines()
         self._clock_us = FIRST_US
 
@@ -166,7 +166,7 @@ class _Pattern(_Composite):
         return [super().save(), self._clock_us, msgspec.to_builtins(self._progress)]
 
     def load(self, data: Any) -> None:
-        parts, clock_us, progress = restored(self, data, tuple[Any, int, dict[str, _Progress]])
+        parts, clock_us, progress = restored(self, data, tuple[Any, int, dict[str, _PartialMatch]])
         if any(len(one.steps) != len(self._parts) for one in progress.values()):
             raise unfit(self, "it had another number of parts")
         super().load(parts)
@@ -180,7 +180,7 @@ class _Pattern(_Composite):
 
     @abstractmethod
     def _step(
-        self, progress: _Progress, step: _Step, detection: Detection, parts: list[int]
+        self, progress: _PartialMatch, step: _Step, detection: Detection, parts: list[int]
     ) -> list[_Step] | None:
         """Return a step for each part, if this one completes the pattern."""
 
@@ -197,7 +197,7 @@ class _Pattern(_Composite):
         progress = self._progress.get(key)
         if progress is None:
             check_room_for_object(self, len(self._progress), "within=")
-            progress = _Progress([[] for _ in self._parts])
+            progress = _PartialMatch([[] for _ in self._parts])
         step = _Step(microseconds(detection.time), msgspec.msgpack.encode(_fields(detection)))
         steps = self._step(progress, step, detection, parts)
         self._keep(key, progress, step.time_us)
@@ -209,7 +209,7 @@ class _Pattern(_Composite):
         time = time_at(max(one.time_us for one in steps))
         return Detection(self._kind, detection.key, time, {"parts": told}, detection.location)
 
-    def _keep(self, key: str, progress: _Progress, now_us: int) -> None:
+    def _keep(self, key: str, progress: _PartialMatch, now_us: int) -> None:
         if not any(progress.steps):
             self._progress.pop(key, None)
             self._deadlines.cancel(key)
@@ -231,7 +231,7 @@ class AllOf(_Pattern):
     _kind = "all-of"
 
     def _step(
-        self, progress: _Progress, step: _Step, detection: Detection, parts: list[int]
+        self, progress: _PartialMatch, step: _Step, detection: Detection, parts: list[int]
     ) -> list[_Step] | None:
         kind = detection.kind
         about = repr([detection.data.get(field) for field in ("zone", "other", "part")])
@@ -262,7 +262,7 @@ class Sequence(_Pattern):
     _kind = "sequence"
 
     def _step(
-        self, progress: _Progress, step: _Step, detection: Detection, parts: list[int]
+        self, progress: _PartialMatch, step: _Step, detection: Detection, parts: list[int]
     ) -> list[_Step] | None:
         # Backwards, so that one detection is not two steps.
         for part in reversed(parts):

@@ -32,7 +32,7 @@ class _Grid:
         return tuple([math.floor(one / self._width_m) for one in point])
 
 
-class Neighbours:
+class ProximityIndex:
     """For each size of reach, there is a grid of those anchors and a grid of all subjects."""
 
     def __init__(self) -> None:

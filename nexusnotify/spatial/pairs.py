@@ -9,11 +9,11 @@ from nexusnotify.errors import LimitExceeded
 from nexusnotify.spatial.arguments import MAX_PAIRS, Keys, duration_us, key_set
 from nexusnotify.spatial.detector import Position
 from nexusnotify.spatial.measures import course, in_space
-from nexusnotify.spatial.neighbours import Neighbours
+from nexusnotify.spatial.neighbours import ProximityIndex
 from nexusnotify.spatial.tracker import Track, Tracker, unfit
 
 
-class Member(Track):
+class PairedTrack(Track):
     """`anchors` and `subjects` are the two ends of the pairs that hold."""
 
     anchors: set[str] = msgspec.field(default_factory=set)
@@ -30,10 +30,10 @@ class Change(NamedTuple):
     reason: str | None = None
 
 
-class Pairs(Tracker[Member]):
+class Pairs(Tracker[PairedTrack]):
     """A pair is judged whenever either reports, unless their times are over `timeout` apart."""
 
-    _track_type = Member
+    _track_type = PairedTrack
     _kinds = "leave", "enter"
 
     def __init__(
@@ -44,7 +44,7 @@ class Pairs(Tracker[Member]):
         self._subjects, self._anchors = self._keys, key_set("of", of)
         self._keys = self._subjects and self._anchors and self._subjects | self._anchors
         self._described["of"] = self._anchors and sorted(self._anchors)
-        self._neighbours = Neighbours()
+        self._neighbours = ProximityIndex()
         self._pair_count = 0
 
     def load(self, data: Any) -> None:
@@ -53,17 +53,17 @@ class Pairs(Tracker[Member]):
         from_subjects = {(key, other) for key, member in members for other in member.anchors}
         if from_subjects != {(other, key) for key, member in members for other in member.subjects}:
             raise unfit(self, "it has a pair with one end")
-        self._neighbours = Neighbours()
+        self._neighbours = ProximityIndex()
         self._pair_count = sum(len(member.anchors) for member in self._tracks.values())
         for key, member in self._tracks.items():
             self._place(key, member)
 
     @abstractmethod
-    def _reach_m(self, anchor: Member) -> float | None:
+    def _reach_m(self, anchor: PairedTrack) -> float | None:
         """No subject further away than this is paired with it. None if none at all can be."""
 
     @abstractmethod
-    def _holds(self, subject: Member, anchor: Member, held: bool) -> bool: ...
+    def _holds(self, subject: PairedTrack, anchor: PairedTrack, held: bool) -> bool: ...
 
     def _area_of(self, position: Position) -> bytes | None:
         return None
@@ -71,10 +71,10 @@ class Pairs(Tracker[Member]):
     def _is_anchor(self, key: str) -> bool:
         return self._anchors is None or key in self._anchors
 
-    def _course(self, anchor: Member, subject: Member) -> tuple[float, float]:
+    def _course(self, anchor: PairedTrack, subject: PairedTrack) -> tuple[float, float]:
         return course(anchor.x, anchor.y, subject.x, subject.y, self.crs)
 
-    def _place(self, key: str, member: Member) -> None:
+    def _place(self, key: str, member: PairedTrack) -> None:
         point = in_space(member.x, member.y, self.crs)
         self._neighbours.discard(key)
         if self._subjects is None or key in self._subjects:
@@ -82,7 +82,7 @@ class Pairs(Tracker[Member]):
         if self._is_anchor(key) and (reach_m := self._reach_m(member)) is not None:
             self._neighbours.add_anchor(key, point, reach_m)
 
-    def _moved(self, position: Position, now_us: int, track: Member | None) -> None:
+    def _moved(self, position: Position, now_us: int, track: PairedTrack | None) -> None:
         key = position.key
         member = self._follow(position, now_us, track)
         member.area = self._area_of(position) if self._is_anchor(key) else None
@@ -102,7 +102,7 @@ class Pairs(Tracker[Member]):
             return None
         return Change(not held, subject_key, anchor_key, newer_us)
 
-    def _lost(self, key: str, track: Member, time_us: int, reason: str) -> None:
+    def _lost(self, key: str, track: PairedTrack, time_us: int, reason: str) -> None:
         self._neighbours.discard(key)
         changes = []
         for pair in sorted(_pairs_of(key, track)):
@@ -135,5 +135,5 @@ class Pairs(Tracker[Member]):
             self._emit(self._kinds[begins], key, time_us, subject, **data)
 
 
-def _pairs_of(key: str, member: Member) -> set[tuple[str, str]]:
+def _pairs_of(key: str, member: PairedTrack) -> set[tuple[str, str]]:
     return {(key, other) for other in member.anchors} | {(other, key) for other in member.subjects}

@@ -12,7 +12,7 @@ from nexusnotify.spatial.arguments import MAX_OBJECTS, Keys, degrees, key_set, m
 from nexusnotify.spatial.detector import Position
 from nexusnotify.spatial.fences import digest, has_inside
 from nexusnotify.spatial.measures import turn
-from nexusnotify.spatial.pairs import Change, Member, Pairs
+from nexusnotify.spatial.pairs import Change, PairedTrack, Pairs
 
 _TIMEOUT_S = 300
 _LONGEST_DEGREE_M = 111_700
@@ -41,10 +41,10 @@ class Proximity(Pairs):
         self._margin_m = metres("margin", margin, 0)
         super().__init__(of, keys, timeout, crs, distance=self._distance_m, margin=self._margin_m)
 
-    def _reach_m(self, anchor: Member) -> float:
+    def _reach_m(self, anchor: PairedTrack) -> float:
         return self._distance_m + self._margin_m
 
-    def _holds(self, subject: Member, anchor: Member, held: bool) -> bool:
+    def _holds(self, subject: PairedTrack, anchor: PairedTrack, held: bool) -> bool:
         return self._course(anchor, subject)[0] <= self._distance_m + held * self._margin_m
 
 
@@ -116,10 +116,10 @@ class Direction(Pairs):
         super().__init__(of, keys, timeout, crs, bearing=self._bearing)
         self._described.update(tolerance=self._tolerance, distance=self._distance_m)
 
-    def _reach_m(self, anchor: Member) -> float:
+    def _reach_m(self, anchor: PairedTrack) -> float:
         return self._distance_m
 
-    def _holds(self, subject: Member, anchor: Member, held: bool) -> bool:
+    def _holds(self, subject: PairedTrack, anchor: PairedTrack, held: bool) -> bool:
         distance, bearing = self._course(anchor, subject)
         off_by = abs(turn(self._bearing, bearing))
         return 0 < distance <= self._distance_m and off_by <= self._tolerance
@@ -164,12 +164,12 @@ class MovingZones(Pairs):
             return None  # from a source that is not this library
         return msgspec.msgpack.encode(geometry) if has_inside([geometry]) else None
 
-    def _reach_m(self, anchor: Member) -> float | None:
+    def _reach_m(self, anchor: PairedTrack) -> float | None:
         if self._shape:
             return self._shape_reach_m
         return _furthest_m(anchor.area, anchor.x, anchor.y, self.crs) if anchor.area else None
 
-    def _holds(self, subject: Member, anchor: Member, held: bool) -> bool:
+    def _holds(self, subject: PairedTrack, anchor: PairedTrack, held: bool) -> bool:
         from nexusnotify.geo.areas import related
 
         if self._shape is None:

@@ -16,7 +16,7 @@ from nexusnotify.spatial.zones import Zones
 
 logger = logging.getLogger("nexusnotify")
 
-Part = Detector | tuple[Detector, str | Mapping[str, Any]]
+DetectorPart = Detector | tuple[Detector, str | Mapping[str, Any]]
 # For each kind that a detector reports, the fields that its data may have.
 Reports = dict[str, set[str]]
 

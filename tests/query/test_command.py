@@ -201,7 +201,7 @@ async def test_killing_the_lead_of_a_replicated_query_loses_and_repeats_no_row(c
         flags = "--replicas=2", "--json", "--node", nodes[0].url
         deployed = json.loads(finished("query", "deploy", sql_for("tumble"), *flags).stdout)
         ids = [(await node_status(node.url))["id"] for node in nodes]
-        lead = nodes.pop(ids.index(deployed["node"]))
+        leader = nodes.pop(ids.index(deployed["node"]))
         try:
             rows = await cluster.receiver(nodes[0].url).subscribe(
                 deployed["event"], on_gap=gaps.append
@@ -211,10 +211,10 @@ async def test_killing_the_lead_of_a_replicated_query_loses_and_repeats_no_row(c
                 got = await take(rows, 10)
                 await publish(source, readings[500:1000])
                 await source.flush()
-                assert await lead.kill() == -signal.SIGKILL
+                assert await leader.kill() == -signal.SIGKILL
                 await publish(source, readings[1000:])
         finally:
-            await lead.kill()
+            await leader.kill()
         got += await take(rows, len(wanted) - len(got))
         [listed] = json.loads(finished("query", "list", "--json", "--node", nodes[0].url).stdout)
         await rows.unsubscribe()

@@ -27,7 +27,7 @@ PLAIN = 'SELECT key, time AS window_start, v FROM "lab/*" WHERE v * 2 > -100'
 
 
 class Story:
-    """n1 only serves the subscriber, so that it sees every row that any lead publishes."""
+    """n1 only serves the subscriber, so that it sees every row that any leader publishes."""
 
     def __init__(self, world, faults):
         self.world, self.faults, self.rng = world, faults, world.rng
@@ -55,7 +55,7 @@ class Story:
         self.sending = [one.spawn(self._send(n)) for n, one in enumerate(self.senders)]
 
     async def trouble(self):
-        """A fault at a node that has a part in the query, most often the lead's."""
+        """A fault at a node that has a part in the query, most often the leader's."""
         (deployment,) = await self.user.call(self._list())
         assert deployment.state == "running", deployment
         ids = [deployment.node] * 2 + [self.rng.choice(deployment.tasks)["node"]] * 2

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from nexusnotify import NexusNotifyError, NodeUnreachable, Timeout
-from nexusnotify.spark.lookout import Lookout
 from nexusnotify.spark.offsets import Offset, Span
 from nexusnotify.spark.options import reading
+from nexusnotify.spark.planner import BatchPlanner
 from nexusnotify.spark.share import Share, ShareReader, shares
 from nexusnotify.tasks import now
 from tests.support import virtual
@@ -24,7 +24,7 @@ class Query:
     def __init__(self, node, offset=None, **options):
         options = {"node": node.urls[0], "pattern": "bus/*", "shards": 3, **options}
         self.reading = reading({name: str(value) for name, value in options.items()})
-        self.lookout = Lookout(self.reading)
+        self.planner = BatchPlanner(self.reading)
         self.start = self.end = offset or Offset()
         self.gaps = []
 
@@ -32,17 +32,17 @@ class Query:
         return self
 
     async def __aexit__(self, *_):
-        await self.lookout.close()
+        await self.planner.close()
 
     async def plan(self, **how):
         self.start = self.end
-        stored = json.dumps((await self.lookout.latest(self.start, **how)).stored())
+        stored = json.dumps((await self.planner.latest(self.start, **how)).stored())
         self.end = Offset.parse(json.loads(stored))
 
     async def run(self):
-        await self.lookout.hold_batch(self.start, self.end)
+        await self.planner.hold_batch(self.start, self.end)
         rows = []
-        for share in shares(self.start, self.end, self.reading.shards, self.lookout.neighbours):
+        for share in shares(self.start, self.end, self.reading.shards, self.planner.neighbours):
             async with opened(self.reading, share) as reader:
                 while any(found := await reader.read()):
                     rows += found[0]
@@ -457,7 +457,7 @@ async def test_a_source_waits_for_a_batch_that_is_run_after_a_restart(cluster, f
         await query.plan()
     async with Query(nodes[0]) as again:
         again.start, again.end = query.start, query.end
-        await again.lookout.hold_batch(again.start, again.end)
+        await again.planner.hold_batch(again.start, again.end)
         publishing = asyncio.create_task(publish(source, range(100, 3000)))
         await asyncio.sleep(2)
         rows = await again.run()

@@ -31,7 +31,9 @@ from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Welcome
 from nexusnotify.wire.places import Location
 
-Row = tuple[str, bytes, int, str | None, dict[str, str] | None, float | None, Location | None, int]
+EncodedRow = tuple[
+    str, bytes, int, str | None, dict[str, str] | None, float | None, Location | None, int
+]
 
 # How long a source with nothing to lose waits for a node that will take its end marker.
 _END_PATIENCE_S = 1.0
@@ -84,7 +86,7 @@ class Publisher:
             self._expiry.stop()  # its timer is late if the loop was blocked
         self.connection.check()
 
-    async def put(self, row: Row, timeout_s: float | None) -> None:
+    async def put(self, row: EncodedRow, timeout_s: float | None) -> None:
         """Add a row that does not fit the open batch, or whose event is new."""
         self.check_open()
         if not self.identity.attachments:

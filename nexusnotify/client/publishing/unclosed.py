@@ -6,15 +6,15 @@ from functools import partial
 
 from nexusnotify.client import shutdown
 from nexusnotify.client.publishing.publisher import Publisher
-from nexusnotify.client.shutdown import Stage
+from nexusnotify.client.shutdown import Phase
 from nexusnotify.errors import NexusNotifyError
 
 
 def close_at_exit(publisher: Publisher, on_closed: Callable[[], None]) -> None:
     """Call it on the publisher's loop. `on_closed` is called if the program may yet publish."""
     steps = {
-        Stage.FLUSH: partial(_flush_if_heard, publisher),
-        Stage.SOURCES: partial(_close, publisher, asyncio.get_running_loop(), on_closed),
+        Phase.FLUSH: partial(_flush_if_heard, publisher),
+        Phase.SOURCES: partial(_close, publisher, asyncio.get_running_loop(), on_closed),
     }
     shutdown.register(publisher, steps, shutdown.Buffer(publisher.loss, publisher.outbox.lock))
 

@@ -42,7 +42,7 @@ class Reader:
 
     @property
     def follows_news(self) -> bool:
-        return self.selector.terms or self.inbox.has_roster
+        return self.selector.offers or self.inbox.has_roster
 
     @property
     def is_catching_up(self) -> bool:

@@ -19,10 +19,10 @@ from nexusnotify.environment import current_environment
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import KIB
 from nexusnotify.query.deployed import records
-from nexusnotify.query.deployed.duties import Duties
 from nexusnotify.query.deployed.placing import Placer
-from nexusnotify.query.deployed.records import Beat, Catalogue, Progress, Record, Work
-from nexusnotify.query.flow.worker import Ground
+from nexusnotify.query.deployed.records import Beat, Catalogue, Record, ResumePoint, Work
+from nexusnotify.query.deployed.supervisor import Supervisor
+from nexusnotify.query.flow.worker import TaskContext
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Tasks, log, now
 from nexusnotify.wire.metadata import MAX_ENTRY_BYTES, Entry
@@ -47,12 +47,14 @@ class Agent:
         self._rng = current_environment().rng
         self._metadata = MetadataStore(Seeker("inspector", url, "", self._secret, None))
         self._receiver = Receiver(url, cluster="", secret=self._secret, connect_timeout=None)
-        self._duties = Duties(node, Ground(self._receiver, self._new_source, settings.retention))
+        self._supervisor = Supervisor(
+            node, TaskContext(self._receiver, self._new_source, settings.retention)
+        )
         self._catalogue = Catalogue({})
         self._changes: list[Entry] = []
         self._serial = 0
         self._work, self._work_at = Work(), now()
-        self._progress: dict[str, tuple[bytes, float]] = {}  # as posted, and when it is next due
+        self._progress: dict[str, tuple[bytes, float]] = {}  # as written, and when it is next due
         self._awake_since = self._turned_at = now()
         self._cpu, self._price = (now(), time.process_time()), 0.0
         self._tasks = Tasks()
@@ -64,7 +66,7 @@ class Agent:
     async def stop(self, *, gently: bool) -> None:
         """Gently, the others are told, and need not wait to find out."""
         await self._tasks.stop()
-        await self._duties.stop(gently=gently)
+        await self._supervisor.stop(gently=gently)
         if gently:
             self._progress.clear()
             last = [self._entry(records.BEAT + self._node, b"", _BEAT_LASTS_S)]
@@ -76,14 +78,14 @@ class Agent:
 
     async def _run(self) -> None:
         while True:
-            is_starting = self._changes or self._duties.is_starting
+            is_starting = self._changes or self._supervisor.is_starting
             await asyncio.sleep(_HURRIED_S if is_starting else _BEAT_S)
             await self._turn()
 
     async def _turn(self) -> None:
-        posts = [self._beat(), *self._work_entries(), *self._progress_entries(), *self._changes]
+        writes = [self._beat(), *self._work_entries(), *self._progress_entries(), *self._changes]
         try:
-            self._catalogue = Catalogue(await self._metadata.exchange(posts), self._catalogue)
+            self._catalogue = Catalogue(await self._metadata.exchange(writes), self._catalogue)
         except NexusNotifyError as error:
             log.warning("this node cannot follow the deployed queries: %s", error)
             self._changes = []
@@ -91,7 +93,7 @@ class Agent:
         if now() - self._turned_at > self._dead_after_s / 2:
             self._awake_since = now()  # after a stall, all others only seem to be silent
         self._turned_at = now()
-        changed = self._duties.follow(self._catalogue) or self._placed_again()
+        changed = self._supervisor.follow(self._catalogue) or self._placed_again()
         self._changes = [record.entry(len(self._catalogue.nodes)) for record in changed]
 
     def _placed_again(self) -> list[Record]:
@@ -117,7 +119,7 @@ class Agent:
         return self._entry(records.BEAT + self._node, msgspec.msgpack.encode(beat), _BEAT_LASTS_S)
 
     def _work_entries(self) -> list[Entry]:
-        work, old, age_s = self._duties.work(), self._work, now() - self._work_at
+        work, old, age_s = self._supervisor.work(), self._work, now() - self._work_at
         is_urgent = (work.running, work.failed) != (old.running, old.failed)
         is_due = age_s >= (_COUNTS_EVERY_S if work != old else _BEAT_LASTS_S / 3)
         if not is_urgent and not is_due:
@@ -126,18 +128,20 @@ class Agent:
         return [self._entry(records.WORK + self._node, msgspec.msgpack.encode(work), _BEAT_LASTS_S)]
 
     def _progress_entries(self) -> list[Entry]:
-        entries, leads = [], self._duties.leads
-        self._progress = {id: self._progress.get(id, (b"", 0.0)) for id in leads}
-        for id, (posted, due_at) in self._progress.items():
+        entries, leaders = [], self._supervisor.leaders
+        self._progress = {id: self._progress.get(id, (b"", 0.0)) for id in leaders}
+        for id, (written, due_at) in self._progress.items():
             if now() < due_at:
                 continue
-            lead = leads[id].part
-            progress = Progress(lead.journal.rows, lead.journal.positions, lead.has_ended_source)
+            leader = leaders[id].part
+            progress = ResumePoint(
+                leader.output.rows, leader.output.positions, leader.has_ended_source
+            )
             value = msgspec.msgpack.encode(progress)
             self._progress[id] = value, now() + _COUNTS_EVERY_S + len(value) / _PROGRESS_BYTES_PER_S
-            if value != posted and len(value) <= MAX_ENTRY_BYTES:
+            if value != written and len(value) <= MAX_ENTRY_BYTES:
                 entries.append(
-                    self._entry(records.PROGRESS + id, value, _REPORT_LASTS_S, lead.term)
+                    self._entry(records.PROGRESS + id, value, _REPORT_LASTS_S, leader.term)
                 )
         return entries
 
@@ -160,7 +164,7 @@ class Agent:
 
 
 def _lacks_a_node(record: Record, catalogue: Catalogue) -> bool:
-    alive, outlet = catalogue.nodes, record.outlet
-    nodes = [outlet.lead, *(task.node for task in record.tasks)]
-    nodes += [outlet.deputy or ""] if outlet.deputy or len(alive) > 1 else []
+    alive, leadership = catalogue.nodes, record.leadership
+    nodes = [leadership.leader, *(task.node for task in record.tasks)]
+    nodes += [leadership.standby or ""] if leadership.standby or len(alive) > 1 else []
     return any(node not in alive for node in nodes)

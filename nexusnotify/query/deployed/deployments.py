@@ -20,10 +20,10 @@ from nexusnotify.events import normal_event
 from nexusnotify.limits import check_timeout, quoted
 from nexusnotify.model import geometry_of
 from nexusnotify.query.deployed import layout, strategies
-from nexusnotify.query.deployed.drafting import Wish, draft, equal_to
 from nexusnotify.query.deployed.records import Catalogue, Record
+from nexusnotify.query.deployed.requests import DeployRequest, equal_to, new_record
 from nexusnotify.query.deployed.strategies import Allocate, Modify, Partition
-from nexusnotify.query.flow import post
+from nexusnotify.query.flow import messaging
 from nexusnotify.query.options import checked_selection, checked_timing
 from nexusnotify.query.sql.parser import parse
 from nexusnotify.selectors.patterns import matching, overlap
@@ -65,7 +65,7 @@ class Deployments:
         self._receiver = Receiver(node, cluster=cluster, secret=secret)
         self._list_events = partial(list_events, node, cluster=cluster, secret=secret)
         self._catalogue = Catalogue({})
-        self._drafting = asyncio.Lock()
+        self._deploying = asyncio.Lock()
 
     async def deploy(
         self,
@@ -108,21 +108,23 @@ class Deployments:
             checked_timing(lateness, idle, max_state),
         )
         partition_name = partition if isinstance(partition, str) else None
-        wish = Wish(sql, plan, *options, start, stages, *_allocation(allocate), partition_name)
-        name = _checked_name(wish.identity[:8] if name is None else name)
+        request = DeployRequest(
+            sql, plan, *options, start, stages, *_allocation(allocate), partition_name
+        )
+        name = _checked_name(request.identity[:8] if name is None else name)
         event = normal_event(f"query/{name}" if event is None else event)
-        if event.startswith(post.PREFIX) or any(matching(plan.patterns, [event])):
+        if event.startswith(messaging.PREFIX) or any(matching(plan.patterns, [event])):
             raise InvalidArgument(
                 f"the event {quoted(event)} is one that the query itself reads or uses, so its "
                 "rows would come round again (give another event, or narrower patterns)"
             )
-        if any(overlap(pattern, post.PREFIX + "**") for pattern in plan.patterns):
+        if any(overlap(pattern, messaging.PREFIX + "**") for pattern in plan.patterns):
             raise InvalidArgument(
-                f"the query would read the events under {post.PREFIX}, by which deployed queries "
-                "talk (leave those out of its patterns)"
+                f"the query would read the events under {messaging.PREFIX}, by which deployed "
+                "queries talk (leave those out of its patterns)"
             )
-        async with self._drafting:
-            record = await self._post(wish, name, event)
+        async with self._deploying:
+            record = await self._submit(request, name, event)
         return await self._running(record, deadline)
 
     async def list(self) -> list[Deployment]:
@@ -153,21 +155,21 @@ class Deployments:
         self._catalogue = Catalogue(await self._metadata.exchange(), self._catalogue)
         return self._catalogue
 
-    async def _post(self, wish: Wish, name: str, event: str) -> Record:
-        sources_at = await self._sources_at(wish)
-        selector = wish.selection.selector(wish.plan)
-        start = await self._cursor(selector, wish.selection.units)
+    async def _submit(self, request: DeployRequest, name: str, event: str) -> Record:
+        sources_at = await self._sources_at(request)
+        selector = request.selection.selector(request.plan)
+        start = await self._cursor(selector, request.selection.units)
         catalogue = await self._look()
         if known := catalogue.records.get(name):
-            if (known.identity, known.event) != (wish.identity, event):
+            if (known.identity, known.event) != (request.identity, event):
                 raise InvalidArgument(
                     f"another query is deployed as {quoted(name)} (stop it, or give another name)"
                 )
             return known
-        start = start if wish.start == "now" else wish.start
-        record = draft(wish, name, event, catalogue, start, sources_at)
-        if equal_to(wish, catalogue):
-            selector = post.selector_of(record.last_streams)
+        start = start if request.start == "now" else request.start
+        record = new_record(request, name, event, catalogue, start, sources_at)
+        if equal_to(request, catalogue):
+            selector = messaging.selector_of(record.last_streams)
             record = replace(record, rows_start=await self._cursor(selector, ()))
         await self._metadata.exchange([record.entry()])
         return record
@@ -178,22 +180,27 @@ class Deployments:
         async with subscription:
             return subscription.cursor
 
-    async def _sources_at(self, wish: Wish) -> dict[str, int]:
-        is_near = wish.stages[0].operators[-1] == "partial"
-        if not is_near and wish.allocation != "bids" and not wish.allocate:
+    async def _sources_at(self, request: DeployRequest) -> dict[str, int]:
+        is_near = request.stages[0].operators[-1] == "partial"
+        if not is_near and request.allocation != "bids" and not request.allocate:
             return {}
         homes = {}
-        for pattern in wish.plan.patterns:
+        for pattern in request.plan.patterns:
             for listed in (await self._list_events(pattern)).events:
                 homes.update({one["id"]: one["node"]["id"] for one in listed["sources"]})
         return dict(Counter(homes.values()))
 
-    async def _running(self, posted: Record, deadline: float | None) -> Deployment:
+    async def _running(self, submitted: Record, deadline: float | None) -> Deployment:
         while True:
             catalogue = await self._look()
-            record = catalogue.records.get(posted.name)
-            if record is None or (record.identity, record.event) != (posted.identity, posted.event):
-                raise NexusNotifyError(f"{quoted(posted.name)} was stopped or replaced meanwhile")
+            record = catalogue.records.get(submitted.name)
+            if record is None or (record.identity, record.event) != (
+                submitted.identity,
+                submitted.event,
+            ):
+                raise NexusNotifyError(
+                    f"{quoted(submitted.name)} was stopped or replaced meanwhile"
+                )
             described = _described(record, catalogue)
             if described.state == "running":
                 return described
@@ -221,7 +228,9 @@ def _described(record: Record, catalogue: Catalogue) -> Deployment:
     ]
     counts = catalogue.progress_of(record).rows, max(late.values())
     about = record.name, record.event, record.sql
-    return Deployment(*about, state, error, *counts, record.outlet.lead, tasks, _options(record))
+    return Deployment(
+        *about, state, error, *counts, record.leadership.leader, tasks, _options(record)
+    )
 
 
 def _options(record: Record) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
-from nexusnotify.query.deployed.records import Catalogue, Outlet, Record
+from nexusnotify.query.deployed.records import Catalogue, Leadership, Record
 from nexusnotify.query.deployed.strategies import (
     ALLOCATIONS,
     Allocate,
@@ -54,7 +54,7 @@ class Placer:
                 rank = self._ranks[task.stream] + 1 if task.node else 0
                 tasks[at] = replace(task, node=node, rank=rank)
                 self._note(record, tasks[at])
-        return replace(record, tasks=tuple(tasks), outlet=self._outlet(record, tasks))
+        return replace(record, tasks=tuple(tasks), leadership=self._leadership(record, tasks))
 
     def _choose(
         self, record: Record, task: Task, tasks: Sequence[Task], allocate: Allocate | None
@@ -85,19 +85,19 @@ class Placer:
             raise InvalidArgument(f"allocate returned {quoted(chosen)}; return one of its nodes")
         return chosen.id
 
-    def _outlet(self, record: Record, tasks: Sequence[Task]) -> Outlet:
-        old, alive = record.outlet, self._alive
+    def _leadership(self, record: Record, tasks: Sequence[Task]) -> Leadership:
+        old, alive = record.leadership, self._alive
         last = [task.node for task in tasks if "project" in task.operators and task.node in alive]
         wanted = [] if isinstance(record.allocation, str) else self.named(record.allocation)
         others = sorted(alive, key=self._load.__getitem__)
-        nodes = [one for one in (old.lead, old.deputy, *last, *wanted, *others) if one in alive]
-        lead, deputy = [*dict.fromkeys(nodes), None][:2]
-        assert lead
-        if (lead, deputy) == (old.lead, old.deputy):
+        nodes = [one for one in (old.leader, old.standby, *last, *wanted, *others) if one in alive]
+        leader, standby = [*dict.fromkeys(nodes), None][:2]
+        assert leader
+        if (leader, standby) == (old.leader, old.standby):
             return old
-        term = old.term + 1 if old.lead else 0
-        return Outlet(
-            lead, deputy, term, old.lead_since if lead == old.lead else term, old.first_era
+        term = old.term + 1 if old.leader else 0
+        return Leadership(
+            leader, standby, term, old.leader_since if leader == old.leader else term, old.first_era
         )
 
     def _described(self, node: str) -> ComputeNode:

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from nexusnotify.query.flow.task import Task
-from nexusnotify.query.options import Selection, Timing
+from nexusnotify.query.options import InputOptions, Timing
 from nexusnotify.wire.metadata import Entry
 from nexusnotify.wire.terms import MAX_TERM
 
@@ -16,17 +16,17 @@ T = TypeVar("T")
 
 QUERY, BEAT, WORK, PROGRESS = "query1/", "beat1/", "work1/", "progress1/"  # 1 is the version
 _STOPPED_FOR_S = 30 * 86400.0  # so that a node that was cut off does not bring one back
-_ERASED_FOR_S = 30.0  # until its lead has stopped
+_ERASED_FOR_S = 30.0  # until its leader has stopped
 _SURELY_KEPT = 0.9  # of the retention, leaving time for the tasks to start
 
 
-class Outlet(msgspec.Struct, frozen=True):
-    """Who publishes the rows. The `term` rises with every change of the lead or the deputy."""
+class Leadership(msgspec.Struct, frozen=True):
+    """Who publishes the rows. The `term` rises with every change of the leader or the standby."""
 
-    lead: str
-    deputy: str | None
+    leader: str
+    standby: str | None
     term: int = 0
-    lead_since: int = 0
+    leader_since: int = 0
     first_era: int = 0  # a source from an earlier term is not to be carried on
 
 
@@ -37,7 +37,7 @@ class Record(msgspec.Struct, frozen=True):
     event: str
     sql: str
     patterns: tuple[str, ...]  # so that placing needs no parsing
-    selection: Selection
+    selection: InputOptions
     timing: Timing
     identity: str  # equal for equal queries
     family: str | None  # equal for those that can share their first tasks
@@ -49,7 +49,7 @@ class Record(msgspec.Struct, frozen=True):
     allocation: str | tuple[str, ...]
     sources_at: dict[str, int]
     tasks: tuple[Task, ...]
-    outlet: Outlet
+    leadership: Leadership
     generation: int = 0  # of its name
     revision: int = 0
     partition: str | None = None  # the strategy's name, unless it was the caller's own
@@ -88,12 +88,12 @@ class Work(msgspec.Struct, frozen=True):
     late: dict[str, int] = {}
 
 
-class Progress(msgspec.Struct, frozen=True):
-    """Where to go on if a lead is lost with its deputy."""
+class ResumePoint(msgspec.Struct, frozen=True):
+    """Where to go on if a leader is lost with its standby."""
 
     rows: int = 0
     positions: dict[str, int] = {}
-    is_exact: bool = False  # the lead said so as it left
+    is_exact: bool = False  # the leader said so as it left
 
 
 class Catalogue:
@@ -124,10 +124,10 @@ class Catalogue:
     def work_of(self, node: str) -> Work:
         return (node in self.nodes and self._read(WORK + node, Work)) or Work()
 
-    def progress_of(self, record: Record, retention_s: float = math.inf) -> Progress:
+    def progress_of(self, record: Record, retention_s: float = math.inf) -> ResumePoint:
         """Once the logs no longer reach back to it, sources may have come and gone unseen."""
         name = PROGRESS + record.id
-        progress = self._read(name, Progress) or Progress()
+        progress = self._read(name, ResumePoint) or ResumePoint()
         if progress.is_exact and self.entries[name].age_s > _SURELY_KEPT * retention_s:
             return msgspec.structs.replace(progress, is_exact=False)
         return progress
@@ -137,7 +137,10 @@ class Catalogue:
         return entry.version[0] + 1 if entry else 0
 
     def failure_of(self, record: Record) -> str | None:
-        parts = [(record.outlet.lead, record.id), *((task.node, task.id) for task in record.tasks)]
+        parts = [
+            (record.leadership.leader, record.id),
+            *((task.node, task.id) for task in record.tasks),
+        ]
         return next(filter(None, (self.work_of(node).failed.get(id) for node, id in parts)), None)
 
     def is_running(self, record: Record) -> bool:
@@ -145,7 +148,7 @@ class Catalogue:
             members = self.work_of(task.node).running.get(task.id)
             if members is None or (task.is_shared and record.computation not in members):
                 return False
-        return record.id in self.work_of(record.outlet.lead).running
+        return record.id in self.work_of(record.leadership.leader).running
 
     def _read(self, name: str, kind: type[T]) -> T | None:
         """None for what is stopped, or of a form that this release cannot read."""

@@ -16,20 +16,20 @@ from nexusnotify.geo.geometry import extent_of
 from nexusnotify.geo.shapes import parts_of, shape_of_parts
 from nexusnotify.model import Notification, geometry_of
 from nexusnotify.processing.times import MIN_TIME
-from nexusnotify.query.aggregates import GROUP, State
+from nexusnotify.query.aggregates import GROUP, Accumulator
 from nexusnotify.query.flow.pieces import Piece
 from nexusnotify.query.flow.windowing import Windowing, admit
 from nexusnotify.query.groups import in_order
 from nexusnotify.query.options import Timing
 from nexusnotify.query.plan import Plan
-from nexusnotify.query.windows.base import Closed
+from nexusnotify.query.windows.base import ClosedWindow
 from nexusnotify.wire.places import Filter
 
 _COVER_POINTS = 5000
 _CIRCLE_MARGIN = 1.001  # a circle's polygon lies inside it
 
 
-class Member(NamedTuple):
+class SharingQuery(NamedTuple):
     place: Filter
     begins_after: Mapping[str, int]  # by source
 
@@ -40,13 +40,13 @@ class Cells(Windowing):
     ) -> None:
         super().__init__(plan, timing, fragment)
         self._index: AreaIndex[str] = AreaIndex(crs)
-        self._members: dict[str, Member] = {}
+        self._members: dict[str, SharingQuery] = {}
         self._bits: dict[str, int] = {}  # a cell is the sum of its members' bits
         self._by_bit: dict[int, str] = {}
         self._fresh: set[str] = set()  # those that have had no piece yet
         self._next_bit = 1
 
-    def set_members(self, members: Mapping[str, Member]) -> None:
+    def set_members(self, members: Mapping[str, SharingQuery]) -> None:
         for name in [name for name in self._members if name not in members]:
             self._index.remove(name)
             del self._members[name], self._by_bit[self._bits.pop(name)]
@@ -81,8 +81,8 @@ class Cells(Windowing):
                 cells[row] |= bit
         return cells
 
-    def _pieces(self, progress: Piece, closed: list[Closed]) -> list[Piece]:
-        own: dict[str, list[Closed]] = {name: [] for name in self._members}
+    def _pieces(self, progress: Piece, closed: list[ClosedWindow]) -> list[Piece]:
+        own: dict[str, list[ClosedWindow]] = {name: [] for name in self._members}
         closed.sort(key=lambda one: (one.due, in_order(one.group[1:])))
         for (_, group), run in groupby(closed, lambda one: (one.due, one.group[1:])):
             cells = list(run)
@@ -96,8 +96,8 @@ class Cells(Windowing):
         self._fresh.clear()
         return pieces
 
-    def _merged(self, cells: list[Closed]) -> dict[str, State]:
-        merge, states = self.aggregation.aggregates.merge, dict[str, State]()
+    def _merged(self, cells: list[ClosedWindow]) -> dict[str, Accumulator]:
+        merge, states = self.aggregation.aggregates.merge, dict[str, Accumulator]()
         for cell in cells:
             for name in self._members_of(cell.group[0]):
                 states[name] = merge(states[name], cell.state) if name in states else cell.state[:]

@@ -8,9 +8,9 @@ from nexusnotify.client.intake import Intake
 from nexusnotify.model import Notification
 from nexusnotify.processing.times import MIN_TIME
 from nexusnotify.query.flow.merger import PATIENCE_S, Merger
+from nexusnotify.query.flow.messaging import Assembler
 from nexusnotify.query.flow.pieces import Piece, from_data
-from nexusnotify.query.flow.post import Assembler
-from nexusnotify.query.scan import News, Scan
+from nexusnotify.query.splitter import SourceSplitter, SourceUpdate
 
 UNSEEN = ""  # the lane of sources that may have come and gone before the logs begin
 
@@ -31,34 +31,34 @@ class Input(ABC):
 
 class FromSources(Input):
     def __init__(self, *, is_scoped: bool, fragment: tuple[int, int] | None) -> None:
-        self._scan = Scan()
+        self._splitter = SourceSplitter()
         self._positions: dict[str, int] = {}
         self._is_scoped = is_scoped
         self._fragment = fragment
 
     def take(self, intake: Intake) -> list[Piece]:
         batch, gap = intake.next_batch(_READINGS)
-        news = self._scan.step(batch, gap, intake)
+        updates = self._splitter.step(batch, gap, intake)
         self.now_s, self.spell = intake.listened_s, intake.spell
-        self.is_whole = self._scan.has_reviewed
-        return [self._piece(one) for one in news if self._is_ours(one)]
+        self.is_whole = self._splitter.has_reviewed
+        return [self._piece(one) for one in updates if self._is_ours(one)]
 
-    def _is_ours(self, news: News) -> bool:
+    def _is_ours(self, update: SourceUpdate) -> bool:
         """The cursor also lists sources at other nodes, which never make themselves known here."""
-        is_known = news.name or news.readings or news.source in self._positions
-        return not self._is_scoped or bool(is_known) or news.source == UNSEEN
+        is_known = update.name or update.readings or update.source in self._positions
+        return not self._is_scoped or bool(is_known) or update.source == UNSEEN
 
-    def _piece(self, news: News) -> Piece:
-        after = self._positions.get(news.source, MIN_TIME)
-        piece = Piece(news.source, after, after, name=news.name, is_gone=news.is_gone)
-        if news.readings:
-            piece.until, piece.items = news.readings[-1].seq, self._share(news.readings)
+    def _piece(self, update: SourceUpdate) -> Piece:
+        after = self._positions.get(update.source, MIN_TIME)
+        piece = Piece(update.source, after, after, name=update.name, is_gone=update.is_gone)
+        if update.readings:
+            piece.until, piece.items = update.readings[-1].seq, self._share(update.readings)
             piece.positions = [one.seq for one in piece.items]
-        elif news.gap:
-            piece.until = piece.missed = after if news.gap.last is None else news.gap.last
-            piece.is_gone = news.gap.last is None and news.source != UNSEEN
-        self._positions[news.source] = piece.until
-        if news.is_gone:
+        elif update.gap:
+            piece.until = piece.missed = after if update.gap.last is None else update.gap.last
+            piece.is_gone = update.gap.last is None and update.source != UNSEEN
+        self._positions[update.source] = piece.until
+        if update.is_gone:
             self._forget_some()
         return piece
 
@@ -72,8 +72,10 @@ class FromSources(Input):
 
     def _forget_some(self) -> None:
         """A source that returns after that is taken up from the start, and duplicates dropped."""
-        if len(self._positions) > 2 * len(self._scan.known) + 10_000:
-            self._positions = {s: at for s, at in self._positions.items() if s in self._scan.known}
+        if len(self._positions) > 2 * len(self._splitter.known) + 10_000:
+            self._positions = {
+                s: at for s, at in self._positions.items() if s in self._splitter.known
+            }
 
 
 class FromTasks(Input):

@@ -5,7 +5,7 @@ from typing import Any
 
 from nexusnotify.processing.times import MIN_TIME
 from nexusnotify.processing.watermarks import Lane
-from nexusnotify.query.aggregates import GROUP, SEQ, TIME, State
+from nexusnotify.query.aggregates import GROUP, SEQ, TIME, Accumulator
 from nexusnotify.query.aggregation import Aggregation
 from nexusnotify.query.flow.inputs import UNSEEN, Input
 from nexusnotify.query.flow.pieces import Piece
@@ -26,7 +26,7 @@ class _Totals:
     sent: int
     told_s: float
     floor: int = MIN_TIME
-    states: dict[tuple[int, Group], State] = field(default_factory=dict)
+    states: dict[tuple[int, Group], Accumulator] = field(default_factory=dict)
     # Since the last report: how many readings each has had, and the number of the last.
     changed: dict[tuple[int, Group], tuple[int, int]] = field(default_factory=dict)
 

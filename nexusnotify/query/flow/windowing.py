@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from nexusnotify.model import Gap, Notification
 from nexusnotify.processing.times import MAX_TIME, MIN_TIME
-from nexusnotify.query.aggregates import GROUP, Reading, State
+from nexusnotify.query.aggregates import GROUP, Accumulator, Reading
 from nexusnotify.query.aggregation import Aggregation
 from nexusnotify.query.flow.inputs import Input
 from nexusnotify.query.flow.pieces import Piece
 from nexusnotify.query.groups import Group, restored, share_of
 from nexusnotify.query.options import Timing
 from nexusnotify.query.plan import Plan
-from nexusnotify.query.scan import News
-from nexusnotify.query.windows.base import Closed
+from nexusnotify.query.splitter import SourceUpdate
+from nexusnotify.query.windows.base import ClosedWindow
 from nexusnotify.query.windows.panes import Panes
 
 _PROGRESS_EVERY_S = 0.25
@@ -27,7 +27,7 @@ def admit(
     if gap or readings or not piece.is_gone:
         marks, floor = aggregation.marks, aggregation.windows.floor
         newest = marks.lanes[piece.lane].newest if piece.lane in marks.lanes else None
-        on_time, late = aggregation.admit(News(piece.lane, piece.name, readings, gap))
+        on_time, late = aggregation.admit(SourceUpdate(piece.lane, piece.name, readings, gap))
         aggregation.warn_of(late, "a deployed query")
         own = MIN_TIME if newest is None else floor(newest - marks.lateness)
         if any(own <= one._time_us < floor(marks.reached) for one in late):
@@ -75,7 +75,7 @@ class Windowing:
         on_time = admit(self.aggregation, piece, piece.items)
         self.aggregation.add(self._ours(self.aggregation.aggregates.readings(on_time)))
 
-    def _close(self) -> list[Closed]:
+    def _close(self) -> list[ClosedWindow]:
         return self.aggregation.close()
 
     def _held(self) -> int:
@@ -88,7 +88,7 @@ class Windowing:
             return True
         return kind == "count" and bool(self.aggregation.marks.holes)
 
-    def _pieces(self, progress: Piece, closed: list[Closed]) -> list[Piece]:
+    def _pieces(self, progress: Piece, closed: list[ClosedWindow]) -> list[Piece]:
         progress.positions = [one.due for one in closed]
         progress.items = [self.aggregation.slots(one) for one in closed]
         return [progress]
@@ -116,7 +116,7 @@ class Combining(Windowing):
 
     def __init__(self, plan: Plan, timing: Timing, fragment: tuple[int, int] | None) -> None:
         super().__init__(plan, timing, fragment)
-        self._parts: dict[int, dict[tuple[str, Group], State]] = {}
+        self._parts: dict[int, dict[tuple[str, Group], Accumulator]] = {}
 
     def _take(self, piece: Piece) -> None:
         aggregation, marks = self.aggregation, self.aggregation.marks
@@ -152,7 +152,7 @@ class Combining(Windowing):
         if newest is not None:
             marks.believe(marks.lanes[piece.lane], newest)
 
-    def _close(self) -> list[Closed]:
+    def _close(self) -> list[ClosedWindow]:
         marks, panes = self.aggregation.marks, self.aggregation.windows
         assert isinstance(panes, Panes)
         floor = MAX_TIME if marks.has_ended else panes.floor(marks.reached)

@@ -12,28 +12,28 @@ from nexusnotify.client.receiver import Receiver
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.client.successor import Successor
 from nexusnotify.geo.geometry import encode_place
-from nexusnotify.query.flow import post
+from nexusnotify.query.flow import messaging
 from nexusnotify.query.flow.inputs import UNSEEN, FromSources, FromTasks, Input
 from nexusnotify.query.flow.merger import Merger
 from nexusnotify.query.flow.partials import Partials
 from nexusnotify.query.flow.pieces import Piece, to_data
 from nexusnotify.query.flow.task import Task
 from nexusnotify.query.flow.windowing import Combining, Windowing
-from nexusnotify.query.options import Selection, Timing
+from nexusnotify.query.options import InputOptions, Timing
 from nexusnotify.query.plan import Plan
-from nexusnotify.query.rows import Rows
+from nexusnotify.query.rows import RowOperators
 from nexusnotify.tasks import now
 from nexusnotify.wire.messages import Selector
 from nexusnotify.wire.places import Filter
 
 if TYPE_CHECKING:
-    from nexusnotify.query.flow.cells import Cells, Member
+    from nexusnotify.query.flow.cells import Cells, SharingQuery
 
 _BEAT_S = 0.4
 
 
 @dataclass(frozen=True)
-class Ground:
+class TaskContext:
     """What a compute node gives its tasks."""
 
     receiver: Receiver
@@ -46,12 +46,12 @@ class Worker:
     """`members` are the queries that share the task, if it is one that can be shared."""
 
     def __init__(
-        self, task: Task, plan: Plan, selection: Selection, timing: Timing, ground: Ground
+        self, task: Task, plan: Plan, selection: InputOptions, timing: Timing, context: TaskContext
     ) -> None:
-        self.members: Mapping[str, Member] = {}
+        self.members: Mapping[str, SharingQuery] = {}
         self.serving: list[str] | None = None  # once it has subscribed: the members that it has
-        self._task, self._plan, self._selection, self._ground = task, plan, selection, ground
-        self._rows = Rows(plan)
+        self._task, self._plan, self._selection, self._context = task, plan, selection, context
+        self._rows = RowOperators(plan)
         self._cells: Cells | None = None
         self._stateful: Windowing | Partials | None = None
         self._input: Input
@@ -60,7 +60,7 @@ class Worker:
             self._input = FromSources(is_scoped=task.scope is not None, fragment=fragment)
         else:
             reads, merger = task.reads, Merger({}, is_replay=task.rank > 0)
-            self._input = FromTasks(merger, reads.operator, reads.shares, ground.retention_s)
+            self._input = FromTasks(merger, reads.operator, reads.shares, context.retention_s)
         if task.is_shared:
             from nexusnotify.query.flow import cells
 
@@ -83,13 +83,13 @@ class Worker:
 
     async def run(self, start: str) -> None:
         """It ends only by an error, or by being cancelled."""
-        receiver, members = self._ground.receiver, self.members
+        receiver, members = self._context.receiver, self.members
         if reads := self._task.reads:
-            listening = open_intake(receiver, post.selector_of([reads.stream]), "retained")
+            listening = open_intake(receiver, messaging.selector_of([reads.stream]), "retained")
         else:
             listening = open_intake(receiver, self._selector(), start, self._selection.units)
         subscription, intake = await listening
-        source = self._ground.new_source(None, 0, 0, post.PREFIX + self._task.stream)
+        source = self._context.new_source(None, 0, 0, messaging.PREFIX + self._task.stream)
         try:
             async with subscription:
                 self._serve(members)
@@ -141,12 +141,12 @@ class Worker:
             by_member.setdefault(piece.member, []).append(to_data(piece, task.operators[-1]))
         shares = task.shares if self._input.is_whole else ()
         for member, data in by_member.items():
-            await post.send(source, self._event_of(member), (task.rank, shares, data))
+            await messaging.send(source, self._event_of(member), (task.rank, shares, data))
 
     def _event_of(self, member: str) -> str:
-        return post.PREFIX + self._task.stream + (member and f"/{member}")
+        return messaging.PREFIX + self._task.stream + (member and f"/{member}")
 
-    def _serve(self, members: "Mapping[str, Member]") -> None:
+    def _serve(self, members: "Mapping[str, SharingQuery]") -> None:
         self.serving = list(members)
         if self._cells:
             self._cells.set_members(members)
@@ -156,7 +156,7 @@ class Worker:
         if selection.place and self._cells:
             crs = selection.place.crs
             place = Filter(encode_place(self._cover(), crs, "area"), crs=crs)
-            selection = Selection(place, selection.units)
+            selection = InputOptions(place, selection.units)
         return msgspec.structs.replace(selection.selector(self._plan), scope=self._task.scope)
 
     def _cover(self) -> object:

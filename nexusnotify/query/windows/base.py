@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nexusnotify.processing.times import MIN_TIME
-from nexusnotify.query.aggregates import Aggregates, Reading, State
+from nexusnotify.query.aggregates import Accumulator, Aggregates, Reading
 from nexusnotify.query.groups import Group, in_order
 from nexusnotify.query.plan import Window
 
@@ -13,14 +13,14 @@ from nexusnotify.query.plan import Window
 ENOUGH = 5000
 
 
-class Closed(NamedTuple):
+class ClosedWindow(NamedTuple):
     """One group's window. `due` is the watermark that closes it."""
 
     due: int
     start: int
     end: int
     group: Group
-    state: State
+    state: Accumulator
 
 
 class Windows(ABC):
@@ -39,7 +39,7 @@ class Windows(ABC):
         """None of them may be late."""
 
     @abstractmethod
-    def close(self, watermark: int) -> list[Closed]:
+    def close(self, watermark: int) -> list[ClosedWindow]:
         """Some of what is due, in order. There is more while `done` is below the floor."""
 
     @abstractmethod
@@ -57,5 +57,5 @@ class Windows(ABC):
     def load(self, stored: Any) -> None: ...
 
 
-def in_closing_order(closed: list[Closed]) -> list[Closed]:
+def in_closing_order(closed: list[ClosedWindow]) -> list[ClosedWindow]:
     return sorted(closed, key=lambda one: (one.due, in_order(one.group)))

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from nexusnotify.processing.times import MAX_TIME
-from nexusnotify.query.aggregates import GROUP, TIME, Aggregates, Reading, State
+from nexusnotify.query.aggregates import GROUP, TIME, Accumulator, Aggregates, Reading
 from nexusnotify.query.codec import check_publishable
 from nexusnotify.query.groups import Group, restored
 from nexusnotify.query.plan import Window
-from nexusnotify.query.windows.base import Closed, Windows, in_closing_order
+from nexusnotify.query.windows.base import ClosedWindow, Windows, in_closing_order
 
 
 @dataclass(slots=True)
@@ -18,7 +18,7 @@ class _Tally:
     start: int
     end: int
     count: int
-    state: State
+    state: Accumulator
 
 
 class Counts(Windows):
@@ -35,7 +35,7 @@ class Counts(Windows):
             heapq.heappush(self._held, reading)
         self.size += len(readings)
 
-    def close(self, watermark: int) -> list[Closed]:
+    def close(self, watermark: int) -> list[ClosedWindow]:
         held, closed, readings, states = self._held, [], [], []
         while held and held[0][TIME] < watermark:
             reading = heapq.heappop(held)
@@ -47,14 +47,14 @@ class Counts(Windows):
             readings.append(reading)
             states.append(tally.state)
             if tally.count == self.window.size:
-                closed.append(Closed(time + 1, tally.start, time, group, tally.state))
+                closed.append(ClosedWindow(time + 1, tally.start, time, group, tally.state))
                 del self._open[group]
         self.aggregates.add(states, readings)
         closed = in_closing_order(closed)
         if watermark >= MAX_TIME:
             rest, self._open = self._open.items(), {}
             closed += in_closing_order(
-                [Closed(MAX_TIME, t.start, t.end, g, t.state) for g, t in rest]
+                [ClosedWindow(MAX_TIME, t.start, t.end, g, t.state) for g, t in rest]
             )
         self.size = len(held) + len(self._open)
         self.done = max(self.done, watermark)

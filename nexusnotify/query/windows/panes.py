@@ -4,17 +4,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from nexusnotify.query.aggregates import GROUP, TIME, Aggregates, Reading, State
+from nexusnotify.query.aggregates import GROUP, TIME, Accumulator, Aggregates, Reading
 from nexusnotify.query.groups import Group, in_order, restored
 from nexusnotify.query.plan import Window
-from nexusnotify.query.windows.base import ENOUGH, Closed, Windows
+from nexusnotify.query.windows.base import ENOUGH, ClosedWindow, Windows
 
 
 class Panes(Windows):
     def __init__(self, window: Window, aggregates: Aggregates) -> None:
         super().__init__(window, aggregates)
         self.length = math.gcd(window.size, window.slide)
-        self._filling: dict[int, dict[Group, State]] = {}  # by the pane's start
+        self._filling: dict[int, dict[Group, Accumulator]] = {}  # by the pane's start
         self._full: dict[Group, _Run] = {}  # panes that a closed window has had, and a later needs
 
     def floor(self, watermark: int) -> int:
@@ -29,7 +29,7 @@ class Panes(Windows):
     def add(self, readings: Sequence[Reading]) -> None:
         states = []
         start = end = 0
-        pane: dict[Group, State] = {}
+        pane: dict[Group, Accumulator] = {}
         for reading in readings:
             if not start <= reading[TIME] < end:
                 start = reading[TIME] - reading[TIME] % self.length
@@ -41,7 +41,7 @@ class Panes(Windows):
             states.append(state)
         self.aggregates.add(states, readings)
 
-    def add_state(self, start: int, group: Group, state: State) -> None:
+    def add_state(self, start: int, group: Group, state: Accumulator) -> None:
         pane = self._filling.setdefault(start, {})
         if group in pane:
             self.aggregates.merge(pane[group], state)
@@ -49,9 +49,9 @@ class Panes(Windows):
             pane[group] = state
             self.size += 1
 
-    def close(self, watermark: int) -> list[Closed]:
+    def close(self, watermark: int) -> list[ClosedWindow]:
         floor, slide = self.floor(watermark), self.window.slide
-        closed: list[Closed] = []
+        closed: list[ClosedWindow] = []
         if floor <= self.done:
             return closed
         starts = sorted((start for start in self._filling if start < floor), reverse=True)
@@ -88,11 +88,11 @@ class Panes(Windows):
             run.total = checked(total) if newer else None
             self.size += len(older) + len(newer)
 
-    def _close_window(self, end: int) -> list[Closed]:
+    def _close_window(self, end: int) -> list[ClosedWindow]:
         start, closed = end - self.window.size, []
         for group in sorted(self._full, key=in_order):
             run = self._full[group]
-            closed.append(Closed(end, start, end, group, run.merged(self.aggregates)))
+            closed.append(ClosedWindow(end, start, end, group, run.merged(self.aggregates)))
             self.size -= run.drop_before(start + self.window.slide, self.aggregates)
             if not run.older and not run.newer:
                 del self._full[group]
@@ -105,15 +105,16 @@ class _Run:
     __slots__ = ("newer", "older", "total")
 
     def __init__(self) -> None:
-        self.older: list[tuple[int, State]] = []  # oldest last, each merged with those before it
-        self.newer: list[tuple[int, State]] = []
-        self.total: State | None = None  # of the newer
+        # Oldest last, each merged with those before it.
+        self.older: list[tuple[int, Accumulator]] = []
+        self.newer: list[tuple[int, Accumulator]] = []
+        self.total: Accumulator | None = None  # of the newer
 
-    def push(self, start: int, state: State, aggregates: Aggregates) -> None:
+    def push(self, start: int, state: Accumulator, aggregates: Aggregates) -> None:
         self.newer.append((start, state))
         self.total = aggregates.merge(self.total, state) if self.total else state.copy()
 
-    def merged(self, aggregates: Aggregates) -> State:
+    def merged(self, aggregates: Aggregates) -> Accumulator:
         if not self.older:
             assert self.total
             return self.total.copy()

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from nexusnotify.query.aggregates import GROUP, TIME, Aggregates, Reading, State
+from nexusnotify.query.aggregates import GROUP, TIME, Accumulator, Aggregates, Reading
 from nexusnotify.query.groups import Group, restored
 from nexusnotify.query.plan import Window
-from nexusnotify.query.windows.base import Closed, Windows, in_closing_order
+from nexusnotify.query.windows.base import ClosedWindow, Windows, in_closing_order
 
 _START = attrgetter("start")
 
@@ -20,7 +20,7 @@ _START = attrgetter("start")
 class _Session:
     start: int
     end: int
-    state: State
+    state: Accumulator
     joined_to: "_Session | None" = None
 
 
@@ -42,7 +42,7 @@ class Sessions(Windows):
         homes = [self._session_at(reading[GROUP], reading[TIME]) for reading in readings]
         self.aggregates.add([_survivor(home).state for home in homes], readings)
 
-    def close(self, watermark: int) -> list[Closed]:
+    def close(self, watermark: int) -> list[ClosedWindow]:
         closed = []
         while self._ends and self._ends[0][0] <= watermark:
             _, _, group, session = heapq.heappop(self._ends)
@@ -51,7 +51,9 @@ class Sessions(Windows):
             if session.end > watermark:
                 self._schedule(group, session)
                 continue
-            closed.append(Closed(session.end, session.start, session.end, group, session.state))
+            closed.append(
+                ClosedWindow(session.end, session.start, session.end, group, session.state)
+            )
             self._open[group].remove(session)
             if not self._open[group]:
                 del self._open[group]

@@ -126,12 +126,12 @@ class Scope(msgspec.Struct, array_like=True, gc=False, frozen=True):
 
 
 class Selector(msgspec.Struct, array_like=True, gc=False, frozen=True):
-    """What a subscription wants: notifications, the terms of their sources, or both."""
+    """What a subscription wants: notifications, the offers of their sources, or both."""
 
     patterns: Patterns
     shard: tuple[Handle, Handle] | None = None
     notifications: bool = True
-    terms: bool = False
+    offers: bool = False
     filter: Filter | None = None
     scope: Scope | None = None
     # It gets a `TALLY` note for each batch with a match, and rows only if it has a `shard`.

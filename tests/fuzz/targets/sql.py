@@ -6,7 +6,7 @@ from nexusnotify.errors import InvalidQuery
 from nexusnotify.model import Notification
 from nexusnotify.query.explain import explain
 from nexusnotify.query.plan import Plan, fingerprint
-from nexusnotify.query.rows import Rows
+from nexusnotify.query.rows import RowOperators
 from nexusnotify.query.sql.parser import parse
 from tests.fuzz.samples import DATA, TIME
 from tests.fuzz.target import encoded, text_of
@@ -38,7 +38,7 @@ def check_query(data):
     again = msgspec.msgpack.decode(msgspec.msgpack.encode(plan), type=Plan)
     assert fingerprint(again) == fingerprint(plan)
     assert explain(plan)
-    rows = Rows(plan)
+    rows = RowOperators(plan)
     for reading in rows.filtered(_READINGS):
         if plan.window is None:
             rows.of_reading(reading)

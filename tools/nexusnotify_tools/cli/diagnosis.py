@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 import msgspec
 
-from nexusnotify.client.survey import Silent, Survey
+from nexusnotify.client.survey import ClusterView, Silent
 from nexusnotify.errors import NodeUnreachable, Refused
 from nexusnotify.events import has_wildcard
 from nexusnotify.limits import quoted, size_text
@@ -19,7 +19,7 @@ from nexusnotify_tools.cli import filter_diagnosis as filters
 from nexusnotify_tools.cli.output import counted, short_id
 
 Shard = tuple[int, int]
-Look = Callable[..., Awaitable[Survey]]
+Look = Callable[..., Awaitable[ClusterView]]
 
 _SHOWN = 3
 _CATCH_UP_S = 1.0  # a receiver is behind if it takes longer to read what is in its queue
@@ -75,7 +75,7 @@ async def diagnose(
     return steps
 
 
-def _advertised(seen: Survey, pattern: str) -> Step:
+def _advertised(seen: ClusterView, pattern: str) -> Step:
     advertisers = {one.id for one in seen.nodes[0].advertisers}
     if cut_off := [one for one in seen.silent if one.id in advertisers]:
         what = "events that may match" if has_wildcard(pattern) else "it"
@@ -98,7 +98,7 @@ def _advertised(seen: Survey, pattern: str) -> Step:
     return Step("advertised", found, "not-advertised", remedy)
 
 
-def _source(seen: Survey, idle_s: float) -> Step:
+def _source(seen: ClusterView, idle_s: float) -> Step:
     rows = _rows(seen)
     live = [row for row in rows if row.state == "live"]
     failed = [row for row in rows if row.state not in ("live", "ended")]
@@ -126,7 +126,7 @@ def _source(seen: Survey, idle_s: float) -> Step:
     return Step("source", f"{found}; {at_least}{rate:,.1f} a second in all")
 
 
-async def _shards(look: Look, seen: Survey, asked: Shard | None) -> Step:
+async def _shards(look: Look, seen: ClusterView, asked: Shard | None) -> Step:
     in_use = [one.shard for node in seen.nodes for one in node.subscriptions]
     shards = [asked] if asked else sorted({one for one in in_use if one})
     if not shards:
@@ -155,7 +155,7 @@ async def _shards(look: Look, seen: Survey, asked: Shard | None) -> Step:
     return Step("filter", found, "filtered", remedy)
 
 
-async def _given_filter(look: Look, seen: Survey, selector: Selector) -> Step:
+async def _given_filter(look: Look, seen: ClusterView, selector: Selector) -> Step:
     (verdict,) = await _verdicts(look, [selector])
     found = filters.account("the filter", verdict)
     if not filters.passes_none(verdict):
@@ -165,7 +165,7 @@ async def _given_filter(look: Look, seen: Survey, selector: Selector) -> Step:
     return Step("filter", f"{found}, {_NARROW}")
 
 
-async def _filters_in_use(look: Look, seen: Survey) -> list[Step]:
+async def _filters_in_use(look: Look, seen: ClusterView) -> list[Step]:
     rows = [one for node in seen.nodes for one in node.subscriptions]
     if not any(one.filtered for one in rows):
         return []
@@ -198,7 +198,7 @@ async def _verdicts(look: Look, selectors: list[Selector]) -> list[Verdict]:
     return [filters.summed(node.verdicts[at] for node in nodes) for at in range(len(selectors))]
 
 
-async def _receiver(look: Look, seen: Survey) -> Step:
+async def _receiver(look: Look, seen: ClusterView) -> Step:
     rows = [one for node in seen.nodes for one in node.subscriptions]
     if not rows:
         return Step("receiver", "nobody subscribes to it now; a subscription would get it")
@@ -249,15 +249,15 @@ def nearest(pattern: str, events: Iterable[str]) -> list[str]:
     return [event for score, event in ranked[:_SHOWN] if -score >= _LEAST_LIKENESS]
 
 
-def _has_all_events(seen: Survey) -> bool:
+def _has_all_events(seen: ClusterView) -> bool:
     return not any(node.cut_short for node in seen.nodes)
 
 
-def _has_all_subscriptions(seen: Survey) -> bool:
+def _has_all_subscriptions(seen: ClusterView) -> bool:
     return all(len(node.subscriptions) < MAX_SUBSCRIPTIONS for node in seen.nodes)
 
 
-def _rows(seen: Survey) -> list[Advertised]:
+def _rows(seen: ClusterView) -> list[Advertised]:
     return [row for node in seen.nodes for row in node.events]
 
 

@@ -1,7 +1,7 @@
-"""What a query's lead is about to publish, as its deputy keeps it.
+"""What a query's leader is about to publish, as its standby keeps it.
 
-The lead publishes a row only once the deputy has it. So the deputy can carry the same source on,
-with the same numbers, and subscribers' cursors drop what they have had.
+The leader publishes a row only once the standby has it. So the standby can carry the same source
+on, with the same numbers, and subscribers' cursors drop what they have had.
 """
 
 from collections import deque
@@ -9,16 +9,16 @@ from typing import Any
 
 from nexusnotify.limits import MIB
 from nexusnotify.query.codec import pack, unpack
-from nexusnotify.query.flow import post
+from nexusnotify.query.flow import messaging
 from nexusnotify.query.flow.pieces import row_from_data
-from nexusnotify.query.flow.worker import Ground
+from nexusnotify.query.flow.worker import TaskContext
 from nexusnotify.query.rows import Row
 from nexusnotify.tasks import now
 
 _TAIL_BYTES = 16 * MIB
 
 
-class Journal:
+class OutputLog:
     """`era` says which source it is of. In place of a row, None is a gap."""
 
     def __init__(self, era: int, rows: int, positions: dict[str, int], retention_s: float) -> None:
@@ -56,40 +56,41 @@ class Journal:
         return self.era, self.head, self.rows, self.positions, [entry[1:] for entry in self._tail]
 
     @classmethod
-    def of(cls, snapshot: Any, retention_s: float) -> "Journal":
+    def of(cls, snapshot: Any, retention_s: float) -> "OutputLog":
         era, head, total, positions, tail = snapshot
-        journal = cls(era, 0, positions, retention_s)
+        output = cls(era, 0, positions, retention_s)
         for count, rows in tail:
-            journal.apply(count, rows, 0, {}, [])
-        journal.head, journal.rows = head, total
-        return journal
+            output.apply(count, rows, 0, {}, [])
+        output.head, output.rows = head, total
+        return output
 
 
 def events_of(deployment: str, term: int) -> tuple[str, str]:
     """Those of the entries, and of their acknowledgements."""
-    return f"{post.PREFIX}{deployment}/journal/{term}", f"{post.PREFIX}{deployment}/kept/{term}"
+    prefix = messaging.PREFIX + deployment
+    return f"{prefix}/log/{term}", f"{prefix}/kept/{term}"
 
 
-class Deputy:
-    def __init__(self, deployment: str, term: int, ground: Ground) -> None:
+class Standby:
+    def __init__(self, deployment: str, term: int, context: TaskContext) -> None:
         self.term = term
-        self.journal: Journal | None = None
+        self.output: OutputLog | None = None
         self._entries, self._kept = events_of(deployment, term)
-        self._ground = ground
+        self._context = context
 
     async def run(self) -> None:
-        ground, assembler, expected = self._ground, post.Assembler(), 0
-        entries = await ground.receiver.subscribe(self._entries, start="retained", on_gap=id)
-        source = ground.new_source(None, 0, 0, self._kept)
+        context, assembler, expected = self._context, messaging.Assembler(), 0
+        entries = await context.receiver.subscribe(self._entries, start="retained", on_gap=id)
+        source = context.new_source(None, 0, 0, self._kept)
         try:
             async with entries:
                 async for one in entries:
                     message = assembler.take(one)
                     if message and message[0] == expected:
-                        if self.journal:
-                            self.journal.apply(*message[1])
+                        if self.output:
+                            self.output.apply(*message[1])
                         else:
-                            self.journal = Journal.of(message[1], ground.retention_s)
+                            self.output = OutputLog.of(message[1], context.retention_s)
                         await source.publish(self._kept, expected)
                         expected += 1
         finally:

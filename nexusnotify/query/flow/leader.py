@@ -11,12 +11,12 @@ from nexusnotify.client.subscription import Subscription
 from nexusnotify.client.successor import Successor
 from nexusnotify.errors import InvalidArgument, NexusNotifyError, Timeout
 from nexusnotify.model import geometry_of, time_at
-from nexusnotify.query.flow import post
+from nexusnotify.query.flow import messaging
 from nexusnotify.query.flow.inputs import FromTasks
-from nexusnotify.query.flow.journal import Journal, events_of
 from nexusnotify.query.flow.merger import Merger
+from nexusnotify.query.flow.output_log import OutputLog, events_of
 from nexusnotify.query.flow.pieces import Piece
-from nexusnotify.query.flow.worker import Ground
+from nexusnotify.query.flow.worker import TaskContext
 from nexusnotify.query.rows import Row
 from nexusnotify.tasks import log, now
 
@@ -25,7 +25,7 @@ _CLOSE_WITHIN_S = 1.0
 
 
 @dataclass(frozen=True)
-class Mandate:
+class LeaderConfig:
     deployment: str
     seed: bytes
     event: str
@@ -35,23 +35,23 @@ class Mandate:
     term: int
 
 
-class Lead:
-    """Its owner keeps `term` and `has_deputy` up to date. A change of deputy is a new term."""
+class Leader:
+    """Its owner keeps `term` and `has_standby` up to date. A change of standby is a new term."""
 
-    def __init__(self, mandate: Mandate, journal: Journal, ground: Ground) -> None:
-        self.journal = journal
-        self.term, self.has_deputy = mandate.term, False
+    def __init__(self, config: LeaderConfig, output: OutputLog, context: TaskContext) -> None:
+        self.output = output
+        self.term, self.has_standby = config.term, False
         self.owes_gap = False
         self.ends_source = False  # when it is cancelled, since nobody will carry that on
         self.has_ended_source = self.has_acted_alone = False
-        self._mandate, self._ground = mandate, ground
+        self._config, self._context = config, context
         self._paired_term = -1
         self._pairing = AsyncExitStack()
         self._line: tuple[Successor, Subscription] | None = None
         self._serial = 0
         self._waiting_since: float | None = None
         self._ends_in_gap = False
-        self._crs = mandate.crs  # as advertised
+        self._crs = config.crs  # as advertised
 
     @property
     def is_ready(self) -> bool:
@@ -59,47 +59,47 @@ class Lead:
 
     @property
     def is_stalled(self) -> bool:
-        """Its deputy does not answer."""
+        """Its standby does not answer."""
         since = self._waiting_since
         return since is not None and now() - since > _STALLED_AFTER_S
 
     async def run(self) -> None:
-        mandate, journal = self._mandate, self.journal
-        identity = hashlib.sha256(mandate.seed + b"%d" % journal.era).digest()
-        tail = journal.tail()
-        head = journal.head - len(tail)
-        source = self._ground.new_source(identity, mandate.term, head, mandate.event)
+        config, output = self._config, self.output
+        identity = hashlib.sha256(config.seed + b"%d" % output.era).digest()
+        tail = output.tail()
+        head = output.head - len(tail)
+        source = self._context.new_source(identity, config.term, head, config.event)
         try:
-            if mandate.crs:
-                await source.advertise(mandate.event, crs=mandate.crs)
+            if config.crs:
+                await source.advertise(config.event, crs=config.crs)
             await self._publish(source, tail)
-            selector = post.selector_of(mandate.streams)
-            subscription, intake = await open_intake(self._ground.receiver, selector, mandate.start)
+            selector = messaging.selector_of(config.streams)
+            subscription, intake = await open_intake(self._context.receiver, selector, config.start)
             async with subscription, self._pairing:
                 await self._work(source, intake)
                 await subscription.receive()  # raises what ended it
         finally:
-            if self.ends_source and source.head == journal.head:
+            if self.ends_source and source.head == output.head:
                 with contextlib.suppress(NexusNotifyError):
                     await source.close(_CLOSE_WITHIN_S)
                     self.has_ended_source = True
             await source.abandon()
 
     async def _work(self, source: Successor, intake: Intake) -> None:
-        merger = Merger(self.journal.positions, joins=self._mandate.start != "retained")
-        incoming = FromTasks(merger, "project", 0, self._ground.retention_s)
+        merger = Merger(self.output.positions, joins=self._config.start != "retained")
+        incoming = FromTasks(merger, "project", 0, self._context.retention_s)
         while intake.open:
             await self._pair()
             intake.listen()
             pieces = incoming.take(intake)
-            rows, known = self._rows_of(pieces), self.journal.positions
+            rows, known = self._rows_of(pieces), self.output.positions
             moved = {one.lane: one.until for one in pieces if one.until != known.get(one.lane)}
             gone, incoming.forgotten = incoming.forgotten, []
             if rows or moved or gone:
-                entry = self.journal.entry(rows, moved, gone)
+                entry = self.output.entry(rows, moved, gone)
                 while not await self._is_kept(entry):
                     await self._pair()
-                self.journal.apply(*entry)
+                self.output.apply(*entry)
                 self.has_acted_alone |= bool(rows) and self._line is None
                 await self._publish(source, rows)
             await intake.pause()
@@ -120,13 +120,13 @@ class Lead:
             term = self.term
             await self._pairing.aclose()
             self._line, self._serial = None, 0
-            if self.has_deputy:
-                entries, kept = events_of(self._mandate.deployment, term)
-                answers = await self._ground.receiver.subscribe(kept, start="retained", on_gap=id)
+            if self.has_standby:
+                entries, kept = events_of(self._config.deployment, term)
+                answers = await self._context.receiver.subscribe(kept, start="retained", on_gap=id)
                 self._pairing.push_async_callback(answers.unsubscribe)
-                self._line = self._ground.new_source(None, 0, 0, entries), answers
+                self._line = self._context.new_source(None, 0, 0, entries), answers
                 self._pairing.push_async_callback(self._line[0].abandon)
-            self._paired_term = term if await self._is_kept(self.journal.snapshot(), term) else -1
+            self._paired_term = term if await self._is_kept(self.output.snapshot(), term) else -1
             self.has_acted_alone &= not (self.is_ready and self._line)
 
     async def _is_kept(self, entry: object, term: int | None = None) -> bool:
@@ -135,7 +135,9 @@ class Lead:
         if self._line is None:
             return True
         source, answers = self._line
-        await post.send(source, events_of(self._mandate.deployment, term)[0], (self._serial, entry))
+        await messaging.send(
+            source, events_of(self._config.deployment, term)[0], (self._serial, entry)
+        )
         self._waiting_since = now()
         try:
             while term == self.term:
@@ -148,7 +150,7 @@ class Lead:
             self._waiting_since = None
 
     async def _publish(self, source: Successor, rows: list[Row | None]) -> None:
-        event = self._mandate.event
+        event = self._config.event
         for row in rows:
             if row is None:
                 await source.skip()

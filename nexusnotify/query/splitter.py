@@ -1,4 +1,4 @@
-"""Sorts what a subscription yields into news of each source."""
+"""Sorts what a subscription yields into updates of each source."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -13,7 +13,7 @@ _SOURCE = attrgetter("_context.source")
 _REVIEW_S_PER_SOURCE = 20e-6  # so that looking at all of them takes a small share of the time
 
 
-class News(NamedTuple):
+class SourceUpdate(NamedTuple):
     """With nothing in it, it says that the source is there and may have more."""
 
     source: str
@@ -23,31 +23,33 @@ class News(NamedTuple):
     is_gone: bool = False
 
 
-class Scan:
+class SourceSplitter:
     def __init__(self) -> None:
         self.known: dict[str, None] = {}
         self.has_reviewed = False  # only then has every source that there is been told of
         self._review_at = 0.0
 
-    def step(self, batch: Sequence[Notification], gap: Gap | None, intake: Intake) -> list[News]:
+    def step(
+        self, batch: Sequence[Notification], gap: Gap | None, intake: Intake
+    ) -> list[SourceUpdate]:
         runs = (list(run) for _, run in groupby(batch, _SOURCE))
-        news = [News(run[0].source, run[0].source_name, run) for run in runs]
+        updates = [SourceUpdate(run[0].source, run[0].source_name, run) for run in runs]
         if gap:
-            news.append(News(gap.source, gap.source_name, gap=gap))
-        self.known.update((one.source, None) for one in news if one.source)
+            updates.append(SourceUpdate(gap.source, gap.source_name, gap=gap))
+        self.known.update((one.source, None) for one in updates if one.source)
         self.has_reviewed = not batch or now() >= self._review_at
         if self.has_reviewed:
             self._review_at = now() + len(intake.arrived) * _REVIEW_S_PER_SOURCE
-            news += self._review(intake)
-        return news
+            updates += self._review(intake)
+        return updates
 
-    def _review(self, intake: Intake) -> list[News]:
+    def _review(self, intake: Intake) -> list[SourceUpdate]:
         unfinished = intake.unfinished()
         gone = [source for source in self.known if source not in unfinished]
-        news = [
-            News(source, name)
+        updates = [
+            SourceUpdate(source, name)
             for source, name in unfinished.items()
             if source not in self.known or intake.has_queued(source)
         ]
         self.known = dict.fromkeys(unfinished)
-        return news + [News(source, "", is_gone=True) for source in gone]
+        return updates + [SourceUpdate(source, "", is_gone=True) for source in gone]

@@ -1,4 +1,4 @@
-"""Draws up the record of a new deployment, sharing what it can with those that there are."""
+"""Makes the record of a requested deployment, sharing what it can with those that there are."""
 
 import time
 from collections.abc import Sequence
@@ -12,9 +12,9 @@ from nexusnotify.errors import InvalidArgument, LimitExceeded
 from nexusnotify.limits import quoted
 from nexusnotify.query.deployed import layout
 from nexusnotify.query.deployed.placing import Placer
-from nexusnotify.query.deployed.records import Catalogue, Outlet, Record
+from nexusnotify.query.deployed.records import Catalogue, Leadership, Record
 from nexusnotify.query.deployed.strategies import Allocate, Stage
-from nexusnotify.query.options import Selection, Timing
+from nexusnotify.query.options import InputOptions, Timing
 from nexusnotify.query.plan import Plan, fingerprint
 from nexusnotify.selectors.patterns import matching
 
@@ -22,10 +22,10 @@ MAX_DEPLOYMENTS = 1000
 
 
 @dataclass(frozen=True)
-class Wish:
+class DeployRequest:
     sql: str
     plan: Plan
-    selection: Selection
+    selection: InputOptions
     timing: Timing
     start: str
     stages: Sequence[Stage]
@@ -48,25 +48,30 @@ class Wish:
         return fingerprint(*first, self.stages[0].replicas, self.stages[0].fragments, nodes)
 
 
-def draft(
-    wish: Wish, name: str, event: str, catalogue: Catalogue, start: str, sources_at: dict[str, int]
+def new_record(
+    request: DeployRequest,
+    name: str,
+    event: str,
+    catalogue: Catalogue,
+    start: str,
+    sources_at: dict[str, int],
 ) -> Record:
     """`start` is where its readings begin. An equal query's computation is taken as it is."""
-    _check_for_a_loop(wish, event, catalogue)
+    _check_for_a_loop(request, event, catalogue)
     placer, seed = Placer(catalogue), current_environment().rng.randbytes(32)
-    nodes = _usable_nodes(wish, catalogue, placer)
+    nodes = _usable_nodes(request, catalogue, placer)
     own: dict[str, Any] = {
         "name": name,
         "event": event,
-        "sql": wish.sql,
+        "sql": request.sql,
         "seed": seed,
-        "outlet": Outlet("", None),
+        "leadership": Leadership("", None),
         "generation": catalogue.next_generation(name),
         "revision": 0,
     }
-    if equal := equal_to(wish, catalogue):
+    if equal := equal_to(request, catalogue):
         return placer.place(replace(equal, **own))
-    computation, family, stages = seed[8:16].hex(), wish.family, wish.stages
+    computation, family, stages = seed[8:16].hex(), request.family, request.stages
     shared = None
     if family:
         kin = (one for one in _healthy(catalogue) if one.family == family)
@@ -78,34 +83,34 @@ def draft(
     record = Record(
         **own,
         created=created,
-        patterns=wish.plan.patterns,
-        selection=wish.selection,
-        timing=wish.timing,
-        identity=wish.identity,
+        patterns=request.plan.patterns,
+        selection=request.selection,
+        timing=request.timing,
+        identity=request.identity,
         family=family,
         computation=computation,
         start=start,
         rows_start="retained",
-        allocation=wish.allocation,
-        partition=wish.partition,
+        allocation=request.allocation,
+        partition=request.partition,
         sources_at={node: sources_at[node] for node in nodes if node in sources_at},
         tasks=tuple(layout.tasks_of(stages, computation, near, shared)),
     )
-    return placer.place(record, wish.allocate)
+    return placer.place(record, request.allocate)
 
 
-def equal_to(wish: Wish, catalogue: Catalogue) -> Record | None:
+def equal_to(request: DeployRequest, catalogue: Catalogue) -> Record | None:
     """One that began in the past has had rows that are gone, so it cannot stand in."""
-    equals = (one for one in _healthy(catalogue) if one.identity == wish.identity)
-    return next(equals, None) if wish.start == "now" else None
+    equals = (one for one in _healthy(catalogue) if one.identity == request.identity)
+    return next(equals, None) if request.start == "now" else None
 
 
-def _check_for_a_loop(wish: Wish, event: str, catalogue: Catalogue) -> None:
+def _check_for_a_loop(request: DeployRequest, event: str, catalogue: Catalogue) -> None:
     events, unreached = [event], dict(catalogue.records)
     while events:
         fed = [one for one in unreached.values() if any(matching(one.patterns, events))]
         events = [unreached.pop(one.name).event for one in fed]
-        if read := next(matching(wish.plan.patterns, events), None):
+        if read := next(matching(request.plan.patterns, events), None):
             raise InvalidArgument(
                 f"the query reads {quoted(read)}, which deployed queries make of its own rows, so "
                 "those would come round again (give another event, or narrower patterns)"
@@ -116,7 +121,7 @@ def _healthy(catalogue: Catalogue) -> list[Record]:
     return [one for one in catalogue.records.values() if not catalogue.failure_of(one)]
 
 
-def _usable_nodes(wish: Wish, catalogue: Catalogue, placer: Placer) -> list[str]:
+def _usable_nodes(request: DeployRequest, catalogue: Catalogue, placer: Placer) -> list[str]:
     if len(catalogue.records) >= MAX_DEPLOYMENTS:
         raise LimitExceeded(
             f"the cluster has {len(catalogue.records):,} deployed queries; the limit is "
@@ -125,8 +130,8 @@ def _usable_nodes(wish: Wish, catalogue: Catalogue, placer: Placer) -> list[str]
     nodes = list(catalogue.nodes)
     if not nodes:
         raise LimitExceeded("no node offers to run queries (start one with --compute)")
-    if not isinstance(wish.allocation, str):
-        for name in wish.allocation:
+    if not isinstance(request.allocation, str):
+        for name in request.allocation:
             if len(placer.named([name])) != 1:
                 known = ", ".join(
                     " ".join([n[:8], *b.urls[:1]]) for n, b in catalogue.nodes.items()
@@ -134,8 +139,8 @@ def _usable_nodes(wish: Wish, catalogue: Catalogue, placer: Placer) -> list[str]
                 raise InvalidArgument(
                     f"{quoted(name)} is not the URL or id of one compute node; they are {known}"
                 )
-        nodes = placer.named(wish.allocation)
-    replicas = max(stage.replicas for stage in wish.stages)
+        nodes = placer.named(request.allocation)
+    replicas = max(stage.replicas for stage in request.stages)
     if replicas > len(nodes):
         raise LimitExceeded(
             f"{replicas} replicas need as many compute nodes, and there are {len(nodes)} to choose "

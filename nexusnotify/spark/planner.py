@@ -15,7 +15,7 @@ from nexusnotify.errors import Timeout
 from nexusnotify.log.cursor import Cursor
 from nexusnotify.model import Gap
 from nexusnotify.spark.offsets import Offset, Span, gap_error
-from nexusnotify.spark.options import Reading
+from nexusnotify.spark.options import ReadOptions
 from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.messages import State
@@ -67,8 +67,8 @@ class _Tallies(Inbox):
             self.spans[source] = self.spans.get(source, Span(after, until))._replace(until=until)
 
 
-class Lookout:
-    def __init__(self, reading: Reading) -> None:
+class BatchPlanner:
+    def __init__(self, reading: ReadOptions) -> None:
         self._reading = reading
         self._tap = Tap(reading.client, _Tallies)
         self._offered: Offset | None = None
