@@ -5,40 +5,18 @@ from datetime import datetime
 from typing import Any, Self
 
 from nexusnotify.client import source
-from nexusnotify.client.seeking import NodeArgument
 from nexusnotify.limits import check_timeout
-from nexusnotify.model import FlushResult, QoS
-from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, DEFAULT_HOLD_S
+from nexusnotify.model import FlushResult
 from nexusnotify.sync import runner
+from nexusnotify.sync.signatures import arguments_of
 
 
 class NotificationSource:
     """As `nexusnotify.NotificationSource`. One that is left open is closed at exit."""
 
-    def __init__(
-        self,
-        node: NodeArgument = None,
-        *,
-        name: str | None = None,
-        buffer_bytes: int = source.DEFAULT_BUFFER_BYTES,
-        hold: float = DEFAULT_HOLD_S,
-        when_full: source.WhenFull = "wait",
-        cluster: str | None = None,
-        secret: str | None = None,
-        token: str | None = None,
-        connect_timeout: float | None = DEFAULT_CONNECT_TIMEOUT_S,
-    ) -> None:
-        self._source = source.NotificationSource(
-            node,
-            name=name,
-            buffer_bytes=buffer_bytes,
-            hold=hold,
-            when_full=when_full,
-            cluster=cluster,
-            secret=secret,
-            token=token,
-            connect_timeout=connect_timeout,
-        )
+    @arguments_of(source.NotificationSource.__init__)
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._source = source.NotificationSource(*arguments, **options)
 
     @property
     def id(self) -> str:
@@ -48,19 +26,9 @@ class NotificationSource:
     def connected(self) -> bool:
         return self._source.connected
 
-    def advertise(
-        self,
-        event: str,
-        *,
-        area: Any = None,
-        crs: str | None = None,
-        units: Mapping[str, str] | None = None,
-        qos: QoS | None = None,
-        local: bool = False,
-    ) -> None:
-        runner.run(
-            self._used().advertise(event, area=area, crs=crs, units=units, qos=qos, local=local)
-        )
+    @arguments_of(source.NotificationSource.advertise)
+    def advertise(self, event: str, **options: Any) -> None:
+        runner.run(self._used().advertise(event, **options))
 
     def unadvertise(self, event: str) -> None:
         runner.run(self._used().unadvertise(event))

@@ -6,7 +6,6 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Coroutine
-from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,6 +18,7 @@ from nexusnotify.errors import Closed, InvalidArgument, NexusNotifyError
 from nexusnotify.limits import check_timeout
 from nexusnotify.model import Gap, Notification
 from nexusnotify.sync import runner
+from nexusnotify.sync.signatures import arguments_of
 
 if TYPE_CHECKING:
     from nexusnotify.processing.subscription import DerivedSubscription
@@ -56,18 +56,9 @@ class Subscription:
         subscription.check_max(max)
         return self._take(max, timeout)
 
-    def estimate(
-        self,
-        field: str,
-        key: str | None = None,
-        *,
-        event: str | None = None,
-        source: str | None = None,
-        time: datetime | None = None,
-    ) -> float | None:
-        return runner.call(
-            lambda: self._inner.estimate(field, key, event=event, source=source, time=time)
-        )
+    @arguments_of(subscription.Subscription.estimate)
+    def estimate(self, *arguments: Any, **options: Any) -> float | None:
+        return runner.call(partial(self._inner.estimate, *arguments, **options))
 
     def move(self, area: Any) -> None:
         runner.run(self._inner.move(area))
