@@ -13,7 +13,6 @@ from nexusnotify.limits import MAX_DATA_DEPTH, MAX_EVENT_BYTES, check_text, quot
 ROOT_SUMMARY = "**"
 # Our own events. No wildcard stands for this first segment, so only who names it gets them.
 RESERVED = "nexusnotify/"
-EVERYTHING = ("**", RESERVED + "**")
 
 
 def normal_event(event: object) -> str:

@@ -12,8 +12,8 @@ from nexusnotify.limits import check_seconds, quoted
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_FIRST_US = (datetime.min.replace(tzinfo=UTC) - EPOCH) // _MICROSECOND
-_LAST_US = (datetime.max.replace(tzinfo=UTC) - EPOCH) // _MICROSECOND
+FIRST_US = (datetime.min.replace(tzinfo=UTC) - EPOCH) // _MICROSECOND
+LAST_US = (datetime.max.replace(tzinfo=UTC) - EPOCH) // _MICROSECOND
 
 
 def microseconds(time: object, what: str = "time") -> int:
@@ -28,14 +28,14 @@ def microseconds(time: object, what: str = "time") -> int:
             "(for instance datetime.now(UTC), or .replace(tzinfo=...))"
         )
     count = (time - EPOCH) // _MICROSECOND
-    if not _FIRST_US <= count <= _LAST_US:
+    if not FIRST_US <= count <= LAST_US:
         raise InvalidData(f"{what} {time.isoformat()} lies outside the years 1 to 9999 in UTC")
     return count
 
 
 def time_at(count: int) -> datetime:
     """The inverse of `microseconds`. It stops at the years 1 and 9999."""
-    return EPOCH + _MICROSECOND * min(max(count, _FIRST_US), _LAST_US)
+    return EPOCH + _MICROSECOND * min(max(count, FIRST_US), LAST_US)
 
 
 class _Geometry(TypedDict, total=False):

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nexusnotify.client.consumer import Callback, GapCallback
-from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.client.reading.selection import Selection
 from nexusnotify.client.receiver import Receiver, checked_shard
 from nexusnotify.client.subscription import check_callbacks
 from nexusnotify.selectors.filters import new_filter
 from nexusnotify.selectors.patterns import normal_patterns
 from nexusnotify.settings import DEFAULT_IDLE_S, DEFAULT_MAX_STATE
+from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.messages import Selector
 
 if TYPE_CHECKING:

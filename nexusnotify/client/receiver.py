@@ -10,7 +10,6 @@ from typing import Any, Self
 from nexusnotify.client import shutdown
 from nexusnotify.client.closing import CLOSE_TIMEOUT_S, Closing, report
 from nexusnotify.client.consumer import Callback, Consumer, GapCallback, Table
-from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.client.reading.checkpoint import PLAIN, CheckpointFile
 from nexusnotify.client.reading.estimates import EstimatingInbox
 from nexusnotify.client.reading.inbox import Inbox
@@ -31,6 +30,7 @@ from nexusnotify.selectors.filters import new_filter
 from nexusnotify.selectors.patterns import normal_patterns
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.tasks import deadline_in, log
+from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.messages import Selector
 
 DEFAULT_BUFFER_BYTES = 16 * MIB

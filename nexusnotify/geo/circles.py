@@ -11,8 +11,8 @@ TOLERANCE = 1e-4
 
 _SIDES = 256  # a chord then strays by 0.75 of the tolerance
 _MAX_HALVINGS = 24
-_EQUATOR_RADIUS_M = 6_378_137.0
-_ECCENTRICITY_SQUARED = 0.00669437999014
+EQUATOR_RADIUS_M = 6_378_137.0
+ECCENTRICITY_SQUARED = 0.00669437999014
 _SLACK_M = 1e-6  # above any rounding, in a box or in a distance
 
 
@@ -23,8 +23,8 @@ def distances(x: Any, y: Any, other_x: Any, other_y: Any, crs: str | None) -> An
     if crs is not None:
         return np.hypot(x - other_x, y - other_y)
     if len(x) == 1:  # pyproj would take these for scalars, at which numpy warns
-        return np.array([_geod().inv(x[0], y[0], other_x[0], other_y[0])[2]])
-    return _geod().inv(x, y, other_x, other_y)[2]
+        return np.array([ellipsoid().inv(x[0], y[0], other_x[0], other_y[0])[2]])
+    return ellipsoid().inv(x, y, other_x, other_y)[2]
 
 
 def circle_boxes(x: float, y: float, radius: float, crs: str | None) -> list[Box]:
@@ -76,7 +76,7 @@ def _eastern_half(latitude: float, radius: float) -> Any:
     latitude = min(max(latitude, -90 + 1e-12), 90 - 1e-12)  # a pole has no north
     for _ in range(_MAX_HALVINGS):
         zeros = np.zeros(len(azimuths))
-        x, y, _ = _geod().fwd(zeros, zeros + latitude, azimuths, zeros + radius)
+        x, y, _ = ellipsoid().fwd(zeros, zeros + latitude, azimuths, zeros + radius)
         x = np.abs(x)
         # Near a pole, what is straight in longitude and latitude bends on the ground.
         middles = (x[1:] + x[:-1]) / 2, (y[1:] + y[:-1]) / 2
@@ -93,13 +93,13 @@ def _eastern_half(latitude: float, radius: float) -> Any:
 
 def _curvatures_m(latitude_radians: float) -> tuple[float, float]:
     """The ellipsoid's radii of curvature, northward and eastward."""
-    squeeze = 1 - _ECCENTRICITY_SQUARED * math.sin(latitude_radians) ** 2
-    eastward_m = _EQUATOR_RADIUS_M / math.sqrt(squeeze)
-    return eastward_m * (1 - _ECCENTRICITY_SQUARED) / squeeze, eastward_m
+    squeeze = 1 - ECCENTRICITY_SQUARED * math.sin(latitude_radians) ** 2
+    eastward_m = EQUATOR_RADIUS_M / math.sqrt(squeeze)
+    return eastward_m * (1 - ECCENTRICITY_SQUARED) / squeeze, eastward_m
 
 
 @cache
-def _geod() -> Any:
+def ellipsoid() -> Any:
     from pyproj import Geod
 
     return Geod(ellps="WGS84")

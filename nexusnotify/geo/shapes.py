@@ -15,11 +15,6 @@ Primitive = tuple[str, Any]
 _WKB_HEAD = struct.Struct("<BII")
 
 
-def shape_of(place: Location, crs: str | None) -> Any:
-    """A valid geometry in two dimensions. Polygons that overlap or share edges are united."""
-    return shape_of_parts(list(parts_of(geometry_of(place))), crs)
-
-
 def boxes_of(place: Location, crs: str | None) -> list[Box]:
     """Boxes that together cover the place: one for each part, or two for a circle that is cut."""
     return [box for part in parts_of(geometry_of(place)) for box in boxes_of_part(part, crs)]
@@ -51,6 +46,7 @@ def boxes_of_part(part: Primitive, crs: str | None) -> list[Box]:
 
 
 def shape_of_parts(parts: list[Primitive], crs: str | None) -> Any:
+    """A valid geometry in two dimensions. Polygons that overlap or share edges are united."""
     import shapely
 
     points, lines, polygons = [], [], []

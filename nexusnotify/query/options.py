@@ -4,12 +4,12 @@ from typing import Any
 
 import msgspec
 
-from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import MAX_LATENESS_S, check_seconds, quoted
 from nexusnotify.query.plan import Plan
 from nexusnotify.selectors.filters import new_filter
 from nexusnotify.settings import DEFAULT_IDLE_S, DEFAULT_MAX_STATE
+from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.messages import Selector
 from nexusnotify.wire.places import Filter, Units
 

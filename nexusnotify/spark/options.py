@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import normal_event
@@ -17,6 +16,7 @@ from nexusnotify.log.cursor import from_text, to_text
 from nexusnotify.selectors.filters import new_filter
 from nexusnotify.selectors.patterns import normal_patterns
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, parse_bool
+from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.messages import Selector, Start
 from nexusnotify.wire.places import Units
 

@@ -10,11 +10,10 @@ import msgspec
 
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
-from nexusnotify.model import microseconds
+from nexusnotify.model import FIRST_US, microseconds, time_at
 from nexusnotify.spatial.arguments import MAX_PARTS, check_room_for_object, duration_us
 from nexusnotify.spatial.deadlines import Deadlines
 from nexusnotify.spatial.detector import Detection, Detector, Position
-from nexusnotify.spatial.measures import FIRST_US, time_at
 from nexusnotify.spatial.selection import DetectorPart, Reports, plain_reports, selected, split_part
 from nexusnotify.spatial.tracker import restored, unfit
 

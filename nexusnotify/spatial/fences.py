@@ -9,6 +9,7 @@ import msgspec
 
 from nexusnotify.errors import InvalidArgument, InvalidGeometry
 from nexusnotify.geo.geometry import check_crs_member, checked_geometry
+from nexusnotify.geo.shapes import parts_of
 from nexusnotify.limits import MAX_GEOMETRY_DEPTH, MAX_KEY_BYTES, check_text, quoted
 from nexusnotify.spatial.arguments import MAX_FENCES
 
@@ -84,16 +85,8 @@ def check_fence_count(count: int) -> None:
         )
 
 
-def simple_parts(geometries: list[Geometry]) -> Iterator[Geometry]:
-    for geometry in geometries:
-        if geometry["type"] == "GeometryCollection":
-            yield from simple_parts(geometry["geometries"])
-        else:
-            yield geometry
-
-
 def has_inside(geometries: list[Geometry]) -> bool:
-    return any(one["type"].endswith(("Polygon", "Circle")) for one in simple_parts(geometries))
+    return any(kind in ("Polygon", "Circle") for one in geometries for kind, _ in parts_of(one))
 
 
 def digest(fences: Any) -> str:

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from nexusnotify.errors import InvalidGeometry
+from nexusnotify.geo.shapes import parts_of
 from nexusnotify.limits import quoted
-from nexusnotify.spatial.fences import Geometry, simple_parts
+from nexusnotify.spatial.fences import Geometry
 
 Segment = tuple[float, float, float, float]
 
@@ -77,16 +78,12 @@ class Lines:
 
 
 def _paths(name: str, geometries: list[Geometry]) -> Iterator[list[list[float]]]:
-    for part in simple_parts(geometries):
-        if part["type"] == "LineString":
-            yield part["coordinates"]
-        elif part["type"] == "MultiLineString":
-            yield from part["coordinates"]
-        else:
+    for kind, coordinates in itertools.chain.from_iterable(map(parts_of, geometries)):
+        if kind != "LineString":
             raise InvalidGeometry(
-                f"the line {quoted(name)} is a {part['type']}; give a LineString "
-                "(for an area, use Zones)"
+                f"the line {quoted(name)} has a {kind}; give a LineString (for an area, use Zones)"
             )
+        yield coordinates
 
 
 def _side(segment: Segment, x: float, y: float, nudge: int) -> tuple[float, bool]:

@@ -1,20 +1,8 @@
-"""Distances and bearings, on the WGS 84 ellipsoid or on a plane, and times as whole numbers."""
+"""Distances and bearings, on the WGS 84 ellipsoid or on a plane."""
 
 import math
-from datetime import UTC, datetime, timedelta
-from functools import cache
-from typing import Any
 
-from nexusnotify.model import EPOCH, microseconds
-
-FIRST_US = microseconds(datetime.min.replace(tzinfo=UTC))
-_LAST_US = microseconds(datetime.max.replace(tzinfo=UTC))
-_EQUATOR_M = 6_378_137.0
-_ECCENTRICITY_SQUARED = 0.00669437999014
-
-
-def time_at(time_us: int) -> datetime:
-    return EPOCH + timedelta(microseconds=min(time_us, _LAST_US))
+from nexusnotify.geo.circles import ECCENTRICITY_SQUARED, EQUATOR_RADIUS_M, ellipsoid
 
 
 def course(x: float, y: float, to_x: float, to_y: float, crs: str | None) -> tuple[float, float]:
@@ -22,7 +10,7 @@ def course(x: float, y: float, to_x: float, to_y: float, crs: str | None) -> tup
     if crs is not None:
         east, north = to_x - x, to_y - y
         return math.hypot(east, north), math.degrees(math.atan2(east, north)) % 360
-    bearing, _, distance = _ellipsoid().inv(x, y, to_x, to_y)
+    bearing, _, distance = ellipsoid().inv(x, y, to_x, to_y)
     return distance, bearing % 360
 
 
@@ -37,17 +25,10 @@ def in_space(x: float, y: float, crs: str | None) -> tuple[float, ...]:
         return x, y
     longitude, latitude = math.radians(x), math.radians(y)
     sine = math.sin(latitude)
-    normal = _EQUATOR_M / math.sqrt(1 - _ECCENTRICITY_SQUARED * sine * sine)
+    normal = EQUATOR_RADIUS_M / math.sqrt(1 - ECCENTRICITY_SQUARED * sine * sine)
     from_axis = normal * math.cos(latitude)
     return (
         from_axis * math.cos(longitude),
         from_axis * math.sin(longitude),
-        normal * (1 - _ECCENTRICITY_SQUARED) * sine,
+        normal * (1 - ECCENTRICITY_SQUARED) * sine,
     )
-
-
-@cache
-def _ellipsoid() -> Any:
-    import pyproj
-
-    return pyproj.Geod(ellps="WGS84")

@@ -4,7 +4,6 @@ import heapq
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -14,7 +13,7 @@ from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import event_id
 from nexusnotify.geo.geometry import normal_crs
 from nexusnotify.limits import MAX_LATENESS_S, check_seconds, quoted
-from nexusnotify.model import EPOCH, Gap, Notification, microseconds
+from nexusnotify.model import FIRST_US, LAST_US, Gap, Notification, time_at
 from nexusnotify.processing.leaps import Leaps
 from nexusnotify.processing.packing import packed, unpacked
 from nexusnotify.processing.stream_time import StreamTime
@@ -29,8 +28,6 @@ MAX_HELD = 1_000_000
 MAX_OBJECTS = 2_000_000
 # How long a lull must last to be taken for the end of what was being sent.
 _LULL_S = 1.0
-_FIRST_US = microseconds(datetime.min.replace(tzinfo=UTC))
-_LAST_US = microseconds(datetime.max.replace(tzinfo=UTC))
 
 Timed = tuple[int, Position]
 
@@ -67,7 +64,7 @@ class Observer:
         self._crs = normal_crs(detector.crs)
         self._leaps = Leaps[Position](self._lateness, partial(self.skips.add, "ahead"))
         self._stream_time = StreamTime()
-        self._clock = _FIRST_US
+        self._clock = FIRST_US
         self._last: dict[str, int] = {}
         self._held: list[tuple[int, str, int, Position]] = []
         self._arrivals = itertools.count()
@@ -85,24 +82,24 @@ class Observer:
         elif leaps.doubted and intake.listened_s - self._arrived_s >= _LULL_S:
             arrived, lone = leaps.settle()
         reached = stream_time.update(self._newest(arrived), intake)
-        limit = _FIRST_US if reached is None else min(reached - self._lateness, _LAST_US)
+        limit = FIRST_US if reached is None else min(reached - self._lateness, LAST_US)
         if self._lateness or self._held:
             self._hold(arrived)
             arrived = self._release(max(limit, self._overdue()))
-            yield from self._feed(arrived, _LAST_US)
+            yield from self._feed(arrived, LAST_US)
         else:
             yield from self._feed(_merged(arrived), limit)
         yield from self._feed_lone(lone)
         if limit > self._clock:
             self._clock = limit
-            yield from self._derived(self._detector.advance(EPOCH + timedelta(microseconds=limit)))
+            yield from self._derived(self._detector.advance(time_at(limit)))
         if leaps.newest is not None:
             leaps.newest = max(leaps.newest, self._clock)
 
     def finish(self) -> Iterator[Derived]:
         believed, lone = self._leaps.settle()
         self._hold(believed)
-        yield from self._feed(self._release(math.inf), _LAST_US)
+        yield from self._feed(self._release(math.inf), LAST_US)
         yield from self._feed_lone(lone)
         yield from self._derived(self._detector.finish())
 
@@ -156,7 +153,7 @@ class Observer:
         last = self._last
         for at, position in arrived:
             source = position.notification._context.source
-            if at > newest.get(source, _FIRST_US) and at > last.get(position.key, _FIRST_US):
+            if at > newest.get(source, FIRST_US) and at > last.get(position.key, FIRST_US):
                 newest[source] = at
         return newest
 
@@ -201,7 +198,7 @@ class Observer:
     def _feed_lone(self, lone: list[Timed]) -> Iterator[Derived]:
         """Nothing bore their times out, so they move neither the clock nor their objects' last."""
         for at, position in lone:
-            yield from self._feed(self._release(at), _LAST_US)
+            yield from self._feed(self._release(at), LAST_US)
             yield from self._derived(self._detector.update(position))
 
     def _in_order(self, arrived: list[Timed]) -> list[Timed]:

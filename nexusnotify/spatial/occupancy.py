@@ -3,10 +3,9 @@
 from datetime import datetime
 from typing import Any
 
-from nexusnotify.model import microseconds
+from nexusnotify.model import FIRST_US, microseconds, time_at
 from nexusnotify.spatial.arguments import Keys, duration_us
 from nexusnotify.spatial.detector import Detection
-from nexusnotify.spatial.measures import FIRST_US, time_at
 from nexusnotify.spatial.zones import Zones
 
 MAX_CATCH_UP_LISTS = 1000

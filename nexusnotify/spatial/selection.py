@@ -1,6 +1,5 @@
 """The parts of a composition. One that could never match is refused, since it would be silent."""
 
-import logging
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from typing import Any
@@ -13,8 +12,7 @@ from nexusnotify.spatial.motion import Heading, Speed, Updates
 from nexusnotify.spatial.occupancy import Occupancy
 from nexusnotify.spatial.relations import Direction, Meeting, MovingZones, Proximity
 from nexusnotify.spatial.zones import Zones
-
-logger = logging.getLogger("nexusnotify")
+from nexusnotify.tasks import log
 
 DetectorPart = Detector | tuple[Detector, str | Mapping[str, Any]]
 # For each kind that a detector reports, the fields that its data may have.
@@ -88,7 +86,7 @@ def selected(reports: Reports, detector: Detector, only: dict[str, Any], number:
             check("zone", zone, names)
         elif names and zone not in names:  # no error, since zones can be added later
             message = "part %d selects the zone %s, which this %s does not have yet; %s"
-            logger.warning(message, number, quoted(zone), maker, _remedy(zone, names))
+            log.warning(message, number, quoted(zone), maker, _remedy(zone, names))
     return reports
 
 

@@ -8,11 +8,10 @@ import msgspec
 
 from nexusnotify.errors import InvalidCursor
 from nexusnotify.geo.geometry import normal_crs
-from nexusnotify.model import EPOCH, microseconds
+from nexusnotify.model import EPOCH, FIRST_US, microseconds, time_at
 from nexusnotify.spatial.arguments import Keys, check_room_for_object, duration_us, key_set
 from nexusnotify.spatial.deadlines import Deadlines
 from nexusnotify.spatial.detector import Detection, Detector, Position
-from nexusnotify.spatial.measures import FIRST_US, time_at
 
 
 class Track(msgspec.Struct, array_like=True, gc=False):

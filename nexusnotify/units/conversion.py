@@ -16,7 +16,9 @@ _MISTAKEN = {"C": "C is a coulomb: write degC", "F": "F is a farad: write degF"}
 _EXACT_BELOW = 2**53
 
 
-def parse_units(mapping: object) -> Units:
+def checked_units(mapping: object) -> Units:
+    if mapping is None:
+        return ()
     if not isinstance(mapping, Mapping):
         raise InvalidUnits(
             f"units is {quoted(mapping)}; give a dict, as in {{'temperature': 'degC'}}"

@@ -10,7 +10,6 @@ import msgspec
 import pytest
 
 from nexusnotify import Notification
-from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.errors import (
     InvalidArgument,
     InvalidCursor,
@@ -22,6 +21,7 @@ from nexusnotify.limits import MIB, check_bytes, check_seconds, quoted
 from nexusnotify.log.cursor import from_text, to_text
 from nexusnotify.processing.packing import unpacked
 from nexusnotify.selectors.patterns import normal_patterns
+from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire import values
 from nexusnotify.wire.jsonform import notification_to_json
 from nexusnotify.wire.values import value_encoder

@@ -6,7 +6,8 @@ import shapely
 from pyproj import Geod
 
 from nexusnotify.geo.circles import TOLERANCE
-from nexusnotify.geo.shapes import boxes_of, shape_of
+from nexusnotify.geo.shapes import boxes_of, parts_of, shape_of_parts
+from nexusnotify.model import geometry_of
 from nexusnotify.spatial import Circle
 from nexusnotify.wire.places import RELATIONS
 from tests.place.test_relations import encode, verdicts
@@ -53,7 +54,8 @@ def test_a_point_is_judged_by_its_distance_on_either_side(name) -> None:
 @pytest.mark.parametrize("name", CIRCLES)
 def test_the_boxes_cover_a_circle_and_its_polygon_keeps_the_tolerance(name) -> None:
     circle = CIRCLES[name]
-    shape, boxes = shape_of(encode(circle), None), boxes_of(encode(circle), None)
+    shape = shape_of_parts(list(parts_of(geometry_of(encode(circle)))), None)
+    boxes = boxes_of(encode(circle), None)
     cover = shapely.union_all([shapely.box(*one) for one in boxes])
     assert shape.is_valid
     assert shapely.intersects_xy(cover, around(circle, 1)).all()

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from nexusnotify import InvalidUnits
-from nexusnotify.units.conversion import check_convertible, converter, parse_units
+from nexusnotify.units.conversion import check_convertible, checked_units, converter
 from nexusnotify.wire.places import Traits, Unit
 from tests.support import Transcript, drain, take_data, virtual
 
@@ -17,8 +17,8 @@ CELSIUS, FAHRENHEIT = {"t": "degC"}, {"t": "degF"}
 
 
 def converted(data, have, wanted):
-    traits = msgspec.msgpack.encode(Traits(units=parse_units(have)))
-    return converter(traits, parse_units(wanted))(data)
+    traits = msgspec.msgpack.encode(Traits(units=checked_units(have)))
+    return converter(traits, checked_units(wanted))(data)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_conversion_is_exact(value, have, wanted, expected) -> None:
 def test_what_cannot_be_converted_names_both(have, wanted, said) -> None:
     message = f"'x' is in '{have}', which cannot be converted to '{wanted}' .*{said}"
     with pytest.raises(InvalidUnits, match=message):
-        check_convertible(parse_units({"x": have}), parse_units({"x": wanted}))
+        check_convertible(checked_units({"x": have}), checked_units({"x": wanted}))
     with pytest.raises(InvalidUnits, match=message):
         converted({"x": 1}, {"x": have}, {"x": wanted})
     assert converted({"x": None}, {"x": have}, {"x": wanted}) == {"x": None}
@@ -76,14 +76,14 @@ def test_what_cannot_be_converted_names_both(have, wanted, said) -> None:
 )
 def test_what_is_no_unit_is_refused(name) -> None:
     with pytest.raises(InvalidUnits, match="the unit of 'x' is"):
-        parse_units({"x": name})
+        checked_units({"x": name})
 
 
 def test_what_is_no_mapping_of_units_is_refused() -> None:
     many = {str(number): "m" for number in range(101)}
     for units in ("degC", {1: "m"}, {"": "m"}, {"x": "m" * 300}, {"x": "Ym^9 " * 9}, many):
         with pytest.raises(InvalidUnits):
-            parse_units(units)
+            checked_units(units)
 
 
 def test_nested_fields_and_lists_are_converted_in_a_copy() -> None:
@@ -102,7 +102,7 @@ def test_nested_fields_and_lists_are_converted_in_a_copy() -> None:
 
 
 def test_a_number_without_an_advertised_unit_is_an_error() -> None:
-    convert = converter(None, parse_units(FAHRENHEIT))
+    convert = converter(None, checked_units(FAHRENHEIT))
     assert convert({"other": 1}) == {"other": 1}
     with pytest.raises(InvalidUnits, match=r"'t' is wanted in 'degF', but .* no unit"):
         convert({"t": 1})

@@ -9,8 +9,9 @@ from nexusnotify.geo.geometry import encode_place, normal_crs
 from nexusnotify.limits import MAX_LOCATION_BYTES, quoted
 from nexusnotify.model import QoS
 from nexusnotify.selectors.boxes import includes, reach_of
+from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.messages import Offer
-from nexusnotify.wire.places import NO_TRAITS, BoundingBoxes, Location, Traits, Units
+from nexusnotify.wire.places import NO_TRAITS, BoundingBoxes, Location, Traits
 
 
 class Description(NamedTuple):
@@ -40,14 +41,6 @@ def describe(area: Any, crs: object, units: object, qos: QoS | None) -> Descript
         bounds,
         bounds,
     )
-
-
-def checked_units(units: object) -> Units:
-    if units is None:
-        return ()
-    from nexusnotify.units.conversion import parse_units
-
-    return parse_units(units)
 
 
 def checked_location(location: Any, event: str, description: Description) -> Location:

@@ -9,7 +9,7 @@ import pytest
 
 from nexusnotify.selectors.filters import is_costly, new_filter
 from nexusnotify.selectors.router import Router
-from nexusnotify.units.conversion import parse_units
+from nexusnotify.units.conversion import checked_units
 from nexusnotify.where import index, predicate, requirements
 from nexusnotify.where.tree import JOINS, ORDERS, encode
 from nexusnotify.wire.batch import Columns, Extras
@@ -25,7 +25,7 @@ TIMES = [datetime(2024, 5, day, tzinfo=UTC) for day in (1, 2, 3)]
 KINDS = [*[NUMBERS] * 5, TEXTS, TEXTS, [False, True], TIMES, [b"", b"a"]]
 PATHS = [*[["data", "a"]] * 4, ["data", "b"], ["data", "c", 0], ["data"], ["key"], ["headers", "h"]]
 UNDECODABLE = b"\xd4\x05\x00"  # an extension that nobody knows
-METRES, CENTIMETRES = parse_units({"a": "m"}), parse_units({"a": "cm"})
+METRES, CENTIMETRES = checked_units({"a": "m"}), checked_units({"a": "cm"})
 
 
 def random_tree(rng, depth=3, field=None):

@@ -2,8 +2,8 @@
 
 import math
 
-from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.errors import InvalidCondition, InvalidUnits, ProtocolError
+from nexusnotify.units.conversion import checked_units
 from nexusnotify.where import predicate as where
 from nexusnotify.where import tree as where_tree
 from nexusnotify.where.parser import parse

@@ -3,10 +3,10 @@
 from functools import reduce
 
 from nexusnotify import NotificationNode, Tolerance
-from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.limits import KIB, MIB
 from nexusnotify.log.cursor import Cursor, Place, to_text
 from nexusnotify.security.tokens import issue_token, read_token
+from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.metadata import Entry, check_entry
 from tests.limits.limit import Limit
 

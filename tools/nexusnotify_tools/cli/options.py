@@ -9,12 +9,12 @@ from typing import Any, TypedDict
 
 import click
 
-from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.errors import InvalidGeometry
 from nexusnotify.limits import MAX_SHARDS, quoted
 from nexusnotify.security.credentials import read_secret_file
 from nexusnotify.selectors.filters import new_filter
 from nexusnotify.settings import DEFAULT_URL
+from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.places import RELATIONS
 from nexusnotify_tools.settings.secrets import no_secret_option
 from nexusnotify_tools.settings.values import parse_duration

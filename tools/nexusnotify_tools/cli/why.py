@@ -6,11 +6,11 @@ from typing import Any
 import click
 import msgspec
 
-from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.client.survey import survey
 from nexusnotify.events import normal_pattern
 from nexusnotify.printable import printable
 from nexusnotify.selectors.filters import new_filter
+from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.places import RELATIONS, Filter
 from nexusnotify_tools.cli.diagnosis import diagnose
 from nexusnotify_tools.cli.options import (

@@ -6,12 +6,12 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
-from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.errors import InvalidCondition, InvalidGeometry, InvalidUnits, LimitExceeded
 from nexusnotify.limits import KIB, MIB, check_text, size_text
 from nexusnotify.selectors.boxes import wanted_by
 from nexusnotify.selectors.filters import new_filter
 from nexusnotify.tasks import now
+from nexusnotify.units.conversion import checked_units
 from nexusnotify_transports.gateway.place_input import Place, UnitNames, is_geojson
 
 MAX_GEOJSON_CHARACTERS = 2 * MIB

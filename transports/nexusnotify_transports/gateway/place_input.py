@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from nexusnotify.client.publishing.descriptions import checked_units
 from nexusnotify.errors import InvalidGeometry, InvalidUnits
 from nexusnotify.geo.geometry import checked_geometry, normal_crs
 from nexusnotify.limits import MAX_GEOMETRY_DEPTH, quoted
 from nexusnotify.selectors.filters import new_filter
+from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.places import RELATIONS
 
 UnitNames = tuple[tuple[str, str], ...]  # each field, and its unit
