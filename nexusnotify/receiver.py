@@ -92,13 +92,16 @@ class NotificationReceiver(Receiver):
         past it. `on_late` gets what comes after that. A `checkpoint` holds the open windows with
         the cursor. The other arguments choose the notifications, as for `subscribe`.
         """
-        from nexusnotify.query.opening import prepare
+        from nexusnotify.query.opening import open_query
+        from nexusnotify.query.options import checked_input, checked_timing
+        from nexusnotify.query.sql.parser import parse
+        from nexusnotify.query.subscription import Query
 
         check_callbacks(callback=callback, on_gap=on_gap, on_late=on_late)
-        prepared = prepare(
-            sql,
-            (area, relation, crs, units),
-            (lateness, idle, max_state, processing_time),
-            checked_shard(shard),
+        shard = checked_shard(shard)
+        statement, options = parse(sql), checked_input(area, relation, crs, units)
+        timing = checked_timing(lateness, idle, max_state, processing_time)
+        consumer = await open_query(
+            statement, options, timing, shard, start, checkpoint, on_gap, on_late, self._table
         )
-        return await prepared.open(callback, start, checkpoint, on_gap, on_late, self._table)
+        return Query(consumer, callback)

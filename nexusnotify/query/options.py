@@ -54,5 +54,5 @@ class InputOptions(msgspec.Struct, array_like=True, frozen=True):
         return Selector(plan.patterns, shard, offers=bool(self.units), filter=filter)
 
 
-def checked_selection(area: Any, relation: object, crs: object, units: object) -> InputOptions:
+def checked_input(area: Any, relation: object, crs: object, units: object) -> InputOptions:
     return InputOptions(new_filter(area, relation, crs, None, ()), checked_units(units))

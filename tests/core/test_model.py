@@ -84,4 +84,5 @@ def test_every_error_has_one_root_and_a_timeout_is_a_timeout_error() -> None:
 async def test_a_program_that_is_only_a_client_loads_nothing_heavy() -> None:
     output, _ = await run_program("import sys, nexusnotify.sync; print(*sys.modules)")
     heavy = {"nexusnotify.node.node", "kademlia", "aiohttp", "zeroconf", "rich", "click"}
+    heavy |= {"nexusnotify.processing", "nexusnotify.query", "nexusnotify.spatial"}
     assert not heavy & set(output.split())

@@ -20,7 +20,7 @@ from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import KIB
 from nexusnotify.query.deployed import records
 from nexusnotify.query.deployed.placing import Placer
-from nexusnotify.query.deployed.records import Beat, Catalogue, Record, ResumePoint, Work
+from nexusnotify.query.deployed.records import Catalogue, Heartbeat, Record, ResumePoint, Work
 from nexusnotify.query.deployed.supervisor import Supervisor
 from nexusnotify.query.flow.worker import TaskContext
 from nexusnotify.settings import NodeSettings
@@ -115,7 +115,7 @@ class Agent:
         if now() - since >= _COUNTS_EVERY_S:
             self._cpu = now(), time.process_time()
             self._price = round((self._cpu[1] - used_s) / (now() - since), 1)
-        beat = Beat(tuple(self._urls()), self._dead_after_s, self._price)
+        beat = Heartbeat(tuple(self._urls()), self._dead_after_s, self._price)
         return self._entry(records.BEAT + self._node, msgspec.msgpack.encode(beat), _BEAT_LASTS_S)
 
     def _work_entries(self) -> list[Entry]:

@@ -24,7 +24,7 @@ from nexusnotify.query.deployed.records import Catalogue, Record
 from nexusnotify.query.deployed.requests import DeployRequest, equal_to, new_record
 from nexusnotify.query.deployed.strategies import Allocate, Modify, Partition
 from nexusnotify.query.flow import messaging
-from nexusnotify.query.options import checked_selection, checked_timing
+from nexusnotify.query.options import checked_input, checked_timing
 from nexusnotify.query.sql.parser import parse
 from nexusnotify.selectors.patterns import matching, overlap
 from nexusnotify.settings import DEFAULT_IDLE_S, DEFAULT_MAX_STATE
@@ -104,7 +104,7 @@ class Deployments:
             plan, _strategy("partition", partition, strategies.PARTITIONS), modifiers
         )
         options = (
-            checked_selection(area, relation, crs, units),
+            checked_input(area, relation, crs, units),
             checked_timing(lateness, idle, max_state),
         )
         partition_name = partition if isinstance(partition, str) else None

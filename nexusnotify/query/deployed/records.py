@@ -74,7 +74,7 @@ class Record(msgspec.Struct, frozen=True):
         ]
 
 
-class Beat(msgspec.Struct, frozen=True):
+class Heartbeat(msgspec.Struct, frozen=True):
     urls: tuple[str, ...]
     dead_after_s: float
     price: float
@@ -112,9 +112,11 @@ class Catalogue:
         return {record.name: record for record in ordered}
 
     @cached_property
-    def nodes(self) -> dict[str, Beat]:
+    def nodes(self) -> dict[str, Heartbeat]:
         """The compute nodes that are alive, in the order of their ids."""
-        beats = {name: self._read(name, Beat) for name in self.entries if name.startswith(BEAT)}
+        beats = {
+            name: self._read(name, Heartbeat) for name in self.entries if name.startswith(BEAT)
+        }
         return {
             name.removeprefix(BEAT): beat
             for name, beat in sorted(beats.items())

@@ -168,7 +168,7 @@ class Supervisor:
 
     def _start_leader(self, record: Record, output: OutputLog) -> Leader:
         place, leadership = record.selection.place, record.leadership
-        about = _line(record), record.seed, record.event, place.crs if place else None
+        about = _replication_stream(record), record.seed, record.event, place.crs if place else None
         config = LeaderConfig(*about, record.last_streams, record.rows_start, leadership.term)
         leader = Leader(config, output, self._context)
         leader.has_standby = leadership.standby is not None
@@ -182,7 +182,9 @@ class Supervisor:
                 self._standbys.pop(id).running.cancel()
         for id, record in wanted.items():
             if id not in self._standbys:
-                standby = Standby(_line(record), record.leadership.term, self._context)
+                standby = Standby(
+                    _replication_stream(record), record.leadership.term, self._context
+                )
                 self._standbys[id] = self._spawn(id, standby, standby.run(), record)
 
     def _spawn(
@@ -213,7 +215,7 @@ def _member(record: Record) -> "SharingQuery":
     return SharingQuery(record.selection.place, {s.hex(): at.seq for s, at in places.items()})
 
 
-def _line(record: Record) -> str:
+def _replication_stream(record: Record) -> str:
     return f"{record.id}/{record.leadership.leader[:8]}"
 
 

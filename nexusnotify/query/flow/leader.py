@@ -47,7 +47,7 @@ class Leader:
         self._config, self._context = config, context
         self._paired_term = -1
         self._pairing = AsyncExitStack()
-        self._line: tuple[Successor, Subscription] | None = None
+        self._replication: tuple[Successor, Subscription] | None = None
         self._serial = 0
         self._waiting_since: float | None = None
         self._ends_in_gap = False
@@ -100,7 +100,7 @@ class Leader:
                 while not await self._is_kept(entry):
                     await self._pair()
                 self.output.apply(*entry)
-                self.has_acted_alone |= bool(rows) and self._line is None
+                self.has_acted_alone |= bool(rows) and self._replication is None
                 await self._publish(source, rows)
             await intake.pause()
 
@@ -119,22 +119,22 @@ class Leader:
         while not self.is_ready:
             term = self.term
             await self._pairing.aclose()
-            self._line, self._serial = None, 0
+            self._replication, self._serial = None, 0
             if self.has_standby:
                 entries, kept = events_of(self._config.deployment, term)
                 answers = await self._context.receiver.subscribe(kept, start="retained", on_gap=id)
                 self._pairing.push_async_callback(answers.unsubscribe)
-                self._line = self._context.new_source(None, 0, 0, entries), answers
-                self._pairing.push_async_callback(self._line[0].abandon)
+                self._replication = self._context.new_source(None, 0, 0, entries), answers
+                self._pairing.push_async_callback(self._replication[0].abandon)
             self._paired_term = term if await self._is_kept(self.output.snapshot(), term) else -1
-            self.has_acted_alone &= not (self.is_ready and self._line)
+            self.has_acted_alone &= not (self.is_ready and self._replication)
 
     async def _is_kept(self, entry: object, term: int | None = None) -> bool:
         """False if the term ended first."""
         term = self._paired_term if term is None else term
-        if self._line is None:
+        if self._replication is None:
             return True
-        source, answers = self._line
+        source, answers = self._replication
         await messaging.send(
             source, events_of(self._config.deployment, term)[0], (self._serial, entry)
         )

@@ -28,7 +28,7 @@ _CLAUSES = ("FROM", "WHERE", "GROUP", "HAVING")
 _AFTER_VALUE = (*_CLAUSES, "AS", "WHEN", "THEN", "ELSE", "END", "ESCAPE")
 
 
-class _Parser(Parser):
+class _QueryParser(Parser):
     FUNCTIONS: ClassVar = {"CONTAINS": lambda args: exp.Contains(this=args[0], expression=args[1])}
     FUNCTION_PARSERS: ClassVar = {}
     NO_PAREN_FUNCTION_PARSERS: ClassVar = {"CASE": Parser.NO_PAREN_FUNCTION_PARSERS["CASE"]}
@@ -42,7 +42,7 @@ def read_expression(tokens: Tokens) -> Node:
     first = tokens.position
     _expression(tokens, 0)
     own = tokens.all[first : tokens.position]
-    node: Node = parse_tokens(_Parser(), own, tokens.text)
+    node: Node = parse_tokens(_QueryParser(), own, tokens.text)
     for name in node.find_all(exp.Identifier):
         if not name.quoted:
             name.set("this", name.name.rstrip())
