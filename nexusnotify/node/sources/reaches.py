@@ -1,6 +1,5 @@
 """Where one source's events can be, as it has advertised. A reach only ever grows."""
 
-from collections import deque
 from collections.abc import Collection, Iterable
 
 from nexusnotify.selectors.boxes import merged
@@ -13,7 +12,7 @@ class Reaches:
     def __init__(self) -> None:
         self._of_event: dict[str, BoundingBoxes] = {}  # the others can be anywhere
         # The last times that it grew: up to which number some events had which reach.
-        self._earlier: deque[tuple[int, dict[str, BoundingBoxes]]] = deque(maxlen=_REMEMBERED)
+        self._earlier: list[tuple[int, dict[str, BoundingBoxes]]] = []
 
     def __bool__(self) -> bool:
         return bool(self._of_event or self._earlier)
@@ -51,7 +50,7 @@ class Reaches:
             if old is not None and new != old:
                 grown[event] = old
         if grown:
-            self._earlier.append((seq, grown))
+            self._earlier = [*self._earlier, (seq, grown)][-_REMEMBERED:]
         return list(grown)
 
     def forget(self, event: str) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import weakref
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import chain
@@ -11,7 +12,7 @@ from nexusnotify.delivery.view import Source
 from nexusnotify.limits import MAX_SOURCE_EVENTS
 from nexusnotify.log.history import History
 from nexusnotify.log.holds import Holds
-from nexusnotify.log.log import Mark, Meter
+from nexusnotify.log.log import Mark
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.sources.offers import Offers
 from nexusnotify.node.sources.reaches import Reaches
@@ -38,13 +39,21 @@ class PeerState:
 
 
 class _Log(History):
-    def __init__(self, meter: Meter, max_events: int, on_evicted: Callable[[Batch], None]) -> None:
-        super().__init__(meter, max_events)
+    def __init__(
+        self,
+        source: "LocalSource",
+        max_events: int,
+        on_evicted: Callable[["LocalSource", Batch], None],
+    ) -> None:
+        super().__init__(source.account.budget, max_events)
+        # Weak, because a cycle is never freed in a heap that is too large to be collected.
+        self._source = weakref.ref(source)
         self._on_evicted = on_evicted
 
     def evict_oldest(self) -> Batch:
         batch = super().evict_oldest()
-        self._on_evicted(batch)
+        if source := self._source():
+            self._on_evicted(source, batch)
         return batch
 
 
@@ -58,7 +67,7 @@ class LocalSource(Source):
         super().__init__(info)
         self.account = account
         remembered = account.limit("advertisements") if account.grant else MAX_SOURCE_EVENTS
-        self.log: History = _Log(account.budget, 2 * remembered, lambda one: on_evicted(self, one))
+        self.log: History = _Log(self, 2 * remembered, on_evicted)
         self.holds = Holds()
         self.peers: dict[Any, PeerState] = {}
         self.own_standing = m.Standing()  # of this node's subscriptions

@@ -22,7 +22,7 @@ from nexusnotify.transport.channel import Channel
 from nexusnotify.wire.messages import Kind, Moved, Offer, SourceInfo, State
 from nexusnotify.wire.places import BoundingBoxes
 
-_RECORD_BYTES = 4 * ENTRY_BYTES
+_RECORD_BYTES = 12 * ENTRY_BYTES
 _DROPS_PER_TURN = 2000
 _UNREAD_S = 86_400.0  # for so long, a reader that has stalled can still be told what it missed
 
