@@ -69,7 +69,6 @@ class Context(NamedTuple):
     source: str
     source_name: str
     headers: dict[str, str] | None = None
-    location: Any = None
     crs: str | None = None
     origin: Origin | None = None
 
@@ -77,7 +76,7 @@ class Context(NamedTuple):
 class Notification:
     """One occurrence of an event. `source` and `seq` identify it, and `id` joins the two."""
 
-    __slots__ = ("_context", "_time_us", "data", "event", "key", "seq")
+    __slots__ = ("_context", "_location", "_time_us", "data", "event", "key", "seq")
     __match_args__ = ("event", "data")
 
     def __init__(
@@ -99,7 +98,8 @@ class Notification:
         self.key = key
         self.seq = seq
         self._time_us = microseconds(time)
-        self._context = Context(source, source_name, dict(headers or {}) or None, location, crs)
+        self._location = location
+        self._context = Context(source, source_name, dict(headers or {}) or None, crs)
 
     @property
     def time(self) -> datetime:
@@ -124,7 +124,7 @@ class Notification:
     @property
     def location(self) -> Any:
         """A GeoJSON geometry, or None."""
-        return geometry_of(self._context.location)
+        return geometry_of(self._location)
 
     @property
     def crs(self) -> str | None:
@@ -164,13 +164,15 @@ _FIELDS = (
 )
 
 
-def assemble(rows: Iterable[tuple[str, Any, str | None, int, int, Context]]) -> list[Notification]:
+def assemble(
+    rows: Iterable[tuple[str, Any, str | None, int, int, Any, Context]],
+) -> list[Notification]:
     """Make notifications from decoded columns. It skips `__init__`, which costs five times more."""
     new = Notification.__new__
     made = []
     for row in rows:
         one = new(Notification)
-        one.event, one.data, one.key, one.seq, one._time_us, one._context = row
+        one.event, one.data, one.key, one.seq, one._time_us, one._location, one._context = row
         made.append(one)
     return made
 

@@ -21,12 +21,17 @@ class Caller:
     While that task sleeps, the receiver's dispatcher makes the calls of a plain callback.
     """
 
+    __slots__ = (
+        *("_callback", "_consumer", "_context", "_dispatch", "_inbox", "_time_slice"),
+        *("_unfinished", "_went_on", "is_due"),
+    )
+
     def __init__(self, consumer: Consumer, callback: Callback) -> None:
         self._consumer, self._callback = consumer, callback
         self._inbox, self._time_slice = consumer.inbox, consumer.table.time_slice
         self._context = contextvars.copy_context()  # the subscriber's, whoever makes the call
         self._unfinished: Unfinished | None = None
-        self._went_on = False
+        self._went_on = self.is_due = False
         is_async = inspect.iscoroutinefunction(callback)
         self._dispatch = None if is_async else partial(consumer.table.dispatcher.add, self)
 

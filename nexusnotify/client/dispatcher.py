@@ -1,7 +1,7 @@
 """One task that does the work of many, so that none of them need be woken for it."""
 
 import asyncio
-from collections import OrderedDict
+from collections import deque
 from typing import Protocol
 
 from nexusnotify.client.time_slice import TimeSlice
@@ -9,6 +9,8 @@ from nexusnotify.tasks import Signal, log
 
 
 class Job(Protocol):
+    is_due: bool
+
     def step(self) -> None:
         """Do what can be done without waiting, until the time slice ends."""
 
@@ -19,22 +21,26 @@ class Job(Protocol):
 class Dispatcher:
     def __init__(self, time_slice: TimeSlice) -> None:
         self._time_slice = time_slice
-        self._due: OrderedDict[Job, None] = OrderedDict()
+        self._due: deque[Job] = deque()
         self._added = Signal()
         self._task: asyncio.Task[None] | None = None
 
     def add(self, job: Job) -> None:
+        if job.is_due:
+            return
         if not self._due:
             self._added.notify()
-        if not self._task:
-            self._task = asyncio.get_running_loop().create_task(self._run())
-            self._task.add_done_callback(self._ended)
-        self._due[job] = None
+            if not self._task:
+                self._task = asyncio.get_running_loop().create_task(self._run())
+                self._task.add_done_callback(self._ended)
+        job.is_due = True
+        self._due.append(job)
 
     def put_back(self, job: Job, *, first: bool) -> None:
         """From within its step, when it has more to do."""
-        self._due[job] = None
-        self._due.move_to_end(job, last=not first)
+        if not job.is_due:
+            job.is_due = True
+            (self._due.appendleft if first else self._due.append)(job)
 
     async def stop(self) -> None:
         if task := self._task:
@@ -49,14 +55,18 @@ class Dispatcher:
             elif time_slice.clock() >= time_slice.ends_at:
                 await time_slice.renew()
             else:
-                due.popitem(last=False)[0].step()
+                job = due.popleft()
+                job.is_due = False
+                job.step()
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         """It was cancelled, or a callback's `sys.exit` has left the loop through it."""
         note_exit(task)
         self._task = None
         while self._due:
-            self._due.popitem(last=False)[0].wake()
+            job = self._due.popleft()
+            job.is_due = False
+            job.wake()
 
 
 def note_exit(work: asyncio.Future[None]) -> None:

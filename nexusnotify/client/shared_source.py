@@ -9,7 +9,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from nexusnotify.client.publishing.descriptions import NOT_DESCRIBED, Description
-from nexusnotify.client.publishing.publisher import EncodedRow, Publisher
+from nexusnotify.client.publishing.outbox import EncodedRow
+from nexusnotify.client.publishing.publisher import Publisher
 from nexusnotify.client.source import NotificationSource
 from nexusnotify.errors import InvalidGeometry
 from nexusnotify.events import normal_event
@@ -47,7 +48,7 @@ async def add_all(source: NotificationSource, rows: Sequence[Checked]) -> None:
                 else:
                     in_force[event] = traits
             in_batch.add(event)
-            if not source._add(row, source._begin_batch):
+            if event not in source._events or not source._outbox.add(row, source._begin_batch):
                 await publisher.put(row, None)
     finally:
         if in_force:

@@ -9,16 +9,18 @@ from functools import partial
 from time import time_ns
 from typing import Any, ClassVar, Literal, Self
 
-from nexusnotify.client.publishing.descriptions import NOT_DESCRIBED, checked_location, describe
-from nexusnotify.client.publishing.outbox import ROW_BYTES
-from nexusnotify.client.publishing.publisher import EncodedRow, Publisher
+from nexusnotify.client.publishing.descriptions import checked_location, describe
+from nexusnotify.client.publishing.outbox import ROW_BYTES, EncodedRow
+from nexusnotify.client.publishing.publisher import Publisher
 from nexusnotify.client.publishing.unclosed import close_at_exit
 from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.errors import InvalidArgument, InvalidData, NexusNotifyError
 from nexusnotify.events import normal_event
+from nexusnotify.geo.geometry import encode_place
 from nexusnotify.limits import (
     MAX_HOLD_S,
     MAX_KEY_BYTES,
+    MAX_LOCATION_BYTES,
     MAX_NAME_BYTES,
     MIB,
     check_bytes,
@@ -132,14 +134,10 @@ class NotificationSource:
         One that has not been handed over within `lifetime` seconds becomes a `Gap`.
         If this raises, nothing was published. If it is cancelled, the notification may have been.
         """
-        if location is None and headers is None and lifetime is None and timeout is None:
-            row = self._add_usual(event, data, key, time, self._begin_batch)
-        else:
+        if timeout is not None:
             timeout = check_timeout(timeout)
-            row = self._row(event, data, key, time, headers, lifetime, now, location)
-            if self._add(row, self._begin_batch):
-                row = None
-        if row is not None:
+        row = self._row(event, data, key, time, headers, lifetime, now, location)
+        if row[0] not in self._events or not self._outbox.add(row, self._begin_batch):
             await self._publisher.put(row, timeout)
         elif self._outbox.is_lone:
             self._publisher.send_lone_row()
@@ -194,11 +192,15 @@ class NotificationSource:
     ) -> EncodedRow:
         if type(event) is not str or event not in self._events:
             event = normal_event(event)
-        value = self._encode(data)
+        is_small = type(data) is bytes and len(data) < LARGE_BYTES
+        value = encode_plain(data) if is_small else self._encode(data)
         size_bytes = len(value) + len(event) + ROW_BYTES
         if key is not None:
-            size_bytes += check_text("key", key, MAX_KEY_BYTES, InvalidData) + _KEY_BYTES
-            key = str.__str__(key)
+            if type(key) is str and key.isascii() and len(key) <= MAX_KEY_BYTES:
+                size_bytes += len(key) + _KEY_BYTES
+            else:
+                size_bytes += check_text("key", key, MAX_KEY_BYTES, InvalidData) + _KEY_BYTES
+                key = str.__str__(key)
         copied = None
         if headers is not None:
             copied, header_bytes = checked_headers(headers)
@@ -208,59 +210,16 @@ class NotificationSource:
         if lifetime is not None:
             expires_at = clock() + check_seconds("lifetime", lifetime, 0.001, MAX_AGE_S)
             size_bytes += 9
-        description = self._descriptions.get(event, NOT_DESCRIBED)
-        size_bytes += len(description.traits or ())
+        description = self._descriptions.get(event)
+        if description:
+            size_bytes += len(description.traits or ())
         if location is not None:
-            location = checked_location(location, event, description)
-            size_bytes += 5 + len(location) * (1 if isinstance(location, bytes) else 9)
+            if description:
+                location = checked_location(location, event, description)
+            else:
+                location = encode_place(location, None, "location", MAX_LOCATION_BYTES)
+            size_bytes += 5 + len(location) * (9 if type(location) is tuple else 1)
         return event, value, time_us, key, copied, expires_at, location, size_bytes
-
-    def _add(self, row: EncodedRow, begin_batch: Callable[[], None]) -> bool:
-        """Add a row to the open batch, if that needs no waiting."""
-        if row[-1] > self._outbox.room or row[0] not in self._events:
-            return False
-        if not self._outbox.values:
-            begin_batch()
-        self._outbox.add(*row)
-        return True
-
-    def _add_usual(
-        self,
-        event: str,
-        data: Any,
-        key: str | None,
-        time: datetime | None,
-        begin_batch: Callable[[], None],
-    ) -> EncodedRow | None:
-        """`_row` and `_add` spelled out, in half of the time. It returns a row that must wait."""
-        is_usual_key = key is None or (
-            type(key) is str and key.isascii() and len(key) <= MAX_KEY_BYTES
-        )
-        outbox = self._outbox
-        is_usual = is_usual_key and type(event) is str and event not in outbox.traits
-        if not is_usual or event not in self._events:
-            row = self._row(event, data, key, time, None, None, now)
-            return None if self._add(row, begin_batch) else row
-        is_small = type(data) is bytes and len(data) < LARGE_BYTES
-        value = encode_plain(data) if is_small else self._encode(data)
-        time_us = time_ns() // 1000 if time is None else microseconds(time)
-        size_bytes = len(value) + len(event) + ROW_BYTES
-        if key is not None:
-            size_bytes += len(key) + _KEY_BYTES
-        if size_bytes > outbox.room:
-            return event, value, time_us, key, None, None, None, size_bytes
-        values = outbox.values
-        if not values:
-            begin_batch()
-        if key is not None:
-            if len(outbox.keys) < len(values):
-                outbox.keys += [None] * (len(values) - len(outbox.keys))
-            outbox.keys.append(key)
-        outbox.room -= size_bytes
-        outbox.events.append(event)
-        outbox.times_us.append(time_us)
-        values.append(value)
-        return None
 
     def _start_afresh(self) -> None:
         self._publisher = self._new_publisher()

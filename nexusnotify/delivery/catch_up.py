@@ -294,15 +294,15 @@ class CatchUp:
         batch, position = entry.batch, entry.position
         assert batch
         if found is None:
-            return [(one.member, range(batch.count)) for some in takers.values() for one in some]
-        routes: Routes = []
+            return {one.member: range(batch.count) for some in takers.values() for one in some}
+        routes: Routes = {}
         for interest, rows in found.items():
             for one in takers.get(interest, ()):
                 member = one.member
                 is_due = (one.position or 0) < position and one not in stopped
                 if is_due and is_later(batch.time, member.since, time):
                     if member.room_bytes > 0:
-                        routes.append((member, rows))
+                        routes[member] = rows
                     else:
                         stopped[one] = position - 1
         return routes

@@ -7,6 +7,7 @@ and costs nothing until a row matches. Any other is in the hands of the feed's `
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
+from operator import attrgetter
 
 from nexusnotify.delivery.catch_up import CatchUp, Progress
 from nexusnotify.delivery.interests import Member
@@ -18,6 +19,7 @@ from nexusnotify.tasks import Soon, now
 from nexusnotify.wire import messages as m
 
 _IDS_PER_FRAME = 100_000
+_room = attrgetter("room_bytes")
 
 
 class Feed:
@@ -119,12 +121,16 @@ class Feed:
         batch, link, live, time = entry.batch, self.link, self.live, now()
         assert batch
         if batch.time < self._newest_since:
-            routes = [one for one in routes if is_later(batch.time, one[0].since, time)]
-        able = [one for one in routes if one[0].room_bytes > 0 and one[0] in live]
-        if not link.has_room:
-            able = []
-        if len(able) < len(routes):
-            full = [one for one, _ in routes if one in live and not (able and one.room_bytes > 0)]
+            routes = {
+                one: rows for one, rows in routes.items() if is_later(batch.time, one.since, time)
+            }
+        able = routes
+        if routes and not (
+            link.has_room and live.keys() >= routes.keys() and min(map(_room, routes)) > 0
+        ):
+            wanted = routes.items() if link.has_room else ()
+            able = {one: rows for one, rows in wanted if one.room_bytes > 0 and one in live}
+            full = [one for one in routes if one in live and one not in able]
             self._fall_behind(full, entry.position - 1)
         if not able:
             return
@@ -144,7 +150,7 @@ class Feed:
             self._on_busy(None)
         else:
             span[1] = entry.position
-        for member, _ in able if self._savers else ():
+        for member in able if self._savers else ():
             if member.saved is not None:
                 self._await_save(member, entry.position - 1, entry.position)
 

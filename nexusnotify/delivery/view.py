@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 from nexusnotify.delivery.interests import Interest, InterestIndex, Member
@@ -26,7 +27,9 @@ _PAUSE_S_PER_LAG = 3e-5
 _LONGEST_PAUSE_S = 0.2
 NOWHERE = 2**63 - 1
 
-Routes = list[tuple[Member, Sequence[int]]]
+Routes = dict[Member, Sequence[int]]
+
+_link_of = attrgetter("link")
 
 
 class Lag(NamedTuple):
@@ -268,14 +271,13 @@ class JournalView(ABC):
             return
         if self.sifted and source not in self._unpassed_sources:
             self._pass_later(source, entry.position - 1)
-        by_link: dict[ReceiverLink, Routes] = {}
-        link, routes = None, Routes()
-        for interest, rows in self.index.route(entry.batch).items():
-            for member in interest.members:
-                if member.link is not link:
-                    link = member.link
-                    routes = by_link.setdefault(link, [])
-                routes.append((member, rows))
+        found = self.index.route(entry.batch).items()
+        routes = {member: rows for interest, rows in found for member in interest.members}
+        by_link: dict[ReceiverLink, Routes] = dict.fromkeys(map(_link_of, routes), routes)
+        if len(by_link) > 1:
+            by_link = {link: {} for link in by_link}
+            for member, rows in routes.items():
+                by_link[member.link][member] = rows
         for link, routes in by_link.items():
             if feed := self.feeds.get(link):
                 feed.deliver(entry, source, routes)

@@ -24,7 +24,7 @@ class ResultQueue(Inbox):
 
     @property
     def queued(self) -> int:
-        return self.received_bytes - self.taken_bytes
+        return self.queued_bytes
 
     def put(self, items: Iterable[Notification | Gap]) -> None:
         if not self.open:

@@ -43,7 +43,7 @@ class RowOperators:
             else:
                 fields = value if type(value) is dict else {"data": value}
                 data = {**data, **fields, **data}  # a column wins over a field of its name
-        return Row(data, one.key, one._time_us, one._context.location, one.crs)
+        return Row(data, one.key, one._time_us, one._location, one.crs)
 
     def of_group(self, slots: Sequence[Any]) -> Row:
         """Its time is the window's last instant, so that a query of rows can group them again."""

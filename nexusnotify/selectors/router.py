@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound=Hashable)
 
-_ALONE = [(row,) for row in range(1024)]
+_ALONE = [(row,) for row in range(4096)]
 
 
 class _Conditions(ConditionIndex[T]):

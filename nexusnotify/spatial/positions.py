@@ -36,15 +36,14 @@ class Skips:
 
 def position_of(one: Notification, crs: str | None) -> Position | str:
     """The position, or the reason why there is none."""
-    context = one._context
-    point = context.location
+    point = one._location
     if type(point) is not tuple:
         point = _representative_point(one.location)
         if point is None:
             return "no_location"
     if one.key is None:
         return "no_key"
-    if context.crs != crs:
+    if one._context.crs != crs:
         return "other_crs"
     return Position(one.key, one.time, point[0], point[1], crs, one)
 

@@ -46,16 +46,12 @@ class NotificationSource:
         timeout: float | None = None,
     ) -> None:
         inner = self._source
+        if timeout is not None:
+            timeout = check_timeout(timeout)
         with inner._outbox.lock:
-            if location is None and headers is None and lifetime is None and timeout is None:
-                row = inner._add_usual(event, data, key, time, self._begin_batch)
-                if row is None:
-                    return
-            else:
-                timeout = check_timeout(timeout)
-                row = inner._row(event, data, key, time, headers, lifetime, runner.now, location)
-                if inner._add(row, self._begin_batch):
-                    return
+            row = inner._row(event, data, key, time, headers, lifetime, runner.now, location)
+            if row[0] in inner._events and inner._outbox.add(row, self._begin_batch):
+                return
         runner.run(self._used()._publisher.put(row, timeout))
 
     def flush(self, timeout: float | None = None) -> FlushResult:

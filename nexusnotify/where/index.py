@@ -11,7 +11,8 @@ from typing import Any, Generic, TypeVar
 from nexusnotify.where.intervals import IntervalTree
 from nexusnotify.where.predicate import decode, predicate, reader, types_of
 from nexusnotify.where.ranges import Field, position
-from nexusnotify.where.requirements import Requirement, requirements
+from nexusnotify.where.requirements import Requirement, remainder, requirements
+from nexusnotify.where.tree import pack
 
 T = TypeVar("T", bound=Hashable)
 Roots = tuple[Any, Any, Any]  # a row's data, key and headers
@@ -21,33 +22,31 @@ _MAX_DEPTH = 8
 
 
 class ConditionIndex(Generic[T]):
-    __slots__ = ("_branches", "_items", "_root")
+    __slots__ = ("_branches", "_root")
 
     def __init__(self) -> None:
         self._root = _Branch(None, Requirement())
-        self._items: dict[bytes, dict[T, None]] = {}
         self._branches: dict[bytes, _Branch] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._items)
+        return bool(self._branches)
 
     def __iter__(self) -> Iterator[T]:
-        return (item for items in self._items.values() for item in items)
+        return (item for one, at in self._branches.items() for item in at.conditions[one][1])
 
     def add(self, item: T, condition: bytes) -> None:
-        if condition not in self._items:
-            branch = self._branches[condition] = self._branch_for(condition)
-            branch.conditions[condition] = None
-            self._items[condition] = {}
-        self._items[condition][item] = None
+        if condition not in self._branches:
+            branch, rest = self._branch_for(condition)
+            self._branches[condition], branch.conditions[condition] = branch, (rest, {})
+        self._branches[condition].conditions[condition][1][item] = None
 
     def remove(self, item: T, condition: bytes) -> None:
-        del self._items[condition][item]
-        if self._items[condition]:
+        branch = self._branches[condition]
+        _, items = branch.conditions[condition]
+        del items[item]
+        if items:
             return
-        del self._items[condition]
-        branch = self._branches.pop(condition)
-        del branch.conditions[condition]
+        del self._branches[condition], branch.conditions[condition]
         while branch.parent and not branch.conditions and not branch.children:
             branch.parent.remove(branch)
             branch = branch.parent
@@ -55,25 +54,34 @@ class ConditionIndex(Generic[T]):
     def match(self, rows: Mapping[int, Roots]) -> dict[T, list[int]]:
         """The rows of each item that has any. They must be given in ascending order."""
         found: dict[T, list[int]] = {}
-        waiting: list[tuple[_Branch, Sequence[int]]] = [(self._root, list(rows))]
-        for branch, candidates in waiting:
-            for condition in branch.conditions:
-                holds = predicate(condition)
-                if hits := [row for row in candidates if holds(*rows[row])]:
-                    for item in self._items[condition]:
-                        found[item] = hits
-            if branch.children:
-                waiting += branch.share_out(rows, candidates).items()
+        waiting = [{self._root: list(rows)}]
+        for shares in waiting:
+            for branch, hits in shares.items():
+                if branch.children:
+                    waiting.append(branch.share_out(rows, hits))
+                for rest, items in branch.conditions.values():
+                    holds = predicate(rest)
+                    if len(hits) == 1:  # as is usual among thousands, and three times as quick
+                        met = hits if holds(*rows[hits[0]]) else None
+                    else:
+                        met = [row for row in hits if holds(*rows[row])]
+                    if met:
+                        for item in items:
+                            found[item] = met
         return found
 
-    def _branch_for(self, condition: bytes) -> "_Branch":
-        branch = self._root
-        if len(branch.conditions) >= _ROOM:
-            for requirement in requirements(decode(condition))[:_MAX_DEPTH]:
-                branch = branch.child(requirement)
-                if len(branch.conditions) < _ROOM:
-                    break
-        return branch
+    def _branch_for(self, condition: bytes) -> tuple["_Branch", bytes]:
+        """Also what is left of the condition there, which thousands may have in common."""
+        branch, met = self._root, []
+        if len(branch.conditions) < _ROOM:
+            return branch, condition
+        tree = decode(condition)
+        for requirement in requirements(tree)[:_MAX_DEPTH]:
+            branch = branch.child(requirement)
+            met.append(requirement)
+            if len(branch.conditions) < _ROOM:
+                break
+        return branch, pack(remainder(tree, met)) if met else condition
 
 
 class _Branch:
@@ -82,7 +90,7 @@ class _Branch:
     def __init__(self, parent: "_Branch | None", requirement: Requirement) -> None:
         self.parent = parent
         self.requirement = requirement
-        self.conditions: dict[bytes, None] = {}
+        self.conditions: dict[bytes, tuple[bytes, dict[Any, None]]] = {}
         self.children: dict[Requirement, _Branch] = {}
         self._tables: dict[Field, _Table] = {}
 

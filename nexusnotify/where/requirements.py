@@ -1,5 +1,6 @@
 """What a condition requires of a row, in terms that an index can look up."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from nexusnotify.where.ranges import HIGHEST, LOWEST, Cut, Field, by_field, cuts_of
@@ -30,6 +31,17 @@ def requirements(tree: Tree) -> list[Requirement]:
     values = dict.fromkeys(value for found in each for value in found[0].values)
     ranges = dict.fromkeys(span for found in each for span in found[0].ranges)
     return _if_small(Requirement(tuple(values), tuple(ranges)))
+
+
+def remainder(tree: Tree, met: Collection[Requirement]) -> Tree:
+    """What is left to judge of a row that meets these requirements of the tree."""
+    if tree[0] == "or":
+        return tree
+    groups, left = by_field(tree[1:] if tree[0] == "and" else [tree])
+    for field, group in groups.items():
+        if not any(one in met for one in _of_field(field, ["and", *group])):
+            left += group
+    return ["and", *left]
 
 
 def _of_field(field: Field, tree: Tree) -> list[Requirement]:

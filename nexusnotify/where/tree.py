@@ -70,17 +70,17 @@ def joined(join: str, parts: Iterable[Tree]) -> Tree:
                 for value in one[2]:
                     lists.setdefault((tuple(one[1]), KINDS[type(value)]), set()).add(value)
             else:
-                distinct[_pack(one)] = one
+                distinct[pack(one)] = one
     for (path, _), members in lists.items():
         one = [merging, list(path), sorted(members)]
-        distinct[_pack(one)] = one
+        distinct[pack(one)] = one
     ordered = [distinct[packed] for packed in sorted(distinct)]
     return ordered[0] if len(ordered) == 1 else [join, *ordered]
 
 
 def encode(tree: Tree) -> bytes:
     check(tree)
-    encoded = _pack(tree)
+    encoded = pack(tree)
     if len(encoded) > MAX_CONDITION_BYTES:
         raise InvalidCondition(
             f"the condition takes {size_text(len(encoded))}; the limit is "
@@ -89,7 +89,7 @@ def encode(tree: Tree) -> bytes:
     return encoded
 
 
-def _pack(tree: Tree) -> bytes:
+def pack(tree: Tree) -> bytes:
     packed: bytes = msgpack.packb(tree, datetime=True)
     return packed
 

@@ -255,14 +255,17 @@ class Batch:
         extras = extras or self.extras()
         events = self.events() if self.only_event is None else repeat(self.only_event)
         contexts: Iterable[Context] = repeat(context)
-        if extras.headers or extras.locations or extras.traits:
-            frames = (traits_of(one).crs for one in extras.traits) if extras.traits else None
-            own = (column or repeat(None) for column in (extras.headers, extras.locations, frames))
-            names = repeat(context.source), repeat(context.source_name)
-            fields = zip(*names, *own, repeat(context.origin), strict=False)
+        if traits := extras.traits:
+            shared = {one: context._replace(crs=traits_of(one).crs) for one in set(traits)}
+            contexts = map(shared.__getitem__, traits)
+        if extras.headers:
+            pairs = zip(contexts, extras.headers, strict=False)
+            fields = ((*one[:2], headers, *one[3:]) for one, headers in pairs)
             contexts = map(tuple.__new__, repeat(Context), fields)  # twice as fast as `Context`
-        keys = extras.keys or repeat(None)
-        return assemble(zip(events, data, keys, self.seqs(), times, contexts, strict=False))
+        keys, locations = extras.keys or repeat(None), extras.locations or repeat(None)
+        return assemble(
+            zip(events, data, keys, self.seqs(), times, locations, contexts, strict=False)
+        )
 
     def _head(self) -> tuple[int, ...]:
         return _HEAD.unpack_from(self.body)

@@ -1,7 +1,7 @@
 """A source's buffer: the log of what it published, and the batch that it is filling."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nexusnotify.limits import KIB, MIN_PACE_BYTES
@@ -18,6 +18,13 @@ _JOIN_COUNT = 64
 _JOIN_SPAN_S = 1.0  # a starting point falls between batches, so none may span much time
 BATCH_BYTES = OVERHEAD_BYTES + 100  # with its header, and the names of its columns
 ROW_BYTES = 16  # a row's time and length, and the msgpack around its event id
+
+# The event, value, time, key, headers, when it expires, location, and the size of it all.
+EncodedRow = tuple[
+    str, bytes, int, str | None, dict[str, str] | None, float | None, Location | None, int
+]
+_WIDTH = 8
+_COLUMNS = [slice(at, None, _WIDTH) for at in range(_WIDTH - 1)]
 
 
 class Outbox:
@@ -37,13 +44,7 @@ class Outbox:
         self.is_lone = False  # the open batch has one row, and is unlikely to get another
         self.last_count = 0
         self.lock = threading.Lock()
-        self.events: list[str] = []
-        self.values: list[bytes] = []
-        self.times_us: list[int] = []
-        self.keys: list[str | None] = []
-        self._headers: list[dict[str, str] | None] = []
-        self._lifetimes_s: list[float | None] = []
-        self._locations: list[Location | None] = []
+        self._fields: list[Any] = []  # of row after row, so that a column is one slice
         self.traits: dict[str, bytes] = {}  # of the events that have any
         # Several frames fit the buffer, so that some can be refilled while others are read.
         # Large ones cost a third less CPU, but a reader's pace must still show within `hold`.
@@ -52,7 +53,12 @@ class Outbox:
 
     @property
     def published(self) -> int:
-        return self.log.head + len(self.values)
+        return self.log.head + len(self._fields) // _WIDTH
+
+    @property
+    def events(self) -> list[str]:
+        """Of the open batch."""
+        return self._fields[::_WIDTH]
 
     def make_room(self, size_bytes: int, *, by_force: bool) -> bool:
         """Evict for a batch that starts with this much. One too large for the buffer goes alone."""
@@ -66,29 +72,16 @@ class Outbox:
         free_bytes = self.limit_bytes - BATCH_BYTES - self.log.size_bytes
         self.room = max(size_bytes, min(self._frame_bytes, free_bytes))
 
-    def add(
-        self,
-        event: str,
-        value: bytes,
-        time_us: int,
-        key: str | None,
-        headers: dict[str, str] | None,
-        expires_at: float | None,
-        location: Location | None,
-        size_bytes: int,
-    ) -> None:
-        self.room -= size_bytes
-        if key is not None:
-            _pad(self.keys, len(self.values)).append(key)
-        if headers:
-            _pad(self._headers, len(self.values)).append(headers)
-        if expires_at is not None:
-            _pad(self._lifetimes_s, len(self.values)).append(expires_at - self.begun_at)
-        if location is not None:
-            _pad(self._locations, len(self.values)).append(location)
-        self.events.append(event)
-        self.times_us.append(time_us)
-        self.values.append(value)
+    def add(self, row: EncodedRow, begin_batch: Callable[[], None]) -> bool:
+        """False if the open batch has no room for it."""
+        room = self.room - row[-1]
+        if room < 0:
+            return False
+        if not self._fields:
+            begin_batch()
+        self.room = room
+        self._fields += row
+        return True
 
     def compact(self) -> None:
         """Join small settled batches, or a trickle's log would take seconds to upload again."""
@@ -117,33 +110,29 @@ class Outbox:
     def seal(self, now: float, send: Callable[[], None]) -> bool:
         """Move the open batch to the log, and have it sent. False if there was none."""
         with self.lock:
-            self.room, count = 0, len(self.values)
+            self.room, count = 0, len(self._fields) // _WIDTH
             if not count:
                 return False
             self.is_lone, self.last_count = False, count
-            extras, head = NO_EXTRAS, self.log.head
-            if self.keys or self._headers or self._lifetimes_s or self._locations or self.traits:
-                extras = self._take_extras(count)
-            seqs = range(head + 1, head + 1 + count)
-            columns = Columns(seqs, self.events, self.times_us, self.values, extras)
-            loose = count <= _MAX_LOOSE and len(self.values[-1]) >= LARGE_BYTES
+            events, values, times_us, *optional = map(self._fields.__getitem__, _COLUMNS)
+            seqs = range(self.log.head + 1, self.log.head + 1 + count)
+            columns = Columns(seqs, events, times_us, values, self._extras(events, optional))
+            loose = count <= _MAX_LOOSE and len(values[-1]) >= LARGE_BYTES
             batch = columns.pack(now, self.begun_at, loose=loose)
             self.log.append(batch)
-            self.events, self.times_us, self.values = [], [], []
+            self._fields = []
         send()
         self._sealed += 1
         self.latest.update(columns, batch)
         return True
 
-    def _take_extras(self, count: int) -> Extras:
-        traits = list(map(self.traits.get, self.events)) if self.traits else []
-        optional: list[list[Any]] = [self.keys, self._headers, self._lifetimes_s, self._locations]
-        self.keys, self._headers, self._lifetimes_s, self._locations = [], [], [], []
-        optional.append(traits if any(traits) else [])
-        return Extras(*(_pad(one, count) if one else None for one in optional))
-
-
-def _pad(column: list[Any], length: int) -> list[Any]:
-    if len(column) < length:
-        column += [None] * (length - len(column))
-    return column
+    def _extras(self, events: Sequence[str], optional: list[list[Any]]) -> Extras:
+        unused = [None] * len(events)
+        if self.traits:
+            optional.append(list(map(self.traits.get, events)))
+        if optional.count(unused) == len(optional):
+            return NO_EXTRAS
+        extras = Extras(*(None if one == unused else one for one in optional))
+        if ends := extras.lifetimes_s:
+            extras.lifetimes_s = [at if at is None else at - self.begun_at for at in ends]
+        return extras

@@ -9,7 +9,7 @@ from nexusnotify.client.connection import Connection
 from nexusnotify.client.publishing.advertised import AdvertisedEvents, Advertisement
 from nexusnotify.client.publishing.descriptions import Description
 from nexusnotify.client.publishing.expiry import Expiry
-from nexusnotify.client.publishing.outbox import Outbox
+from nexusnotify.client.publishing.outbox import EncodedRow, Outbox
 from nexusnotify.client.publishing.uplink import Identity, Uplink
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.client.time_slice import TimeSlice
@@ -29,11 +29,6 @@ from nexusnotify.tasks import Later, Soon, Tasks, deadline_in, log, now
 from nexusnotify.transport.channel import Channel, LinkClosed
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Welcome
-from nexusnotify.wire.places import Location
-
-EncodedRow = tuple[
-    str, bytes, int, str | None, dict[str, str] | None, float | None, Location | None, int
-]
 
 # How long a source with nothing to lose waits for a node that will take its end marker.
 _END_PATIENCE_S = 1.0
@@ -96,10 +91,8 @@ class Publisher:
         with outbox.lock:
             if size_bytes <= outbox.room:
                 self.note_event(event)
-                if not outbox.values:
-                    self.begin_batch()
-                outbox.add(*row)
-                return
+                if outbox.add(row, self.begin_batch):
+                    return
         sealed = self.seal()
         if self._waiting or not outbox.make_room(size_bytes, by_force=self._never_waits):
             await self._wait_for_room(size_bytes, timeout_s)
@@ -107,7 +100,7 @@ class Publisher:
         with outbox.lock:
             outbox.open(size_bytes)
             outbox.begun_at = now()
-            outbox.add(*row)
+            outbox.add(row, lambda: None)
             if self._waiting:
                 outbox.room = 0  # nobody may slip in ahead of those who wait
         try:

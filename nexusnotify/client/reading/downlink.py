@@ -91,7 +91,7 @@ class Downlink(Session):
             self._due[inbox] = None
             self._ack_soon()
         elif (
-            inbox.received_bytes - reported_bytes >= 2 * self._step_bytes
+            inbox.queued_bytes + inbox.taken_bytes - reported_bytes >= 2 * self._step_bytes
             or inbox.saved is not None
             or inbox.positions
         ):
@@ -132,10 +132,14 @@ class Downlink(Session):
         if len(item.partial) != len(item.rows):
             raise ProtocolError("a frame's subscriptions and rows do not agree")
         row_bytes = batch.size // max(1, batch.count)
+        one_bytes = row_bytes + m.PART_BYTES
         try:
             for number, rows in zip(item.partial, item.rows, strict=False):
                 if (inbox := inboxes.get(number)) and inbox.open:
-                    add(inbox, part, rows, len(rows) * row_bytes + m.PART_BYTES)
+                    if isinstance(rows, int):
+                        add(inbox, part, rows, one_bytes)
+                    else:
+                        add(inbox, part, rows, len(rows) * row_bytes + m.PART_BYTES)
         except IndexError:
             raise ProtocolError("a frame names a row that its batch does not have") from None
 

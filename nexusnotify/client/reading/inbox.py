@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from nexusnotify.client.reading.passes import Passes, arrivals
-from nexusnotify.client.reading.unpacking import RUN_LENGTH, Item, Part, unpack
+from nexusnotify.client.reading.unpacking import Item, Part, Rows, unpack
 from nexusnotify.client.reading.watchdog import Watchdog
 from nexusnotify.errors import InvalidUnits
 from nexusnotify.limits import KIB
@@ -27,6 +27,7 @@ _EXPIRED = "expired: its lifetime was over before it could be handed over"
 _DIRECT_BYTES = 64 * KIB
 _DIRECT_BYTES_MORE = KIB  # when some are ready already, since none of these count as queued
 _REMEMBERED_GAPS = 1000
+_LIVE = State.LIVE  # looking it up costs a tenth of a delivery
 
 
 @dataclass(slots=True)
@@ -46,6 +47,22 @@ class JournalState:
 
 
 class Inbox:
+    __slots__ = (
+        *("_at_end", "_backlogs", "_gap_origins", "_last_arrival", "_origins", "_passes", "_queue"),
+        *("arrived", "changed", "closed_at", "dispatch", "doubts", "live", "number", "on_doubt"),
+        *(
+            "on_moved",
+            "on_place",
+            "on_progress",
+            "open",
+            "positions",
+            "queued_bytes",
+            "quiet_below",
+        ),
+        *("ready", "reported", "saved", "slow_s", "taken_bytes", "taken_count"),
+        *("unit_error", "units", "watchdog"),
+    )
+
     is_plain = True  # what arrives needs no more than decoding
     has_roster = False  # it has a place for every matching source, even before its first row
 
@@ -70,7 +87,7 @@ class Inbox:
         self.saved: dict[int, int] | None = None  # with a checkpoint, the positions in its file
         self.doubts = 0  # the gaps that name no source, and have not been handed over
         self.slow_s = 0.0  # the node's word, passed on to the next node
-        self.received_bytes = self.taken_bytes = self.taken_count = 0
+        self.queued_bytes = self.taken_bytes = self.taken_count = 0
         self.reported = 0, 0  # the last two, as the node has been told
         self.quiet_below = 0  # up to this many bytes taken, a report that is pending will do
         self._queue: deque[Item] = deque()
@@ -169,26 +186,22 @@ class Inbox:
         del self.arrived[source]
         self.on_place(self, source, False)
 
-    def add_rows(self, part: Part, rows: Sequence[int] | None, size_bytes: int) -> None:
-        place, batch = self.arrived.get(part.source), part.batch
+    def add_rows(self, part: Part, rows: Rows, size_bytes: int) -> None:
+        place, batch, ready = self.arrived.get(part.source), part.batch, self.ready
         if part.is_latest:  # no position says that these have been had
             place = place or self.add_place(part.source, Place(0, name=part.info.name))
         elif place is None or place.home != part.home:
             place = self.place_of(part.info, part.home[0])
-        count = batch.count if rows is None else len(rows)
         # For a reader who waits for them, a few rows skip the queue.
         if (
             (self.dispatch or self.changed)
             and self.is_plain
             and not (self._queue or self.watchdog or self.units or self.saved is not None)
             and place.seq < batch.first
-            and size_bytes <= (_DIRECT_BYTES_MORE if self.ready else _DIRECT_BYTES)
-            and count + len(self.ready) <= RUN_LENGTH
-            and (made := part.notifications(rows))
+            and size_bytes <= (_DIRECT_BYTES_MORE if ready else _DIRECT_BYTES)
+            and (count := part.hand_to(ready, rows))
         ):
-            self.ready[:0], self._last_arrival = made, part.arrival
-            place.seq, place.state = batch.last, State.LIVE
-            self.received_bytes += size_bytes
+            self._last_arrival, place.seq, place.state = part.arrival, batch.last, _LIVE
             self.taken_bytes += size_bytes
             self.taken_count += count
             (self.dispatch or self.changed.notify)()
@@ -206,11 +219,10 @@ class Inbox:
                 self.note_pass(*origin[:2])
             self.drop_rows(part, rows, size_bytes)
 
-    def drop_rows(self, part: Part, rows: Sequence[int] | None, size_bytes: int) -> None:
+    def drop_rows(self, part: Part, rows: Rows, size_bytes: int) -> None:
         """Only their credit is given back."""
-        self.received_bytes += size_bytes
         self.taken_bytes += size_bytes
-        self.taken_count += part.batch.count if rows is None else len(rows)
+        self.taken_count += part.count_of(rows)
         self.on_progress(self)
 
     def add_gap(
@@ -273,7 +285,7 @@ class Inbox:
         if item.context and (origin := item.context.origin):
             self._origins.setdefault(origin[0], deque()).append(origin)
             self._last_arrival = origin[2]
-        self.received_bytes += item.size_bytes
+        self.queued_bytes += item.size_bytes
         self._queue.append(item)
         (self.dispatch or self.changed.notify)()
 
@@ -394,6 +406,7 @@ class Inbox:
 
     def _pop(self) -> None:
         item = self._queue.popleft()
+        self.queued_bytes -= item.size_bytes
         self.taken_bytes += item.size_bytes
         if item.context and (origin := item.context.origin):
             self._origins[origin[0]].popleft()

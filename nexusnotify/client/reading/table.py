@@ -276,7 +276,7 @@ class SubscriptionTable(Generic[S]):
             keeper.holder if keeper else self._id,
             reader.selector,
             self._credit_bytes,
-            inbox.received_bytes - inbox.taken_bytes,
+            inbox.queued_bytes,
             reader.start,
             None if is_new else m.earliest(reader.since, *self._clocks),
             inbox.positions,

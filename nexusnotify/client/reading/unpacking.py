@@ -19,6 +19,8 @@ RUN_LENGTH = 128
 UNITS = "units: "
 _UNDECODABLE = "undecodable: the source sent a malformed value"
 
+Rows = int | Sequence[int] | None  # of a batch: one, some or all
+
 
 class Item(NamedTuple):
     """Handing it over moves the source's cursor to `last`, and frees `size_bytes` of credit."""
@@ -57,36 +59,51 @@ class Part:
         self._columns: Columns | None = None
         self._made: list[Any] | None = None
 
-    def subset(self, rows: Sequence[int] | None) -> Batch:
+    def count_of(self, rows: Rows) -> int:
+        return self.batch.count if rows is None else 1 if isinstance(rows, int) else len(rows)
+
+    def subset(self, rows: Rows) -> Batch:
         if rows is None:
             return self.batch
         self._columns = self._columns or self.batch.columns()
-        return self._columns.part_of(self.batch, rows)
+        return self._columns.part_of(self.batch, [rows] if isinstance(rows, int) else rows)
 
-    def notifications(self, rows: Sequence[int] | None) -> list[Notification] | None:
-        """Last first, or None if they need a closer look. No two callers get the same object."""
-        if rows is None or self._made is None:
-            extras = self.batch.extras()
-            try:
-                made: list[Any] = (
-                    [] if extras.lifetimes_s else self.batch.notifications(self.context, extras)
-                )
-            except values.MALFORMED:
-                made = []
-            if rows is None:
-                return made[::-1] or None
-            self._made = made
+    def hand_to(self, ready: list[Notification], rows: Rows) -> int:
+        """Put them at the front, last first, and return how many. No two lists get one object.
+
+        It gives none if they are too many, or need a closer look.
+        """
         made = self._made
-        if len(rows) == 1 and made:
-            one, made[rows[0]] = made[rows[0]], None
-            return None if one is None else [one]
-        taken = []
-        for row in reversed(rows) if made else ():
-            if made[row] is None:
-                return None
-            taken.append(made[row])
-            made[row] = None
-        return taken or None
+        if (
+            type(rows) is int
+            and made
+            and len(ready) < RUN_LENGTH
+            and (one := made[rows]) is not None
+        ):
+            made[rows] = None
+            ready.insert(0, one)
+            return 1
+        if self.count_of(rows) + len(ready) > RUN_LENGTH:
+            return 0
+        if rows is None:
+            taken = self._decode()[::-1]
+        else:
+            made = self._made = self._decode() if made is None else made
+            numbers = [rows] if isinstance(rows, int) else rows
+            taken = [made[row] for row in reversed(numbers)] if made else []
+            if not all(taken):
+                return 0
+            for row in numbers if taken else ():
+                made[row] = None
+        ready[:0] = taken
+        return len(taken)
+
+    def _decode(self) -> list[Any]:
+        extras = self.batch.extras()
+        try:
+            return [] if extras.lifetimes_s else self.batch.notifications(self.context, extras)
+        except values.MALFORMED:
+            return []
 
 
 def unpack(

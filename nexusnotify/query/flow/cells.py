@@ -72,7 +72,7 @@ class Cells(Windowing):
 
     def _cells(self, source: str, readings: Sequence[Notification]) -> list[int]:
         cells = [0] * len(readings)
-        places = [one._context.location for one in readings]
+        places = [one._location for one in readings]
         for name, rows in self._index.match(places).items() if places else ():
             bit, begins_after = self._bits[name], self._members[name].begins_after.get(source, 0)
             if readings[0].seq <= begins_after:

@@ -16,7 +16,7 @@ from nexusnotify.processing.times import MIN_TIME
 from nexusnotify.query.rows import Row
 
 _READING = attrgetter(
-    "event", "data", "key", "_time_us", "_context.headers", "_context.location", "_context.crs"
+    "event", "data", "key", "_time_us", "_context.headers", "_location", "_context.crs"
 )
 
 
@@ -60,7 +60,7 @@ def from_data(data: list[Any], last_operator: str) -> Piece:
     elif last_operator in ("scan", "filter"):
         source = piece.lane.rpartition("/")[2]
         piece.items = assemble(
-            (event, value, key, seq, at, Context(source, piece.name, headers, _place(place), crs))
+            (event, value, key, seq, at, _place(place), Context(source, piece.name, headers, crs))
             for seq, (event, value, key, at, headers, place, crs) in zip(
                 piece.positions, piece.items, strict=True
             )

@@ -67,7 +67,7 @@ class Item(Part):
     """One entry of a journal: a batch of `size_bytes`, or a note.
 
     For a receiver, the subscriptions in `whole` take all its rows, and each in `partial` takes the
-    corresponding `rows`.
+    corresponding `rows`: one number, or a list.
     """
 
     position: Count
@@ -78,7 +78,7 @@ class Item(Part):
     note: Note | None = None
     whole: Sequence[Handle] = ()
     partial: Sequence[Handle] = ()
-    rows: Sequence[Sequence[Handle]] = ()
+    rows: Sequence[Handle | Sequence[Handle]] = ()
 
 
 class Frame(Part):
