@@ -122,10 +122,6 @@ class Router(Generic[T]):
         self._sifted: PatternIndex[_Sieve[T]] = PatternIndex()
         self._sieves: dict[tuple[str, ...], _Sieve[T]] = {}
 
-    @property
-    def has_filters(self) -> bool:
-        return bool(self._sieves)
-
     def add(self, item: T, selector: Selector) -> None:
         if selector.filter is None:
             self._plain.add(selector.patterns, item)

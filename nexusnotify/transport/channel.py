@@ -73,7 +73,7 @@ class Channel:
         self.heartbeat_s = heartbeat_s
         self.open = True
         self.reason = ""
-        self.was_idle = self.met_limit = self.heard_bye = self.fell_silent = False
+        self.was_idle = self.met_limit = self.heard_bye = False
         self.max_open_questions = _MAX_OPEN_QUESTIONS
         self.on_closed: Callable[[], None] | None = None
         self.on_cluster_news: Callable[[Any], None] | None = None
@@ -339,7 +339,6 @@ class Channel:
             self._silent_ticks = 0
             self.heard_at = self._loop.time()
         if self._silent_ticks >= _TICKS_TO_DEATH - 1:
-            self.fell_silent = True
             self.abort(f"silent for {self._tick_s * _TICKS_TO_DEATH:g} s")
             return
         self._received_bytes = self.link.received_bytes

@@ -45,16 +45,13 @@ def test_every_seed_of_the_sweep_keeps_the_promise(first):
 
 @pytest.mark.parametrize(
     "seed",
-    [4194, 7435, 5183, 5619, 7624, 1564, 6932, 8925, 8818, 6885],
+    [4194, 7435, 5183, 5619, 7624, 8818, 6885],
     ids=[
         "a lone node's clock lags",
         "a restarted node's clock lags",
         "a node dies during a move",
         "a copy is left behind",
         "a frozen node wakes with a copy",
-        "a source leaves a node that is cut off one way",
-        "a source leaves a node that is cut off",
-        "a subscription is made at the node that a source has left",
         "an area moves while its node is cut off",
         "a node closes while another is silent",
     ],

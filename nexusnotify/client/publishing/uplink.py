@@ -27,7 +27,6 @@ class Identity:
     term: int = 0
     attachments: int = 0
     last_node: bytes = b""
-    cut_off_at: float | None = None  # when it last heard from a node that then fell silent
     audience: m.Audience = field(default_factory=dict)
     local: dict[str, None] = field(default_factory=dict)
     confirmed: set[str] = field(default_factory=set)  # the events that the audience covers
@@ -85,8 +84,7 @@ class Uplink(Session):
         moved = identity.secret, info, outbox.limit_bytes, settled, identity.audience
         absent_s = {one: max(0.0, at - now()) for one, at in identity.held_until.items()}
         rest = identity.last_node, absent_s, len(listing), waited, outbox.log.head
-        cut_off_s = None if identity.cut_off_at is None else m.age_of(identity.cut_off_at, now())
-        self.channel.send(m.Attach(*moved, *rest, cut_off_s))
+        self.channel.send(m.Attach(*moved, *rest))
         identity.last_node = node_id
         self.keep_local(identity.local)
         for message in listing:
@@ -108,10 +106,6 @@ class Uplink(Session):
 
     def drained(self) -> None:
         self.send_rows()
-
-    def closed(self) -> None:
-        if self.channel.fell_silent:
-            self._identity.cut_off_at = self.channel.heard_at
 
     def advertise(self, events: Iterable[str]) -> None:
         for part in m.chunks(list(events)):

@@ -1,14 +1,13 @@
 """Where a subscription starts, how far it has got, and whether it may have missed a source."""
 
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 
 from nexusnotify.client.reading.age import UNKNOWN, LinkClock, Stamp, doubt
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
 from nexusnotify.log.cursor import Cursor, from_text, to_text
-from nexusnotify.model import Gap, Notification
+from nexusnotify.model import Gap, Notification, time_at
 from nexusnotify.printable import printable
 from nexusnotify.tasks import now
 from nexusnotify.wire.messages import Departure, Start
@@ -128,7 +127,7 @@ class CursorTracker:
         away = self._away
         was_away = away and away[0] < gone.time and gone.heard < away[1] + _CAUGHT_UP_S
         if was_away or was_behind or gone.time - gone.heard > grace_s:
-            heard = datetime.fromtimestamp(min(max(0, gone.heard), _LATEST), UTC)
+            heard = time_at(int(min(max(0, gone.heard), _LATEST) * 1e6))
             node = f"the node {printable(gone.url)}" if gone.url else "a node"
             self._add_doubt(f"{_DEPARTED} ({node}, last heard at {heard:%H:%M:%S} UTC)", UNKNOWN)
 

@@ -133,10 +133,6 @@ class SourceSession(Session):
         for receiver, subscriptions in attach.audience.items():
             left_s = min(attach.info.hold_s, attach.absent_s.get(receiver, attach.info.hold_s))
             source.holds.add(receiver, attach.settled, now() + left_s, Reason.ABSENT, subscriptions)
-        if attach.cut_off_s is not None and attach.cut_off_s < attach.info.hold_s:
-            # Whoever has subscribed there since has heard of it, but is not in its audience.
-            deadline = now() - attach.cut_off_s + attach.info.hold_s
-            source.holds.add(Reason.UNREACHABLE, attach.settled, deadline, Reason.UNREACHABLE)
         self._announce_at, self._left_node = attach.settled, attach.last_node
         self._announce_after, self._came_back = attach.advertisements, source.announced
         source.saw_outage = attach.waited or attach.info.attachment > 1

@@ -32,7 +32,6 @@ class Attach(Message, tag=10):
     advertisements: Count = 0  # how many `Advertise` messages follow at once
     waited: bool = False  # whether it has had to wait for a node
     head: Count = 0  # how far its log goes
-    cut_off_s: Age | None = None  # since it heard from a node that fell silent, and may be running
 
 
 class Progress(Message, tag=11):
