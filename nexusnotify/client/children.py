@@ -93,7 +93,7 @@ class _Handler:
         _terminate(self._ending)
 
     def install(self) -> None:
-        if signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        if sys.platform == "win32" or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
             return
         signals, self._wakeup_fd = os.pipe()
         os.set_blocking(self._wakeup_fd, False)
@@ -115,7 +115,7 @@ class _Handler:
             pass
         while True:
             time.sleep(_WAKE_UNASKED_EVERY_S if signals is None else _WAKE_EVERY_S)
-            if signal.getsignal(signal.SIGTERM) is not self:
+            if sys.platform == "win32" or signal.getsignal(signal.SIGTERM) is not self:
                 return
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
 
