@@ -19,6 +19,7 @@ BUSES = Path(__file__).parents[3] / "shared" / "data" / "austin-buses" / "2016-0
 
 def test_the_demo_shows_delivery_and_replicas_and_leaves_no_process() -> None:
     result = finished("demo")
+    assert "WARNING" not in result.stderr
     assert (result.returncode, result.stderr) == (0, "")
     assert "node 6 receives building/2.019/enter" in result.stdout
     assert re.search(r"^building/lab/enter +2 +\d \d \d \d \d$", result.stdout, re.MULTILINE)

@@ -114,3 +114,12 @@ def test_the_log_is_readable_by_default() -> None:
     with running_node("--log-level", "INFO") as (node, _):
         line = next(line for line in node.stderr if "serves" in line)
     assert re.match(r"[-\d]+T[:.\d]+Z INFO: node \w+ serves", line)
+
+
+def test_a_node_says_which_logs_end_with_it() -> None:
+    with started("node", "--listen", FREE_PORT, "--no-discovery") as node:
+        url = node.stdout.readline().split()[1]
+        assert finished("pub", "job/done", "1", "--node", url).returncode == 0
+        node.terminate()
+        assert node.wait() == 0
+        assert "WARNING: no other node took the logs" in node.stderr.read()

@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from nexusnotify import NotificationNode
 from nexusnotify.log.cursor import from_text
 from nexusnotify.security.authority import new_secret
 from nexusnotify.security.grant import Quota
@@ -55,12 +54,6 @@ async def test_the_last_node_to_close_says_which_logs_end_with_it(cluster, caplo
     (record,) = caplog.records
     assert record.levelname == "WARNING"
     assert "(sources: 2, retained notifications: 2)" in record.getMessage()
-
-
-async def test_a_node_that_serves_only_its_own_program_ends_in_silence(cluster, caplog) -> None:
-    async with NotificationNode() as node:
-        await publish_once(cluster, node, "ended")
-    assert not caplog.records
 
 
 @pytest.mark.parametrize("crashes", ["before", "as it is sent on"])

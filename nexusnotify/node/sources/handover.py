@@ -16,7 +16,7 @@ from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.node.sources.table import Sources
 from nexusnotify.selectors.patterns import without
-from nexusnotify.tasks import log, now
+from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
 from nexusnotify_overlay.ports import Contact, UnreachableError
@@ -25,6 +25,10 @@ _MOVE_WITHIN_S = 1.0
 _WITHIN_S = 5.0
 _PART_BYTES = MIB
 _EVENTS_PER_PART = 500
+
+# A program that has a node in it, and keeps no log, should not print a warning at every exit.
+_log = logging.getLogger(__name__)
+_log.addHandler(logging.NullHandler())
 
 
 async def hand_over(
@@ -42,9 +46,7 @@ async def hand_over(
     if able and await _is_taken(able, sources.journal.id, peers, heirs):
         left = unable
     running = {one for one in attached if not one.complete}  # these have their own copies
-    # A node with no address ends with the only program that it serves, which is no news.
-    level = logging.WARNING if peers.me.urls else logging.INFO
-    _report([one for one in left if one not in running], level)
+    _report([one for one in left if one not in running])
     return not left
 
 
@@ -61,10 +63,9 @@ async def _is_taken(
     return False
 
 
-def _report(dropped: list[LocalSource], level: int) -> None:
+def _report(dropped: list[LocalSource]) -> None:
     if counts := [one.log.head - one.log.floor.seq for one in dropped if one.log.oldest]:
-        log.log(
-            level,
+        _log.warning(
             "no other node took the logs of sources that have gone, so they end with this node "
             "(sources: %s, retained notifications: %s); a subscriber that has yet to read them "
             "gets a gap (to keep them, have another node running when this one stops)",
