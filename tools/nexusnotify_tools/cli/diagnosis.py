@@ -114,7 +114,8 @@ def _source(seen: ClusterView, idle_s: float) -> Step:
     if not ages:
         found = f"advertised by {_some(map(_name, live))}, but nothing has been published to it"
         return Step("source", found, "idle", remedy)
-    age_s, newest = min(ages, key=lambda one: one[0])
+    active = [(age, row) for age, row in ages if row.state == "live" and age <= idle_s]
+    age_s, newest = min(active or ages, key=lambda one: one[0])
     found = f"{_name(newest)} last published {quoted(newest.event)} {_span(age_s)} ago"
     if newest.state == "ended":
         return Step("source", f"{found}, and has closed normally; {_READ_WHAT_IS_LEFT}")
