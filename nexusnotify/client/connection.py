@@ -46,6 +46,7 @@ class Connection:
         self._obstacle: LimitExceeded | Refused | None = None
         self._full_nodes: set[str] = set()
         self._quota_is_free_at = self._blind_since = -math.inf
+        self._stall_s = 0.0
         self.grace_s = 0.0  # what moving to another node may take
         self._task: asyncio.Task[None] | None = None
 
@@ -172,6 +173,7 @@ class Connection:
                 self._set_obstacle(self._obstacle_in(error))
         else:
             self.channel, self.grace_s = channel, channel.heartbeat_s + _MOVE_S
+            channel.tell_stalls(self._stall_s)
             if not self._full_nodes:
                 self._set_obstacle(None)
             channel.serve(self._session_for(channel, welcome))
@@ -193,7 +195,7 @@ class Connection:
             timer.cancel()
         self.channel, url = None, self.seeker.last_urls[0]
         self._trouble = f"{url}: {channel.reason}"
-        self._blind_since = channel.alive_at
+        self._blind_since, self._stall_s = channel.alive_at, channel.stall_s
         self._quota_is_free_at = now() + _HEARTBEATS_TO_FREE_A_QUOTA * channel.heartbeat_s
         grant, role = self.seeker.credentials.grant, self.seeker.role
         if not grant or self.seeker.environment.wall_time() < grant.expires:  # else calls raise

@@ -89,10 +89,10 @@ class ReceiverLink:
             self._requested = self.frames
             self.channel.send(m.RequestAck())
 
-    def review(self) -> None:
+    def review(self, after_s: float) -> None:
         if self.acknowledged >= self._due:
             self.pace.recover()
             self._due = self.in_flight[-1].number if self.in_flight else 0
         else:
-            self.pace.review()
+            self.pace.review(after_s)
             self.request_ack()  # or a short hold would be lost merely because that was put off

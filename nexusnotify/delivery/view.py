@@ -236,6 +236,9 @@ class JournalView(ABC):
         self.has_new_lags = True
         self._schedule(routine=routine)
 
+    def is_lagging(self, feed: ReceiverFeed) -> bool:
+        return feed in self._lagging
+
     def press(self, source: Source, position: int) -> None:
         """Have all of the source up to `position` acknowledged as soon as it can be."""
         source.pressed = max(source.pressed, position)

@@ -28,6 +28,10 @@ log = logging.getLogger("nexusnotify")
 # Silence is counted in ticks, not seconds, so that a stall of our own loop condemns nobody.
 _TICKS_TO_DEATH = 6
 _TICKS_TO_PING = 2
+# Dropping a client that is only short of processor time would add its return to the load.
+_PATIENCE_PER_STALL = 4
+_MOST_EXTRA_TICKS = 4 * _TICKS_TO_DEATH
+_STALL_DECAY = 0.95  # for each tick
 _MAX_UNREAD_BYTES = 64 * MIB
 _MAX_OPEN_QUESTIONS = 200_000
 
@@ -89,7 +93,10 @@ class Channel:
         self._link_open = True
         self._congested_at: int | None = None
         self._tick_s = heartbeat_s / _TICKS_TO_DEATH
-        self._ticks = self._silent_ticks = 0
+        self._ticks = self._silent_ticks = self._extra_ticks = 0
+        self._tick_due_at = self._loop.time() + self._tick_s
+        self.stall_s = 0.0
+        self._tells_stalls = False
         self._received_bytes = link.received_bytes
         self._clocks = Clocks()
         self._pinged_at = math.inf
@@ -105,6 +112,12 @@ class Channel:
         early, self._early = self._early, []
         for frame in early:
             self.frame_received(frame)
+
+    def tell_stalls(self, stall_s: float) -> None:
+        """Have the other end allow for our stalls, beginning with those of an earlier link."""
+        self._tells_stalls, self.stall_s = True, stall_s
+        if stall_s >= self._tick_s:
+            self._ping()
 
     def send(self, message: m.Message) -> None:
         self.link.send(_encode(message))
@@ -271,6 +284,8 @@ class Channel:
             self.heard_bye, self.was_idle, self.met_limit = True, message.idle, message.limit
             self.abort(message.reason[:500])
         elif kind is m.Ping:
+            ticks = min(message.stall_s / self._tick_s, _MOST_EXTRA_TICKS)
+            self._extra_ticks = min(_PATIENCE_PER_STALL * int(ticks), _MOST_EXTRA_TICKS)
             if message.clock is not None:
                 self._pinged_at = message.clock
             if self._clocks.heard(message, self._loop.time()):
@@ -338,24 +353,37 @@ class Channel:
         else:
             self._silent_ticks = 0
             self.heard_at = self._loop.time()
-        if self._silent_ticks >= _TICKS_TO_DEATH - 1:
-            self.abort(f"silent for {self._tick_s * _TICKS_TO_DEATH:g} s")
+        if self._is_silent:
+            self.abort(f"silent for {self._tick_s * (self._silent_ticks + 1):g} s")
             return
+        has_stalled = self._note_stall() and self._tells_stalls
+        self._tick_due_at = self._loop.time() + self._tick_s
         self._received_bytes = self.link.received_bytes
         self._timer = self._loop.call_later(self._tick_s, self._tick)
         self._ticks += 1
-        if self._ticks % _TICKS_TO_PING == 0:
+        if self._ticks % _TICKS_TO_PING == 0 or has_stalled:
             self._ping()
 
+    @property
+    def _is_silent(self) -> bool:
+        return self._silent_ticks >= _TICKS_TO_DEATH - 1 + self._extra_ticks
+
+    def _note_stall(self) -> bool:
+        late_s = self._loop.time() - self._tick_due_at
+        self.stall_s = max(late_s, self.stall_s * _STALL_DECAY)
+        return late_s >= self._tick_s
+
     def _ping(self) -> None:
-        self.send(m.Ping(self._loop.time(), self._clocks.lead_s))
+        stall_s = min(self.stall_s, m.MAX_AGE_S) if self._tells_stalls else 0.0
+        self.send(m.Ping(self._loop.time(), self._clocks.lead_s, stall_s))
 
     def _end(self, reason: str) -> None:
         if not self.open:
             return
         self.open = False
         self.reason = reason
-        if self._silent_ticks < _TICKS_TO_DEATH - 1:
+        self._note_stall()
+        if not self._is_silent:
             self.heard_at = self._loop.time()
         self._timer.cancel()
         self._answering.cancel()

@@ -25,9 +25,11 @@ from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import OVERHEAD_BYTES, Batch
 
-# A relay keeps a little more than it needs, for a node that is sent to it in mid-stream.
+# In a tree a little more is kept, so that a node which is sent here in mid-stream, or a receiver
+# that comes back, costs the journal's node no further copy.
 _TAIL_BYTES = 4 * MIB
-_TAIL_S = 2.0
+_TAIL_S = 120.0
+_PAGE_S = 2.0
 _CACHED_PAGES = 32
 _RELAY_WITHIN_S = 0.5
 _MAX_WAITING_READS = 100_000  # half of the questions that a link may have open
@@ -79,7 +81,7 @@ class Mirror(JournalView):
         self._pages: deque[_Cached] = deque(maxlen=_CACHED_PAGES)
         self._asking, self._wanted = asyncio.Lock(), dict[Interest, None]()
         self._waits = asyncio.Semaphore(_MAX_WAITING_READS)
-        self._trim_later = Later(self._trim, _TAIL_S)
+        self._trim_later = Later(self._trim, _PAGE_S)
         self._standings: dict[Source, m.Standing] = {}
         self._changes: list[tuple[bytes, m.Standing, m.Audience]] = []
         self._news = self._uncounted_news = self._arrived_count = self._arrived_bytes = 0
@@ -257,7 +259,7 @@ class Mirror(JournalView):
         if not self.has_new_lags:
             self._evict(up_to, _TAIL_BYTES * self.keeps_tail)
             self._evict(up_to, 0, now() - _TAIL_S)
-        while self._pages and self._pages[0].time < now() - _TAIL_S:
+        while self._pages and self._pages[0].time < now() - _PAGE_S:
             self._pages.popleft()
         if self._kept or self._pages:
             self._trim_later()
@@ -298,7 +300,7 @@ class Mirror(JournalView):
                     scan = self._scan_of(await channel.ask(asked, m.Page), channel)
                     return scan if scan.start == request.after and scan.end > scan.start else None
                 return None
-        self._shuns_relay_until = now() + _TAIL_S
+        self._shuns_relay_until = now() + _PAGE_S
         return None
 
     async def _ask(self, request: m.Read) -> Scan:

@@ -17,6 +17,9 @@ from nexusnotify.transport.channel import Channel, Handlers, Session
 from nexusnotify.wire import messages as m
 
 _MAX_LINGERING = 20
+# Among hundreds of links reviews are rarer, or those that lag would add much to the load.
+_LINKS_PER_STEP = 50
+_MAX_STEPS = 5
 _JUDGED_PER_REVIEW = 2000  # on average, so that judging never takes most of the time
 
 
@@ -194,12 +197,14 @@ class ReceiverSession(Session):
             self._watched[member] = {}
             member.pace = member.pace or Pace()
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(REVIEW_S, self._review)
+            steps = min(1 + len(self._table.sessions) // _LINKS_PER_STEP, _MAX_STEPS)
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(steps * REVIEW_S, self._review, steps)
 
-    def _review(self) -> None:
+    def _review(self, steps: int) -> None:
         self._timer, link = None, self.link
-        link.review()
-        self._reviews += 1
+        link.review(steps * REVIEW_S)
+        self._reviews += steps
         if self._reviews * _JUDGED_PER_REVIEW < len(self._watched):
             self._watch(None)
             return
@@ -214,7 +219,7 @@ class ReceiverSession(Session):
         for part in m.chunks(slow, 100_000):
             link.channel.send(m.Slow(part))
         for feed in self.feeds.values():
-            if self._watched or slow or link.pace.worst_s:
+            if self._watched or slow or (link.pace.worst_s and feed.view.is_lagging(feed)):
                 feed.view.lags_changed(feed, routine=False)
             if link.pace.worst_s:
                 feed.mark_dirty()

@@ -6,6 +6,7 @@ import msgspec
 
 from nexusnotify.wire.hello import OwnerList
 from nexusnotify.wire.messages.common import (
+    Age,
     Count,
     Instant,
     Message,
@@ -20,10 +21,14 @@ Prefixes = Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_PREFIXES)] | N
 
 
 class Ping(Message, tag=1):
-    """The sender's clock, and the least by which it has been ahead of the other side's pings."""
+    """The sender's clock, and the least by which it has been ahead of the other side's pings.
+
+    `stall_s` is by how much a client's timers have lately been late.
+    """
 
     clock: Instant | None = None
     lead_s: Instant | None = None
+    stall_s: Age = 0.0
 
 
 class Bye(Message, tag=2):
