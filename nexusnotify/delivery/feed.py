@@ -15,6 +15,7 @@ from nexusnotify.delivery.link import ReceiverLink, Sent
 from nexusnotify.delivery.packing import in_parts, pack
 from nexusnotify.delivery.view import NOWHERE, JournalView, Lag, Routes, Source, is_later
 from nexusnotify.log.journal import Entry
+from nexusnotify.multimap import MultiMap
 from nexusnotify.tasks import Soon, now
 from nexusnotify.wire import messages as m
 
@@ -34,7 +35,7 @@ class Feed:
         self.link = link
         self.view = view
         self.live: dict[Member, None] = {}
-        self.groups: dict[bytes, dict[Member, None]] = {}
+        self.groups: MultiMap[bytes, Member] = MultiMap()
         self.catch_up = CatchUp(link, view, self, positions_of, self._caught_up)
         self.acknowledged_to = 0
         # For those with a checkpoint: the position before what it lacks, and up to which it does.
@@ -59,13 +60,12 @@ class Feed:
     def add(self, member: Member) -> None:
         view, group = self.view, member.interest.group
         if group not in self.groups:
-            self.groups[group] = {}
-            view.feeds_of.setdefault(group, {})[self] = None
+            view.feeds_of.add(group, self)
             sources = [one for one in view.by_group.get(group, ()) if one.state != m.State.ENDED]
             self.link.known.update((one.info.id, None) for one in sources)
             for part in m.chunks([one.news([one.listings[group]]) for one in sources], 200):
                 self.link.channel.send(m.News(view.id, part))
-        self.groups[group][member] = None
+        self.groups.add(group, member)
         view.count(group, member.receiver, member.weight)
         self._newest_since = max(self._newest_since, member.since)
         self._changed[member] = None
@@ -88,13 +88,11 @@ class Feed:
             self._unjoin(member)
         else:
             self.catch_up.remove(member)
-        for table in (self._changed, self._savers, self.groups[group]):
+        for table in (self._changed, self._savers, self.unsaved):
             table.pop(member, None)
-        self.unsaved.pop(member, None)
-        if not self.groups[group]:
-            del self.groups[group], view.feeds_of[group][self]
-            if not view.feeds_of[group]:
-                del view.feeds_of[group]
+        self.groups.discard(group, member)
+        if group not in self.groups:
+            view.feeds_of.discard(group, self)
         view.count(group, member.receiver, -member.weight)
         view.lags_changed(self, routine=False)
 

@@ -27,7 +27,7 @@ class Interest:
     def __init__(self, selector: m.Selector) -> None:
         self.selector = selector
         self.group = selector.group
-        self.members: dict[Member, None] = {}
+        self.members: Collection[Member] = ()
         # The receivers whose subscriptions to it have just vanished, and when they did.
         self.absent: tuple[tuple[int, float], ...] = ()
         self.is_sifted = selector.filter is not None or selector.shard is not None

@@ -13,6 +13,7 @@ from nexusnotify.delivery.link import ReceiverLink
 from nexusnotify.delivery.scanning import Scan
 from nexusnotify.limits import ACK_DELAY_S, MIB
 from nexusnotify.log.journal import Entry
+from nexusnotify.multimap import MultiMap
 from nexusnotify.tasks import Later, Soon
 from nexusnotify.wire import messages as m
 
@@ -90,15 +91,16 @@ class JournalView(ABC):
         self.index = index
         self.head = self.last_end = 0
         self.sources: dict[bytes, Source] = {}
-        self.by_group: dict[bytes, dict[Source, None]] = {}
+        self.by_group: MultiMap[bytes, Source] = MultiMap()
         self.feeds: dict[ReceiverLink, ReceiverFeed] = {}
-        self.feeds_of: dict[bytes, dict[ReceiverFeed, None]] = {}
+        self.feeds_of: MultiMap[bytes, ReceiverFeed] = MultiMap()
         self.waiting: dict[ReceiverFeed, None] = {}  # for the journal to grow
         self.sifted: Counter[bytes] = Counter()  # the live subscriptions that have filters
         self.lags: dict[bytes, list[Lag]] = {}
         self.settle_soon = Soon(self._take_stock)
         self.settle_later = Later(self.settle_soon, ACK_DELAY_S)
-        self._receivers: dict[bytes, Counter[int]] = {}
+        # How many subscriptions each receiver has. Most groups have one, which is a bare pair.
+        self._receivers: dict[bytes, tuple[int, int] | dict[int, int]] = {}
         self._lagging: dict[ReceiverFeed, None] = {}
         self.has_new_lags = False
         self._recounted: dict[bytes, None] = {}
@@ -185,7 +187,7 @@ class JournalView(ABC):
         news: dict[ReceiverFeed, tuple[list[m.Listing], list[bytes]]] = {}
         for listing in listings:
             source.listings[listing.group] = listing
-            self.by_group.setdefault(listing.group, {})[source] = None
+            self.by_group.add(listing.group, source)
             for feed in self.feeds_of.get(listing.group, ()):
                 news.setdefault(feed, ([], []))[0].append(listing)
         for group in dropped:
@@ -202,9 +204,7 @@ class JournalView(ABC):
     def unlist(self, source: Source, group: bytes) -> bool:
         if source.listings.pop(group, None) is None:
             return False
-        del self.by_group[group][source]
-        if not self.by_group[group]:
-            del self.by_group[group]
+        self.by_group.discard(group, source)
         self._relisted[source] = None
         return True
 
@@ -218,12 +218,11 @@ class JournalView(ABC):
 
     def count(self, group: bytes, receiver: int, change: int) -> None:
         if change:
-            counts = self._receivers.setdefault(group, Counter())
-            counts[receiver] += change
-            if not counts[receiver]:
-                del counts[receiver]
-                if not counts:
-                    del self._receivers[group]
+            counts = _as_counts(self._receivers.pop(group, {}))
+            if total := counts.pop(receiver, 0) + change:
+                counts[receiver] = total
+            if counts:
+                self._receivers[group] = counts if len(counts) > 1 else counts.popitem()
             self._recounted[group] = None
             self.settle_soon()
 
@@ -290,7 +289,7 @@ class JournalView(ABC):
             return list(self.feeds.values())
         found: dict[ReceiverFeed, None] = {}
         for group in source.listings:
-            found.update(self.feeds_of.get(group, {}))
+            found.update(dict.fromkeys(self.feeds_of.get(group, ())))
         return found
 
     def _pass_later(self, source: Source, position: int) -> None:
@@ -326,7 +325,7 @@ class JournalView(ABC):
             self._gather_lags()
         recounted, self._relisted = self._relisted, {}
         for group in self._recounted:
-            recounted.update(self.by_group.get(group, {}))
+            recounted.update(dict.fromkeys(self.by_group.get(group, ())))
         dirty, self._dirty, self._recounted = self._dirty | recounted, {}, {}
         for source in dirty:
             standing = self._standing(source)
@@ -360,7 +359,7 @@ class JournalView(ABC):
         lags = {group: list(by_pace.values()) for group, by_pace in found.items()}
         for group in self.lags | lags:
             if self.lags.get(group) != lags.get(group):
-                self._dirty.update(self.by_group.get(group, {}))
+                self._dirty.update(dict.fromkeys(self.by_group.get(group, ())))
         self.lags = lags
 
     def _standing(self, source: Source) -> m.Standing:
@@ -393,9 +392,13 @@ class JournalView(ABC):
     def _audience_changes(self, source: Source) -> m.Audience:
         counts: Counter[int] = Counter()
         for group in _common(self._receivers, source.listings):
-            counts.update(self._receivers[group])
+            counts.update(_as_counts(self._receivers[group]))
         old, source.audience = source.audience, dict(counts)
         return {one: counts[one] for one in old | source.audience if counts[one] != old.get(one)}
+
+
+def _as_counts(counts: tuple[int, int] | dict[int, int]) -> dict[int, int]:
+    return dict([counts]) if isinstance(counts, tuple) else counts
 
 
 def _common(first: Collection[bytes], second: Collection[bytes]) -> list[bytes]:

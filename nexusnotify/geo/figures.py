@@ -13,7 +13,13 @@ import shapely
 from nexusnotify.errors import InvalidGeometry
 from nexusnotify.geo.circles import circle_shape
 from nexusnotify.geo.geometry import checked_geometry, extent_of
-from nexusnotify.geo.shapes import boxes_of_part, parts_of, shape_of_parts
+from nexusnotify.geo.shapes import (
+    boxes_of_part,
+    is_plainly_valid,
+    parts_of,
+    polygon_wkb,
+    shape_of_parts,
+)
 from nexusnotify.limits import KIB, MAX_LOCATION_BYTES, MIB
 from nexusnotify.model import geometry_of
 from nexusnotify.wire.places import Location
@@ -110,6 +116,8 @@ def _figure(geometry: dict[str, Any], size_bytes: int, crs: str | None) -> Figur
         return Figure((*box, *parts[0][1]), None)
     if box[:2] == box[2:]:
         return Figure((*box, *box[:2], 0.0), None)
+    if len(parts) == 1 and parts[0][0] == "Polygon" and is_plainly_valid(parts[0][1]):
+        return Figure((*box, *_NOWHERE.numbers[X:]), polygon_wkb(parts[0][1]))
     form = shape_of_parts(parts, crs)
     if size_bytes <= _SMALL_BYTES and all(kind != "Circle" for kind, _ in parts):
         form = shapely.to_wkb(form)

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from nexusnotify.errors import InvalidGeometry
-from nexusnotify.geo.shapes import mended, parts_of, raw_polygon
+from nexusnotify.geo.shapes import is_plainly_valid, mended, parts_of, raw_polygon
 from nexusnotify.geo.tangles import check_tangles
 from nexusnotify.limits import (
     MAX_AREA_BYTES,
@@ -233,6 +233,8 @@ def _check_rings(rings: list[Any], at: str) -> None:
 
 
 def _check_polygon(rings: list[Any], at: str) -> None:
+    if is_plainly_valid(rings):
+        return
     import shapely
 
     polygon = raw_polygon(rings)

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 from nexusnotify.geo.circles import circle_boxes, circle_shape
@@ -13,6 +13,7 @@ from nexusnotify.wire.places import Box, Location
 Primitive = tuple[str, Any]
 
 _WKB_HEAD = struct.Struct("<BII")
+_ROUNDING = 1e-9
 
 
 def boxes_of(place: Location, crs: str | None) -> list[Box]:
@@ -77,7 +78,23 @@ def raw_polygon(rings: list[Any]) -> Any:
     """It may be invalid. Well-known binary is several times quicker than shapely's constructor."""
     import shapely
 
-    return shapely.from_wkb(_WKB_HEAD.pack(1, 3, len(rings)) + b"".join(map(_packed, rings)))
+    return shapely.from_wkb(polygon_wkb(rings))
+
+
+def polygon_wkb(rings: list[Any]) -> bytes:
+    return _WKB_HEAD.pack(1, 3, len(rings)) + b"".join(map(_packed, rings))
+
+
+def is_plainly_valid(rings: list[Any]) -> bool:
+    """For a triangle or a convex quadrilateral, as many fences are. GEOS takes far longer."""
+    ring = rings[0]
+    if len(rings) > 1 or len(ring) > 5:
+        return False
+    edges = [(b[0] - a[0], b[1] - a[1]) for a, b in pairwise(ring)]
+    turns = [(ax * by, ay * bx) for (ax, ay), (bx, by) in pairwise([*edges, edges[0]])]
+    if any(abs(one - other) <= _ROUNDING * (abs(one) + abs(other)) for one, other in turns):
+        return False
+    return len({one > other for one, other in turns}) == 1
 
 
 def mended(polygon: Any) -> Any:

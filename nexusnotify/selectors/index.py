@@ -1,9 +1,10 @@
 """From an event id to everything whose patterns match it."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable
 from typing import Generic, TypeVar
 
 from nexusnotify.events import RESERVED, has_wildcard
+from nexusnotify.multimap import MultiMap
 
 T = TypeVar("T", bound=Hashable)
 
@@ -22,7 +23,7 @@ class PatternIndex(Generic[T]):
     """A hash table of exact ids and a tree of wildcard patterns, behind a cache of answers."""
 
     def __init__(self) -> None:
-        self._exact: dict[str, list[T]] = {}
+        self._exact: MultiMap[str, T] = MultiMap()
         self._root: _Branch[T] = _Branch()
         self._cache: dict[str, tuple[T, ...]] = {}
 
@@ -32,7 +33,7 @@ class PatternIndex(Generic[T]):
                 self._path(pattern)[-1].items[item] = None
                 self._cache.clear()
             else:
-                self._exact.setdefault(pattern, []).append(item)
+                self._exact.add(pattern, item)
                 self._cache.pop(pattern, None)
 
     def remove(self, patterns: Iterable[str], item: T) -> None:
@@ -41,9 +42,7 @@ class PatternIndex(Generic[T]):
                 self._remove_wildcard(pattern, item)
                 self._cache.clear()
             else:
-                self._exact[pattern].remove(item)
-                if not self._exact[pattern]:
-                    del self._exact[pattern]
+                self._exact.discard(pattern, item)
                 self._cache.pop(pattern, None)
 
     def match(self, event: str) -> tuple[T, ...]:
@@ -55,7 +54,7 @@ class PatternIndex(Generic[T]):
             found = self._cache[event] = self._search(event)
         return found
 
-    def naming(self, event: str) -> Sequence[T]:
+    def naming(self, event: str) -> Collection[T]:
         """The items that have this very id among their patterns."""
         return self._exact.get(event, ())
 

@@ -8,6 +8,7 @@ from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.reader import Reader
 from nexusnotify.limits import MAX_CURSOR_SOURCES
 from nexusnotify.log.cursor import Cursor, Place
+from nexusnotify.multimap import MultiMap
 from nexusnotify.selectors.boxes import may_match
 from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
@@ -46,7 +47,7 @@ class SourceTable:
         self._groups: dict[bytes, dict[Inbox, Reader]] = {}
         self._listeners: dict[bytes, dict[Inbox, Reader]] = {}  # those that follow the news
         self._last_ends: dict[bytes, dict[int, int]] = {}  # as in `Reader`, by group
-        self._takers: dict[bytes, dict[Inbox, None]] = {}
+        self._takers: MultiMap[bytes, Inbox] = MultiMap()
         # Each counts as lost at its time, unless it is heard of. One with no inbox does so for all.
         self._suspects: dict[tuple[bytes, Inbox | None], float] = {}
         self._patient_until = float("-inf")
@@ -235,9 +236,9 @@ class SourceTable:
 
     def _note_place(self, inbox: Inbox, source: bytes, is_there: bool) -> None:
         if is_there and inbox in self.readers:
-            self._takers.setdefault(source, {})[inbox] = None
-        elif self._takers.get(source, {}).pop(inbox, 0) is None and not self._takers[source]:
-            del self._takers[source]
+            self._takers.add(source, inbox)
+        else:
+            self._takers.discard(source, inbox)
 
     def _introduce(self, reader: Reader, known: _Known, listing: m.Listing) -> None:
         if reader.inbox.open and not known.state and _concerns(reader, known):
@@ -248,7 +249,7 @@ class SourceTable:
             reader.inbox.changed.notify()
 
     def _concerned(self, source: bytes, known: _Known | None) -> list[Inbox]:
-        found = dict(self._takers.get(source, {}))
+        found = dict.fromkeys(self._takers.get(source, ()))
         for group in known.listings if known else ():
             readers: Iterable[Reader] = self._groups[group].values()
             found.update(

@@ -11,6 +11,7 @@ from nexusnotify.errors import LimitExceeded
 from nexusnotify.events import ROOT_SUMMARY, record_names, summary_name
 from nexusnotify.limits import MAX_NODE_EVENTS
 from nexusnotify.log.holds import Reason
+from nexusnotify.multimap import MultiMap
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.sources.downstream import Downstream
 from nexusnotify.node.sources.groups import Groups
@@ -42,7 +43,7 @@ class Advertisements:
         peers: Peers,
         heartbeat_s: float,
     ) -> None:
-        self.sources: dict[str, dict[LocalSource, None]] = {}  # ended ones too
+        self.sources: MultiMap[str, LocalSource] = MultiMap()  # ended ones too
         self.prefixes: Counter[str] = Counter()  # the first segments of those that are shared
         self.on_new_prefix: Callable[[], None] = lambda: None
         self._journal = journal
@@ -86,7 +87,7 @@ class Advertisements:
         its audience along for the events that are `known`.
         """
         for event in events:
-            self.sources.setdefault(event, {})[source] = None
+            self.sources.add(event, source)
         shared, seq = source.shared(events), source.log.head
         self._count_prefixes(shared, 1)
         hold = partial(self._hold_for_unreachable, source, shared, seq, known)
@@ -104,9 +105,7 @@ class Advertisements:
 
     def remove(self, source: LocalSource, events: Collection[str]) -> None:
         for event in events:
-            del self.sources[event][source]
-            if not self.sources[event]:
-                del self.sources[event]
+            self.sources.discard(event, source)
         self._journal.set_live(source, events, False)
         self._release(source.shared(events))
         self._count_prefixes(source.shared(events), -1)

@@ -12,6 +12,7 @@ from nexusnotify.log.history import History
 from nexusnotify.log.holds import Reason
 from nexusnotify.log.journal import Entry, Journal
 from nexusnotify.log.log import Mark
+from nexusnotify.multimap import MultiMap
 from nexusnotify.node.sources.groups import Groups
 from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.selectors.patterns import matching, without
@@ -44,7 +45,7 @@ class LocalJournal(JournalView):
         super().__init__(node_id, index)
         self.entries = Journal()
         self.records: dict[bytes, LocalSource] = {}  # ended sources too
-        self.live: dict[str, dict[LocalSource, None]] = {}  # by event, but for those that ended
+        self.live: MultiMap[str, LocalSource] = MultiMap()  # by event, but for those that ended
         self.groups = Groups()  # of this node's subscriptions
         self.peers: dict[PeerReader, None] = {}
         self.evicting: dict[LocalSource, None] = {}  # the one that did so last comes last
@@ -179,10 +180,7 @@ class LocalJournal(JournalView):
 
     def set_live(self, source: LocalSource, events: Iterable[str], is_live: bool) -> None:
         for event in events:
-            if is_live:
-                self.live.setdefault(event, {})[source] = None
-            elif self.live.get(event, {}).pop(source, 0) is None and not self.live[event]:
-                del self.live[event]
+            (self.live.add if is_live else self.live.discard)(event, source)
 
     def matching(self, patterns: tuple[str, ...]) -> dict[LocalSource, None]:
         return {one: None for event in matching(patterns, self.live) for one in self.live[event]}

@@ -14,6 +14,7 @@ from nexusnotify.delivery.link import ReceiverLink
 from nexusnotify.delivery.traffic import Traffic
 from nexusnotify.errors import Closed, LimitExceeded
 from nexusnotify.limits import MAX_NODE_SUBSCRIPTIONS
+from nexusnotify.multimap import MultiMap, minus, plus
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.sources.journal import LocalJournal
@@ -57,7 +58,7 @@ class SubscriptionRegister:
         self._rng = rng
         self._interests: dict[Selector, Interest] = {}
         self._lingering: dict[Interest, None] = {}
-        self._by_name: dict[str, dict[Interest, None]] = {}
+        self._by_name: MultiMap[str, Interest] = MultiMap()
         self._upstreams: dict[bytes, Upstream] = {}
         self._tasks = Tasks()
 
@@ -94,7 +95,7 @@ class SubscriptionRegister:
 
     def add(self, member: Member) -> None:
         interest, session = member.interest, self.sessions[member.link]
-        interest.members[member] = None
+        interest.members = plus(interest.members, member)
         self.count += 1
         if interest.selector.takes_from(self._journal.node_id):
             session.follow(member, self._journal)
@@ -105,7 +106,7 @@ class SubscriptionRegister:
     def remove(self, member: Member, vanished_at: float | None = None) -> None:
         """The interest of one that vanished stays a while, so that new sources wait for it too."""
         interest = member.interest
-        del interest.members[member]
+        interest.members = minus(interest.members, member)
         self.count -= 1
         if vanished_at is not None and member.weight and not member.is_starved:
             absence, absent = (member.receiver, vanished_at), self._journal.absent
@@ -203,7 +204,7 @@ class SubscriptionRegister:
         if selector.takes_from(self._journal.node_id):
             self._journal.add_group(interest.group, selector.patterns)
         for name in interest.names:
-            self._by_name.setdefault(name, {})[interest] = None
+            self._by_name.add(name, interest)
         for name in new:
             self._register.watch(name)
         for name in interest.names:
@@ -221,9 +222,8 @@ class SubscriptionRegister:
         for upstream in self._upstreams.values():
             upstream.remove(interest)
         for name in interest.names:
-            del self._by_name[name][interest]
-            if not self._by_name[name]:
-                del self._by_name[name]
+            self._by_name.discard(name, interest)
+            if name not in self._by_name:
                 self._register.unwatch(name)
 
     def _watching(self, name: str) -> Iterable[Interest]:

@@ -1,0 +1,48 @@
+"""Falling behind adds no load."""
+
+from asyncio import sleep
+
+import pytest
+
+from tests.scenarios.simulated import caught_up, flowing, simulated
+from tests.scenarios.test_relays import copies, crowd, forwarded
+
+
+def receivers_at(world, node):
+    return sum(link["role"] == "receiver" for link in world.status(node)["links"])
+
+
+@pytest.mark.parametrize(
+    ("stall_s", "calm_s", "silence_s", "links"),
+    [(0, 0.1, 5, 0), (1.9, 0.1, 5, 1), (1.9, 30, 5, 0), (60, 2, 16, 0)],
+    ids=["no stall", "a recent stall", "an old stall", "the limit"],
+)
+@simulated
+async def test_a_node_waits_longer_for_a_client_that_has_stalled(
+    world, faults, stall_s, calm_s, silence_s, links
+):
+    await world.start_nodes(1)
+    writer, tap = await flowing(world, "n1", "n1", every_s=0.5)
+    with faults.freeze("r1"):
+        await sleep(stall_s)
+    await sleep(calm_s)
+    assert receivers_at(world, "n1") == 1
+    with faults.freeze("r1"):
+        await sleep(silence_s)
+        assert receivers_at(world, "n1") == links
+    await caught_up(world, tap, writer)
+
+
+@simulated
+async def test_receivers_that_come_back_cost_the_sources_node_no_copy(world, faults):
+    writer, taps = await crowd(world, 6, 2)
+    tap = await world.subscribe("n6", "lab/*")
+    for _ in range(2):
+        await copies(world, writer, [tap, *taps.values()])
+    before = forwarded(world)["n1"]
+    with faults.freeze(tap.name.partition(".")[0]):
+        await sleep(4)
+        writer.publish(10)
+        await sleep(20)
+    await caught_up(world, tap, writer)
+    assert forwarded(world)["n1"] - before == 2 * 10
