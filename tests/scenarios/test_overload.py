@@ -36,13 +36,16 @@ async def test_a_node_waits_longer_for_a_client_that_has_stalled(
 @simulated
 async def test_receivers_that_come_back_cost_the_sources_node_no_copy(world, faults):
     writer, taps = await crowd(world, 6, 2)
-    tap = await world.subscribe("n6", "lab/*")
+    absent = [await world.subscribe(name, "lab/*") for name in taps]
     for _ in range(2):
-        await copies(world, writer, [tap, *taps.values()])
+        await copies(world, writer, [*absent, *taps.values()])
     before = forwarded(world)["n1"]
-    with faults.freeze(tap.name.partition(".")[0]):
-        await sleep(4)
-        writer.publish(10)
-        await sleep(20)
-    await caught_up(world, tap, writer)
+    for tap in absent:
+        faults.freeze(tap.name.partition(".")[0])
+    await sleep(4)
+    writer.publish(10)
+    await sleep(20)
+    faults.heal_all()
+    for tap in absent:
+        await caught_up(world, tap, writer)
     assert forwarded(world)["n1"] - before == 2 * 10

@@ -27,7 +27,7 @@ _PART_BYTES = MIB
 _EVENTS_PER_PART = 500
 
 # A program that has a node in it, and keeps no log, should not print a warning at every exit.
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("nexusnotify.handover")
 _log.addHandler(logging.NullHandler())
 
 
