@@ -3,4 +3,4 @@
 import logging
 
 # Their clusters are thrown away, so it is no news that the last node's logs end with it.
-logging.getLogger("nexusnotify.node.sources.handover").setLevel(logging.ERROR)
+logging.getLogger("nexusnotify.handover").setLevel(logging.ERROR)
