@@ -7,6 +7,9 @@ from typing import Protocol
 from nexusnotify.client.time_slice import TimeSlice
 from nexusnotify.tasks import Signal, log
 
+_EXTRA_S_PER_JOB = 2e-5
+_MOST_EXTRA_S = 0.04
+
 
 class Job(Protocol):
     is_due: bool
@@ -54,6 +57,8 @@ class Dispatcher:
                 await self._added.wait()
             elif time_slice.clock() >= time_slice.ends_at:
                 await time_slice.renew()
+                # Or frames would be decoded faster than they are handed over, and pile up.
+                time_slice.extend(min(_EXTRA_S_PER_JOB * len(due), _MOST_EXTRA_S))
             else:
                 job = due.popleft()
                 job.is_due = False

@@ -40,6 +40,9 @@ class TimeSlice:
         elif self.clock() >= self.ends_at:
             await self._wait_in_line()
 
+    def extend(self, by_s: float) -> None:
+        self.ends_at += by_s
+
     def reset(self) -> None:
         if self._handle:
             self._handle.cancel()

@@ -33,8 +33,10 @@ _BEGIN_WITHIN_S = 0.25
 _MAX_MEMBERS = 50_000
 _ITEM_BYTES = 200
 # A step costs something for each subscription, so with thousands it must get further.
-_STEP_S_PER_MEMBER = 5e-6
-_PAGE_BYTES_PER_MEMBER = 32
+_STEP_S_PER_MEMBER = 15e-6
+_LONGEST_STEP_S = 0.04
+_PAGE_BYTES_PER_MEMBER = 512
+_LARGEST_PAGE_BYTES = 1000 * KIB
 _EXACT_UP_TO = 1000
 
 
@@ -359,11 +361,13 @@ def _is_overtaken(request: m.Read, scan: Scan, member: Member) -> bool:
 
 
 def step_s(members: int) -> float:
-    return max(STEP_S, _STEP_S_PER_MEMBER * members)
+    return max(
+        STEP_S, min(_STEP_S_PER_MEMBER * members, _LONGEST_STEP_S), _STEP_S_PER_MEMBER * members / 3
+    )
 
 
 def _page_bytes(chosen: list[Progress]) -> int:
-    return max(PAGE_BYTES, _PAGE_BYTES_PER_MEMBER * len(chosen))
+    return max(PAGE_BYTES, min(_PAGE_BYTES_PER_MEMBER * len(chosen), _LARGEST_PAGE_BYTES))
 
 
 def _read(after: int | None, until: int, since: float, budget_bytes: int) -> m.Read:

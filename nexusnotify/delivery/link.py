@@ -41,6 +41,7 @@ class ReceiverLink:
         self.pace = Pace()
         self.in_flight: deque[Sent] = deque()
         self.frames = self.acknowledged = 0
+        self.carried = 0, 0  # the rows and bytes that have been acknowledged since this was reset
         # Those whose end it must be told of. After that, one who is behind may still need it.
         self.known: dict[bytes, None] = {}
         self.ended: list[bytes] = []
@@ -52,7 +53,9 @@ class ReceiverLink:
 
     @property
     def may_catch_up(self) -> bool:
-        return self._catch_up_bytes < _CATCH_UP_BYTES and self.has_room and self.channel.open
+        # A second page is always let out, so that it is made while the first is being read.
+        has_credit = self._catch_up_bytes < _CATCH_UP_BYTES or len(self.in_flight) < 2
+        return has_credit and self.has_room and self.channel.open
 
     def send(self, frame: m.Frame, bodies: Sequence[Bytes] = ()) -> None:
         self.frames += 1
@@ -78,6 +81,7 @@ class ReceiverLink:
         while in_flight and in_flight[0].number <= frames:
             sent = in_flight.popleft()
             self.pace.took(sent.rows, sent.size_bytes)
+            self.carried = self.carried[0] + sent.rows, self.carried[1] + sent.size_bytes
             if sent.behind is not None:
                 self._catch_up_bytes -= sent.size_bytes
             sent.sender.acknowledged(sent)

@@ -30,7 +30,7 @@ NOWHERE = 2**63 - 1
 
 Routes = dict[Member, Sequence[int]]
 
-_link_of = attrgetter("link")
+_link_of, _live_of = attrgetter("link"), attrgetter("live")
 
 
 class Lag(NamedTuple):
@@ -67,6 +67,7 @@ class ReceiverFeed(Protocol):
     """A receiver's feed, as the view sees it."""
 
     link: ReceiverLink
+    live: dict[Member, None]
     acknowledged_to: int
 
     def deliver(self, entry: Entry, source: Source, routes: Routes) -> None: ...
@@ -269,7 +270,7 @@ class JournalView(ABC):
         assert entry.batch
         source.head = entry.batch.last
         self._grown_bytes += entry.batch.size
-        if not self.feeds:
+        if not any(map(_live_of, self.feeds.values())):
             return
         if self.sifted and source not in self._unpassed_sources:
             self._pass_later(source, entry.position - 1)

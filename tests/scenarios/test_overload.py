@@ -4,6 +4,7 @@ from asyncio import sleep
 
 import pytest
 
+from nexusnotify.limits import MIB
 from tests.scenarios.simulated import caught_up, flowing, simulated
 from tests.scenarios.test_relays import copies, crowd, forwarded
 
@@ -49,3 +50,20 @@ async def test_receivers_that_come_back_cost_the_sources_node_no_copy(world, fau
     for tap in absent:
         await caught_up(world, tap, writer)
     assert forwarded(world)["n1"] - before == 2 * 10
+
+
+@simulated
+async def test_subscriptions_that_share_a_full_link_keep_the_pace_together(world, faults):
+    """Each takes 200 KiB a second, and the receiver 4 MiB."""
+    await world.start_nodes(1)
+    events = [f"lab/{number}" for number in range(20)]
+    reader = world.reader(["n1"])
+    taps = [reader.subscribe(event) for event in events]
+    await sleep(1)
+    writer = world.writer("n1", *events, size_bytes=20_000, buffer_bytes=32 * MIB)
+    with faults.throttle("r1", 4 * MIB):
+        writer.stream(100, 0.1)
+        await sleep(15)
+        writer.rest()
+    await world.until(lambda: writer.idle and sum(t.count for t in taps) == len(writer.sent), "all")
+    assert not any(tap.gaps for tap in taps)

@@ -106,6 +106,11 @@ class Inbox:
     def has_decoded(self) -> bool:
         return bool(self.ready or (self._queue and type(self._queue[0].content) is list))
 
+    @property
+    def _is_idle(self) -> bool:
+        """Its callback has dealt with all that came, and no checkpoint lags behind that."""
+        return bool(self.dispatch) and not (self.ready or self._queue or self.saved is not None)
+
     def is_queued(self, source: bytes) -> bool:
         return source in self._backlogs
 
@@ -143,7 +148,8 @@ class Inbox:
 
     def note_pass(self, journal: int, before: int | None) -> None:
         """It may be about to pass over copies of rows that it has not handed over."""
-        if self._last_arrival:
+        known = len(self.positions) + len(self.live)
+        if self._last_arrival and (known > 1 or before is None) and not self._is_idle:
             self._passes = self._passes or Passes()
             self._passes.add(journal, before, self._last_arrival)
             if self.saved is None:

@@ -216,6 +216,7 @@ class ReceiverSession(Session):
             if slow_s >= max(told_s + 2 * REVIEW_S, 1.05 * told_s) or (told_s and not slow_s):
                 self._told_slow[member] = slow_s
                 slow.append((member.id, slow_s))
+        link.carried = 0, 0
         for part in m.chunks(slow, 100_000):
             link.channel.send(m.Slow(part))
         for feed in self.feeds.values():
@@ -242,6 +243,8 @@ class ReceiverSession(Session):
             or is_full
             or any(span[0] < due.get(feed, 0) for feed, span in unsaved.items())
         ):
+            if is_behind and not (member.is_starved or member.interest.is_private or unsaved):
+                member.pace.took(*self.link.carried)  # it only waits for its share of the link
             member.pace.review(after_s)
             return
         member.pace.recover()
