@@ -61,7 +61,7 @@ def row_of(
 ) -> EncodedRow:
     descriptions = source._descriptions
     if description is NOT_DESCRIBED and not descriptions:
-        return source._row(event, *fields, now, location)
+        return _encoded(source, event, fields, location, description)
     event = normal_event(event)
     advertised = descriptions.get(event)
     if advertised and advertised.bounds and location is not None:
@@ -73,11 +73,19 @@ def row_of(
         description = description._replace(bounds=advertised.bounds)
     descriptions[event] = description
     try:
-        return source._row(event, *fields, now, location)
+        return _encoded(source, event, fields, location, description)
     finally:
         del descriptions[event]
         if advertised:
             descriptions[event] = advertised
+
+
+def _encoded(
+    source: NotificationSource, event: str, fields: Fields, location: Any, description: Description
+) -> EncodedRow:
+    row = source._add(event, *fields, location, None, now)
+    assert row
+    return (*row[:-1], row[-1] + len(description.traits)) if description.traits else row
 
 
 def _frame(crs: str | None) -> str:

@@ -136,8 +136,8 @@ class NotificationSource:
         """
         if timeout is not None:
             timeout = check_timeout(timeout)
-        row = self._row(event, data, key, time, headers, lifetime, now, location)
-        if row[0] not in self._events or not self._outbox.add(row, self._begin_batch):
+        row = self._add(event, data, key, time, headers, lifetime, location, self._begin_batch, now)
+        if row is not None:
             await self._publisher.put(row, timeout)
         elif self._outbox.is_lone:
             self._publisher.send_lone_row()
@@ -179,7 +179,7 @@ class NotificationSource:
         except NexusNotifyError as error:
             log.warning("%s", error)  # raising would hide the exception that is on its way
 
-    def _row(
+    def _add(
         self,
         event: str,
         data: Any,
@@ -187,39 +187,52 @@ class NotificationSource:
         time: datetime | None,
         headers: Mapping[str, str] | None,
         lifetime: float | None,
+        location: Any,
+        begin_batch: Callable[[], None] | None,
         clock: Callable[[], float],
-        location: Any = None,
-    ) -> EncodedRow:
+    ) -> EncodedRow | None:
+        """Check and encode a row, and add it. One that must wait, or may not begin, is returned."""
         if type(event) is not str or event not in self._events:
-            event = normal_event(event)
-        is_small = type(data) is bytes and len(data) < LARGE_BYTES
-        value = encode_plain(data) if is_small else self._encode(data)
-        size_bytes = len(value) + len(event) + ROW_BYTES
-        if key is not None:
+            event, begin_batch = normal_event(event), None
+        if type(data) is bytes and len(data) < LARGE_BYTES:
+            value = encode_plain(data)
+        else:
+            value = self._encode(data)
+        time_us = time_ns() // 1000 if time is None else microseconds(time)
+        size_bytes, outbox = len(value) + len(event) + ROW_BYTES, self._outbox
+        if outbox.traits:
+            size_bytes += len(outbox.traits.get(event, b""))
+        has_more = False
+        if not (key is None and location is None and headers is None and lifetime is None):
+            has_more = True
             if type(key) is str and key.isascii() and len(key) <= MAX_KEY_BYTES:
                 size_bytes += len(key) + _KEY_BYTES
-            else:
+            elif key is not None:
                 size_bytes += check_text("key", key, MAX_KEY_BYTES, InvalidData) + _KEY_BYTES
                 key = str.__str__(key)
-        copied = None
-        if headers is not None:
-            copied, header_bytes = checked_headers(headers)
-            size_bytes += header_bytes
-        time_us = time_ns() // 1000 if time is None else microseconds(time)
-        expires_at = None
-        if lifetime is not None:
-            expires_at = clock() + check_seconds("lifetime", lifetime, 0.001, MAX_AGE_S)
-            size_bytes += 9
-        description = self._descriptions.get(event)
-        if description:
-            size_bytes += len(description.traits or ())
-        if location is not None:
-            if description:
-                location = checked_location(location, event, description)
-            else:
-                location = encode_place(location, None, "location", MAX_LOCATION_BYTES)
-            size_bytes += 5 + len(location) * (9 if type(location) is tuple else 1)
-        return event, value, time_us, key, copied, expires_at, location, size_bytes
+            if headers is not None:
+                headers, header_bytes = checked_headers(headers)
+                headers, size_bytes = headers or None, size_bytes + header_bytes
+            if lifetime is not None:
+                lifetime = clock() + check_seconds("lifetime", lifetime, 0.001, MAX_AGE_S)
+                size_bytes += 9
+            if location is not None:
+                if event in self._descriptions:
+                    location = checked_location(location, event, self._descriptions[event])
+                else:
+                    location = encode_place(location, None, "location", MAX_LOCATION_BYTES)
+                size_bytes += 5 + len(location) * (9 if type(location) is tuple else 1)
+        if size_bytes > outbox.room or begin_batch is None:
+            return event, value, time_us, key, headers, lifetime, location, size_bytes
+        # As `Outbox.add` does, whose call would cost a sixth of the rate.
+        fields = outbox.fields
+        if not fields:
+            begin_batch()
+        outbox.room -= size_bytes
+        fields += event, value, time_us
+        if has_more:
+            outbox.optional += len(fields), key, headers, lifetime, location
+        return None
 
     def _start_afresh(self) -> None:
         self._publisher = self._new_publisher()

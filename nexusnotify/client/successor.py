@@ -133,7 +133,8 @@ class Successor(NotificationSource):
 
     async def skip(self) -> None:
         """Use up a number, for which every subscriber of `event` gets a `lost` gap."""
-        row = self._row(self._event, None, None, None, None, 1.0, now)
+        row = self._add(self._event, None, None, None, None, 1.0, None, None, now)
+        assert row
         await self._publisher.put((*row[:5], SKIPPED, *row[6:]), None)
 
     async def abandon(self) -> None:

@@ -49,8 +49,10 @@ class NotificationSource:
         if timeout is not None:
             timeout = check_timeout(timeout)
         with inner._outbox.lock:
-            row = inner._row(event, data, key, time, headers, lifetime, runner.now, location)
-            if row[0] in inner._events and inner._outbox.add(row, self._begin_batch):
+            row = inner._add(
+                event, data, key, time, headers, lifetime, location, self._begin_batch, runner.now
+            )
+            if row is None:
                 return
         runner.run(self._used()._publisher.put(row, timeout))
 

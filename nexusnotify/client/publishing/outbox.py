@@ -1,7 +1,7 @@
 """A source's buffer: the log of what it published, and the batch that it is filling."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from nexusnotify.limits import KIB, MIN_PACE_BYTES
@@ -21,10 +21,8 @@ ROW_BYTES = 16  # a row's time and length, and the msgpack around its event id
 
 # The event, value, time, key, headers, when it expires, location, and the size of it all.
 EncodedRow = tuple[
-    str, bytes, int, str | None, dict[str, str] | None, float | None, Location | None, int
+    str, bytes, int, str | None, Mapping[str, str] | None, float | None, Location | None, int
 ]
-_WIDTH = 8
-_COLUMNS = [slice(at, None, _WIDTH) for at in range(_WIDTH - 1)]
 
 
 class Outbox:
@@ -44,7 +42,10 @@ class Outbox:
         self.is_lone = False  # the open batch has one row, and is unlikely to get another
         self.last_count = 0
         self.lock = threading.Lock()
-        self._fields: list[Any] = []  # of row after row, so that a column is one slice
+        # Row after row, so that a column is one slice: the event, value and time of each,
+        self.fields: list[Any] = []
+        # and for those that have more, where those fields end, and the next four.
+        self.optional: list[Any] = []
         self.traits: dict[str, bytes] = {}  # of the events that have any
         # Several frames fit the buffer, so that some can be refilled while others are read.
         # Large ones cost a third less CPU, but a reader's pace must still show within `hold`.
@@ -53,12 +54,12 @@ class Outbox:
 
     @property
     def published(self) -> int:
-        return self.log.head + len(self._fields) // _WIDTH
+        return self.log.head + len(self.fields) // 3
 
     @property
     def events(self) -> list[str]:
         """Of the open batch."""
-        return self._fields[::_WIDTH]
+        return self.fields[::3]
 
     def make_room(self, size_bytes: int, *, by_force: bool) -> bool:
         """Evict for a batch that starts with this much. One too large for the buffer goes alone."""
@@ -77,10 +78,12 @@ class Outbox:
         room = self.room - row[-1]
         if room < 0:
             return False
-        if not self._fields:
+        if not self.fields:
             begin_batch()
         self.room = room
-        self._fields += row
+        self.fields += row[:3]
+        if row[3:7] != (None, None, None, None):
+            self.optional += (len(self.fields), *row[3:7])
         return True
 
     def compact(self) -> None:
@@ -110,29 +113,35 @@ class Outbox:
     def seal(self, now: float, send: Callable[[], None]) -> bool:
         """Move the open batch to the log, and have it sent. False if there was none."""
         with self.lock:
-            self.room, count = 0, len(self._fields) // _WIDTH
+            fields = self.fields
+            self.room, count = 0, len(fields) // 3
             if not count:
                 return False
             self.is_lone, self.last_count = False, count
-            events, values, times_us, *optional = map(self._fields.__getitem__, _COLUMNS)
-            seqs = range(self.log.head + 1, self.log.head + 1 + count)
-            columns = Columns(seqs, events, times_us, values, self._extras(events, optional))
+            events, values, head = fields[::3], fields[1::3], self.log.head
+            extras = self._take_extras(events) if self.optional or self.traits else NO_EXTRAS
+            columns = Columns(
+                range(head + 1, head + 1 + count), events, fields[2::3], values, extras
+            )
             loose = count <= _MAX_LOOSE and len(values[-1]) >= LARGE_BYTES
             batch = columns.pack(now, self.begun_at, loose=loose)
             self.log.append(batch)
-            self._fields = []
+            self.fields = []
         send()
         self._sealed += 1
         self.latest.update(columns, batch)
         return True
 
-    def _extras(self, events: Sequence[str], optional: list[list[Any]]) -> Extras:
-        unused = [None] * len(events)
+    def _take_extras(self, events: list[str]) -> Extras:
+        optional, self.optional = self.optional, []
+        columns, unused = [optional[at::5] for at in range(1, 5)], [None] * len(events)
+        if len(optional) < 5 * len(events):
+            rows = [end // 3 - 1 for end in optional[::5]]
+            sparse = (dict(zip(rows, one, strict=True)) for one in columns)
+            columns = [list(map(one.get, range(len(events)))) for one in sparse]
         if self.traits:
-            optional.append(list(map(self.traits.get, events)))
-        if optional.count(unused) == len(optional):
-            return NO_EXTRAS
-        extras = Extras(*(None if one == unused else one for one in optional))
+            columns.append(list(map(self.traits.get, events)))
+        extras = Extras(*(None if one == unused else one for one in columns))
         if ends := extras.lifetimes_s:
             extras.lifetimes_s = [at if at is None else at - self.begun_at for at in ends]
         return extras

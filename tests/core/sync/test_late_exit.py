@@ -100,13 +100,13 @@ async def test_termination_may_interrupt_a_publish(cluster, node) -> None:
         def work():
             source = NotificationSource(sys.argv[1])
             source.publish("e", 0)
-            add = source._source._row
+            add = source._source._add
 
             def interrupted(*arguments):
                 signal.raise_signal(signal.SIGTERM)
                 return add(*arguments)
 
-            source._source._row = interrupted
+            source._source._add = interrupted
             source.publish("e", 1)
             print("it went on")
 
