@@ -231,6 +231,7 @@ class Mirror(JournalView):
 
     def stop(self) -> None:
         super().stop()
+        self.muted = True  # frames are still acknowledged, and the link may have a new mirror
         self._trim_later.cancel()
         self._evict(self.head, 0)
         del self._budget.caches[self]

@@ -61,3 +61,18 @@ async def test_many_areas_search_a_backlog_of_small_batches_together(cluster, mo
     for x, fence in enumerate(fences):
         assert await take_data(fence, 10) == list(range(x, 600, 60))
     assert 0 < len(searches) < 30
+
+
+@virtual
+async def test_a_mirror_that_was_dropped_takes_back_no_acknowledgement(cluster) -> None:
+    here, there = await cluster.nodes(2)
+    source, receiver = cluster.source(here), cluster.receiver(there)
+    for number in range(5):
+        subscription = await receiver.subscribe("e")
+        await source.publish("e", number)
+        assert await take_data(subscription, 1) == [number]
+        if number < 4:
+            await subscription.unsubscribe()
+            await asyncio.sleep(0.001)
+    await asyncio.sleep(1)
+    assert (await source.flush(5)).delivered == 1
