@@ -67,6 +67,11 @@ class Intake(Inbox):
         place = self.arrived.get(bytes.fromhex(source))
         return place is not None and place.state is State.LIVE
 
+    def cut_off(self) -> set[str]:
+        """The sources whose node is out of reach, until they turn up or are reported lost."""
+        places = self.arrived.items()
+        return {source.hex() for source, one in places if one.home is None and not one.state}
+
     def unfinished(self) -> dict[str, str]:
         """The sources from which more may come, with their names."""
         return {

@@ -2,21 +2,34 @@
 
 from bisect import bisect_left
 from operator import itemgetter
+from typing import Any, NamedTuple
 
 _MAX_SPANS = 1000
+_MAX_OPEN = 1000
+
+Span = tuple[int, int]  # both ends are included
+
+
+class _Open(NamedTuple):
+    first: int
+    last: int
+    is_loss: bool  # the source was lost, so nothing is missing if it returns
 
 
 class Holes:
+    """A hole is open until its source's next reading says where it ends."""
+
     def __init__(self) -> None:
-        self.spans: list[tuple[int, int]] = []  # apart and in order, both ends included
-        self.open: dict[str, int] = {}  # by source: where one begins whose end is not known yet
-        self.paused: dict[str, int] = {}  # the same, of those that do not grow until it is known
+        self.changed: list[Span] = []  # for whoever has given results there
+        self._spans: list[Span] = []  # apart and in order
+        self._open: dict[str, _Open] = {}
 
     def __bool__(self) -> bool:
-        return bool(self.spans or self.open)
+        return bool(self._spans or self._open)
 
     def add(self, first: int, last: int) -> None:
-        spans = self.spans
+        spans = self._spans
+        self.changed.append((first, last))
         at = until = bisect_left(spans, first, key=itemgetter(1))
         while until < len(spans) and spans[until][0] <= last:
             first, last = min(first, spans[until][0]), max(last, spans[until][1])
@@ -25,20 +38,34 @@ class Holes:
         if len(spans) > _MAX_SPANS:
             spans[:2] = [(spans[0][0], spans[1][1])]
 
-    def end(self, source: str, last: int) -> None:
-        for firsts in (self.open, self.paused):
-            if source in firsts:
-                first = firsts.pop(source)
-                self.add(first, max(first, last))
+    def open(self, source: str, first: int, last: int, *, is_loss: bool) -> None:
+        if known := self._open.pop(source, None):
+            first, is_loss = min(first, known.first), is_loss and known.is_loss
+            last = last if known.is_loss and not is_loss else max(last, known.last)
+            self.changed.append(known[:2])
+        self._open[source] = _Open(first, max(first, last), is_loss)
+        self.changed.append(self._open[source][:2])
+        if len(self._open) > _MAX_OPEN:
+            self.add(*self._open.pop(next(iter(self._open)))[:2])
 
-    def pause(self, source: str, last: int) -> None:
-        """End an open one for now. `end` may yet take it further."""
-        first = self.paused.get(source, self.open[source])
-        self.end(source, last)
-        self.paused[source] = first
+    def close(self, source: str, first: int, last: int) -> None:
+        """A reading has come, at whose place the hole ends."""
+        if known := self._open.pop(source, None):
+            self.changed.append(known[:2])
+            if not known.is_loss:
+                self.add(min(known.first, first), max(known.first, last))
 
     def touch(self, first: int, last: int) -> bool:
-        at = bisect_left(self.spans, first, key=itemgetter(1))
-        if at < len(self.spans) and self.spans[at][0] <= last:
+        at = bisect_left(self._spans, first, key=itemgetter(1))
+        if at < len(self._spans) and self._spans[at][0] <= last:
             return True
-        return any(begin <= last for begin in self.open.values())
+        return any(one.first <= last and first <= one.last for one in self._open.values())
+
+    def save(self) -> Any:
+        return self._spans, [(source, *one) for source, one in self._open.items()]
+
+    def load(self, stored: Any) -> None:
+        spans, open_holes = stored
+        self._spans = [(int(first), int(last)) for first, last in spans]
+        for source, first, last, is_loss in open_holes:
+            self._open[str(source)] = _Open(int(first), int(last), bool(is_loss))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from nexusnotify.client.intake import Intake
 from nexusnotify.model import Gap, Notification
 from nexusnotify.processing.results import ResultQueue
-from nexusnotify.processing.transformation import Derived, Late, Transformation
+from nexusnotify.processing.transformation import Derived, Transformation
 
 # With this many unread, no more is taken in, so a slow reader paces its sources as any other does.
 MAX_UNREAD = 10_000
@@ -44,20 +44,20 @@ class Processor:
             self._number(self.transformation.finish())
 
     def _step(self) -> None:
-        before = self.seq
+        before = len(self.made)
         batch, gap = self.intake.next_batch(0 if self.transformation.has_backlog else _BATCH)
         self._number(self.transformation.step(batch, gap, self.intake))
         if gap:
             self.made.append(gap)
-        if batch or gap or self.seq != before:
+        if batch or len(self.made) != before:
             self.steps += 1
 
-    def _number(self, results: Iterable[Derived | Late]) -> None:
+    def _number(self, results: Iterable[Derived | Gap]) -> None:
         for result in results:
-            if isinstance(result, Late):
+            if isinstance(result, Gap):
                 self.made.append(result)
                 continue
-            event, data, key, time, location, crs = result
+            event, data, key, time, location, crs, headers = result
             self.seq += 1
             self.made.append(
                 Notification(
@@ -67,6 +67,7 @@ class Processor:
                     time=time,
                     location=location,
                     crs=crs,
+                    headers=headers,
                     source=self.source,
                     source_name=event,
                     seq=self.seq,

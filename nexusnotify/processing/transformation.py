@@ -1,7 +1,7 @@
 """What a derived subscription runs."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
@@ -18,6 +18,7 @@ class Derived(NamedTuple):
     time: datetime
     location: Any = None
     crs: str | None = None
+    headers: Mapping[str, str] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,17 @@ class Late(Gap):
         return cls(one.source, one.source_name, one.seq, one.seq, "late", one)
 
 
+def gaps_for(left_out: Iterable[Notification], reason: str) -> list[Gap]:
+    """One for each run of a source's numbers."""
+    gaps: list[Gap] = []
+    for one in left_out:
+        if gaps and gaps[-1].source == one.source and gaps[-1].last == one.seq - 1:
+            gaps[-1] = replace(gaps[-1], last=one.seq)
+        else:
+            gaps.append(Gap(one.source, one.source_name, one.seq, one.seq, reason))
+    return gaps
+
+
 class Transformation(Protocol):
     """If any of these raises, the state is taken to be spoilt, and is not saved again."""
 
@@ -42,10 +54,10 @@ class Transformation(Protocol):
 
     def step(
         self, batch: Sequence[Notification], gap: Gap | None, intake: Intake
-    ) -> Iterable[Derived | Late]:
+    ) -> Iterable[Derived | Gap]:
         """It is called several times a second, also if nothing has come. The gap comes last."""
 
-    def finish(self) -> Iterable[Derived]: ...
+    def finish(self) -> Iterable[Derived | Gap]: ...
 
     def save(self) -> Any:
         """Data that JSON can hold."""

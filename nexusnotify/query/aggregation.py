@@ -1,121 +1,211 @@
-"""The stateful operator: readings go into windows, and groups come out as the watermark passes."""
+"""The stateful operator: readings go into windows, and groups come out when those are due."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 
 from nexusnotify.errors import LimitExceeded
 from nexusnotify.limits import quoted
-from nexusnotify.model import Notification, time_at
-from nexusnotify.processing.times import MAX_TIME, MIN_TIME
-from nexusnotify.processing.watermarks import Arrivals, Watermarks
-from nexusnotify.query.aggregates import Aggregates, Reading
+from nexusnotify.model import Gap, Notification, time_at
+from nexusnotify.processing import times
+from nexusnotify.processing.event_time import EventTime
+from nexusnotify.processing.holes import Holes
+from nexusnotify.processing.splitter import SourceUpdate
+from nexusnotify.processing.times import MAX_TIME, MIN_TIME, SECOND_US
+from nexusnotify.query.aggregates import Aggregates
 from nexusnotify.query.groups import values_of
 from nexusnotify.query.options import Timing
 from nexusnotify.query.plan import Plan
-from nexusnotify.query.splitter import SourceUpdate
 from nexusnotify.query.windows import windows_for
-from nexusnotify.query.windows.base import ClosedWindow
-from nexusnotify.tasks import log
+from nexusnotify.query.windows.base import ClosedWindow, Deadline
+from nexusnotify.query.windows.counts import Counts
+
+_REVISE_EVERY_S = 1.0
+_KEPT_SHARE = 4  # of `max_state`
 
 
 class Aggregation:
+    """In processing time, a reading's time is that of its arrival, and the watermark the clock."""
+
     def __init__(self, plan: Plan, timing: Timing) -> None:
         assert plan.window
         self.aggregates = Aggregates(plan)
         self.windows = windows_for(plan.window, self.aggregates)
-        kind = Arrivals if timing.processing_time else Watermarks
-        window_us = None if plan.window.kind == "count" else plan.window.size
-        self.marks = kind(self.windows.floor, window_us, timing.lateness_s, timing.idle_s)
+        self.time = EventTime(timing.lateness_s, timing.idle_s)
+        self.holes = Holes()
         self.late = 0
-        self.has_backlog = False  # `close` has more to give at once
-        self._max_state = timing.max_state
-        self._ending: tuple[int, int] | None = None  # while all closes: where it is then to go on
-        self._has_warned = False
+        self._timing = timing
+        self._arrived = MIN_TIME
+        self._revised_s = self._waited_s = 0.0
+        self._forget_at = timing.max_state // _KEPT_SHARE
+        self._is_cut_short = False
 
     @property
-    def done(self) -> int:
-        """Every window that is due by this time has been given out."""
-        return min(self.windows.done, self._ending[0]) if self._ending else self.windows.done
+    def has_backlog(self) -> bool:
+        """`close` has more to give at once, and nothing else may be called until it has."""
+        return self.windows.has_backlog
+
+    def listen(self, now_s: float, spell: int) -> None:
+        self.time.listen(now_s, spell)
+        self.windows.now_s = now_s
 
     def admit(self, update: SourceUpdate) -> tuple[Sequence[Notification], list[Notification]]:
-        """Note a source's progress, and part its readings into those on time and the late."""
-        marks, on_time, late = self.marks, update.readings, list[Notification]()
-        if update.is_gone:
-            marks.end(update.source)
-        elif update.source:
-            marks.hear(update.source, update.name)
-            on_time, late = marks.admit(update.source, update.readings)
+        """Note a source's progress, and part its readings into those that count and the late."""
+        time, readings = self.time, update.readings
+        if update.source and not update.is_gone:
+            source = time.hear(update.source, update.name, is_cut_off=update.is_cut_off)
+        if readings:
+            if self._timing.processing_time:
+                self._arrived = max(times.wall_us(), self._arrived + 1)
+                for one in readings:
+                    one._time_us = self._arrived
+            at = readings[0]._time_us
+            for name in (update.source, "") if self.holes else ():
+                self.holes.close(name, at - time.lateness, at + time.lateness)
+            time.note(source, [one._time_us for one in readings[-3:]])
         if update.gap:
-            marks.missed(update.source)
+            self._missed(update.gap)
+        if update.is_gone:
+            time.end(update.source)
+        horizon = self.windows.horizon
+        late = [one for one in readings if one._time_us < horizon] if horizon > MIN_TIME else []
         self.late += len(late)
-        return on_time, late
+        return [one for one in readings if one._time_us >= horizon] if late else readings, late
 
-    def add(self, readings: Sequence[Reading]) -> None:
-        self.windows.add(readings)
+    def pass_over(self, update: SourceUpdate) -> None:
+        """Readings that the filter keeps out still show how far their source has got."""
+        source = self.time.hear(update.source, update.name)
+        self.time.note(source, [one._time_us for one in update.readings[-3:]])
 
-    def close(self, *, for_good: bool = False, eagerly: bool = False) -> list[ClosedWindow]:
-        """`eagerly` ends a count window at a lone source's newest reading, and not at its next."""
-        marks, windows = self.marks, self.windows
-        if not self._ending and (for_good or (marks.has_ended and windows.size)):
-            self._ending = self._after_ending()
-        if self._ending:
-            closed = windows.close(MAX_TIME)
-            self.has_backlog = windows.size > 0
-            if windows.window.kind == "count":
-                closed = [one._replace(due=min(one.due, self._ending[0])) for one in closed]
-            if not self.has_backlog:
-                (windows.done, marks.reached), self._ending = self._ending, None
-            return closed
-        is_eager = eagerly and windows.window.kind == "count" and len(marks.lanes) == 1
-        closed = windows.close(marks.reached + is_eager)
-        self.has_backlog = windows.done < windows.floor(marks.reached)
-        return closed
+    def close(self, *, is_whole: bool = True) -> list[ClosedWindow]:
+        """Those that are due and have changed. `is_whole` if every source has been told of."""
+        if self.has_backlog or is_whole:
+            return self._close(Deadline(MIN_TIME) if self.has_backlog else self._deadline())
+        return []
+
+    def close_due(self) -> list[ClosedWindow]:
+        """As `close`, but no revision is put off."""
+        self._revised_s = -_REVISE_EVERY_S
+        return self.close()
+
+    def finish(self, *, is_cut_short: bool = False) -> list[ClosedWindow]:
+        """Close all, in as many calls as it takes. If cut short, the open ones are incomplete."""
+        if isinstance(self.windows, Counts) and not self.has_backlog:
+            self.windows.close_short()
+        self._is_cut_short = is_cut_short
+        return self._close(Deadline(MAX_TIME, revises=True))
 
     def check_size(self, elsewhere: int = 0) -> None:
-        size = self.windows.size + elsewhere
-        if size > self._max_state and not self.has_backlog and not self.marks.is_meeting:
-            slowest = self.marks.slowest
-            waiting = f", and waits for source {quoted(slowest.name)}" if slowest else ""
+        """Forget the oldest closed windows if they are too many. Too many open ones raise."""
+        windows, limit = self.windows, self._timing.max_state - elsewhere
+        if self.has_backlog or self.time.is_meeting or windows.size <= min(self._forget_at, limit):
+            return
+        kept, share = windows.kept(), self._timing.max_state // _KEPT_SHARE
+        open_size = windows.size - sum(size for _, size in kept)
+        excess, horizon = windows.size - min(limit, open_size + max(share, open_size)), None
+        for time, size in kept:
+            if excess <= 0 and time != horizon:
+                break
+            excess, horizon = excess - size, time
+        if horizon is not None:
+            windows.forget(horizon)
+        # Not at once again, since looking takes as long as there are windows.
+        self._forget_at = windows.size + max(share, windows.size) // 8
+        if windows.size > limit:
+            slowest = self.time.slowest()
+            waiting = f", and waits for source {quoted(slowest[1].name)}" if slowest else ""
             raise LimitExceeded(
-                f"the query holds {size:,} open groups and readings{waiting}; the limit is "
-                f"{self._max_state:,} (group by fewer values, shorten the windows or the lateness, "
-                "or raise max_state)"
+                f"the query holds {windows.size + elsewhere:,} open groups and readings{waiting}; "
+                f"the limit is {self._timing.max_state:,} (group by fewer values, shorten the "
+                "windows or the lateness, or raise max_state)"
             )
 
     def slots(self, closed: ClosedWindow) -> list[Any]:
         """The group, as HAVING and the columns read it."""
-        window, holes = self.windows.window, self.marks.holes
-        # A missing reading just before a session would have been a part of it.
-        first = closed.start - (window.size - 1 if window.kind == "session" else 0)
-        is_touched = bool(holes) and holes.touch(first, closed.end - (window.kind != "count"))
-        bounds: list[datetime] = [time_at(closed.start), time_at(closed.end)]
         results = self.aggregates.results(closed.state)
-        return [*values_of(closed.group), *results, *bounds, is_touched]
-
-    def warn_of(self, late: Sequence[Notification], name: str) -> None:
-        if late and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                "%s left out %s of source %s, whose time %s is behind the watermark (give a longer "
-                "lateness); more of these are only counted",
-                *(name, quoted(late[0].event), late[0].source_name, late[0].time.isoformat()),
-            )
+        bounds = time_at(closed.start), time_at(closed.end)
+        return [*values_of(closed.group), *results, *bounds, closed.given.is_incomplete]
 
     def save(self) -> Any:
-        return self.late, self._ending, self.windows.done, self.marks.save(), self.windows.save()
+        windows = self.windows
+        return self.late, windows.horizon, self.time.save(), self.holes.save(), windows.save()
 
     def load(self, stored: Any) -> None:
-        late, ending, done, marks, windows = stored
-        self.late, self.windows.done = int(late), int(done)
-        self._ending = None if ending is None else (int(ending[0]), int(ending[1]))
-        self.marks.load(marks)
+        late, horizon, time, holes, windows = stored
+        self.late, self.windows.horizon = int(late), int(horizon)
+        self.time.load(time)
+        self.holes.load(holes)
         self.windows.load(windows)
-        self.has_backlog = self._ending is not None
 
-    def _after_ending(self) -> tuple[int, int]:
-        """Windows of absurd times close too, but time does not follow them."""
-        marks, windows = self.marks, self.windows
-        newest = MIN_TIME if marks.newest is None else marks.newest
-        resumed = windows.resume_at(newest)
-        return max(windows.done, windows.last_due(newest), resumed), max(marks.reached, resumed)
+    def load_version_1(self, stored: Any) -> None:
+        late, ending, done, (_, newest, _, lanes, spans, open_holes, *paused), windows = stored
+        newest = MIN_TIME if newest is None else newest
+        sources = [(s, name, entry if at is None else at, at) for s, name, entry, at, _ in lanes]
+        self.late = int(late)
+        self.time.load((newest, False, sources))
+        firsts = dict([*open_holes, *paused]).items()
+        self.holes.load((spans, [(s, first, max(first, newest), False) for s, first in firsts]))
+        self.windows.load_version_1(windows, int(done))
+        self.windows.horizon = int(min(done, ending[0]) if ending else done)
+
+    def _missed(self, gap: Gap) -> None:
+        """From its source's time to the stream's, until the source's next reading says better."""
+        time, source = self.time, self.time.sources.get(gap.source)
+        first = last = time.newest
+        if self._timing.processing_time:
+            self.holes.add(times.wall_us(), times.wall_us())
+            return
+        if source and source.last is not None:
+            first, last = source.last, max(last, source.last)
+        is_loss = bool(gap.source) and gap.last is None
+        self.holes.open(gap.source, first - time.lateness, last + time.lateness, is_loss=is_loss)
+
+    def _deadline(self) -> Deadline:
+        time, wall, windows = self.time, times.wall_us(), self.windows
+        slowest, clock = time.slowest(), wall - time.lateness
+        if time.is_meeting:
+            return Deadline(MIN_TIME)
+        if self._timing.processing_time:
+            watermark = wall
+        elif slowest:
+            # A lone source's count window need not wait for a reading of the same time.
+            is_eager = isinstance(windows, Counts) and len(time.sources) == 1
+            watermark = slowest[0] - time.lateness + is_eager
+        elif time.sources:
+            watermark = clock - int(time.idle_s * SECOND_US)
+        else:
+            watermark = clock if time.has_ended else time.newest - time.lateness
+        if isinstance(windows, Counts) and time.has_ended:
+            windows.close_short()
+        revises = time.now_s >= self._revised_s + _REVISE_EVERY_S
+        is_patient = revises and time.now_s >= self._waited_s + time.idle_s and not time.is_cut_off
+        if revises:
+            self._revised_s = time.now_s
+            self._reopen()
+        if is_patient:
+            self._waited_s = time.now_s
+        return Deadline(watermark, revises, time.patience_s if is_patient else None, clock)
+
+    def _reopen(self) -> None:
+        changed, self.holes.changed = self.holes.changed, []
+        if changed:
+            self.windows.reopen(min(changed)[0], max(last for _, last in changed))
+
+    def _close(self, deadline: Deadline) -> list[ClosedWindow]:
+        if deadline.watermark == MAX_TIME and not self.has_backlog:
+            self._reopen()
+        changed = []
+        for one in self.windows.close(deadline):
+            given, is_incomplete = one.given, bool(one.version) and self._is_incomplete(one)
+            if one.version != given.version or is_incomplete != given.is_incomplete:
+                given.version, given.is_incomplete = one.version, is_incomplete
+                changed.append(one)
+        return changed
+
+    def _is_incomplete(self, closed: ClosedWindow) -> bool:
+        window = self.windows.window
+        # A missing reading just before a session would have been a part of it.
+        first = closed.start - (window.size - 1 if window.kind == "session" else 0)
+        is_touched = bool(self.holes) and self.holes.touch(
+            first, closed.end - (window.kind != "count")
+        )
+        return is_touched or self._is_cut_short

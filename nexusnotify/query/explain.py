@@ -46,7 +46,7 @@ def _window(window: Window) -> str:
         "hop": f"hopping, of {size} every {spell_length(window.slide)}",
         "session": f"session, ended by a pause of {size}",
         "count": f"counting to {window.size:,}",
-    }[window.kind]
+    }[window.kind] + (f", in {window.zone}" if window.zone else "")
 
 
 def _column(name: str, spelled: str) -> str:

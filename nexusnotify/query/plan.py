@@ -11,12 +11,13 @@ Expression = list[Any]
 AGGREGATES = ("count", "sum", "min", "max", "avg", "stddev", "first", "last")
 
 
-class Window(msgspec.Struct, array_like=True, frozen=True):
+class Window(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True):
     """`size` is a length, a session's gap, or a count. `slide` equals it, except in a hop."""
 
     kind: Literal["tumble", "hop", "session", "count"]
     size: int
     slide: int
+    zone: str | None = None  # whose days it follows
 
 
 class Aggregate(msgspec.Struct, array_like=True, frozen=True):

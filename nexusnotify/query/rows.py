@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from nexusnotify.model import Notification, microseconds
 from nexusnotify.query.expressions import of_group, of_notification
 from nexusnotify.query.plan import KEY, Plan
+from nexusnotify.query.windows.base import ClosedWindow
 
 
 class Row(NamedTuple):
@@ -14,6 +15,7 @@ class Row(NamedTuple):
     time_us: int
     location: Any = None
     crs: str | None = None
+    revision: int = 0
 
 
 class RowOperators:
@@ -44,6 +46,17 @@ class RowOperators:
                 fields = value if type(value) is dict else {"data": value}
                 data = {**data, **fields, **data}  # a column wins over a field of its name
         return Row(data, one.key, one._time_us, one._location, one.crs)
+
+    def of_window(self, closed: ClosedWindow, slots: Sequence[Any]) -> Row | None:
+        """The next row under its group and time. One that no longer holds is retracted."""
+        given, is_wanted = closed.given, closed.state[0] > 0 and self.is_wanted(slots)
+        if not is_wanted and not given.is_shown:
+            return None
+        row = self.of_group(slots)
+        if not is_wanted:
+            row.data["retracted"] = True
+        given.rows, given.is_shown = given.rows + 1, is_wanted
+        return row._replace(revision=given.rows - 1) if given.rows > 1 else row
 
     def of_group(self, slots: Sequence[Any]) -> Row:
         """Its time is the window's last instant, so that a query of rows can group them again."""

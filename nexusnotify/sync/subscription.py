@@ -165,6 +165,9 @@ class Query(_Derived):
     def event(self) -> str:
         return self._inner.event
 
+    def finish(self, *, incomplete: bool = False) -> None:
+        runner.run(self._inner.finish(incomplete=incomplete))
+
     @property
     def late(self) -> int:
         return self._inner.late

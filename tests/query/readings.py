@@ -3,6 +3,7 @@
 import math
 import random
 import statistics
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -110,3 +111,13 @@ def assert_same_rows(got: list[dict], wanted: list[dict]) -> None:
         for name, value in other.items():
             is_close = isinstance(value, float) and math.isclose(one[name], value, rel_tol=1e-9)
             assert is_close or one[name] == value, (name, one, other)
+
+
+def final(rows) -> list[dict]:
+    """The last row of each window, having checked that its revisions are numbered from 1."""
+    last, counts = {}, Counter()
+    for row in rows:
+        name = row.key, row.time
+        assert row.headers == ({"revision": str(counts[name])} if counts[name] else {})
+        last[name], counts[name] = row.data, counts[name] + 1
+    return [data for data in last.values() if not data.get("retracted")]

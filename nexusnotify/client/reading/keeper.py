@@ -15,6 +15,9 @@ from nexusnotify.log.cursor import Cursor
 from nexusnotify.model import Gap, Notification
 
 _SAVE_EVERY_S = 0.02
+# A large state is written less often, to spare the disk.
+_SAVED_BYTES_PER_S = 4_000_000
+_LONGEST_PAUSE_S = 2.0
 
 
 class Keeper:
@@ -91,7 +94,8 @@ class Keeper:
         self._file.save(text, **encoded)
         self._text = text
         # On a slow disk, saving takes at most a fifth of the time.
-        pause_s = max(_SAVE_EVERY_S, 4 * (self._loop.time() - began))
+        size_s = min(sum(map(len, encoded.values())) / _SAVED_BYTES_PER_S, _LONGEST_PAUSE_S)
+        pause_s = max(_SAVE_EVERY_S, 4 * (self._loop.time() - began), size_s)
         self._next_save_at = self._loop.time() + pause_s
 
     def _note_saved(self, cursor: Cursor) -> None:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from nexusnotify.client.intake import Intake
 from nexusnotify.model import Notification
+from nexusnotify.processing.splitter import SourceSplitter, SourceUpdate
 from nexusnotify.processing.times import MIN_TIME
 from nexusnotify.query.flow.merger import PATIENCE_S, Merger
 from nexusnotify.query.flow.messaging import Assembler
 from nexusnotify.query.flow.pieces import Piece, from_data
-from nexusnotify.query.splitter import SourceSplitter, SourceUpdate
 
 UNSEEN = ""  # the lane of sources that may have come and gone before the logs begin
 

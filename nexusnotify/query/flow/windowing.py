@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from nexusnotify.model import Gap, Notification
+from nexusnotify.processing.splitter import SourceUpdate
 from nexusnotify.processing.times import MAX_TIME, MIN_TIME
 from nexusnotify.query.aggregates import GROUP, Accumulator, Reading
 from nexusnotify.query.aggregation import Aggregation
@@ -11,7 +12,6 @@ from nexusnotify.query.flow.pieces import Piece
 from nexusnotify.query.groups import Group, restored, share_of
 from nexusnotify.query.options import Timing
 from nexusnotify.query.plan import Plan
-from nexusnotify.query.splitter import SourceUpdate
 from nexusnotify.query.windows.base import ClosedWindow
 from nexusnotify.query.windows.panes import Panes
 

@@ -3,6 +3,7 @@
 import math
 import re
 from fractions import Fraction
+from zoneinfo import available_timezones
 
 from sqlglot import TokenType
 
@@ -50,8 +51,24 @@ def read_window(tokens: Tokens) -> Window:
             window = _hop(size, _interval(tokens), start)
         else:
             window = Window("tumble" if name == "TUMBLE" else "session", size, size)
+        if name != "SESSION" and tokens.accept(","):
+            window = _in_zone(window, tokens)
     tokens.expect(")", f"the ) of {name}")
     return window
+
+
+def _in_zone(window: Window, tokens: Tokens) -> Window:
+    if tokens.kind() is not TokenType.STRING:
+        raise tokens.fault("after its lengths, a window takes a time zone, as in 'Europe/Paris'")
+    start, given = tokens.peek().start, tokens.take().text
+    zones = {name.lower(): name for name in available_timezones()}
+    if given.lower() not in zones:
+        near = [name for name in zones.values() if name.lower().endswith("/" + given.lower())]
+        example = min(near, default="Europe/Paris")
+        raise Fault(f"there is no time zone {quoted(given)}; give one such as '{example}'", start)
+    if window.size % UNITS_US["day"] or window.slide % UNITS_US["day"]:
+        raise Fault("a window with a time zone takes whole days or weeks", start)
+    return Window(window.kind, window.size, window.slide, zones[given.lower()])
 
 
 def _count(tokens: Tokens) -> int:

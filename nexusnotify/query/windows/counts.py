@@ -1,78 +1,233 @@
-"""Count windows: so many of a group's readings, in the order of their times."""
+"""Count windows: so many of a group's readings, in the order of their times.
 
-import heapq
+A reading that comes late moves all the windows after it, so the readings themselves are kept.
+"""
+
+import zlib
+from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any, NamedTuple
 
-from nexusnotify.processing.times import MAX_TIME
+from nexusnotify.processing.times import MAX_TIME, MIN_TIME
 from nexusnotify.query.aggregates import GROUP, TIME, Accumulator, Aggregates, Reading
-from nexusnotify.query.codec import check_publishable
+from nexusnotify.query.codec import check_publishable, pack
 from nexusnotify.query.groups import Group, restored
 from nexusnotify.query.plan import Window
-from nexusnotify.query.windows.base import ClosedWindow, Windows, in_closing_order
+from nexusnotify.query.windows.base import ClosedWindow, Deadline, Given, Windows
+
+_TIME = itemgetter(TIME)
+_PLACE = itemgetter(slice(GROUP))
+
+_Name = tuple[int, int]  # a row's time, and how many windows just before it have that too
 
 
-@dataclass(slots=True)
-class _Tally:
+class _Begun(NamedTuple):
+    """The readings of a group's first window that are no longer kept one by one."""
+
     start: int
     end: int
-    count: int
     state: Accumulator
 
 
-class Counts(Windows):
+@dataclass(slots=True, eq=False)
+class _Series:
+    group: Group
+    readings: list[Reading] = field(default_factory=list)
+    begun: _Begun | None = None
+    forgotten: int = 0  # how many windows came before its first
+    closed: list[tuple[int, _Name]] = field(default_factory=list)  # each window's start and name
+    sound: int = 0  # how many of those are full, and have not changed
+    given: dict[_Name, Given] = field(default_factory=dict)
+    touched_s: float = 0.0
+
+    @property
+    def offset(self) -> int:
+        return self.begun.state[0] if self.begun else 0
+
+
+class Counts(Windows[_Series]):
     def __init__(self, window: Window, aggregates: Aggregates) -> None:
         super().__init__(window, aggregates)
-        self._held: list[Reading] = []  # until nothing can come before them
-        self._open: dict[Group, _Tally] = {}
+        self._series: dict[Group, _Series] = {}
+        self._unfinished: dict[_Series, None] = {}  # their last windows may be short, and unsaid
+        self._passed = MIN_TIME
+        self._ends_all = False
 
-    def last_due(self, time: int) -> int:
-        return time + 1
+    def close_short(self) -> None:
+        """Have the next round also close the windows that are not full."""
+        self._ends_all = True
+        for series in self._unfinished:
+            self._unschedule(series)
+            self._schedule(series)
+        self._unfinished = {}
 
-    def add(self, readings: Sequence[Reading]) -> None:
-        for reading in readings:
-            heapq.heappush(self._held, reading)
-        self.size += len(readings)
-
-    def close(self, watermark: int) -> list[ClosedWindow]:
-        held, closed, readings, states = self._held, [], [], []
-        while held and held[0][TIME] < watermark:
-            reading = heapq.heappop(held)
-            time, group = reading[TIME], reading[GROUP]
-            tally = self._open.get(group)
-            if tally is None:
-                tally = self._open[group] = _Tally(time, time, 0, self.aggregates.new())
-            tally.end, tally.count = time, tally.count + 1
-            readings.append(reading)
-            states.append(tally.state)
-            if tally.count == self.window.size:
-                closed.append(ClosedWindow(time + 1, tally.start, time, group, tally.state))
-                del self._open[group]
-        self.aggregates.add(states, readings)
-        closed = in_closing_order(closed)
-        if watermark >= MAX_TIME:
-            rest, self._open = self._open.items(), {}
-            closed += in_closing_order(
-                [ClosedWindow(MAX_TIME, t.start, t.end, g, t.state) for g, t in rest]
-            )
-        self.size = len(held) + len(self._open)
-        self.done = max(self.done, watermark)
+    def close(self, deadline: Deadline) -> list[ClosedWindow]:
+        closed = super().close(deadline)
+        self._ends_all &= self.has_backlog
+        self._passed = max(self._passed, deadline.watermark)
         return closed
 
+    def add(self, readings: Sequence[Reading]) -> None:
+        touched: dict[_Series, int] = {}  # each with the earliest time that is out of order
+        for reading in readings:
+            series = self._series.get(reading[GROUP]) or self._begin(reading[GROUP])
+            held, earliest = series.readings, touched.get(series, MAX_TIME)
+            is_late = (
+                held and reading[TIME] <= held[-1][TIME] and _PLACE(reading) < _PLACE(held[-1])
+            )
+            touched[series] = min(earliest, reading[TIME]) if is_late else earliest
+            held.append(reading)
+        self.size += len(readings)
+        for series, earliest in touched.items():
+            if earliest != MAX_TIME:
+                series.readings.sort(key=_PLACE)
+                self._unsettle(series, earliest)
+            series.touched_s, self._unfinished[series] = self.now_s, None
+            self._review(series)
+
+    def reopen(self, first: int, last: int) -> None:
+        for series in self._series.values():
+            if series.closed and series.closed[-1][1][0] >= first:
+                self._unsettle(series, first)
+                self._unfinished[series] = None
+                self._review(series)
+
+    def kept(self) -> list[tuple[int, int]]:
+        pending = (self._due_of(one) - 1 for one in (*self._open, *self._stale))
+        limit = min([self._passed, *pending])
+        times = (one[TIME] for series in self._series.values() for one in series.readings)
+        return [(time + 1, 1) for time in sorted(time for time in times if time < limit)]
+
+    def forget(self, horizon: int) -> None:
+        self.horizon, size = max(self.horizon, horizon), self.window.size
+        for group, series in list(self._series.items()):
+            count = bisect_left(series.readings, horizon, key=_TIME)
+            whole = min((series.offset + count) // size, series.sound)
+            dropped = max(0, whole * size - series.offset)
+            self.size -= count + bool(series.begun)
+            series.begun = self._fold(
+                None if whole else series.begun, series.readings[dropped:count]
+            )
+            self.size += bool(series.begun)
+            del series.readings[:count], series.closed[:whole]
+            series.sound, series.forgotten = series.sound - whole, series.forgotten + whole
+            names = {name for _, name in series.closed}
+            given = series.given.items()
+            series.given = {n: one for n, one in given if n in names or n[0] >= horizon}
+            if not series.readings and not series.begun:
+                del self._series[group]
+                self._unfinished.pop(series, None)
+
     def save(self) -> Any:
-        return self._held, [(g, t.start, t.end, t.count, t.state) for g, t in self._open.items()]
+        return [
+            (
+                *(one.group, one.readings, one.begun, one.forgotten, one.closed, one.sound),
+                [(name, given.save()) for name, given in one.given.items()],
+            )
+            for one in self._series.values()
+        ]
 
     def load(self, stored: Any) -> None:
+        for group, readings, begun, forgotten, closed, sound, given in stored:
+            series = self._begin(restored(group))
+            series.readings, series.forgotten = _restored(readings), int(forgotten)
+            if begun:
+                series.begun = _Begun(
+                    int(begun[0]), int(begun[1]), self.aggregates.checked(begun[2])
+                )
+            series.closed = [(int(start), (int(at), int(n))) for start, (at, n) in closed]
+            series.given = {(int(at), int(n)): Given.load(one) for (at, n), one in given}
+            series.sound, self._unfinished[series] = min(int(sound), len(closed)), None
+            self.size += len(readings) + bool(begun)
+            self._review(series)
+
+    def load_version_1(self, stored: Any, done: int) -> None:
         held, tallies = stored
-        check_publishable(held)
-        self.add(
-            [
-                (int(time), str(source), int(seq), restored(group), *values)
-                for time, source, seq, group, *values in held
-            ]
+        self.horizon = done
+        self.load(
+            [(g, [], (start, end, state), 0, [], 0, []) for g, start, end, _, state in tallies]
         )
-        for group, start, end, count, state in tallies:
-            tally = _Tally(int(start), int(end), int(count), self.aggregates.checked(state))
-            self._open[restored(group)] = tally
-        self.size += len(self._open)
+        self.add(_restored(held))
+
+    def _due_of(self, item: _Series) -> int:
+        if self._ends_all or not self._is_full(item, item.sound):
+            return MIN_TIME
+        return int(item.readings[(item.sound + 1) * self.window.size - item.offset - 1][TIME]) + 1
+
+    def _touched_s(self, item: _Series) -> float:
+        return item.touched_s
+
+    def _close(self, item: _Series, deadline: Deadline) -> list[ClosedWindow]:
+        closed: list[ClosedWindow] = []
+        # Those that have moved close together, since one may take the time that another had.
+        while self._is_full(item, item.sound) and (
+            self._ends_all
+            or item.sound < len(item.closed) - 1
+            or self._is_due(self._due_of(item), item.touched_s, deadline)
+        ):
+            closed += self._close_one(item, item.sound)
+            item.sound += 1
+        has_more = item.offset + len(item.readings) > item.sound * self.window.size
+        was_said = item.sound < len(item.closed) and not self._is_full(item, item.sound)
+        if has_more and (self._ends_all or (was_said and closed)):
+            closed += self._close_one(item, item.sound)
+        if self._is_full(item, item.sound):
+            self._schedule(item)
+        return closed
+
+    def _close_one(self, series: _Series, at: int) -> list[ClosedWindow]:
+        size, group, number = self.window.size, series.group, series.forgotten + at
+        readings = series.readings[
+            max(0, at * size - series.offset) : (at + 1) * size - series.offset
+        ]
+        whole = self._fold(None if at else series.begun, readings)
+        assert whole
+        before = series.closed[at - 1][1] if at else (MIN_TIME, 0)
+        name, closed = (whole.end, before[1] + 1 if before[0] == whole.end else 0), []
+        if at < len(series.closed) and series.closed[at][1] != name:
+            start, old = series.closed[at]
+            if old > before:  # else an earlier window has just taken that name
+                empty = self.aggregates.new()
+                closed.append(
+                    ClosedWindow(start, old[0], group, empty, series.given[old], 0, number)
+                )
+        series.closed[at : at + 1] = [(whole.start, name)]
+        version = zlib.crc32(pack(whole)) + 1
+        given = series.given.setdefault(name, Given())
+        return [
+            *closed,
+            ClosedWindow(whole.start, whole.end, group, whole.state, given, version, number),
+        ]
+
+    def _begin(self, group: Group) -> _Series:
+        series = self._series[group] = _Series(group)
+        return series
+
+    def _review(self, series: _Series) -> None:
+        if self._is_full(series, series.sound):
+            self._unschedule(series)  # it may be due sooner
+            self._schedule(series, has_closed=series.sound < len(series.closed))
+
+    def _unsettle(self, series: _Series, time: int) -> None:
+        at = bisect_left(series.readings, time, key=_TIME) + series.offset
+        series.sound = min(series.sound, at // self.window.size)
+
+    def _is_full(self, series: _Series, at: int) -> bool:
+        return series.offset + len(series.readings) >= (at + 1) * self.window.size
+
+    def _fold(self, begun: _Begun | None, readings: list[Reading]) -> _Begun | None:
+        if not readings:
+            return begun
+        state = begun.state.copy() if begun else self.aggregates.new()
+        self.aggregates.add([state] * len(readings), readings)
+        return _Begun(begun.start if begun else readings[0][TIME], readings[-1][TIME], state)
+
+
+def _restored(stored: Any) -> list[Reading]:
+    check_publishable(stored)
+    return [
+        (int(time), str(source), int(seq), restored(group), *values)
+        for time, source, seq, group, *values in stored
+    ]

@@ -1,5 +1,6 @@
 """`nexusnotify query`"""
 
+import asyncio
 import os
 import re
 from contextlib import AsyncExitStack, suppress
@@ -14,6 +15,7 @@ from nexusnotify.errors import NexusNotifyError
 from nexusnotify.printable import printable, printable_json
 from nexusnotify.query.explain import explain
 from nexusnotify.query.sql.parser import parse
+from nexusnotify.query.subscription import Query
 from nexusnotify.wire.jsonform import notification_to_json, value_to_json
 from nexusnotify_tools.cli.options import Access
 from nexusnotify_tools.cli.output import counted, say
@@ -87,7 +89,8 @@ def command(
 
 def _as_line(row: Notification) -> str:
     pairs = (f"{_text(str(name), _PLAIN_NAME)}={_value(one)}" for name, one in row.data.items())
-    return " ".join(pairs)
+    revision = row.headers.get("revision")
+    return " ".join(pairs) + (f" (revision {revision})" if revision else "")
 
 
 def _value(value: Any) -> str:
@@ -153,10 +156,21 @@ async def _query(
         stack.callback(lambda: _report_late(query.late))
         say("subscribed")
         with suppress(Closed):
-            await printer.print_from(query)
-            if finish and not printer.has_enough:
-                await query.finish()
-                await printer.print_from(query, to_the_end=True)
+            try:
+                await printer.print_from(query)
+            except asyncio.CancelledError:
+                await _give_the_rest(query, printer, choice, is_over=False)
+                raise
+            await _give_the_rest(query, printer, choice, is_over=finish)
+
+
+async def _give_the_rest(
+    query: Query, printer: Printer, choice: dict[str, Any], *, is_over: bool
+) -> None:
+    """Unless the input is over, a checkpoint keeps the open windows for the next run."""
+    if not printer.has_enough and (is_over or not choice.get("checkpoint")):
+        await query.finish(incomplete=not is_over)
+        await printer.print_from(query, to_the_end=True)
 
 
 def _report_late(count: int) -> None:

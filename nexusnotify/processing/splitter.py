@@ -21,6 +21,7 @@ class SourceUpdate(NamedTuple):
     readings: Sequence[Notification] = ()
     gap: Gap | None = None  # after the readings
     is_gone: bool = False
+    is_cut_off: bool = False  # it cannot be reached, and has yet to be reported lost
 
 
 class SourceSplitter:
@@ -28,6 +29,7 @@ class SourceSplitter:
         self.known: dict[str, None] = {}
         self.has_reviewed = False  # only then has every source that there is been told of
         self._review_at = 0.0
+        self._cut_off: set[str] = set()
 
     def step(
         self, batch: Sequence[Notification], gap: Gap | None, intake: Intake
@@ -46,10 +48,14 @@ class SourceSplitter:
     def _review(self, intake: Intake) -> list[SourceUpdate]:
         unfinished = intake.unfinished()
         gone = [source for source in self.known if source not in unfinished]
+        cut_off, self._cut_off = self._cut_off, intake.cut_off()
         updates = [
-            SourceUpdate(source, name)
+            SourceUpdate(source, name, is_cut_off=source in self._cut_off)
             for source, name in unfinished.items()
-            if source not in self.known or intake.has_queued(source)
+            if source not in self.known
+            or intake.has_queued(source)
+            or source in cut_off
+            or source in self._cut_off
         ]
         self.known = dict.fromkeys(unfinished)
         return updates + [SourceUpdate(source, "", is_gone=True) for source in gone]
