@@ -128,9 +128,9 @@ class EventTime:
         last = source.last
         if last is None:
             return source.time
-        if has_ended or self.now_s - source.last_s >= _LULL_S:
-            if last - source.time <= DAY_US or (source.time == MIN_TIME and not self.is_ahead):
-                return last
+        is_near = last - source.time <= DAY_US or (source.time == MIN_TIME and not self.is_ahead)
+        if is_near and (has_ended or self.now_s - source.last_s >= _LULL_S):
+            return last
         if source.time_s is None:
             return min(last, source.time)
         return min(last, source.time + int((self.now_s - source.time_s) * SECOND_US))

@@ -20,7 +20,10 @@ from nexusnotify.query.windows.base import ClosedWindow, Deadline
 from nexusnotify.query.windows.counts import Counts
 
 _REVISE_EVERY_S = 1.0
-_KEPT_SHARE = 4  # of `max_state`
+# Closed windows may have this share of `max_state` for good, and all of it for the time in which
+# a large file is published.
+_KEPT_SHARE = 4
+_TRIM_AFTER_S = 600.0
 
 
 class Aggregation:
@@ -35,8 +38,7 @@ class Aggregation:
         self.late = 0
         self._timing = timing
         self._arrived = MIN_TIME
-        self._revised_s = self._waited_s = 0.0
-        self._forget_at = timing.max_state // _KEPT_SHARE
+        self._revised_s = self._waited_s = self._trimmed_s = 0.0
         self._is_cut_short = False
 
     @property
@@ -97,19 +99,23 @@ class Aggregation:
     def check_size(self, elsewhere: int = 0) -> None:
         """Forget the oldest closed windows if they are too many. Too many open ones raise."""
         windows, limit = self.windows, self._timing.max_state - elsewhere
-        if self.has_backlog or self.time.is_meeting or windows.size <= min(self._forget_at, limit):
+        share, now_s = self._timing.max_state // _KEPT_SHARE, self.time.now_s
+        if windows.size <= share:
+            self._trimmed_s = now_s
+        is_due = windows.size > limit or now_s >= self._trimmed_s + _TRIM_AFTER_S
+        if not is_due or self.has_backlog or self.time.is_meeting:
             return
-        kept, share = windows.kept(), self._timing.max_state // _KEPT_SHARE
+        kept = windows.kept()
         open_size = windows.size - sum(size for _, size in kept)
-        excess, horizon = windows.size - min(limit, open_size + max(share, open_size)), None
+        wanted = limit - share if windows.size > limit else open_size + max(share, open_size)
+        excess, horizon = windows.size - wanted, None
         for time, size in kept:
             if excess <= 0 and time != horizon:
                 break
             excess, horizon = excess - size, time
         if horizon is not None:
             windows.forget(horizon)
-        # Not at once again, since looking takes as long as there are windows.
-        self._forget_at = windows.size + max(share, windows.size) // 8
+        self._trimmed_s = now_s
         if windows.size > limit:
             slowest = self.time.slowest()
             waiting = f", and waits for source {quoted(slowest[1].name)}" if slowest else ""

@@ -11,7 +11,7 @@ Expression = list[Any]
 AGGREGATES = ("count", "sum", "min", "max", "avg", "stddev", "first", "last")
 
 
-class Window(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True):
+class Window(msgspec.Struct, array_like=True, frozen=True):
     """`size` is a length, a session's gap, or a count. `slide` equals it, except in a hop."""
 
     kind: Literal["tumble", "hop", "session", "count"]
@@ -50,4 +50,12 @@ KEY: Expression = ["field", ["key"]]
 
 def fingerprint(*parts: object) -> str:
     """Equal for equal plans and options. Checkpoints hold it, so it must never change."""
+    parts = tuple(_as_hashed(one) if isinstance(one, Plan) else one for one in parts)
     return hashlib.sha256(msgspec.msgpack.encode(parts)).hexdigest()[:32]
+
+
+def _as_hashed(plan: Plan) -> object:
+    """A window with no zone has three members."""
+    if plan.window is None or plan.window.zone:
+        return plan
+    return msgspec.structs.replace(plan, window=msgspec.structs.astuple(plan.window)[:3])

@@ -164,11 +164,16 @@ async def test_a_query_that_outgrew_its_limit_goes_on_with_a_higher_one(cluster,
 
 @virtual
 async def test_unread_late_notifications_survive_a_restart(cluster, path):
-    late, readings = [], [*SAMPLED, Reading(1, "k0", 99.0)]
-    receiver, _ = await saved(cluster, path, readings=readings, on_late=late.append)
+    late, options = [], {"checkpoint": path, "max_state": 30, "on_gap": id}
+    node = await cluster.node()
+    receiver, source = cluster.receiver(node), cluster.source(node)
+    async with await receiver.query(SQL, on_late=late.append, **options):
+        for readings in SAMPLED, [Reading(1, "k0", 99.0)]:
+            await publish(source, readings)
+            await asyncio.sleep(10)
     assert late == []
     for _ in range(2):  # and come only once
-        async with await receiver.query(SQL, checkpoint=path, on_late=late.append) as query:
+        async with await receiver.query(SQL, on_late=late.append, **options) as query:
             await drain(query, 1)
         assert [(one.event, one.key, one.time, one.data, one.seq) for one in late] == [
             ("lab/air", "k0", at(1), {"v": 99.0}, 61)
@@ -261,7 +266,7 @@ async def test_a_state_whose_row_could_not_be_saved_is_refused_despite_its_check
     def forge(group, state) -> None:
         stored = json.loads(path.read_bytes())["state"]
         *rest, _ = unpack(base64.b64decode(stored["windows"]))
-        windows = base64.b64encode(pack([*rest, [[[group], 0, 1, state]]])).decode()
+        windows = base64.b64encode(pack([*rest, [[[group], 0, 1, state, False, []]]])).decode()
         change_with_checksum(path, state={**stored, "windows": windows})
 
     sql = 'SELECT key, count(v), max(v) FROM "lab/*" GROUP BY key, SESSION(time, INTERVAL 1 HOUR)'

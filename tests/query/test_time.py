@@ -1,13 +1,12 @@
 """When windows close, what is late, and which windows a gap marks."""
 
 import asyncio
-import logging
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from nexusnotify import InvalidArgument, LimitExceeded
-from nexusnotify.processing import watermarks
+from nexusnotify.processing import times
 from tests.query.readings import at
 from tests.support import drain, virtual
 
@@ -32,10 +31,14 @@ async def send(source, *seconds, **options):
 
 
 async def closed(query, quiet_s=2):
-    """Each row as its window's first second and its count, with a `?` if it is incomplete."""
+    """Each row as its window's first second and its count, with a `?` if it is incomplete.
+
+    A revision has a `'` for each row before it.
+    """
     return [
         f"{(row.data['window_start'] - at(0)).total_seconds():.0f}:{row.data['n']}"
         + "?" * row.data.get("incomplete", False)
+        + "'" * int(row.headers.get("revision", 0))
         for row in await drain(query, quiet_s)
     ]
 
@@ -43,7 +46,7 @@ async def closed(query, quiet_s=2):
 def pass_wall_time_with_the_loop(monkeypatch, start):
     loop, began = asyncio.get_running_loop(), start.timestamp()
     first = loop.time()
-    monkeypatch.setattr(watermarks, "wall_us", lambda: round((began + loop.time() - first) * 1e6))
+    monkeypatch.setattr(times, "wall_us", lambda: round((began + loop.time() - first) * 1e6))
 
 
 @virtual
@@ -63,7 +66,7 @@ async def test_the_slowest_source_holds_windows_until_it_is_idle(cluster):
     assert await closed(query, 8) == []
     await send(slow, 3)
     assert await closed(query, 15) == []
-    assert await closed(query, 10) == ["0:3"]
+    assert await closed(query, 10) == ["0:3", "180:1"]
 
 
 @virtual
@@ -76,8 +79,8 @@ async def test_an_ended_source_holds_nothing_and_the_last_closes_all(cluster):
     await fast.close()
     assert await closed(query) == ["180:1"]
     await send(cluster.source(cluster.members[0]), 239, 240, 300)
-    assert await closed(query) == ["240:1"]
-    assert query.late == 1
+    assert sorted(await closed(query)) == ["180:2'", "240:1"]
+    assert query.late == 0
 
 
 @virtual
@@ -87,37 +90,59 @@ async def test_a_source_whose_time_stands_still_is_not_awaited_for_ever(cluster)
         await send(stuck, 1)
         await send(other, 10 * second)
         await asyncio.sleep(1)
-    assert len(await closed(query, 0.1)) == 11
+    assert len({one.partition(":")[0] for one in await closed(query, 0.1)}) >= 11
 
 
 @virtual
-async def test_late_notifications_are_counted_and_handed_over_in_order(cluster):
-    seen = []
-    query, source = await started(cluster, on_late=lambda one: seen.append(one.data))
-    await send(source, 5, 130, 121, 119, 7)
-    assert await closed(query) == ["0:1"]
-    assert (query.late, seen) == (2, [119, 7])
-
-
-@virtual
-async def test_without_a_callback_the_first_late_one_is_a_warning(cluster, caplog):
+async def test_readings_that_come_after_their_row_revise_it_once_a_second(cluster):
     query, source = await started(cluster)
-    await send(source, 5, 130, 7, 8)
-    await closed(query)
-    (warning,) = [one for one in caplog.records if one.levelno == logging.WARNING]
-    assert "give a longer lateness" in warning.getMessage()
+    await send(source, 5, 130)
+    assert await closed(query) == ["0:1"]
+    for second in range(10):
+        await send(source, second, 131, 132)
+        await asyncio.sleep(0.2)
+    rows = await closed(query)
+    assert rows[-1].rstrip("'") == "0:11"
+    assert 2 <= len(rows) <= 3
 
 
-@pytest.mark.parametrize("absurd", [3600, 10 * YEAR_S, 900 * YEAR_S])
+@virtual
+async def test_what_comes_after_its_window_was_forgotten_is_a_gap(cluster):
+    gaps, late = [], []
+    query, source = await started(cluster, max_state=4, on_gap=gaps.append, on_late=late.append)
+    await send(source, *range(0, 600, 60))
+    assert len(await closed(query)) == 9
+    await send(source, 1, 2, 481, 3, 541, 542)
+    assert await closed(query) == ["480:2'"]
+    assert [(gap.first, gap.last, gap.reason[:5]) for gap in gaps] == [
+        (11, 12, "late:"),
+        (14, 14, "late:"),
+    ]
+    assert (query.late, [one.data for one in late]) == (3, [1, 2, 3])
+
+
+@virtual
+async def test_closed_windows_shrink_to_a_quarter_of_the_limit_in_ten_minutes(cluster):
+    query, source = await started(cluster, max_state=40, on_gap=id)
+    await send(source, *range(0, 60 * 30, 60))
+    assert len(await closed(query, 500)) == 30
+    await send(source, 1)
+    assert await closed(query, 200) == ["0:2'"]
+    await send(source, 60 * 19, 60 * 20)
+    assert (await closed(query, 10), query.late) == (["1200:2'"], 1)
+
+
+@pytest.mark.parametrize("absurd", [3600, 10 * YEAR_S, 900 * YEAR_S, -30 * YEAR_S])
 @pytest.mark.parametrize("place", [0, 1, 2])
 @virtual
 async def test_one_absurd_time_closes_nothing(cluster, absurd, place):
     query, source = await started(cluster)
     seconds = [5, 6, 7]
     await send(source, *seconds[:place], absurd, *seconds[place:])
-    assert await closed(query) == []
+    early = await closed(query)
+    assert early == [f"{absurd}:1"] * (absurd < 0)
     await source.close()
-    assert await closed(query) == ["0:3", f"{absurd}:1"]
+    assert sorted(early + await closed(query, 200)) == sorted(["0:3", f"{absurd}:1"])
     await send(cluster.source(cluster.members[0]), 60, 120)
     assert await closed(query) == ["60:1"]
 
@@ -126,7 +151,7 @@ async def test_one_absurd_time_closes_nothing(cluster, absurd, place):
 async def test_a_clock_in_the_future_closes_nothing_however_often_it_is_read(cluster):
     query, source = await started(cluster)
     await send(source, 5, 6, 900 * YEAR_S, 900 * YEAR_S + 1)
-    assert await closed(query, 20) == []
+    assert await closed(query, 4) == []
     await send(source, 7, 60)
     assert await closed(query) == ["0:3"]
 
@@ -143,14 +168,78 @@ async def test_a_true_leap_is_believed(cluster):
 
 
 @virtual
-async def test_silence_closes_a_live_streams_window_but_not_a_replays(cluster, monkeypatch):
+async def test_silence_closes_a_window_that_is_over_by_the_clock(cluster, monkeypatch):
+    pass_wall_time_with_the_loop(monkeypatch, at(70))
     query, source = await started(cluster)
     await send(source, 5, 6)
-    assert await closed(query, 300) == []
-    pass_wall_time_with_the_loop(monkeypatch, at(10))
-    await send(source, 10)
-    assert await closed(query, 53) == []
-    assert await closed(query, 3) == ["0:3"]
+    assert await closed(query, 4) == []
+    assert await closed(query, 2) == ["0:2"]
+    await send(source, 75)
+    assert await closed(query, 45) == []
+    assert await closed(query, 4) == ["60:1"]
+
+
+@virtual
+async def test_sources_that_end_close_no_window_before_its_time(cluster, monkeypatch):
+    pass_wall_time_with_the_loop(monkeypatch, at(0))
+    (query,) = await started(cluster, 0)
+    for second in range(0, 40, 10):
+        async with cluster.source(cluster.members[0]) as source:
+            await send(source, second)
+        assert await closed(query, 10) == []
+    assert await closed(query, 19) == []
+    assert await closed(query, 2) == ["0:4"]
+
+
+@virtual
+async def test_a_window_closes_a_minute_after_its_input_whoever_holds_it(cluster):
+    query, source = await started(cluster)
+    await send(source, 3600)
+    for second in range(70):
+        await send(source, second / 2)
+        await asyncio.sleep(1)
+    assert await closed(query, 0.1) == ["3600:1"]
+
+
+@virtual
+async def test_a_source_that_is_cut_off_is_awaited(cluster, monkeypatch):
+    home, other = await cluster.nodes(2, lease=30)
+    query = await cluster.receiver(other).query(MINUTES, on_gap=id)
+    far, near = cluster.source(home), cluster.source(other)
+    await send(far, 1, 2)
+    await far.flush()
+    await far._publisher.connection.close()
+    await home._core.abort()
+    await send(near, 3, 70, 130)
+    assert await closed(query, 25) == []
+    assert await closed(query, 10) == ["0:3?", "60:1?", "120:1?"]
+
+
+@virtual
+async def test_rows_are_unmarked_when_a_lost_source_returns(cluster):
+    node = await cluster.node(lease=8)
+    query, source = await cluster.receiver(node).query(MINUTES, on_gap=id), cluster.source(node)
+    await send(source, 1, 61)
+    await source.flush()
+    source._publisher.connection._task.cancel()
+    source._publisher.connection.channel.abort("cut")
+    assert await closed(query, 10) == ["0:1", "60:1", "60:1?'"]
+    await send(source, 62)
+    await source.flush()
+    assert await closed(query, 10) == ["60:2''"]
+
+
+@pytest.mark.parametrize("incomplete", [False, True])
+@virtual
+async def test_finishing_can_mark_the_windows_that_were_open(cluster, incomplete):
+    query, source = await started(cluster)
+    await send(source, 1, 61, 62)
+    await asyncio.sleep(1)
+    await query.finish(incomplete=incomplete)
+    assert [(row.data["n"], "incomplete" in row.data) async for row in query] == [
+        (1, False),
+        (2, incomplete),
+    ]
 
 
 @pytest.mark.parametrize("where", ["data < 2", "abs(data) < 2"])
@@ -189,15 +278,13 @@ async def test_the_present_time_is_a_leap_in_a_replay_beside_live_data(cluster, 
 
 
 @virtual
-async def test_in_a_live_stream_a_time_that_has_yet_to_come_needs_bearing_out(cluster, monkeypatch):
-    pass_wall_time_with_the_loop(monkeypatch, at(0))
+async def test_a_time_that_has_yet_to_come_closes_nothing(cluster, monkeypatch):
+    pass_wall_time_with_the_loop(monkeypatch, at(10))
     query, source = await started(cluster)
-    await send(source, 0, 1, 300)
-    assert await closed(query) == []
-    await send(source, 2, 3)
-    assert (await closed(query), query.late) == ([], 0)
-    await send(source, 400, 500)
-    assert await closed(query) == ["0:4", "300:1", "360:1"]
+    await send(source, 0, 1, 300, 400, 500)
+    assert await closed(query, 40) == []
+    await send(source, 50)
+    assert await closed(query, 20) == ["0:3"]
 
 
 @virtual
@@ -244,14 +331,14 @@ async def test_a_gap_reaches_the_next_time_of_a_source_that_was_idle(cluster, re
     await asyncio.sleep(1)
     options = {"start": "retained", "on_gap": id, "checkpoint": tmp_path / "saved"}
     query = await receiver.query(MINUTES, **options)
-    assert await closed(query, 8) == ["0:1"]
-    await send(cluster.source(node), 62)
-    assert await closed(query, 8) == []
+    assert await closed(query, 8) == ["0:1", "60:1?"]
+    await send(cluster.source(node), 62, 150)
+    assert await closed(query, 8) == ["60:2?'", "120:1"]
     if restarts:
         await query.unsubscribe()
         query = await receiver.query(MINUTES, **options)
-    await send(source, 135, 190, 250)
-    assert await closed(query, 8) == ["60:2?", "120:1?", "180:1"]
+    await send(source, 190, 250)
+    assert sorted(await closed(query, 8)) == ["120:1?'", "180:1?", "240:1"]
 
 
 @virtual
