@@ -63,7 +63,7 @@ class Aggregation:
             at = readings[0]._time_us
             for name in (update.source, "") if self.holes else ():
                 self.holes.close(name, at - time.lateness, at + time.lateness)
-            time.note(source, [one._time_us for one in readings[-3:]])
+            time.note(source, _sample(readings))
         if update.gap:
             self._missed(update.gap)
         if update.is_gone:
@@ -76,7 +76,7 @@ class Aggregation:
     def pass_over(self, update: SourceUpdate) -> None:
         """Readings that the filter keeps out still show how far their source has got."""
         source = self.time.hear(update.source, update.name)
-        self.time.note(source, [one._time_us for one in update.readings[-3:]])
+        self.time.note(source, _sample(update.readings))
 
     def close(self, *, is_whole: bool = True) -> list[ClosedWindow]:
         """Those that are due and have changed. `is_whole` if every source has been told of."""
@@ -215,3 +215,10 @@ class Aggregation:
             first, closed.end - (window.kind != "count")
         )
         return is_touched or self._is_cut_short
+
+
+def _sample(readings: Sequence[Notification]) -> list[int]:
+    """Enough of their times to tell how far the source has got."""
+    return [
+        one._time_us for one in (readings if len(readings) < 5 else (readings[0], *readings[-3:]))
+    ]

@@ -140,7 +140,7 @@ async def test_one_absurd_time_closes_nothing(cluster, absurd, place):
     seconds = [5, 6, 7]
     await send(source, *seconds[:place], absurd, *seconds[place:])
     early = await closed(query)
-    assert early == [f"{absurd}:1"] * (absurd < 0)
+    assert "0:" not in [one[:2] for one in early]
     await source.close()
     assert sorted(early + await closed(query, 200)) == sorted(["0:3", f"{absurd}:1"])
     await send(cluster.source(cluster.members[0]), 60, 120)

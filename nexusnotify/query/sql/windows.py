@@ -51,7 +51,7 @@ def read_window(tokens: Tokens) -> Window:
             window = _hop(size, _interval(tokens), start)
         else:
             window = Window("tumble" if name == "TUMBLE" else "session", size, size)
-        if name != "SESSION" and tokens.kind(1) is not TokenType.INTERVAL and tokens.accept(","):
+        if name != "SESSION" and tokens.word(1) != "INTERVAL" and tokens.accept(","):
             window = _in_zone(window, tokens)
     tokens.expect(")", f"the ) of {name}")
     return window
