@@ -131,9 +131,9 @@ class Successor(NotificationSource):
         """Whether it has met a later term at a node. From then on it sends nothing."""
         return self._term.superseded
 
-    async def skip(self) -> None:
-        """Use up a number, for which every subscriber of `event` gets a `lost` gap."""
-        row = self._add(self._event, None, None, None, None, 1.0, None, None, now)
+    async def skip(self, reason: str = "lost") -> None:
+        """Use up a number, for which every subscriber of `event` gets a `lost` or `late` gap."""
+        row = self._add(self._event, reason, None, None, None, 1.0, None, None, now)
         assert row
         await self._publisher.put((*row[:5], SKIPPED, *row[6:]), None)
 

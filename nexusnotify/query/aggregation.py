@@ -50,20 +50,24 @@ class Aggregation:
         self.time.listen(now_s, spell)
         self.windows.now_s = now_s
 
-    def admit(self, update: SourceUpdate) -> tuple[Sequence[Notification], list[Notification]]:
-        """Note a source's progress, and part its readings into those that count and the late."""
+    def admit(
+        self, update: SourceUpdate, sample: Sequence[int] = ()
+    ) -> tuple[Sequence[Notification], list[Notification]]:
+        """Note a source's progress, and part its readings into those that count and the late.
+
+        `sample` gives the source's times, if its readings were filtered or aggregated elsewhere.
+        """
         time, readings = self.time, update.readings
         if update.source and not update.is_gone:
             source = time.hear(update.source, update.name, is_cut_off=update.is_cut_off)
-        if readings:
-            if self._timing.processing_time:
-                self._arrived = max(times.wall_us(), self._arrived + 1)
-                for one in readings:
-                    one._time_us = self._arrived
-            at = readings[0]._time_us
+        if readings and self._timing.processing_time:
+            self._arrived = max(times.wall_us(), self._arrived + 1)
+            for one in readings:
+                one._time_us = self._arrived
+        if sample := sample or sample_of(readings):
             for name in (update.source, "") if self.holes else ():
-                self.holes.close(name, at - time.lateness, at + time.lateness)
-            time.note(source, _sample(readings))
+                self.holes.close(name, sample[0] - time.lateness, sample[0] + time.lateness)
+            time.note(source, sample)
         if update.gap:
             self._missed(update.gap)
         if update.is_gone:
@@ -76,7 +80,7 @@ class Aggregation:
     def pass_over(self, update: SourceUpdate) -> None:
         """Readings that the filter keeps out still show how far their source has got."""
         source = self.time.hear(update.source, update.name)
-        self.time.note(source, _sample(update.readings))
+        self.time.note(source, sample_of(update.readings))
 
     def close(self, *, is_whole: bool = True) -> list[ClosedWindow]:
         """Those that are due and have changed. `is_whole` if every source has been told of."""
@@ -217,7 +221,7 @@ class Aggregation:
         return is_touched or self._is_cut_short
 
 
-def _sample(readings: Sequence[Notification]) -> list[int]:
+def sample_of(readings: Sequence[Notification]) -> list[int]:
     """Enough of their times to tell how far the source has got."""
     return [
         one._time_us for one in (readings if len(readings) < 5 else (readings[0], *readings[-3:]))

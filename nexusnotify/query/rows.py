@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from nexusnotify.model import Notification, microseconds
 from nexusnotify.query.expressions import of_group, of_notification
 from nexusnotify.query.plan import KEY, Plan
-from nexusnotify.query.windows.base import ClosedWindow
+from nexusnotify.query.windows.base import ClosedWindow, Given
 
 
 class Row(NamedTuple):
@@ -48,15 +48,8 @@ class RowOperators:
         return Row(data, one.key, one._time_us, one._location, one.crs)
 
     def of_window(self, closed: ClosedWindow, slots: Sequence[Any]) -> Row | None:
-        """The next row under its group and time. One that no longer holds is retracted."""
-        given, is_wanted = closed.given, closed.state[0] > 0 and self.is_wanted(slots)
-        if not is_wanted and not given.is_shown:
-            return None
-        row = self.of_group(slots)
-        if not is_wanted:
-            row.data["retracted"] = True
-        given.rows, given.is_shown = given.rows + 1, is_wanted
-        return row._replace(revision=given.rows - 1) if given.rows > 1 else row
+        is_wanted = closed.state[0] > 0 and self.is_wanted(slots)
+        return next_row(closed.given, lambda: self.of_group(slots), is_wanted=is_wanted)
 
     def of_group(self, slots: Sequence[Any]) -> Row:
         """Its time is the window's last instant, so that a query of rows can group them again."""
@@ -66,3 +59,14 @@ class RowOperators:
             data["incomplete"] = True
         key = None if self._key_slot is None else slots[self._key_slot]
         return Row(data, key, microseconds(end) - self._ends_early)
+
+
+def next_row(given: Given, make: Callable[[], Row], *, is_wanted: bool) -> Row | None:
+    """The next row under one group and time. One that no longer holds is retracted."""
+    if not is_wanted and not given.is_shown:
+        return None
+    row = make()
+    if not is_wanted:
+        row.data["retracted"] = True
+    given.rows, given.is_shown = given.rows + 1, is_wanted
+    return row._replace(revision=given.rows - 1) if given.rows > 1 else row

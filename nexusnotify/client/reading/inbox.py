@@ -23,6 +23,7 @@ from nexusnotify.wire.places import Units
 from nexusnotify.wire.terms import SKIPPED
 
 _SKIPPED = "lost: the deployed query lacks some of its input, so rows may be missing here"
+_LATE = "late: the deployed query no longer keeps the window (raise max_state to keep more)"
 _EXPIRED = "expired: its lifetime was over before it could be handed over"
 _DIRECT_BYTES = 64 * KIB
 _DIRECT_BYTES_MORE = KIB  # when some are ready already, since none of these count as queued
@@ -312,8 +313,9 @@ class Inbox:
                 return self._handed(self._widen(content), item)
             if item.expires_at == SKIPPED:
                 one, self.taken_count = content[0], self.taken_count + 1
+                reason = _LATE if one.data == "late" else _SKIPPED
                 return self._handed(
-                    Gap(one.source, one.source_name, one.seq, one.seq, _SKIPPED), item
+                    Gap(one.source, one.source_name, one.seq, one.seq, reason), item
                 )
             if is_gap:
                 return self._handed(self._expire(item.source, content[0]), item)

@@ -51,7 +51,7 @@ class ClosedWindow(NamedTuple):
     state: Accumulator
     given: Given
     version: int
-    number: int = 0  # of a count window, within its group
+    tie: int = 0  # how many count windows of its group just before it have the same end
 
 
 class Deadline(NamedTuple):

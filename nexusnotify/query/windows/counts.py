@@ -178,7 +178,7 @@ class Counts(Windows[_Series]):
         return closed
 
     def _close_one(self, series: _Series, at: int) -> list[ClosedWindow]:
-        size, group, number = self.window.size, series.group, series.forgotten + at
+        size, group = self.window.size, series.group
         readings = series.readings[
             max(0, at * size - series.offset) : (at + 1) * size - series.offset
         ]
@@ -191,14 +191,14 @@ class Counts(Windows[_Series]):
             if old > before:  # else an earlier window has just taken that name
                 empty = self.aggregates.new()
                 closed.append(
-                    ClosedWindow(start, old[0], group, empty, series.given[old], 0, number)
+                    ClosedWindow(start, old[0], group, empty, series.given[old], 0, old[1])
                 )
         series.closed[at : at + 1] = [(whole.start, name)]
         version = zlib.crc32(pack(whole)) + 1
         given = series.given.setdefault(name, Given())
         return [
             *closed,
-            ClosedWindow(whole.start, whole.end, group, whole.state, given, version, number),
+            ClosedWindow(whole.start, whole.end, group, whole.state, given, version, name[1]),
         ]
 
     def _begin(self, group: Group) -> _Series:
