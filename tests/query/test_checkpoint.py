@@ -20,6 +20,7 @@ from tests.query.readings import (
     assert_same_rows,
     at,
     batch_rows,
+    final,
     publish,
     shuffled,
     some_readings,
@@ -287,6 +288,19 @@ async def test_files_of_version_1_are_still_read(cluster, path, kind):
     for row in rows:
         row.data.pop("incomplete", None)  # the cursor is old, and its source is gone
     assert_same_rows([row.data for row in rows], batch_rows(kind, SAMPLED))
+
+
+@pytest.mark.parametrize("kind", WINDOWS)
+@virtual
+async def test_files_of_version_2_are_still_read_and_revised(cluster, path, kind):
+    shutil.copy(SAMPLES / f"query-2.{kind}.checkpoint", path)
+    node, late = await cluster.node(), Reading(1, "k0", 99.0)
+    query = await cluster.receiver(node).query(sql_for(kind), checkpoint=path, **PATIENT)
+    await publish(cluster.source(node), [late])
+    rows = final(await to_the_end(query))
+    for row in rows:
+        row.pop("incomplete", None)
+    assert_same_rows(rows, batch_rows(kind, [*SAMPLED, late]))
 
 
 def test_the_blocking_twin_carries_on_too(path):

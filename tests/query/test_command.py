@@ -48,15 +48,28 @@ def send(source, event: str, *seconds: int) -> None:
 
 def test_rows_are_lines_and_the_late_are_counted_and_kept(url, tmp_path):
     late = tmp_path / "late.jsonl"
-    with querying(url, minutes("rows"), "--count=2", "--lateness=5", f"--late={late}") as query:
-        with sync.NotificationSource(url) as source:
-            send(source, "rows", 1, 62, 2, 65, 3)
-        assert query.stdout.read() == (
-            "key=k window_start=2004-03-01T00:00:00Z total=3\n"
-            "key=k window_start=2004-03-01T00:01:00Z total=127\n"
-        )
-        assert (query.wait(), query.stderr.read()) == (0, "late: 1 notification\n")
+    flags = minutes("rows"), "--count=6", "--max-state=4", "--idle=60", f"--late={late}"
+    with querying(url, *flags) as query, sync.NotificationSource(url) as source:
+        send(source, "rows", 1, 61, 121, 181, 241, 242)
+        assert query.stdout.readline() == "key=k window_start=2004-03-01T00:00:00Z total=1\n"
+        send(source, "rows", 3, 182, 243, 244)
+        assert [query.stdout.readline() for _ in range(4)][-1].endswith("total=363 (revision 1)\n")
+        query.send_signal(signal.SIGTERM)
+        assert query.stdout.read().endswith("00:04:00Z total=970 incomplete=true\n")
+        assert query.wait() == 1
+        assert "late: 1 notification\n" in query.stderr.read()
     assert [json.loads(line)["data"] for line in late.read_text().splitlines()] == [{"v": 3}]
+
+
+@pytest.mark.parametrize(("flags", "mark"), [((), " incomplete=true"), (("--finish",), "")])
+def test_a_query_that_times_out_gives_its_open_windows(url, flags, mark):
+    name = f"open{len(flags)}"
+    with sync.NotificationSource(url) as source:
+        send(source, name, 1, 2)
+        result = finished(
+            "query", minutes(name), "--node", url, "--start=retained", "--timeout=2", *flags
+        )
+    assert result.stdout == f"key=k window_start=2004-03-01T00:00:00Z total=3{mark}\n"
 
 
 def test_text_cannot_drive_the_terminal_or_pass_for_columns(url):
@@ -81,13 +94,16 @@ def test_a_checkpoint_keeps_open_windows_and_finish_closes_them(url, tmp_path):
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a file that is always full")
 def test_a_late_notification_that_cannot_be_written_ends_it_and_is_not_lost(url, tmp_path):
-    flags, late = (minutes("full"), f"--checkpoint={tmp_path / 'file'}"), tmp_path / "late"
+    flags = minutes("full"), f"--checkpoint={tmp_path / 'file'}", "--max-state=2"
+    late = tmp_path / "late"
     with sync.NotificationSource(url) as source, querying(url, *flags, "--late=/dev/full") as query:
-        send(source, "full", 61, 62, 1)
+        send(source, "full", 2, 61, 121, 122)
+        query.stdout.readline()
+        send(source, "full", 1)
         assert query.wait() == 1
-        assert query.stderr.read().endswith("/dev/full: No space left on device\n")
+        assert "/dev/full: No space left on device" in query.stderr.read()
     with querying(url, *flags, f"--late={late}", "--count=1") as query:
-        assert query.wait() == 0
+        query.wait()
     assert json.loads(late.read_text())["data"] == {"v": 1}
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from nexusnotify.model import time_at
 from tests.cli.commands import running_node, started
-from tests.query.readings import assert_same_rows
+from tests.query.readings import assert_same_rows, final
 from tests.support import until
 
 READINGS = Path(__file__).parents[3] / "shared/data/intel-lab/readings.txt.gz"
@@ -185,3 +185,60 @@ async def test_windows_give_the_batch_rows_sorted_shuffled_and_across_a_kill(
         assert_same_rows([row.data for row in rows], wanted[case])
     for kind, one in commands.items():
         assert_same_rows(one.rows(), wanted[kind, "sorted"])
+
+
+FILES = {
+    "intel": (
+        READINGS,
+        (
+            "--columns=day,clock,epoch,mote,v,humidity,light,voltage",
+            "--key=mote",
+            "--time=day,clock",
+            "--timezone=UTC",
+        ),
+        "SELECT epoch_us(column0::DATE + column1::TIME) AS us, column3 AS key, column4::DOUBLE AS v "
+        "FROM read_csv(?, delim = ' ', header = false, all_varchar = true, null_padding = true)",
+    ),
+    "austin": (
+        READINGS.parents[1] / "austin-buses/2016-02-07.csv.gz",
+        ("--key=vehicle_id", "--time=timestamp"),
+        "SELECT epoch_us(timestamp::TIMESTAMPTZ) AS us, vehicle_id AS key, speed::DOUBLE AS v "
+        "FROM read_csv(?, all_varchar = true)",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ["austin", pytest.param("intel", marks=pytest.mark.bench)])
+@pytest.mark.timeout(PATIENCE_S)
+async def test_a_file_as_it_comes_gives_the_batch_rows_with_no_options(cluster, name):
+    path, flags, loading = FILES[name]
+    columns = "count(*) AS n, avg({0}) AS mean, max({0}) AS high"
+    with running_node() as (_, url), duckdb.connect(config={"threads": 1}) as database:
+        database.execute(
+            f"CREATE TABLE kept AS SELECT *, row_number() OVER () AS seq FROM ({loading})",
+            [str(path)],
+        )
+        receiver, got, gaps = cluster.receiver(url), {kind: [] for kind in WINDOWS}, []
+        ours = columns.format("v" if name == "intel" else "speed")
+        queries = [
+            await receiver.query(
+                f"SELECT key, window_start, window_end, {ours} FROM 'file' GROUP BY key, {window}",
+                got[kind].append,
+                on_gap=gaps.append,
+            )
+            for kind, (window, _, _) in WINDOWS.items()
+        ]
+        with started("pub", "file", f"--file={path}", *flags, f"--node={url}") as pub:
+            assert await asyncio.to_thread(pub.wait) == 0, pub.stderr.read()
+        for query in queries:
+            await query.finish()
+        assert gaps == []
+        for kind, (_, windowed, bounds) in WINDOWS.items():
+            windowed = windowed.replace("OVER own", "OVER (PARTITION BY key ORDER BY us, seq)")
+            found = f"SELECT key, {bounds}, {columns.format('v')} FROM ({windowed}) GROUP BY key, w"
+            names = "key", "window_start", "window_end", "n", "mean", "high"
+            wanted = [
+                dict(zip(names, (key, time_at(start), time_at(end), *rest), strict=True))
+                for key, start, end, *rest in database.execute(found).fetchall()
+            ]
+            assert_same_rows(final(got[kind]), wanted)

@@ -57,7 +57,7 @@ Examples:
 @query_options
 @reading_options
 @click.option("--processing-time", is_flag=True, help="Go by the time of arrival.")
-@click.option("--late", metavar="FILE", help="Append what came too late to FILE, as JSON lines.")
+@click.option("--late", metavar="FILE", help="Append what could not be counted to FILE, as JSON.")
 @click.option("--finish", is_flag=True, help="At --timeout, close the open windows for good.")
 def command(
     sql: str, as_json: bool, count: int | None, timeout: float | None, **options: Any
