@@ -10,7 +10,7 @@ from nexusnotify import NexusNotifyError
 from nexusnotify.client.inspection import list_events
 from nexusnotify.query import Deployments
 from nexusnotify.query.sql import parser
-from tests.query.readings import Reading, publish, sql_for
+from tests.query.readings import Reading, assert_same_rows, batch_rows, final, publish, sql_for
 from tests.query.test_deployments import PLAIN, TUMBLE, deployed, hosts
 from tests.support import drain, virtual
 
@@ -37,14 +37,14 @@ async def test_a_shared_task_is_started_again_from_its_earliest_computation(clus
         await deployments.stop("first")
     await crash(nodes, hosts(first)[0])
     await publish(source, [Reading(2, "a", 1), Reading(70, "a", 1)])
-    assert [row.data["n"] for row in await drain(rows, 10)] == [2]
+    assert [row["n"] for row in final(await drain(rows, 10))] == [2, 1]
 
 
 @pytest.mark.parametrize("kind", ["count", "session"])
 @virtual
-async def test_windows_that_an_end_cut_short_are_drawn_again_only_after_a_gap(cluster, kind):
+async def test_windows_that_an_end_cut_short_are_revised_by_the_next_task(cluster, kind):
     home, nodes, gaps = await cluster.node(), await cluster.nodes(3, compute=True), []
-    await cluster.receiver(home).subscribe("query/q", id, on_gap=gaps.append)
+    rows = await cluster.receiver(home).subscribe("query/q", on_gap=gaps.append)
     deployment = await deployed(home, sql_for(kind), name="q")
     readings = [Reading(second, "a", 1) for second in range(40)]
     first, second = cluster.source(home), cluster.source(home)
@@ -55,8 +55,8 @@ async def test_windows_that_an_end_cut_short_are_drawn_again_only_after_a_gap(cl
     await crash(nodes, hosts(deployment)[0])
     await publish(second, readings[15:])
     await second.close()
-    await asyncio.sleep(10)
-    assert len(gaps) == 1
+    assert_same_rows(final(await drain(rows, 10)), batch_rows(kind, readings))
+    assert gaps == []
 
 
 @pytest.mark.parametrize("replicas", [1, 2])
@@ -70,11 +70,11 @@ async def test_a_source_that_gets_nowhere_does_not_hold_partial_aggregates_back(
     sql = sql_for("tumble", "WHERE v * 2 > 1")
     await deployed(nodes[0], sql, name="q", partition="stateful", replicas=replicas, idle=2)
     good, stuck = map(cluster.source, nodes)
-    for tick in range(70):
+    for tick in range(100):
         await publish(stuck, [Reading(1, "stuck", v)])
         await publish(good, [Reading(tick, "good", 1)])
         await asyncio.sleep(0.5)
-    assert [row.key for row in rows] == keys
+    assert [row["key"] for row in final(rows)] == keys
 
 
 @virtual
@@ -141,13 +141,14 @@ async def test_a_window_that_lost_a_bygone_source_is_marked(cluster, monkeypatch
     staying, passing = cluster.source(home), cluster.source(home)
     await staying.advertise("lab/air")
     rows = await cluster.receiver(home).subscribe("query/q", on_gap=id)
-    await deployed(home, name="q", partition=partition, allocate=[nodes[0].id])
+    await deployed(home, name="q", partition=partition, allocate=[nodes[0].id], idle=200)
     await publish(passing, [Reading(1, "a", 1)])
     await passing.close()
     await asyncio.sleep(45)
     await crash(nodes, nodes[0].id)
     await publish(staying, [Reading(20, "a", 1), Reading(100, "a", 1)])
-    assert [row.data.get("incomplete") for row in await drain(rows, 30)] == [True]
+    await staying.close()
+    assert (await drain(rows, 30))[0].data["incomplete"]
 
 
 @virtual
@@ -199,3 +200,47 @@ async def test_queries_cannot_feed_each_other_in_a_ring(cluster):
     await deployed(node, 'SELECT v FROM "first/*"', event="second/v")
     with pytest.raises(NexusNotifyError, match="reads 'second/v'"):
         await deployed(node, 'SELECT v FROM "second/*"', event="lab/v")
+
+
+@pytest.mark.parametrize("kind", ["tumble", "session", "count"])
+@virtual
+async def test_a_reading_for_a_row_that_the_logs_no_longer_explain_is_a_gap(cluster, kind):
+    home, gaps = await cluster.node(retention=10), []
+    nodes = await cluster.nodes(3, compute=True, retention=10)
+    rows = await cluster.receiver(home).subscribe("query/q", on_gap=gaps.append)
+    source = cluster.source(home)
+    deployment = await deployed(home, sql_for(kind), name="q", replicas=2)
+    readings = [Reading(second, "a", 1) for second in range(0, 14, 2)]
+    await publish(source, readings)
+    for host in hosts(deployment):
+        await asyncio.sleep(30)
+        await crash(nodes, host)
+    assert gaps == []
+    await publish(source, [Reading(5, "a", 1)] * (7 if kind == "count" else 1))
+    assert_same_rows(final(await drain(rows, 20)), batch_rows(kind, readings))
+    assert len(gaps) == 1
+
+
+@virtual
+async def test_a_replica_takes_over_from_one_for_which_no_node_is_left(cluster):
+    home, nodes = await cluster.node(), await cluster.nodes(2, compute=True)
+    rows, source = await cluster.receiver(home).subscribe("query/q"), cluster.source(home)
+    deployment = await deployed(home, name="q", replicas=2)
+    await crash(nodes, hosts(deployment)[0])
+    await publish(source, [Reading(1, "a", 1)])
+    assert [row.data["n"] for row in await drain(rows, 10)] == [1]
+
+
+@virtual
+async def test_revisions_go_on_after_a_clean_stop_of_the_only_node(cluster):
+    home, only = await cluster.node(), await cluster.node(compute=True)
+    rows, source = await cluster.receiver(home).subscribe("query/q"), cluster.source(home)
+    await deployed(home, name="q")
+    await publish(source, [Reading(1, "a", 1), Reading(1, "b", 1)])
+    got = await drain(rows, 10)
+    await only.close()
+    await cluster.node(compute=True)
+    await publish(source, [Reading(2, "a", 1)])
+    got += await drain(rows, 20)
+    assert [row["n"] for row in final(got)] == [2, 1]
+    assert len(got) == 3

@@ -16,6 +16,7 @@ from tests.query.readings import (
     assert_same_rows,
     at,
     batch_rows,
+    final,
     publish,
     some_readings,
     sql_for,
@@ -43,7 +44,7 @@ def hosts(deployment):
 async def rows_for(subscription, source, readings):
     await publish(source, readings)
     await source.close()
-    return [row.data for row in await drain(subscription, 4)]
+    return final(await drain(subscription, 4))
 
 
 async def test_a_query_runs_over_tls_and_outlives_its_client(cluster):
@@ -84,7 +85,7 @@ async def test_the_list_has_counts_and_stop_ends_the_source(cluster):
     await publish(cluster.source(node), [Reading(second, "a", 1) for second in (1, 61, 2, 121)])
     await asyncio.sleep(5)
     (found,) = await listed(node)
-    assert (found.name, found.sql, found.rows, found.late) == ("means", TUMBLE, 2, 1)
+    assert (found.name, found.sql, found.rows, found.late) == ("means", TUMBLE, 2, 0)
     async with Deployments(node) as deployments:
         await deployments.stop("means")
         with pytest.raises(InvalidArgument, match="no query is deployed as 'means'"):
@@ -154,17 +155,21 @@ async def test_a_failed_query_says_so_to_the_list_and_to_every_subscriber(cluste
 
 @pytest.mark.parametrize("partition", ["whole", "stateful"])
 @virtual
-async def test_a_source_that_was_given_up_too_soon_is_a_gap(cluster, partition):
+async def test_a_late_reading_revises_its_row_or_is_a_late_gap(cluster, partition):
     (node,), gaps = await cluster.nodes(1, compute=True), []
-    await cluster.receiver(node).subscribe("query/q", id, on_gap=gaps.append)
-    await deployed(node, name="q", partition=partition)
-    quiet, busy = cluster.source(node), cluster.source(node)
-    await publish(quiet, [Reading(1, "a", 1)])
-    await publish(busy, [Reading(second, "b", 1) for second in (1, 200, 3)])
-    await asyncio.sleep(15)
+    rows = await cluster.receiver(node).subscribe("query/q", on_gap=gaps.append)
+    await deployed(node, name="q", partition=partition, max_state=20)
+    source, got = cluster.source(node), []
+    for minute in [*range(40), 38]:
+        await publish(source, [Reading(60 * minute, "a", 1)])
+        got += await drain(rows, 0.5)
+    got += await drain(rows, 10)
+    assert [row["n"] for row in final(got)] == [1] * 38 + [2, 1]
     assert gaps == []
-    await publish(quiet, [Reading(2, "a", 1)])
-    await until(lambda: gaps)
+    await publish(source, [Reading(0, "a", 1)])
+    assert await drain(rows, 10) == []
+    assert [gap.reason.partition(":")[0] for gap in gaps] == ["late"]
+    assert (await listed(node))[0].late == 1
 
 
 @virtual

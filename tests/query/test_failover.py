@@ -15,6 +15,7 @@ from tests.query.readings import (
     assert_same_rows,
     at,
     batch_rows,
+    final,
     publish,
     some_readings,
     sql_for,
@@ -31,7 +32,7 @@ class Story:
 
     def __init__(self, world, faults):
         self.world, self.faults, self.rng = world, faults, world.rng
-        self.rows, self.gaps, self.readings = [], [], []
+        self.received, self.gaps, self.readings = [], [], []
         self.kind = self.rng.choice([*WINDOWS, "none"])
 
     async def begin(self, replicas, **settings):
@@ -75,15 +76,20 @@ class Story:
         await sleep(20)
         for process in [self.user, *self.senders]:
             process.kill()
+        # A new source may number the revisions afresh.
+        last = {(one.key, one.time): one.data for one in self.received}
+        self.rows = [row for row in last.values() if not row.get("retracted")]
+        if self.kind == "none":
+            self.rows = [one.data for one in self.received]
+        elif len({one.source for one in self.received}) == 1:
+            self.rows = final(self.received)
         if self.kind != "none":
             return batch_rows(self.kind, self.readings)
         return [{"key": one.key, "window_start": at(one.at_s), "v": one.v} for one in self.readings]
 
     async def _deploy(self, replicas, options):
         receiver = NotificationReceiver(urls_of("n1"))
-        await receiver.subscribe(
-            "query/q", lambda n: self.rows.append(n.data), on_gap=self.gaps.append
-        )
+        await receiver.subscribe("query/q", self.received.append, on_gap=self.gaps.append)
         async with Deployments(urls_of("n1")) as deployments:
             sql = PLAIN if self.kind == "none" else sql_for(self.kind)
             await deployments.deploy(sql, name="q", replicas=replicas, idle=8, **options)
@@ -110,7 +116,7 @@ def over_seeds(script):
     def test(seed):
         outcome = simulate(lambda world, faults: script(Story(world, faults)), seed)
         assert outcome.verdict.ok
-        assert [error for error in outcome.errors if "behind the watermark" not in error] == []
+        assert list(outcome.errors) == []
 
     return test
 

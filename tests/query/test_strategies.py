@@ -9,6 +9,7 @@ from nexusnotify.query import Deployments
 from tests.query.readings import (
     WINDOWS,
     assert_same_rows,
+    final,
     publish,
     shuffled,
     some_readings,
@@ -64,7 +65,7 @@ async def test_every_combination_gives_the_local_rows(cluster, kind, partition):
         await sources[number].close()
 
     await asyncio.gather(*map(send, range(3)))
-    wanted = [row.data for row in await drain(local, 4)]
+    wanted = final(await drain(local, 4))
     for subscription in subscriptions:
-        assert_same_rows([row.data for row in await drain(subscription, 0.01)], wanted)
+        assert_same_rows(final(await drain(subscription, 0.01)), wanted)
     assert gaps == []

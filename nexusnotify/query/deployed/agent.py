@@ -20,8 +20,8 @@ from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import KIB
 from nexusnotify.query.deployed import records
 from nexusnotify.query.deployed.placing import Placer
-from nexusnotify.query.deployed.records import Catalogue, Heartbeat, Record, ResumePoint, Work
-from nexusnotify.query.deployed.supervisor import Supervisor
+from nexusnotify.query.deployed.records import Catalogue, Heartbeat, Record, Work
+from nexusnotify.query.deployed.supervisor import Supervisor, resume_point
 from nexusnotify.query.flow.worker import TaskContext
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Tasks, log, now
@@ -32,6 +32,8 @@ _HURRIED_S = 0.1  # while something is starting
 _MIN_DEAD_AFTER_S = 2.0
 _COUNTS_EVERY_S = 2.0
 _PROGRESS_BYTES_PER_S = 20 * KIB
+# How many windows a leader's resume point has while it runs, and when it leaves.
+_RECENT_WINDOWS, _LAST_WINDOWS = 1000, 20_000
 _BEAT_LASTS_S = 60.0
 _REPORT_LASTS_S = 7 * 86400.0
 _FAREWELL_WITHIN_S = 1.0
@@ -134,9 +136,9 @@ class Agent:
             if now() < due_at:
                 continue
             leader = leaders[id].part
-            progress = ResumePoint(
-                leader.output.rows, leader.output.positions, leader.has_ended_source
-            )
+            is_exact = leader.has_ended_source
+            most = _LAST_WINDOWS if is_exact else _RECENT_WINDOWS
+            progress = msgspec.structs.replace(resume_point(leader.output, most), is_exact=is_exact)
             value = msgspec.msgpack.encode(progress)
             self._progress[id] = value, now() + _COUNTS_EVERY_S + len(value) / _PROGRESS_BYTES_PER_S
             if value != written and len(value) <= MAX_ENTRY_BYTES:

@@ -6,13 +6,12 @@ from dataclasses import replace
 from nexusnotify.errors import InvalidArgument, LimitExceeded
 from nexusnotify.limits import quoted
 from nexusnotify.query.deployed.strategies import Modify, Partition, Stage, first_to_fragment
-from nexusnotify.query.flow.task import PER_SOURCE, Reads, Task
+from nexusnotify.query.flow.task import MAX_TASKS, PER_SOURCE, Reads, Task
 from nexusnotify.query.plan import Plan
 from nexusnotify.wire.messages import Scope
 
 MAX_REPLICAS = 5
 MAX_FRAGMENTS = 64
-MAX_TASKS = 512
 MAX_NEAR_NODES = 32
 
 

@@ -54,7 +54,17 @@ class Placer:
                 rank = self._ranks[task.stream] + 1 if task.node else 0
                 tasks[at] = replace(task, node=node, rank=rank)
                 self._note(record, tasks[at])
+        tasks = [self._demoted(task, tasks) for task in tasks]
         return replace(record, tasks=tuple(tasks), leadership=self._leadership(record, tasks))
+
+    def _demoted(self, task: Task, tasks: Sequence[Task]) -> Task:
+        """Only the senior copy sends results, so a dead one that found no node must give way."""
+        if task.node in self._alive or "aggregate" not in task.operators:
+            return task
+        live = [one for one in tasks if one.stream == task.stream and one.node in self._alive]
+        if live and all(task.seniority < one.seniority for one in live):
+            return replace(task, rank=max(one.rank for one in live) + 1)
+        return task
 
     def _choose(
         self, record: Record, task: Task, tasks: Sequence[Task], allocate: Allocate | None

@@ -94,6 +94,7 @@ class ResumePoint(msgspec.Struct, frozen=True):
     rows: int = 0
     positions: dict[str, int] = {}
     is_exact: bool = False  # the leader said so as it left
+    tables: bytes = b""  # of the latest windows that have had rows
 
 
 class Catalogue:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from nexusnotify.environment import current_environment
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.log.cursor import from_text
+from nexusnotify.query.codec import pack, unpack
 from nexusnotify.query.deployed.records import Catalogue, Leadership, Record, ResumePoint, Work
 from nexusnotify.query.flow.leader import Leader, LeaderConfig
 from nexusnotify.query.flow.output_log import OutputLog, Standby
@@ -97,6 +98,10 @@ class Supervisor:
         for key, (task, users) in wanted.items():
             if key not in self._workers and task.id not in self._failed:
                 self._start_task(key, task, users[0])
+            if key in self._workers:
+                copies = (one for one in users[0].tasks if one.stream == task.stream)
+                is_senior = all(task.seniority <= one.seniority for one in copies)
+                self._workers[key].part.outbox.is_senior = is_senior
             if task.is_shared and key in self._workers:
                 worker = self._workers[key].part
                 known = worker.members
@@ -134,7 +139,7 @@ class Supervisor:
             return _with(record, replace(leadership, term=term, first_era=term))
         if leadership.leader_since != old.leader_since or not _may_go_on(leader.output, leadership):
             self.leaders.pop(id).running.cancel()
-            self._begin_era(record, ResumePoint(leader.output.rows, dict(leader.output.positions)))
+            self._begin_era(record, resume_point(leader.output))
             return None
         child.record, leader.term, leader.has_standby = (
             record,
@@ -157,19 +162,23 @@ class Supervisor:
         ):
             self._start_leader(record, output)
         else:
-            self._begin_era(record, ResumePoint(output.rows, output.positions))
+            self._begin_era(record, resume_point(output))
 
     def _begin_era(self, record: Record, progress: ResumePoint) -> None:
         era = record.leadership.term * _ERAS_PER_TERM + self._rng.randrange(_ERAS_PER_TERM)
         output = OutputLog(era, progress.rows, dict(progress.positions), self._context.retention_s)
+        output.apply_tables(unpack(progress.tables) if progress.tables else {})
         self._start_leader(record, output).owes_gap = (
             record.leadership.term > 0 and not progress.is_exact
         )
 
     def _start_leader(self, record: Record, output: OutputLog) -> Leader:
         place, leadership = record.selection.place, record.leadership
-        about = _replication_stream(record), record.seed, record.event, place.crs if place else None
-        config = LeaderConfig(*about, record.last_streams, record.rows_start, leadership.term)
+        query = _replication_stream(record), record.sql, record.timing
+        rows = record.seed, record.event, place.crs if place else None
+        config = LeaderConfig(
+            *query, *rows, record.last_streams, record.rows_start, leadership.term
+        )
         leader = Leader(config, output, self._context)
         leader.has_standby = leadership.standby is not None
         self.leaders[record.id] = self._spawn(record.id, leader, leader.run(), record)
@@ -205,6 +214,11 @@ class Supervisor:
         self._failed[id] = (str(error) if is_ours else repr(error))[:1000]
         cause = None if is_ours else error
         log.error("the deployed query %s has failed: %s", record.name, error, exc_info=cause)
+
+
+def resume_point(output: OutputLog, most: int | None = None) -> ResumePoint:
+    tables = pack(output.save_tables(most)) if output.tables else b""
+    return ResumePoint(output.rows, dict(output.positions), tables=tables)
 
 
 def _member(record: Record) -> "SharingQuery":

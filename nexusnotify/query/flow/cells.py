@@ -5,21 +5,20 @@ each query's result is merged from its cells when the window closes.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
 from typing import Any, NamedTuple
 
-import msgspec
 import shapely
 
 from nexusnotify.geo.areas import AreaIndex
 from nexusnotify.geo.geometry import extent_of
 from nexusnotify.geo.shapes import parts_of, shape_of_parts
 from nexusnotify.model import Notification, geometry_of
-from nexusnotify.processing.times import MIN_TIME
 from nexusnotify.query.aggregates import GROUP, Accumulator
+from nexusnotify.query.flow.outbox import ResultOutbox
 from nexusnotify.query.flow.pieces import Piece
-from nexusnotify.query.flow.windowing import Windowing, admit
-from nexusnotify.query.groups import in_order
+from nexusnotify.query.flow.task import Task
+from nexusnotify.query.flow.windowing import Windowing
+from nexusnotify.query.groups import Group, in_order
 from nexusnotify.query.options import Timing
 from nexusnotify.query.plan import Plan
 from nexusnotify.query.windows.base import ClosedWindow
@@ -36,36 +35,34 @@ class SharingQuery(NamedTuple):
 
 class Cells(Windowing):
     def __init__(
-        self, plan: Plan, timing: Timing, fragment: tuple[int, int] | None, crs: str | None
+        self, plan: Plan, timing: Timing, task: Task, outbox: ResultOutbox, crs: str | None
     ) -> None:
-        super().__init__(plan, timing, fragment)
+        super().__init__(plan, timing, task, outbox)
         self._index: AreaIndex[str] = AreaIndex(crs)
         self._members: dict[str, SharingQuery] = {}
         self._bits: dict[str, int] = {}  # a cell is the sum of its members' bits
         self._by_bit: dict[int, str] = {}
-        self._fresh: set[str] = set()  # those that have had no piece yet
+        self._closed: dict[int, dict[Group, dict[int, Accumulator]]] = {}  # by end, and by cell
         self._next_bit = 1
 
     def set_members(self, members: Mapping[str, SharingQuery]) -> None:
         for name in [name for name in self._members if name not in members]:
             self._index.remove(name)
             del self._members[name], self._by_bit[self._bits.pop(name)]
-            self._fresh.discard(name)
         for name, member in members.items():
             if name not in self._members:
                 assert member.place.area is not None
                 self._index.add(name, member.place.area, member.place.relation)
                 self._members[name], self._bits[name] = member, self._next_bit
                 self._by_bit[self._next_bit], self._next_bit = name, 2 * self._next_bit
-                self._fresh.add(name)
 
     def _take(self, piece: Piece) -> None:
-        on_time = admit(self.aggregation, piece, piece.items)
-        readings = self.aggregation.aggregates.readings(on_time)
-        self.aggregation.add(
+        counted = self._admit(piece, piece.items)
+        readings = self.aggregation.aggregates.readings(counted)
+        self.aggregation.windows.add(
             [
                 (*one[:GROUP], (cell, *one[GROUP]), *one[GROUP + 1 :])
-                for one, cell in zip(readings, self._cells(piece.lane, on_time), strict=True)
+                for one, cell in zip(readings, self._cells(piece.lane, counted), strict=True)
                 if cell and self._is_ours(one[GROUP])
             ]
         )
@@ -81,26 +78,30 @@ class Cells(Windowing):
                 cells[row] |= bit
         return cells
 
-    def _pieces(self, progress: Piece, closed: list[ClosedWindow]) -> list[Piece]:
-        own: dict[str, list[ClosedWindow]] = {name: [] for name in self._members}
-        closed.sort(key=lambda one: (one.due, in_order(one.group[1:])))
-        for (_, group), run in groupby(closed, lambda one: (one.due, one.group[1:])):
-            cells = list(run)
-            for name, state in self._merged(cells).items():
-                own[name].append(cells[0]._replace(group=group, state=state))
-        pieces = []
-        for name, its_closed in own.items():
-            after = MIN_TIME if name in self._fresh else progress.after
-            its_progress = msgspec.structs.replace(progress, member=name, after=after)
-            pieces += super()._pieces(its_progress, its_closed)
-        self._fresh.clear()
-        return pieces
+    def _give(self, closed: list[ClosedWindow], member: str = "") -> None:
+        """Only the cells that have changed close again, so the others' states are kept."""
+        changed: dict[tuple[int, Group], tuple[ClosedWindow, int]] = {}
+        for one in closed:
+            cell, group = one.group[0], one.group[1:]
+            self._closed.setdefault(one.end, {}).setdefault(group, {})[cell] = one.state
+            changed[one.end, group] = one, cell | changed.get((one.end, group), (one, 0))[1]
+        for end, group in sorted(changed, key=lambda name: (name[0], in_order(name[1]))):
+            like, members = changed[end, group]
+            for name, state in self._merged(self._closed[end][group], members).items():
+                super()._give([like._replace(group=group, state=state, version=state[0])], name)
 
-    def _merged(self, cells: list[ClosedWindow]) -> dict[str, Accumulator]:
+    def _check_size(self) -> None:
+        windows = self.aggregation.windows
+        before = windows.horizon
+        super()._check_size()
+        if windows.horizon > before:
+            self._closed = {end: its for end, its in self._closed.items() if end > windows.horizon}
+
+    def _merged(self, cells: dict[int, Accumulator], members: int) -> dict[str, Accumulator]:
         merge, states = self.aggregation.aggregates.merge, dict[str, Accumulator]()
-        for cell in cells:
-            for name in self._members_of(cell.group[0]):
-                states[name] = merge(states[name], cell.state) if name in states else cell.state[:]
+        for cell, state in sorted(cells.items()):
+            for name in self._members_of(cell & members):
+                states[name] = merge(states[name], state) if name in states else state[:]
         return states
 
     def _members_of(self, cell: int) -> Iterator[str]:

@@ -3,14 +3,17 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 
 from nexusnotify.client.intake import Intake
 from nexusnotify.model import Notification
 from nexusnotify.processing.splitter import SourceSplitter, SourceUpdate
 from nexusnotify.processing.times import MIN_TIME
+from nexusnotify.query.aggregation import sample_of
 from nexusnotify.query.flow.merger import PATIENCE_S, Merger
 from nexusnotify.query.flow.messaging import Assembler
 from nexusnotify.query.flow.pieces import Piece, from_data
+from nexusnotify.query.plan import Plan
 
 UNSEEN = ""  # the lane of sources that may have come and gone before the logs begin
 
@@ -51,6 +54,7 @@ class FromSources(Input):
     def _piece(self, update: SourceUpdate) -> Piece:
         after = self._positions.get(update.source, MIN_TIME)
         piece = Piece(update.source, after, after, name=update.name, is_gone=update.is_gone)
+        piece.is_cut_off, piece.times = update.is_cut_off, sample_of(update.readings)
         if update.readings:
             piece.until, piece.items = update.readings[-1].seq, self._share(update.readings)
             piece.positions = [one.seq for one in piece.items]
@@ -81,11 +85,15 @@ class FromSources(Input):
 class FromTasks(Input):
     """`shares` is into how many parts the sources are divided, if the tasks before send beats."""
 
-    def __init__(self, merger: Merger, last_operator: str, shares: int, retention_s: float) -> None:
+    def __init__(
+        self, merger: Merger, plan: Plan, last_operator: str, shares: int, retention_s: float
+    ) -> None:
         self.merger = merger
         self.forgotten: list[str] = []
         self.is_whole = not shares
-        self._last_operator = last_operator
+        self._decode = partial(
+            from_data, last_operator=last_operator, is_windowed=bool(plan.window)
+        )
         self._retention_s = retention_s
         self._assembler = Assembler()
         self._heard_s = [-PATIENCE_S] * shares
@@ -125,8 +133,8 @@ class FromTasks(Input):
         for share in shares if self._heard_s else ():
             self._heard_s[share] = self.merger.now_s
         taken = []
-        for piece in (from_data(data, self._last_operator) for data in sent):
-            if piece.lane == UNSEEN and self._heard_s and self.merger.is_replay:
+        for piece in map(self._decode, sent):
+            if piece.lane == UNSEEN and self._heard_s and (self.merger.is_replay or not rank):
                 taken.append(piece)  # this task has not heard of those sources either
             else:
                 taken += self.merger.take(copy, piece)

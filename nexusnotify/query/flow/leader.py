@@ -16,8 +16,12 @@ from nexusnotify.query.flow.inputs import FromTasks
 from nexusnotify.query.flow.merger import Merger
 from nexusnotify.query.flow.output_log import OutputLog, events_of
 from nexusnotify.query.flow.pieces import Piece
+from nexusnotify.query.flow.results import LOST, Reviser
 from nexusnotify.query.flow.worker import TaskContext
+from nexusnotify.query.options import Timing
+from nexusnotify.query.plan import Plan
 from nexusnotify.query.rows import Row
+from nexusnotify.query.sql.parser import parse
 from nexusnotify.tasks import log, now
 
 _STALLED_AFTER_S = 10.0
@@ -27,6 +31,8 @@ _CLOSE_WITHIN_S = 1.0
 @dataclass(frozen=True)
 class LeaderConfig:
     deployment: str
+    sql: str
+    timing: Timing
     seed: bytes
     event: str
     crs: str | None
@@ -50,7 +56,8 @@ class Leader:
         self._replication: tuple[Successor, Subscription] | None = None
         self._serial = 0
         self._waiting_since: float | None = None
-        self._ends_in_gap = False
+        self._last_gaps: set[str] = set()  # the reasons given since the last row
+        self._revisers: dict[str, Reviser] = {}
         self._crs = config.crs  # as advertised
 
     @property
@@ -87,33 +94,51 @@ class Leader:
 
     async def _work(self, source: Successor, intake: Intake) -> None:
         merger = Merger(self.output.positions, joins=self._config.start != "retained")
-        incoming = FromTasks(merger, "project", 0, self._context.retention_s)
+        plan = parse(self._config.sql).plan
+        incoming = FromTasks(merger, plan, "project", 0, self._context.retention_s)
         while intake.open:
             await self._pair()
             intake.listen()
             pieces = incoming.take(intake)
-            rows, known = self._rows_of(pieces), self.output.positions
+            rows, known = self._rows_of(plan, pieces), self.output.positions
             moved = {one.lane: one.until for one in pieces if one.until != known.get(one.lane)}
             gone, incoming.forgotten = incoming.forgotten, []
             if rows or moved or gone:
                 entry = self.output.entry(rows, moved, gone)
-                while not await self._is_kept(entry):
+                changes = {name: one.changes() for name, one in self._revisers.items()}
+                self.output.apply(*entry)  # as the tables have been, for a new standby's snapshot
+                if not await self._is_kept((entry, changes)):
                     await self._pair()
-                self.output.apply(*entry)
                 self.has_acted_alone |= bool(rows) and self._replication is None
                 await self._publish(source, rows)
             await intake.pause()
 
-    def _rows_of(self, pieces: list[Piece]) -> list[Row | None]:
-        rows: list[Row | None] = [None] * self.owes_gap
+    def _rows_of(self, plan: Plan, pieces: list[Piece]) -> list[Row | str]:
+        found: list[Row | str | None] = [LOST] if self.owes_gap else []
         self.owes_gap = False
         for piece in pieces:
-            if piece.missed is not None and not self._ends_in_gap:
-                rows.append(None)
-                self._ends_in_gap = True
-            rows += piece.items
-            self._ends_in_gap &= not piece.items
+            found += piece.gaps if piece.missed is None else [LOST, *piece.gaps]
+            if not plan.window:
+                found += piece.items
+            elif piece.items:
+                reviser = self._reviser(plan, piece.lane.partition("/")[0])
+                found += (row for result in piece.items for row in reviser.take(result))
+        rows: list[Row | str] = []
+        for row in filter(None, found):
+            if not isinstance(row, str):
+                self._last_gaps.clear()
+            elif row in self._last_gaps:
+                continue
+            else:
+                self._last_gaps.add(row)
+            rows.append(row)
         return rows
+
+    def _reviser(self, plan: Plan, fragment: str) -> Reviser:
+        if fragment not in self._revisers:
+            table = self.output.tables[fragment]
+            self._revisers[fragment] = Reviser(plan, self._config.timing, table)
+        return self._revisers[fragment]
 
     async def _pair(self) -> None:
         while not self.is_ready:
@@ -149,11 +174,11 @@ class Leader:
         finally:
             self._waiting_since = None
 
-    async def _publish(self, source: Successor, rows: list[Row | None]) -> None:
+    async def _publish(self, source: Successor, rows: list[Row | str]) -> None:
         event = self._config.event
         for row in rows:
-            if row is None:
-                await source.skip()
+            if isinstance(row, str):
+                await source.skip(row)
                 continue
             place = geometry_of(row.location) if type(row.location) is bytes else row.location
             if place is not None and row.crs != self._crs:
@@ -161,7 +186,10 @@ class Leader:
                 self._crs = row.crs
             try:
                 time = time_at(row.time_us)
-                await source.publish(event, row.data, key=row.key, time=time, location=place)
+                headers = {"revision": str(row.revision)} if row.revision else None
+                await source.publish(
+                    event, row.data, key=row.key, time=time, location=place, headers=headers
+                )
             except InvalidArgument as error:
                 log.warning("a row of %s became a gap: %s", event, error)
                 await source.skip()

@@ -1,7 +1,7 @@
 """Makes one stream of what several copies of a task send, with nothing twice.
 
 Each lane follows one copy for as long as that keeps it moving, since a copy that was started again
-may have lost readings, and would then draw other windows.
+may have lost readings.
 """
 
 from collections import deque
@@ -142,10 +142,7 @@ class Merger:
         self._first_waiting(lane)
         waiting, lane.copies[copy] = lane.copies[copy], _Waiting()
         lane.followed, lane.floor = copy, lane.position
-        taken = [one for _, piece in waiting.pieces for one in self._accept(lane, piece)]
-        if taken and taken[0].is_adrift and lane.floor != MIN_TIME:
-            taken[0].missed = taken[0].until
-        return taken
+        return [one for _, piece in waiting.pieces for one in self._accept(lane, piece)]
 
     def _accept(self, lane: _Lane, piece: Piece) -> list[Piece]:
         taken = []
@@ -172,5 +169,5 @@ class Merger:
             name=like.name,
             missed=missed,
             is_gone=is_gone,
-            is_still=like.is_still,
+            is_cut_off=like.is_cut_off,
         )

@@ -4,13 +4,14 @@ The leader publishes a row only once the standby has it. So the standby can carr
 on, with the same numbers, and subscribers' cursors drop what they have had.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from typing import Any
 
 from nexusnotify.limits import MIB
 from nexusnotify.query.codec import pack, unpack
 from nexusnotify.query.flow import messaging
 from nexusnotify.query.flow.pieces import row_from_data
+from nexusnotify.query.flow.results import ResultTable
 from nexusnotify.query.flow.worker import TaskContext
 from nexusnotify.query.rows import Row
 from nexusnotify.tasks import now
@@ -19,19 +20,20 @@ _TAIL_BYTES = 16 * MIB
 
 
 class OutputLog:
-    """`era` says which source it is of. In place of a row, None is a gap."""
+    """`era` says which source it is of. In place of a row, a reason stands for a gap."""
 
     def __init__(self, era: int, rows: int, positions: dict[str, int], retention_s: float) -> None:
         self.era = era
         self.head = 0
         self.rows = rows  # in every era
         self.positions = positions
+        self.tables: dict[str, ResultTable] = defaultdict(ResultTable)  # by fragment
         self._tail: deque[tuple[float, int, bytes]] = deque()
         self._size_bytes = 0
         self._retention_s = retention_s
 
-    def entry(self, rows: list[Row | None], moved: dict[str, int], gone: list[str]) -> Any:
-        return len(rows), pack(rows), rows.count(None), moved, gone
+    def entry(self, rows: list[Row | str], moved: dict[str, int], gone: list[str]) -> Any:
+        return len(rows), pack(rows), sum(type(row) is str for row in rows), moved, gone
 
     def apply(
         self, count: int, rows: bytes, gaps: int, moved: dict[str, int], gone: list[str]
@@ -48,20 +50,31 @@ class OutputLog:
         while len(tail) > 1 and (self._size_bytes > _TAIL_BYTES or tail[0][0] < horizon):
             self._size_bytes -= len(tail.popleft()[2])
 
-    def tail(self) -> list[Row | None]:
+    def tail(self) -> list[Row | str]:
         rows = (row for _, _, packed in self._tail for row in unpack(packed))
-        return [row and row_from_data(row) for row in rows]
+        return [row if type(row) is str else row_from_data(row) for row in rows]
 
     def snapshot(self) -> Any:
-        return self.era, self.head, self.rows, self.positions, [entry[1:] for entry in self._tail]
+        tail = [entry[1:] for entry in self._tail]
+        return self.era, self.head, self.rows, self.positions, tail, self.save_tables()
+
+    def save_tables(self, most: int | None = None) -> dict[str, Any]:
+        """All of them, or up to so many of the latest windows."""
+        tables = self.tables
+        return {name: one.save(most and most // len(tables)) for name, one in tables.items()}
+
+    def apply_tables(self, changes: dict[str, Any]) -> None:
+        for name, (horizon, entries) in changes.items():
+            self.tables[name].apply(horizon, entries)
 
     @classmethod
     def of(cls, snapshot: Any, retention_s: float) -> "OutputLog":
-        era, head, total, positions, tail = snapshot
+        era, head, total, positions, tail, tables = snapshot
         output = cls(era, 0, positions, retention_s)
         for count, rows in tail:
             output.apply(count, rows, 0, {}, [])
         output.head, output.rows = head, total
+        output.apply_tables(tables)
         return output
 
 
@@ -88,7 +101,9 @@ class Standby:
                     message = assembler.take(one)
                     if message and message[0] == expected:
                         if self.output:
-                            self.output.apply(*message[1])
+                            entry, changes = message[1]
+                            self.output.apply(*entry)
+                            self.output.apply_tables(changes)
                         else:
                             self.output = OutputLog.of(message[1], context.retention_s)
                         await source.publish(self._kept, expected)

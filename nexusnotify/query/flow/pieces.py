@@ -1,8 +1,8 @@
 """What one task sends the next.
 
 A stream has *lanes*, each with rising positions: before aggregation a lane is a source and a
-position its number, and afterwards a position is the time at which a window is due. Every copy of a
-task gives an item the same lane and position, by which the next task knows a duplicate.
+position its number, and afterwards a lane is one copy of the aggregating task, which numbers its
+pieces. Copies that pass an item on give it the same position, by which a duplicate is known.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,6 +13,9 @@ import msgspec
 
 from nexusnotify.model import Context, assemble
 from nexusnotify.processing.times import MIN_TIME
+from nexusnotify.query.flow.results import Result
+from nexusnotify.query.flow.task import PER_SOURCE
+from nexusnotify.query.groups import restored
 from nexusnotify.query.rows import Row
 
 _READING = attrgetter(
@@ -31,9 +34,9 @@ class Piece(msgspec.Struct):
     name: str = ""  # of a source
     missed: int | None = None  # something up to this position may be missing
     is_gone: bool = False
-    progress: Any = None  # beside partial aggregates: how far their source has got
-    is_adrift: bool = False  # this copy's windows need not line up with another's
-    is_still: bool = False  # its source's time has not moved since this copy's last piece
+    is_cut_off: bool = False
+    times: Sequence[int] = ()  # a sample of those of its source's readings, filtered out or not
+    gaps: Sequence[str] = ()  # beside results: the reasons for which some may be missing
     member: str = ""  # which of the queries that share a task it is for
 
     def keeping(self, kept: Sequence[int]) -> "Piece":
@@ -53,9 +56,11 @@ def to_data(piece: Piece, last_operator: str) -> list[Any]:
     return [*msgspec.structs.astuple(msgspec.structs.replace(piece, items=items))[:-1]]
 
 
-def from_data(data: list[Any], last_operator: str) -> Piece:
+def from_data(data: list[Any], last_operator: str, *, is_windowed: bool) -> Piece:
     piece = Piece(*data)
-    if last_operator == "project":
+    if is_windowed and last_operator not in PER_SOURCE:
+        piece.items = [Result(restored(group), *rest) for group, *rest in piece.items]
+    elif last_operator == "project":
         piece.items = [row_from_data(row) for row in piece.items]
     elif last_operator in ("scan", "filter"):
         source = piece.lane.rpartition("/")[2]
@@ -69,7 +74,7 @@ def from_data(data: list[Any], last_operator: str) -> Piece:
 
 
 def row_from_data(data: list[Any]) -> Row:
-    return Row(data[0], data[1], data[2], _place(data[3]), data[4])
+    return Row(data[0], data[1], data[2], _place(data[3]), data[4], data[5])
 
 
 def _place(location: Any) -> Any:

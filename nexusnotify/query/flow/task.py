@@ -4,6 +4,7 @@ import msgspec
 
 from nexusnotify.wire.messages import Scope
 
+MAX_TASKS = 512
 PER_SOURCE = ("scan", "filter", "partial")
 
 
@@ -28,6 +29,11 @@ class Task(msgspec.Struct, frozen=True):
     is_shared: bool = False  # by queries that differ in their areas
     node: str = ""
     rank: int = 0
+
+    @property
+    def seniority(self) -> int:
+        """Among the copies of a task, the lowest has run for longest."""
+        return self.rank * MAX_TASKS + self.number
 
     @property
     def id(self) -> str:

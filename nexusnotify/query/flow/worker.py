@@ -15,10 +15,11 @@ from nexusnotify.geo.geometry import encode_place
 from nexusnotify.query.flow import messaging
 from nexusnotify.query.flow.inputs import UNSEEN, FromSources, FromTasks, Input
 from nexusnotify.query.flow.merger import Merger
-from nexusnotify.query.flow.partials import Partials
+from nexusnotify.query.flow.outbox import ResultOutbox
+from nexusnotify.query.flow.partials import Combining, Partials
 from nexusnotify.query.flow.pieces import Piece, to_data
 from nexusnotify.query.flow.task import Task
-from nexusnotify.query.flow.windowing import Combining, Windowing
+from nexusnotify.query.flow.windowing import Windowing
 from nexusnotify.query.options import InputOptions, Timing
 from nexusnotify.query.plan import Plan
 from nexusnotify.query.rows import RowOperators
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from nexusnotify.query.flow.cells import Cells, SharingQuery
 
 _BEAT_S = 0.4
+_LONGEST_WAIT_S = 60.0  # for a source that is cut off
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,9 @@ class Worker:
         self.serving: list[str] | None = None  # once it has subscribed: the members that it has
         self._task, self._plan, self._selection, self._context = task, plan, selection, context
         self._rows = RowOperators(plan)
+        # Two copies may close a window that far apart.
+        keep_s = context.retention_s + 2 * timing.idle_s + _LONGEST_WAIT_S
+        self.outbox = ResultOutbox(timing.max_state, keep_s)
         self._cells: Cells | None = None
         self._stateful: Windowing | Partials | None = None
         self._input: Input
@@ -60,18 +65,17 @@ class Worker:
             self._input = FromSources(is_scoped=task.scope is not None, fragment=fragment)
         else:
             reads, merger = task.reads, Merger({}, is_replay=task.rank > 0)
-            self._input = FromTasks(merger, reads.operator, reads.shares, context.retention_s)
+            self._input = FromTasks(merger, plan, reads.operator, reads.shares, context.retention_s)
         if task.is_shared:
             from nexusnotify.query.flow import cells
 
             crs = selection.place.crs if selection.place else None
-            self._stateful = self._cells = cells.Cells(plan, timing, task.fragment, crs)
+            self._stateful = self._cells = cells.Cells(plan, timing, task, self.outbox, crs)
         elif "partial" in task.operators:
             self._stateful = Partials(plan, timing)
         elif "aggregate" in task.operators:
             kind = Combining if task.reads and task.reads.operator == "partial" else Windowing
-            self._stateful = kind(plan, timing, task.fragment)
-            self._stateful.is_replay = task.rank > 0
+            self._stateful = kind(plan, timing, task, self.outbox)
 
     @property
     def late(self) -> int:
@@ -107,28 +111,34 @@ class Worker:
                     await source.unadvertise(self._event_of(name))
                 self._serve(members)
             intake.listen()
-            pieces = self._operate([] if self._has_backlog else self._input.take(intake))
+            pieces = self._operate([] if self._has_backlog else self._input.take(intake), intake)
             if pieces or (self._task.beats and now() >= beat_at):
                 beat_at = now() + _BEAT_S
                 await self._send(source, pieces)
-            await intake.pause(is_busy=self._has_backlog)
+            await intake.pause(is_busy=self._has_backlog or self.outbox.has_backlog)
         await subscription.receive()  # raises what ended it
 
-    def _operate(self, pieces: list[Piece]) -> list[Piece]:
-        rows, task = self._rows, self._task
+    def _operate(self, pieces: list[Piece], intake: Intake) -> list[Piece]:
+        rows, task, stateful = self._rows, self._task, self._stateful
         if "filter" in task.operators:
             pieces = [piece.where(rows.passes) for piece in pieces]
-        if self._stateful:
-            pieces = self._stateful.run(pieces, self._input)
+        if isinstance(stateful, Partials):
+            pieces = stateful.run(pieces, self._input)
+        elif stateful:
+            stateful.run(pieces, self._input)
+            members = (self.serving or ()) if task.is_shared else [""]
+            pieces = self.outbox.take(members, intake.heartbeat_s)
         elif not self._plan.window and task.rank:
             # Whoever reads on has heard of those sources, or they are in the logs.
             pieces = [piece for piece in pieces if piece.lane != UNSEEN]
-        if "having" in task.operators:
-            pieces = [piece.where(rows.is_wanted) for piece in pieces]
-        if "project" in task.operators:
-            for piece in pieces:
+        for piece in pieces:
+            if "having" in task.operators:  # a refused result may retract a row
+                piece.items = [r._replace(is_wanted=rows.is_wanted(r.content)) for r in piece.items]
+            if "project" in task.operators:
                 if self._plan.window:
-                    piece.items = [rows.of_group(slots) for slots in piece.items]
+                    piece.items = [
+                        r._replace(content=rows.of_group(r.content)) for r in piece.items
+                    ]
                 else:
                     piece.items = [rows.of_reading(one) for one in piece.items]
                 piece.lane = f"{task.fragment[0] if task.fragment else 0}/{piece.lane}"
