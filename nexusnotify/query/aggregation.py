@@ -37,7 +37,8 @@ class Aggregation:
         self.holes = Holes()
         self.late = 0
         self._timing = timing
-        self._arrived = MIN_TIME
+        self._arrived = self._furthest = MIN_TIME
+        self._elsewhere = 0
         self._revised_s = self._waited_s = self._trimmed_s = 0.0
         self._is_cut_short = False
 
@@ -103,6 +104,7 @@ class Aggregation:
     def check_size(self, elsewhere: int = 0) -> None:
         """Forget the oldest closed windows if they are too many. Too many open ones raise."""
         windows, limit = self.windows, self._timing.max_state - elsewhere
+        self._elsewhere = elsewhere
         share, now_s = self._timing.max_state // _KEPT_SHARE, self.time.now_s
         if windows.size <= share:
             self._trimmed_s = now_s
@@ -186,7 +188,10 @@ class Aggregation:
             watermark = clock if time.has_ended else time.newest - time.lateness
         if isinstance(windows, Counts) and time.has_ended:
             windows.close_short()
-        revises = time.now_s >= self._revised_s + _REVISE_EVERY_S
+        self._furthest = max(self._furthest, watermark)
+        if is_full := windows.size > self._timing.max_state - self._elsewhere:
+            watermark = self._furthest  # nothing can be forgotten beyond a window that waits
+        revises = is_full or time.now_s >= self._revised_s + _REVISE_EVERY_S
         is_patient = revises and time.now_s >= self._waited_s + time.idle_s and not time.is_cut_off
         if revises:
             self._revised_s = time.now_s

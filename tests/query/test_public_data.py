@@ -196,7 +196,7 @@ FILES = {
             "--time=day,clock",
             "--timezone=UTC",
         ),
-        "SELECT epoch_us(column0::DATE + column1::TIME) AS us, column3 AS key, column4::DOUBLE AS v "
+        "SELECT epoch_us(column0::DATE + column1::TIME) us, column3 AS key, column4::DOUBLE AS v "
         "FROM read_csv(?, delim = ' ', header = false, all_varchar = true, null_padding = true)",
     ),
     "austin": (

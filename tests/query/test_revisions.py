@@ -69,7 +69,10 @@ async def test_shuffled_delayed_split_and_restarted_readings_give_one_result(
 async def test_with_little_room_each_reading_is_counted_or_lies_in_a_gap(cluster, kind, seed):
     node, gaps, late = await cluster.node(), [], []
     query = await cluster.receiver(node).query(
-        sql_for(kind), on_gap=gaps.append, on_late=late.append, max_state=120
+        sql_for(kind),
+        on_gap=gaps.append,
+        on_late=late.append,
+        max_state=120 if kind == "count" else 70,
     )
     readings = some_readings(seed, 1200)
     order = sorted(readings, key=lambda one: one.at_s + (int(one.v * 1e6) % 20 == 0) * one.v * 40)
@@ -81,7 +84,7 @@ async def test_with_little_room_each_reading_is_counted_or_lies_in_a_gap(cluster
             rows += await drain(query, 0.6)
     rows += await drain(query, 3)
     missed = [seq for gap in gaps for seq in range(gap.first, gap.last + 1)]
-    assert 0 < query.late == len(missed) < 60
+    assert 0 < query.late == len(missed) < 80
     assert [one.seq for one in late] == missed
     assert {gap.reason.partition(":")[0] for gap in gaps} == {"late"}
     counted = [one for seq, one in enumerate(order, 1) if seq not in missed]
