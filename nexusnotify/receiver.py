@@ -39,12 +39,14 @@ class NotificationReceiver(Receiver):
         where: str | None = None,
         units: Mapping[str, str] | None = None,
         lateness: float = 0,
+        keep_zero: bool = False,
         on_gap: GapCallback | None = None,
     ) -> "Observation":
         """What `detector` finds in the keyed positions that match, judged by their own times.
 
         Positions wait `lateness` seconds to be put in order. A `checkpoint` holds the detector's
-        state with the cursor. The other arguments choose the positions, as for `subscribe`.
+        state with the cursor. Exactly 0,0 is taken for "no fix" and skipped, unless `keep_zero`.
+        The other arguments choose the positions, as for `subscribe`.
         """
         from nexusnotify.processing.consumer import DerivedConsumer
         from nexusnotify.spatial.observation import Observation
@@ -58,7 +60,7 @@ class NotificationReceiver(Receiver):
             offers=bool(wanted_units),
             filter=new_filter(None, "intersects", None, where, wanted_units),
         )
-        observer = Observer(detector, patterns, where, wanted_units, lateness)
+        observer = Observer(detector, patterns, where, wanted_units, lateness, keep_zero)
         saved = None if checkpoint is None else Selection.of(selector, where)
         name = f"Observation {' '.join(patterns)}"
         consumer = DerivedConsumer(

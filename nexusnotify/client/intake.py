@@ -21,6 +21,8 @@ class Intake(Inbox):
     # Changes after each spell in which it would not, when any source may have a backlog.
     spell = 0
     heartbeat_s = NodeSettings.heartbeat  # of the latest link
+    tick_s = TICK_S  # a transformation that has something due soon may shorten it
+    is_collecting = False  # the state is large only for a moment, so saving it can wait
     _channel: Channel | None = None
     _listened_at = 0.0
 
@@ -33,7 +35,7 @@ class Intake(Inbox):
         if is_busy or self.has_queue:
             await asyncio.sleep(0)
         elif self.open:
-            await self.changed.wait(now() + TICK_S)
+            await self.changed.wait(now() + self.tick_s)
 
     def listen(self) -> None:
         """Call it before each read."""

@@ -105,10 +105,13 @@ class EventTime:
             time = self._time_of(source)
             self._reach(time)
             self._check_pace(source, time)
-            is_active = self.now_s - source.heard_s < self.idle_s and not source.is_lagging
-            if (is_active or source.is_cut_off) and (found is None or time < found[0]):
+            if self.is_awaited(source) and (found is None or time < found[0]):
                 found = time, source
         return found
+
+    def is_awaited(self, source: SourceTime) -> bool:
+        is_active = self.now_s - source.heard_s < self.idle_s and not source.is_lagging
+        return is_active or source.is_cut_off
 
     def save(self) -> Any:
         sources = [(s, one.name, one.time, one.last) for s, one in self.sources.items()]

@@ -11,7 +11,7 @@ from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.errors import CheckpointError, InvalidCursor
 from nexusnotify.limits import quoted
 from nexusnotify.processing.packing import packed, unpacked
-from nexusnotify.processing.processor import Processor
+from nexusnotify.processing.processor import MAX_UNREAD, Processor
 
 _SUMMED = ("source", "seq", "state", "unread")
 
@@ -35,6 +35,11 @@ class StateKeeper(Keeper):
     def asked(self, *, on_loop: bool = True) -> None:
         if self.in_hand:  # else there is nothing to save: the processor sees to the cursor
             super().asked(on_loop=on_loop)
+
+    def save_soon(self, *, on_loop: bool = True) -> None:
+        processor = self._pump
+        if not processor.intake.is_collecting or self._unread or len(processor.made) >= MAX_UNREAD:
+            super().save_soon(on_loop=on_loop)
 
     def save(self) -> None:
         began, processor = self._loop.time(), self._pump

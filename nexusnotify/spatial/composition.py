@@ -13,7 +13,7 @@ from nexusnotify.limits import quoted
 from nexusnotify.model import FIRST_US, microseconds, time_at
 from nexusnotify.spatial.arguments import MAX_PARTS, check_room_for_object, duration_us
 from nexusnotify.spatial.deadlines import Deadlines
-from nexusnotify.spatial.detector import Detection, Detector, Position
+from nexusnotify.spatial.detector import Detection, Detector, Position, Verdict
 from nexusnotify.spatial.selection import DetectorPart, Reports, plain_reports, selected, split_part
 from nexusnotify.spatial.tracker import restored, unfit
 
@@ -53,6 +53,7 @@ class _Composite(Detector, ABC):
         if len(frames) > 1:
             raise InvalidArgument(f"the parts have the frames {quoted(frames)}; give all one crs")
         self.crs = frames[0]
+        self._order = max(one._order for one in self._detectors)
 
     def prepare(self, positions: abc.Sequence[Position]) -> None:
         for detector in self._detectors:
@@ -80,6 +81,28 @@ class _Composite(Detector, ABC):
 
     def describe(self) -> dict[str, Any]:
         return {"kind": self._kind, "parts": [[one.describe(), only] for one, only in self._parts]}
+
+    def _expect(self, positions: abc.Sequence[Position]) -> None:
+        for detector in self._detectors:
+            detector._expect(positions)
+
+    def _update_behind(self, position: Position) -> Verdict:
+        return self._gather_verdicts(lambda detector: detector._update_behind(position))
+
+    def _count_open(self) -> int:
+        return sum(detector._count_open() for detector in self._detectors)
+
+    def _save_history(self) -> Any:
+        return [detector._save_history() for detector in self._detectors]
+
+    def _load_history(self, data: Any) -> None:
+        for number, detector in enumerate(self._detectors):
+            detector._load_history(data and data[number])
+
+    def _gather_verdicts(self, step: abc.Callable[[Detector], Verdict]) -> Verdict:
+        verdicts = {id(detector): step(detector) for detector in self._detectors}
+        found = self._gather(lambda detector: verdicts[id(detector)][0])
+        return found, all(is_whole for _, is_whole in verdicts.values())
 
     @abstractmethod
     def _combine(self, detection: Detection, parts: list[int]) -> Detection | None:
@@ -121,6 +144,9 @@ class AnyOf(_Composite):
 
     def __init__(self, *parts: DetectorPart) -> None:
         super().__init__(parts)
+
+    def _update_backlog(self, positions: abc.Sequence[Position]) -> Verdict:
+        return self._gather_verdicts(lambda detector: detector._update_backlog(positions))
 
     def _combine(self, detection: Detection, parts: list[int]) -> Detection | None:
         return dataclasses.replace(detection, data={**detection.data, "part": parts[0]})
@@ -177,6 +203,19 @@ class _Pattern(_Composite):
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "within": self._within_us and self._within_us / 1e6}
 
+    def _update_behind(self, position: Position) -> Verdict:
+        """A part's late detection may have missed its turn in the pattern."""
+
+        def step(detector: Detector) -> Verdict:
+            found, is_whole = detector._update_behind(position)
+            found = list(found or ())
+            return found, is_whole and not any(one.late for one in found)
+
+        return self._gather_verdicts(step)
+
+    def _count_open(self) -> int:
+        return 0
+
     @abstractmethod
     def _step(
         self, progress: _PartialMatch, step: _Step, detection: Detection, parts: list[int]
@@ -206,7 +245,7 @@ class _Pattern(_Composite):
             {**msgspec.msgpack.decode(one.fields), "time": time_at(one.time_us)} for one in steps
         ]
         time = time_at(max(one.time_us for one in steps))
-        return Detection(self._kind, detection.key, time, {"parts": told}, detection.location)
+        return dataclasses.replace(detection, kind=self._kind, time=time, data={"parts": told})
 
     def _keep(self, key: str, progress: _PartialMatch, now_us: int) -> None:
         if not any(progress.steps):

@@ -11,7 +11,8 @@ from nexusnotify.spatial.detector import Position
 from nexusnotify.spatial.fences import FenceReader, digest
 from nexusnotify.spatial.lines import Lines, Segment
 from nexusnotify.spatial.measures import turn
-from nexusnotify.spatial.tracker import Track, Tracker
+from nexusnotify.spatial.tracker import Track
+from nexusnotify.spatial.trails import TrailTracker
 
 DIRECTIONS = ("left_to_right", "right_to_left")
 
@@ -25,7 +26,7 @@ class _Walk(Track):
     on: dict[str, int | None] = msgspec.field(default_factory=dict)
 
 
-class Crossing(Tracker[_Walk]):
+class Crossing(TrailTracker[_Walk]):
     """Reports "cross", with the `line` and the `direction`, where and when the way met the line.
 
     Left and right are as seen along the line, from its first point. An object that stands on the

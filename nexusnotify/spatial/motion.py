@@ -51,6 +51,9 @@ class _Motion(Tracker[_Leg]):
                 self._emit(kind, position.key, now_us, leg, **data)
         leg.start = Track(now_us, leg.x, leg.y)
 
+    def _count_open(self) -> int:
+        return sum(leg.holds for leg in self._tracks.values())
+
     def _lost(self, key: str, track: _Leg, time_us: int, reason: str) -> None:
         if track.holds:
             self._emit("stop", key, time_us, track, reason=reason)

@@ -20,5 +20,9 @@ class Observation(DerivedSubscription):
         return dict(self._observer.skips.counts)
 
     @property
+    def _unfinished(self) -> tuple[int, int]:
+        return self._observer.unfinished()
+
+    @property
     def _observer(self) -> Observer:
         return cast(Observer, self._consumer.processor.transformation)

@@ -1,41 +1,41 @@
 """Gives a detector its positions in order, and moves its clock."""
 
-import heapq
-import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from operator import itemgetter
 from typing import Any
 
-from nexusnotify.client.intake import Intake
+from nexusnotify.client.intake import TICK_S, Intake
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import event_id
 from nexusnotify.geo.geometry import normal_crs
 from nexusnotify.limits import MAX_LATENESS_S, check_seconds, quoted
 from nexusnotify.model import FIRST_US, LAST_US, Gap, Notification, time_at
-from nexusnotify.processing.leaps import Leaps
+from nexusnotify.processing.event_time import EventTime
 from nexusnotify.processing.packing import packed, unpacked
-from nexusnotify.processing.stream_time import StreamTime
-from nexusnotify.processing.times import SECOND_US, wall_us
+from nexusnotify.processing.splitter import SourceSplitter
+from nexusnotify.processing.times import DAY_US, MAX_TIME, MIN_TIME, SECOND_US
 from nexusnotify.processing.transformation import Derived
-from nexusnotify.spatial.detector import Detection, Detector, Position
+from nexusnotify.spatial.clock import JITTER_S, MAX_STEP_US, Clock
+from nexusnotify.spatial.detector import Detection, Detector, Order, Position
+from nexusnotify.spatial.holding import MAX_HELD, Burst, Held, HeldPositions
 from nexusnotify.spatial.positions import Skips, position_of
-from nexusnotify.tasks import log
 from nexusnotify.wire.places import Units
 
-MAX_HELD = 1_000_000
 MAX_OBJECTS = 2_000_000
-# How long a lull must last to be taken for the end of what was being sent.
-_LULL_S = 1.0
+MAX_BACKLOG = 10_000
+_STATE_VERSION = 2
+_BATCH = 1024
+# A frozen node cuts a source off for the heartbeat bound, and then it must find another.
+_FAILOVER_S = 1.0
+_LULL_S = 1.0  # for the rest of an object's backlog, or the position that bears out a leap
+_MAX_BACKLOG_S = 5.0
+_CUT_OFF = "lost: the source could not be reached when the observation was finished"
+_LATE = {"late": "true"}
 
-Timed = tuple[int, Position]
+Results = Iterator[Derived | Gap]
 
 
 class Observer:
     """Times here are microseconds since the epoch."""
-
-    has_backlog = False
 
     def __init__(
         self,
@@ -44,13 +44,14 @@ class Observer:
         where: str | None,
         units: Units,
         lateness: float,
+        keep_zero: bool = False,
     ) -> None:
         if not isinstance(detector, Detector):
             raise InvalidArgument(
                 f"detector is {quoted(detector)}; give an instance of a nexusnotify.spatial."
                 "Detector, such as Zones(fences)"
             )
-        self._lateness = round(check_seconds("lateness", lateness, 0, MAX_LATENESS_S) * SECOND_US)
+        lateness = check_seconds("lateness", lateness, 0, MAX_LATENESS_S)
         description = detector.describe()
         kind = description.get("kind", type(detector).__name__)
         self.name = f"the detector {kind}"
@@ -62,171 +63,288 @@ class Observer:
         self.skips = Skips(self.name)
         self._detector = detector
         self._crs = normal_crs(detector.crs)
-        self._leaps = Leaps[Position](self._lateness, partial(self.skips.add, "ahead"))
-        self._stream_time = StreamTime()
-        self._clock = FIRST_US
+        self._keep_zero = keep_zero
+        self.has_backlog = False
+        self._splitter = SourceSplitter()
+        self._time = EventTime(lateness, Intake.heartbeat_s + _FAILOVER_S)
+        self._clock = Clock(self._time)
+        self._is_ordered = bool(lateness or detector._order)
+        self._reach = self._complete = MIN_TIME  # as the clock last gave them
+        self._now = FIRST_US  # the detector's clock
+        self._newest = MIN_TIME  # of the positions that it has had
+        self._next_of_cut_off: dict[str, int] = {}  # the first number that has not come
+        self._burst = Burst()
+        self._held = HeldPositions()
+        self._latest: dict[str, tuple[int, float]] = {}  # each held object's last arrival, and when
+        self._leaps: dict[str, Held] = {}  # far ahead of the stream, and not borne out yet
+        self._backlog: list[Held] = []  # older than their objects' last
+        self._backlog_s = 0.0, 0.0  # when the first and the last of them came
         self._last: dict[str, int] = {}
-        self._held: list[tuple[int, str, int, Position]] = []
-        self._arrivals = itertools.count()
-        self._packed: dict[int, str] = {}
-        self._arrived_s = 0.0
-        self._has_overflowed = False
+        # Objects whose last position was ahead of the stream: the time before it, and itself.
+        self._unproven: dict[str, tuple[int, Notification]] = {}
 
-    def step(
-        self, batch: Sequence[Notification], gap: Gap | None, intake: Intake
-    ) -> Iterator[Derived]:
-        leaps, stream_time = self._leaps, self._stream_time
-        arrived, lone = leaps.sift(self._positions(batch)), list[Timed]()
-        if batch:
-            self._arrived_s = intake.listened_s
-        elif leaps.doubted and intake.listened_s - self._arrived_s >= _LULL_S:
-            arrived, lone = leaps.settle()
-        reached = stream_time.update(self._newest(arrived), intake)
-        limit = FIRST_US if reached is None else min(reached - self._lateness, LAST_US)
-        if self._lateness or self._held:
-            self._hold(arrived)
-            arrived = self._release(max(limit, self._overdue()))
-            yield from self._feed(arrived, LAST_US)
-        else:
-            yield from self._feed(_merged(arrived), limit)
-        yield from self._feed_lone(lone)
-        if limit > self._clock:
-            self._clock = limit
-            yield from self._derived(self._detector.advance(time_at(limit)))
-        if leaps.newest is not None:
-            leaps.newest = max(leaps.newest, self._clock)
+    def step(self, batch: Sequence[Notification], gap: Gap | None, intake: Intake) -> Results:
+        time = self._time
+        if not self.has_backlog:
+            self._take(batch, gap, intake)
+            is_waiting = self._burst.goes_on(time.now_s) or time.is_meeting
+            intake.is_collecting = len(self._held.heap) > _BATCH
+            # A gap is passed on at once, so what came before it must go first.
+            if is_waiting and not gap and len(self._held.heap) <= MAX_HELD:
+                return
+            self._clock.begin()
+            if self._splitter.has_reviewed:
+                is_shared = bool(self._detector._order)
+                self._reach, self._complete = self._clock.limits(is_shared=is_shared)
+        yield from self._release(self._complete if self._is_ordered else MAX_TIME)
+        intake.is_collecting &= self.has_backlog
+        if self.has_backlog:
+            return
+        if self._leaps:
+            yield from self._settle_leaps(is_final=False)
+        first_s, last_s = self._backlog_s
+        if self._backlog and (
+            time.now_s >= min(last_s + _LULL_S, first_s + _MAX_BACKLOG_S)
+            or len(self._backlog) >= MAX_BACKLOG
+        ):
+            yield from self._judge_backlog()
+        heap = self._held.heap
+        is_due_soon = self._detector._order and heap and heap[0][0] < self._complete + SECOND_US
+        intake.tick_s = JITTER_S / 2 if is_due_soon else TICK_S
+        if not heap and not self._leaps:
+            self._latest.clear()
+        yield from self._advance(min(self._reach, heap[0][0] if heap else LAST_US))
 
-    def finish(self) -> Iterator[Derived]:
-        believed, lone = self._leaps.settle()
-        self._hold(believed)
-        yield from self._feed(self._release(math.inf), LAST_US)
-        yield from self._feed_lone(lone)
+    def finish(self) -> Results:
+        self._clock.begin()
+        self._is_ordered = True
+        while self._held.heap:
+            yield from self._release(MAX_TIME)
+        yield from self._settle_leaps(is_final=True)
+        yield from self._judge_backlog()
+        yield from self._advance(min(self._newest, self._clock.stream, self._clock.wall))
+        for source, one in self._time.sources.items():
+            if one.is_cut_off:
+                yield Gap(source, one.name, self._next_of_cut_off.get(source, 1), None, _CUT_OFF)
         yield from self._derived(self._detector.finish())
+
+    def unfinished(self) -> tuple[int, int]:
+        """How many positions wait to be judged, and how many detections wait for their ending."""
+        waiting = len(self._held.heap) + len(self._leaps) + len(self._backlog)
+        return waiting, self._detector._count_open()
 
     def save(self) -> dict[str, Any]:
         return {
+            "version": _STATE_VERSION,
             "detector": self._detector.save(),
-            "clock": self._clock,
-            "newest": self._leaps.newest,
-            **self._stream_time.save(),
+            "history": self._detector._save_history(),
+            "clock": self._now,
+            "newest": self._newest,
+            "time": self._clock.save(),
             "last": self._last,
-            "held": self._packed_held(),
-            "doubted": [packed(one.notification) for _, one in self._leaps.doubted.values()],
+            "unproven": {
+                key: (before, packed(one))
+                for key, (before, one) in self._unproven.items()
+                if one._time_us > min(self._clock.stream, self._clock.wall)
+            },
+            "held": self._held.save([*self._leaps.values(), *self._backlog]),
             "skipped": self.skips.counts,
         }
 
     def load(self, state: dict[str, Any]) -> None:
+        state = state if "version" in state else _from_version_1(state)
+        if state["version"] != _STATE_VERSION:
+            raise ValueError(f"its state is of version {state['version']}, not {_STATE_VERSION}")
         self._detector.load(state["detector"])
-        self._clock = int(state["clock"])
-        self._leaps.newest = None if state["newest"] is None else int(state["newest"])
-        self._stream_time.load(state)
+        self._detector._load_history(state["history"])
+        self._now, self._newest = int(state["clock"]), int(state["newest"])
+        self._clock.load(state["time"])
+        self._splitter.known = dict.fromkeys(self._time.sources)
         self._last = {key: int(at) for key, at in state["last"].items()}
+        for key, (before, text) in state["unproven"].items():
+            self._unproven[key] = int(before), _notifications([text])[0]
         self.skips.counts.update(state["skipped"])
-        self._hold(self._restored(state["held"]))
-        self._leaps.doubted = {one[1].key: one for one in self._restored(state["doubted"])}
+        self._hold(self._positions(_notifications(state["held"])))
 
-    def _packed_held(self) -> list[str]:
-        """In order of arrival. Each is encoded once, though it may be held for many saves."""
-        known = self._packed
-        self._packed = {
-            number: known.get(number) or packed(position.notification)
-            for _, _, number, position in self._held
-        }
-        return [self._packed[number] for number in sorted(self._packed)]
+    def _take(self, batch: Sequence[Notification], gap: Gap | None, intake: Intake) -> None:
+        time = self._time
+        time.idle_s = intake.heartbeat_s + _FAILOVER_S
+        time.listen(intake.listened_s, intake.spell)
+        arrived: list[Position] = []
+        for update in self._splitter.step(batch, gap, intake):
+            if update.is_cut_off:
+                place = intake.arrived[bytes.fromhex(update.source)]
+                self._next_of_cut_off[update.source] = place.seq + 1
+            if update.is_gone:
+                self._next_of_cut_off.pop(update.source, None)
+                time.end(update.source)
+            elif update.source:
+                positions = self._positions(update.readings)
+                # One that sends only other things must not hold up the clock.
+                if positions or not update.readings:
+                    source = time.hear(update.source, update.name, is_cut_off=update.is_cut_off)
+                    time.note(source, [one.notification._time_us for one in positions[-3:]])
+                    arrived += positions
+        if arrived:
+            readings = [one.notification._time_us for one in arrived]
+            self._clock.note(readings)
+            self._burst.note(readings, time.now_s, is_behind=time.is_meeting or intake.has_queue)
+            self._hold(arrived)
 
-    def _restored(self, texts: list[str]) -> list[Timed]:
-        return self._positions(one for one in map(unpacked, texts) if isinstance(one, Notification))
-
-    def _positions(self, batch: Iterable[Notification]) -> list[Timed]:
-        made, crs, own = [], self._crs, self.event
+    def _positions(self, batch: Iterable[Notification]) -> list[Position]:
+        made, crs, own, keep_zero = [], self._crs, self.event, self._keep_zero
         for one in batch:
-            position = position_of(one, crs)
+            position = position_of(one, crs, keep_zero)
             if isinstance(position, str):
                 self.skips.add(position, one)
             elif one.event != own:  # or what is republished would come round for ever
-                made.append((one._time_us, position))
+                made.append(position)
         return made
 
-    def _newest(self, arrived: list[Timed]) -> dict[str, int]:
-        """By source. A position that only repeats its object's time is no sign of life."""
-        newest: dict[str, int] = {}
-        last = self._last
-        for at, position in arrived:
-            source = position.notification._context.source
-            if at > newest.get(source, FIRST_US) and at > last.get(position.key, FIRST_US):
-                newest[source] = at
-        return newest
+    def _hold(self, positions: list[Position]) -> None:
+        now_s = self._time.now_s
+        self._latest.update({one.key: (one.notification._time_us, now_s) for one in positions})
+        if len(self._latest) > MAX_OBJECTS:
+            waiting = (*self._held.heap, *self._leaps.values())
+            self._latest = {
+                one[1]: self._latest[one[1]] for one in waiting if one[1] in self._latest
+            }
+        self._held.add(positions)
 
-    def _hold(self, arrived: list[Timed]) -> None:
-        for at, position in arrived:
-            heapq.heappush(self._held, (at, position.key, next(self._arrivals), position))
+    def _release(self, before: int) -> Results:
+        """Judge a batch of the held. Those far ahead of the stream wait to be borne out."""
+        near = self._clock.running + MAX_STEP_US
+        for key in [key for key, one in self._leaps.items() if one[0] <= near]:
+            self._held.add([self._leaps.pop(key)[3]])
+        due = self._held.take(min(before, near + 1), _BATCH)
+        self.has_backlog = len(due) >= _BATCH
+        yield from self._feed(due)
+        heap = self._held.heap
+        if self.has_backlog or not heap or heap[0][0] <= near:
+            return
+        for one in self._held.take(MAX_TIME, MAX_HELD):
+            if earlier := self._leaps.get(one[1]):
+                yield from self._settle(earlier, near)
+            self._leaps[one[1]] = one
 
-    def _overdue(self) -> float:
-        """The time before which held positions have nothing more to wait for."""
-        stream_time = self._stream_time
-        if not stream_time.is_silent or stream_time.quiet_s < _LULL_S:
-            return -math.inf
-        return wall_us() - self._lateness if stream_time.has_live_source else math.inf
+    def _settle_leaps(self, *, is_final: bool) -> Results:
+        near = self._clock.running + MAX_STEP_US
+        is_patient = self._detector._order is Order.CLOCK
+        for one in sorted(self._leaps.values()):
+            latest, since_s = self._latest.get(one[1], (one[0], 0.0))
+            is_over = self._time.now_s - since_s >= _LULL_S and not is_patient
+            if latest <= near or is_final or is_over:
+                del self._leaps[one[1]]
+                if is_final and near < latest and one[0] <= min(near + DAY_US, self._clock.wall):
+                    yield from self._advance(one[0])  # there is no later position to be harmed
+                yield from self._settle(one, near)
 
-    def _release(self, before: float) -> list[Timed]:
-        held, due = self._held, []
-        while held and (held[0][0] < before or len(held) > MAX_HELD):
-            at, _, _, position = heapq.heappop(held)
-            due.append((at, position))
-        if due and due[-1][0] >= before and not self._has_overflowed:
-            self._has_overflowed = True
-            log.warning(
-                "%s holds %d positions, which is the limit, so the oldest go on before their "
-                "lateness is over (give a shorter one, or use shards)",
-                *(self.name, MAX_HELD),
-            )
-        return due
+    def _settle(self, leap: Held, near: int) -> Results:
+        """Its time was wrong if its object has gone back to where the stream is."""
+        if self._latest.get(leap[1], (MAX_TIME,))[0] <= near:
+            yield from self.skips.gaps("ahead", [leap[3].notification])
+        else:
+            yield from self._feed([leap])
 
-    def _feed(self, arrived: list[Timed], limit: int) -> Iterator[Derived]:
+    def _feed(self, due: list[Held]) -> Results:
         """The clock moves with each position, so results do not depend on where batches end."""
-        detector, due = self._detector, self._in_order(arrived)
-        if due:
-            detector.prepare([position for _, position in due])
-        for at, position in due:
-            if self._clock < at <= limit:
-                self._clock = at
+        proven = min(self._clock.stream, self._clock.wall)
+        due, wrong = self._in_order(due, proven)
+        if wrong:
+            yield from self.skips.gaps("ahead", wrong)
+        if not due:
+            return
+        detector, positions, in_doubt = self._detector, [one[3] for one in due], []
+        detector.prepare(positions)
+        detector._expect(positions)
+        reach = proven if self._is_ordered else self._reach
+        passed = max(self._now - 1, self._newest)
+        self._newest = max(self._newest, min(due[-1][0], self._clock.stream))
+        for at, _, _, position in due:
+            if self._now < at <= reach:
+                self._now = at
                 if found := detector.advance(position.time):
                     yield from self._derived(found)
-            if found := detector.update(position):
-                yield from self._derived(found)
-
-    def _feed_lone(self, lone: list[Timed]) -> Iterator[Derived]:
-        """Nothing bore their times out, so they move neither the clock nor their objects' last."""
-        for at, position in lone:
-            yield from self._feed(self._release(at), LAST_US)
-            yield from self._derived(self._detector.update(position))
-
-    def _in_order(self, arrived: list[Timed]) -> list[Timed]:
-        last, due = self._last, []
-        for one in arrived:
-            at, position = one
-            if at < last.get(position.key, at):
-                self.skips.add("late", position.notification)
+            if at > passed:
+                found = detector.update(position)
             else:
-                last[position.key] = at
-                due.append(one)
+                found, is_whole = detector._update_behind(position)
+                if not is_whole:
+                    in_doubt.append(position.notification)
+            if found:
+                yield from self._derived(found)
+        if in_doubt:
+            yield from self.skips.gaps("late", in_doubt)
+
+    def _in_order(self, arrived: list[Held], proven: int) -> tuple[list[Held], list[Notification]]:
+        """Set aside those older than their objects' last, unless that one's time was wrong."""
+        last, unproven, due, wrong = self._last, self._unproven, [], []
+        for one in arrived:
+            at, key, _, position = one
+            before = last.get(key, MIN_TIME)
+            if at < before:
+                if before <= proven or key not in unproven or at < unproven[key][0]:
+                    now_s = self._time.now_s
+                    self._backlog_s = self._backlog_s[0] if self._backlog else now_s, now_s
+                    self._backlog.append(one)
+                    continue
+                before, outdated = unproven.pop(key)
+                wrong.append(outdated)
+            if at > proven:
+                unproven[key] = before, position.notification
+            elif unproven:
+                unproven.pop(key, None)
+            last[key] = at
+            due.append(one)
         if len(last) > MAX_OBJECTS:
             recent = sorted(last, key=last.__getitem__)[-MAX_OBJECTS // 2 :]
             self._last = {key: last[key] for key in recent}
-        return due
+            self._unproven = {key: unproven[key] for key in recent if key in unproven}
+        return due, wrong
 
-    def _derived(self, found: Iterable[Detection]) -> Iterator[Derived]:
+    def _judge_backlog(self) -> Results:
+        by_object: dict[str, list[Position]] = {}
+        for _, key, _, position in sorted(self._backlog):
+            by_object.setdefault(key, []).append(position)
+        self._backlog, in_doubt = [], []
+        for positions in by_object.values():
+            found, is_whole = self._detector._update_backlog(positions)
+            yield from self._derived(found)
+            if not is_whole:
+                in_doubt += [one.notification for one in positions]
+        yield from self.skips.gaps("late", in_doubt)
+
+    def _advance(self, time: int) -> Results:
+        if time > self._now:
+            self._now = time
+            yield from self._derived(self._detector.advance(time_at(time)))
+
+    def _derived(self, found: Iterable[Detection]) -> Results:
         for one in found or ():
             if not isinstance(one, Detection):
                 raise TypeError(f"it returned {quoted(one)}, which is not a Detection")
+            if one.gap:
+                yield Gap("", "", 1, None, one.gap)
             data = {"kind": one.kind, **one.data}
             location = tuple(one.location) if isinstance(one.location, list) else one.location
-            yield Derived(self.event, data, one.key, one.time, location, self._crs)
+            headers = dict(_LATE) if one.late else None
+            yield Derived(self.event, data, one.key, one.time, location, self._crs, headers)
 
 
-def _merged(arrived: list[Timed]) -> list[Timed]:
-    """Each source's keep their order, but none moves the clock past another's in the batch."""
-    runs: dict[str, list[Timed]] = {}
-    for one in arrived:
-        runs.setdefault(one[1].notification._context.source, []).append(one)
-    return list(heapq.merge(*runs.values(), key=itemgetter(0))) if len(runs) > 1 else arrived
+def _notifications(texts: Iterable[str]) -> list[Notification]:
+    return [one for one in map(unpacked, texts) if isinstance(one, Notification)]
+
+
+def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    stream = MIN_TIME if state["newest"] is None else state["newest"]
+    sources = [(source, "", at, at) for source, at in state["sources"].items()]
+    running = max(stream, state["silent"] or stream)
+    return {
+        **state,
+        "version": _STATE_VERSION,
+        "history": None,
+        "newest": max(state["last"].values(), default=MIN_TIME),
+        "time": ((stream, stream == MIN_TIME, sources), stream, running, None),
+        "unproven": {},
+        "held": [*state["held"], *state["doubted"]],
+    }

@@ -5,10 +5,10 @@ from typing import Any
 
 from nexusnotify.model import FIRST_US, microseconds, time_at
 from nexusnotify.spatial.arguments import Keys, duration_us
-from nexusnotify.spatial.detector import Detection
-from nexusnotify.spatial.zones import Zones
+from nexusnotify.spatial.detector import Detection, Order, Position, Verdict
+from nexusnotify.spatial.zones import Zones, _Stay
 
-MAX_CATCH_UP_LISTS = 1000
+MAX_CATCH_UP_LISTS = 100_000
 MAX_LIST_BYTES = 900_000  # so that a list fits in a notification
 
 
@@ -19,6 +19,7 @@ class Occupancy(Zones):
     """
 
     _kind = "occupancy"
+    _order = Order.CLOCK
 
     def __init__(
         self,
@@ -48,23 +49,60 @@ class Occupancy(Zones):
         self._list_until(self._clock_us + 1)
         return super().finish()
 
+    def _update_behind(self, position: Position) -> Verdict:
+        """A list that has been given is wrong if the position would have changed it."""
+        now_us, key = microseconds(position.time), position.key
+        was_listed = now_us + -now_us % self._interval_us < self._clock_us
+        before, was_overtaken = self._zones_of(key), self._was_overtaken(position)
+        found = self.update(position)
+        return found, not (was_overtaken or (was_listed and self._zones_of(key) != before))
+
+    def _schedule(self, key: str, track: _Stay) -> None:
+        track.lag_us = 0  # a list shows every object as at its own time, however delayed
+        super()._schedule(key, track)
+
+    def _zones_of(self, key: str) -> tuple[set[str], set[str]]:
+        stay = self._tracks.get(key)
+        return (stay.inside, set(stay.turning)) if stay else (set(), set())
+
+    def _applied(self, position: Position, now_us: int) -> None:
+        """It keeps no trails, since a list is not given again."""
+
+    def _count_open(self) -> int:
+        return 0
+
     def _list_until(self, end_us: int) -> None:
         first_us = self._clock_us + -self._clock_us % self._interval_us
         if first_us >= end_us or self._clock_us == FIRST_US or not self._zones:
             return
         most = max(MAX_CATCH_UP_LISTS // len(self._zones), 1)
-        for tick_us in range(first_us, end_us, self._interval_us)[-most:]:
+        ticks, gap = range(first_us, end_us, self._interval_us), None
+        if len(ticks) > most:
+            gap = (
+                f"limit: the lists from {time_at(first_us).isoformat()} to "
+                f"{time_at(ticks[-most - 1]).isoformat()} are left out, since a jump in time "
+                f"gives at most {MAX_CATCH_UP_LISTS:,} (give a longer interval)"
+            )
+        for tick_us in ticks[-most:]:
             self._run_to(tick_us)
-            self._list(tick_us)
+            self._list(tick_us, gap)
+            gap = None
 
-    def _list(self, time_us: int) -> None:
+    def _list(self, time_us: int, gap: str | None) -> None:
         members: dict[str, list[str]] = {zone: [] for zone in sorted(self._zones)}
         for key, stay in self._tracks.items():
             for zone in stay.inside:
                 members[zone].append(key)
         for zone, keys in members.items():
-            data = {"zone": zone, "count": len(keys), "objects": _that_fit(sorted(keys))}
-            self._found.append(Detection("occupancy", zone, time_at(time_us), data))
+            objects = _that_fit(sorted(keys))
+            if len(objects) < len(keys) and not gap:
+                gap = (
+                    f"limit: the next list names {len(objects):,} of its {len(keys):,} objects, "
+                    f"since {MAX_LIST_BYTES:,} bytes hold no more (use shards or smaller zones)"
+                )
+            data = {"zone": zone, "count": len(keys), "objects": objects}
+            self._found.append(Detection("occupancy", zone, time_at(time_us), data, gap=gap))
+            gap = None
 
     def _emit(self, *_: Any, **__: Any) -> None:
         """Enters and leaves only show in the lists."""

@@ -1,15 +1,20 @@
 """Makes positions of notifications, and accounts for those that cannot be used."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from nexusnotify.limits import quoted
-from nexusnotify.model import Notification
+from nexusnotify.model import Gap, Notification
+from nexusnotify.processing.transformation import gaps_for
 from nexusnotify.spatial.detector import Position
 from nexusnotify.tasks import log
 
 _REASONS = {
-    "late": "it is older than its object's last position (give a lateness to put such in order)",
+    "late": "it came after newer positions, and could not be judged in its place "
+    "(give a lateness to put such in order)",
     "ahead": "its time is far ahead of the other positions' (check the sender's clock)",
+    "no_fix": "it is exactly 0,0, which trackers send when they have no fix (if it is a true "
+    "position, give keep_zero=True or --keep-zero)",
     "no_key": "it has no key (publish with key=, to say which object it is about)",
     "no_location": "it has no location (publish with location=)",
     "other_crs": "its frame is not the detector's (give both the same crs)",
@@ -23,6 +28,12 @@ class Skips:
         self._name = name
         self._warned: set[str] = set()
 
+    def gaps(self, reason: str, left_out: Iterable[Notification]) -> list[Gap]:
+        ordered = sorted(left_out, key=lambda one: (one.source, one.seq))
+        for one in ordered:
+            self.add(reason, one)
+        return gaps_for(ordered, f"{reason}: {_REASONS[reason]}")
+
     def add(self, reason: str, one: Notification) -> None:
         self.counts[reason] += 1
         if reason not in self._warned:
@@ -34,7 +45,7 @@ class Skips:
             )
 
 
-def position_of(one: Notification, crs: str | None) -> Position | str:
+def position_of(one: Notification, crs: str | None, keep_zero: bool) -> Position | str:
     """The position, or the reason why there is none."""
     point = one._location
     if type(point) is not tuple:
@@ -45,6 +56,8 @@ def position_of(one: Notification, crs: str | None) -> Position | str:
         return "no_key"
     if one._context.crs != crs:
         return "other_crs"
+    if point[0] == 0 == point[1] and crs is None and not keep_zero:
+        return "no_fix"
     return Position(one.key, one.time, point[0], point[1], crs, one)
 
 

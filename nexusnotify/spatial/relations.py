@@ -76,6 +76,9 @@ class Meeting(Proximity):
         super().__init__(distance, of=keys, margin=margin, timeout=timeout, keys=keys, crs=crs)
         self._count = self._described["count"] = count
 
+    def _count_open(self) -> int:
+        return sum(member.met_us is not None for member in self._tracks.values())
+
     def _report(self, changes: list[Change]) -> None:
         for begins, key, _, time_us, reason in changes:
             member = self._tracks[key]

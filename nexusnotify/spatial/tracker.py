@@ -1,8 +1,10 @@
 """What detectors share: the latest position of each object, time-outs, and saved state."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from copy import copy
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import msgspec
 
@@ -11,7 +13,9 @@ from nexusnotify.geo.geometry import normal_crs
 from nexusnotify.model import EPOCH, FIRST_US, microseconds, time_at
 from nexusnotify.spatial.arguments import Keys, check_room_for_object, duration_us, key_set
 from nexusnotify.spatial.deadlines import Deadlines
-from nexusnotify.spatial.detector import Detection, Detector, Position
+from nexusnotify.spatial.detector import Detection, Detector, Position, Verdict, marked_late
+
+MAX_OVERTAKEN = 100_000
 
 
 class Track(msgspec.Struct, array_like=True, gc=False):
@@ -67,16 +71,15 @@ class Tracker(Detector, ABC, Generic[T]):
         # The clock is usually moved to a position's own time, which then needs no second reckoning.
         self._time, self._time_us = EPOCH, 0
         self._found: list[Detection] = []
+        # By object, the time of the last deadline that the clock passed in place of a position.
+        self._overtaken: dict[str, int] = {}
 
     def update(self, position: Position) -> list[Detection]:
         key = position.key
         if self._keys is None or key in self._keys:
             now_us = self._time_us if position.time is self._time else microseconds(position.time)
-            track = self._tracks.get(key)
-            if track is not None and (due_us := self._due(track)) is not None and due_us < now_us:
-                self._catch_up(key, track, now_us)
-                track = self._tracks.get(key)
-            self._moved(position, now_us, track)
+            self._apply_position(position, now_us)
+            self._applied(position, now_us)
         return self._take()
 
     def advance(self, time: datetime) -> list[Detection]:
@@ -103,6 +106,45 @@ class Tracker(Detector, ABC, Generic[T]):
     def describe(self) -> dict[str, Any]:
         return {"kind": self._kind, **self._described}
 
+    def _update_behind(self, position: Position) -> Verdict:
+        if self._was_overtaken(position):
+            del self._overtaken[position.key]
+            return marked_late(self.update(position)), False
+        return self.update(position), True
+
+    def _update_backlog(self, positions: Sequence[Position]) -> Verdict:
+        return (), not self._follows(positions[0].key)
+
+    def _save_history(self) -> Any:
+        return self._overtaken
+
+    def _load_history(self, data: Any) -> None:
+        self._overtaken = restored(self, data or {}, dict[str, int])
+
+    def _follows(self, key: str) -> bool:
+        return self._keys is None or key in self._keys
+
+    def _was_overtaken(self, position: Position) -> bool:
+        due_us = self._overtaken.get(position.key)
+        return due_us is not None and microseconds(position.time) <= due_us
+
+    def _twin(self, tracks: dict[str, T]) -> Self:
+        """One with the same parameters, to try positions on."""
+        twin = copy(self)
+        twin._tracks, twin._deadlines, twin._found = tracks, Deadlines(), []
+        return twin
+
+    def _apply_position(self, position: Position, now_us: int) -> None:
+        key = position.key
+        track = self._tracks.get(key)
+        if track is not None and (due_us := self._due(track)) is not None and due_us < now_us:
+            self._catch_up(key, track, now_us)
+            track = self._tracks.get(key)
+        self._moved(position, now_us, track)
+
+    def _applied(self, position: Position, now_us: int) -> None:
+        """The position has been judged."""
+
     @abstractmethod
     def _moved(self, position: Position, now_us: int, track: T | None) -> None:
         """`track` is as the object's last position left it."""
@@ -126,6 +168,10 @@ class Tracker(Detector, ABC, Generic[T]):
         while passed := self._deadlines.pop_before(self._clock_us):
             due_us, key = passed
             track = self._tracks[key]
+            self._overtaken.pop(key, None)
+            self._overtaken[key] = due_us - track.lag_us
+            if len(self._overtaken) > MAX_OVERTAKEN:
+                self._overtaken = dict([*self._overtaken.items()][MAX_OVERTAKEN // 2 :])
             self._catch_up(key, track, due_us - track.lag_us + 1)
             if key in self._tracks:
                 self._schedule(key, track)

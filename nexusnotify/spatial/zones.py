@@ -13,7 +13,8 @@ from nexusnotify.limits import quoted
 from nexusnotify.spatial.arguments import Keys, duration_us, metres
 from nexusnotify.spatial.detector import Detection, Position
 from nexusnotify.spatial.fences import FenceReader, check_fence_count, digest, has_inside
-from nexusnotify.spatial.tracker import Track, Tracker
+from nexusnotify.spatial.tracker import Track
+from nexusnotify.spatial.trails import TrailTracker
 
 _Point = tuple[float, float]
 
@@ -25,7 +26,7 @@ class _Stay(Track):
     turning: dict[str, int] = msgspec.field(default_factory=dict)
 
 
-class Zones(Tracker[_Stay]):
+class Zones(TrailTracker[_Stay]):
     """Reports "enter" and "leave", with the `zone`. An object first seen inside enters.
 
     An object leaves once it is more than `margin` metres outside, or has been silent for more than
@@ -112,10 +113,14 @@ class Zones(Tracker[_Stay]):
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "zones": digest(dict(self._wanted))}
 
+    def _count_open(self) -> int:
+        return sum(len(stay.inside) for stay in self._tracks.values())
+
     def _apply_changes(self) -> None:
         if not self._changed:
             return
         gone = set()
+        self._forget_trails()  # they were judged by other zones
         while self._changed:
             zone = self._changed.popleft()
             for number, _ in enumerate(self._zones.pop(zone, ())):
@@ -143,7 +148,7 @@ class Zones(Tracker[_Stay]):
             time_us = max(self._clock_us, stay.time_us)
             for zone in sorted(stay.inside & gone):
                 self._emit("leave", key, time_us, stay, zone=zone, reason="removed")
-            stay.inside -= gone
+            stay.inside = stay.inside - gone
             stay.turning = {zone: due for zone, due in stay.turning.items() if zone not in gone}
             self._keep_if_needed(key, stay)
 
@@ -197,9 +202,10 @@ class Zones(Tracker[_Stay]):
             for zone, due in stay.turning.items()
             if due <= until_us
         ]
+        if ripe:
+            stay.turning = {zone: due for zone, due in stay.turning.items() if due > until_us}
         for due_us, enters, zone in sorted(ripe):
-            del stay.turning[zone]
-            stay.inside ^= {zone}
+            stay.inside = stay.inside ^ {zone}
             self._emit("enter" if enters else "leave", key, due_us, stay, zone=zone)
         self._keep_if_needed(key, stay)
 

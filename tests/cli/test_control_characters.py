@@ -49,7 +49,7 @@ def url() -> Iterator[str]:
     ):
         source.publish(EVENT, lifetime=0.001)
         data = {"text": NASTY, NASTY: [CONTROLS]}
-        source.publish(EVENT, data, key=NASTY, headers={NASTY: NASTY}, location=(0, 0))
+        source.publish(EVENT, data, key=NASTY, headers={NASTY: NASTY}, location=(1, 1))
         source.flush()
         assert finished("query", "deploy", SQL, "--node", node_url).returncode == 0
         yield node_url

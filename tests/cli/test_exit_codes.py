@@ -21,7 +21,7 @@ READERS = {
 def url() -> Iterator[str]:
     """A node that retains a gap and then a position, as `gappy` and as a deployed query's rows."""
     with running_node("--compute") as (_, node_url), sync.NotificationSource(node_url) as source:
-        source.publish("gappy", {"n": 1}, key="a", location=(0, 0), lifetime=0.001)
+        source.publish("gappy", {"n": 1}, key="a", location=(1, 1), lifetime=0.001)
         source.publish("gappy", {"n": 2}, key="a", location=(1, 1))
         source.flush()
         flags = "--name", "deployed", "--start", "retained", "--node", node_url
@@ -130,7 +130,7 @@ def test_observe_fails_for_a_receiver_of_its_events_that_is_overrun(url) -> None
         while observe.stderr.readline() != "subscribed\n":
             assert observe.poll() is None
         for number in range(100):
-            source.publish("walk", key=str(number), location=(0, 0))
+            source.publish("walk", key=str(number), location=(1, 1))
             read.receive(60)
         assert observe.wait() == 1
         assert "Error: 1 subscription could not keep up" in observe.stderr.readlines()[-1]

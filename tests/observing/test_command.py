@@ -109,3 +109,12 @@ def test_a_gap_in_the_positions_is_republished() -> None:
         source.publish("bus", key="a", location=IN)
         data = republished.receive(PATIENCE_S).data
     assert (data["kind"], data["source"], data["first"], data["last"]) == ("gap", source.id, 1, 1)
+
+
+def test_an_observer_that_stops_says_what_it_leaves_open() -> None:
+    with sync.NotificationNode(listen=FREE_PORT) as node:
+        with sync.NotificationSource(node) as source:
+            source.publish("bus", key="a", location=IN)
+        flags = "--node", node.urls[0], "--zones", "yard", "--start", "retained", "--count", "1"
+        result = finished("observe", "bus", *flags)
+    assert "left open: 1 detection with no leave" in result.stderr

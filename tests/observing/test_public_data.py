@@ -11,7 +11,7 @@ from nexusnotify import NotificationReceiver, NotificationSource
 from nexusnotify.spatial import Zones
 from nexusnotify_tools.processes import local_cluster
 from tests.files.test_public_data import DATA
-from tests.support import take
+from tests.support import drain, take, virtual
 
 BUSES = DATA / "austin-buses" / "2016-02-07.csv.gz"
 FENCES = {
@@ -21,9 +21,9 @@ FENCES = {
 }
 
 
-def positions() -> list[tuple[datetime, str, tuple[float, float]]]:
+def unsorted_positions() -> list[tuple[datetime, str, tuple[float, float]]]:
     with gzip.open(BUSES, "rt") as file:
-        rows = [
+        return [
             (
                 datetime.fromisoformat(row["timestamp"]),
                 row["vehicle_id"],
@@ -31,7 +31,10 @@ def positions() -> list[tuple[datetime, str, tuple[float, float]]]:
             )
             for row in csv.DictReader(file)
         ]
-    return sorted(rows, key=lambda row: row[0])
+
+
+def positions() -> list[tuple[datetime, str, tuple[float, float]]]:
+    return sorted(unsorted_positions(), key=lambda row: row[0])
 
 
 def visits(rows) -> list[tuple[datetime, str, str, str]]:
@@ -72,3 +75,15 @@ async def test_the_buses_enter_and_leave_alike_when_the_observers_node_is_killed
         assert (gaps, sum(observation.skipped.values())) == ([], 0)
     assert len(expected) > 1000
     assert sorted((n.time, n.key, n.data["zone"], n.data["kind"]) for n in got) == expected
+
+
+@pytest.mark.skipif(not BUSES.exists(), reason="the public data is not here")
+@virtual
+async def test_the_unsorted_file_gives_the_visits_of_the_sorted_one(cluster) -> None:
+    node, gaps = await cluster.node(), []
+    observation = await cluster.receiver(node).observe("bus", Zones(FENCES), on_gap=gaps.append)
+    source = cluster.source(node)
+    for time, bus, place in unsorted_positions():
+        await source.publish("bus", key=bus, time=time, location=place)
+    got = [(n.time, n.key, n.data["zone"], n.data["kind"]) for n in await drain(observation, 5)]
+    assert (sorted(got), gaps) == (visits(positions()), [])

@@ -30,20 +30,22 @@ async def test_a_detection_becomes_a_numbered_notification(cluster) -> None:
 @virtual
 async def test_what_cannot_be_used_is_counted_and_warned_of_once(cluster, caplog) -> None:
     node = await cluster.node()
-    observation = await cluster.receiver(node).observe("*", Echo())
+    observation = await cluster.receiver(node).observe("*", Echo(), on_gap=id)
     source = cluster.source(node)
     await source.advertise("floor", crs="hall")
     await report(source, "a", 10)
+    assert len(await take(observation, 1)) == 1
     for _ in range(2):
+        await report(source, "a", 11, (0, 0))
         await report(source, "a", 9)
         await report(source, None, 11)
         await report(source, "a", 11, None)
         await source.publish("floor", key="a", location=IN)
     await report(source, "a", 10, {"type": "LineString", "coordinates": [[4, 0], [5, 0], [6, 0]]})
-    assert [one.data["x"] for one in await drain(observation, 2)] == [1, 5]
-    counts = {"late": 2, "no_key": 2, "no_location": 2, "other_crs": 2, "ahead": 0}
+    assert [one.data["x"] for one in await drain(observation, 2)] == [5]
+    counts = {"no_fix": 2, "late": 2, "no_key": 2, "no_location": 2, "other_crs": 2, "ahead": 0}
     assert observation.skipped == counts
-    assert caplog.text.count("the detector Echo skipped") == 4
+    assert caplog.text.count("the detector Echo skipped") == 5
 
 
 @virtual

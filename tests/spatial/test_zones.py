@@ -8,7 +8,7 @@ import pytest
 import shapely
 
 from nexusnotify import InvalidArgument, InvalidGeometry, LimitExceeded
-from nexusnotify.spatial import Circle, Occupancy, Zones, arguments
+from nexusnotify.spatial import Circle, Occupancy, Zones, arguments, occupancy
 from tests.spatial.walks import FLOOR, at, feature, path, rectangle, run, told, wander, when
 
 WEST, EAST = rectangle(0, 0, 10, 10), rectangle(11, 0, 20, 10)
@@ -190,6 +190,17 @@ def test_lists_show_each_zone_as_it_was_at_their_time() -> None:
     ]
 
 
-def test_a_jump_in_time_gives_only_the_latest_lists() -> None:
+def test_a_jump_in_time_gives_every_list() -> None:
+    zones = {f"z{number}": WEST for number in range(200)}
+    found = run(Occupancy(zones, 60), [at("a", 1, *IN_WEST), at("a", 601, *OUT)])
+    assert (len(found), any(one.gap for one in found)) == (2000, False)
+
+
+def test_lists_that_are_left_out_or_cut_short_say_so(monkeypatch) -> None:
+    monkeypatch.setattr(occupancy, "MAX_CATCH_UP_LISTS", 10)
     found = run(Occupancy(WEST, 1), [at("a", 0, *IN_WEST), at("a", 10**9, *OUT)])
-    assert (len(found), found[-1].time) == (1000, when(10**9 - 1))
+    assert (len(found), found[-1].time) == (10, when(10**9 - 1))
+    assert [one.gap[:38] for one in found if one.gap] == ["limit: the lists from 2026-01-01T00:00"]
+    monkeypatch.setattr(occupancy, "MAX_LIST_BYTES", 5)
+    (one,) = run(Occupancy(WEST, 9), [at("a", 0, *IN_WEST), at("b", 0, *IN_WEST), at("b", 1, *OUT)])
+    assert "names 1 of its 2 objects" in one.gap

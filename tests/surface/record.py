@@ -3,6 +3,7 @@
 A format's next version gets a sample of its own, beside those of the earlier ones.
 """
 
+import asyncio
 import pickle
 import tempfile
 from functools import partial
@@ -27,14 +28,15 @@ async def observer(name: str, cluster) -> bytes:
         path, source = Path(folder, "state"), cluster.source(node, name="walker")
         async with await cluster.receiver(node).observe("floor", detector, checkpoint=path) as seen:
             await stored.walk(source, stored.BEFORE)
-            await drain(seen, 0.5)
+            await asyncio.sleep(0.9)
+            await drain(seen, 0.01)
         return path.read_bytes()
 
 
 MAKERS = {
     "cursor-2.txt": cursor,
     "notification-1.pickle": pickled,
-    **{f"observer-1.{name}.checkpoint": partial(observer, name) for name in stored.DETECTORS},
+    **{f"observer-2.{name}.checkpoint": partial(observer, name) for name in stored.DETECTORS},
 }
 
 

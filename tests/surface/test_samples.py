@@ -4,6 +4,7 @@ The token, Spark's offsets and the other checkpoints are read beside their forma
 tests/trust, tests/spark, tests/resuming, tests/observing and tests/query.
 """
 
+import asyncio
 import pickle
 import shutil
 
@@ -82,22 +83,27 @@ def test_every_built_in_detector_has_a_sample() -> None:
     assert built_in == set(stored.DETECTORS)
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", stored.DETECTORS)
 @virtual
-async def test_a_detector_carries_on_as_if_it_had_never_stopped(cluster, tmp_path, name) -> None:
+async def test_a_detector_carries_on_as_if_it_had_never_stopped(
+    cluster, tmp_path, name, version
+) -> None:
     async def after_the_save(before: range, checkpoint=None) -> list:
         node, detector = await cluster.node(join=()), stored.DETECTORS[name]()
         receiver = cluster.receiver(node)
         seen = await receiver.observe("floor", detector, checkpoint=checkpoint, on_gap=id)
         await stored.walk(cluster.source(node), before)
-        await drain(seen, 0.5)
+        await asyncio.sleep(0.9 if before else 0)  # recorded positions wait for a pause
+        await drain(seen, 0.01)
         await stored.walk(cluster.source(node), stored.AFTER)
-        found = await drain(seen, 0.5)
+        await asyncio.sleep(0.9)
+        found = await drain(seen, 0.01)
         await seen.finish()
         found += [one async for one in seen]
         return sorted(((one.time, one.key or "", one.data) for one in found), key=repr)
 
-    path = shutil.copy(SAMPLES / f"observer-1.{name}.checkpoint", tmp_path)
+    path = shutil.copy(SAMPLES / f"observer-{version}.{name}.checkpoint", tmp_path)
     unbroken = await after_the_save(stored.BEFORE)
     assert await after_the_save(range(0), path) == unbroken
     assert await after_the_save(range(0)) != unbroken  # so the sample's state does count

@@ -28,7 +28,7 @@ from nexusnotify_tools.cli.options import (
     unit_option,
     where_option,
 )
-from nexusnotify_tools.cli.output import overrun_text, say
+from nexusnotify_tools.cli.output import counted, overrun_text, say
 from nexusnotify_tools.cli.printing import Printer, reading_options
 
 
@@ -53,6 +53,7 @@ Examples:
     metavar="S",
     help="Hold positions for S seconds of their own time, to put them in order.",
 )
+@click.option("--keep-zero", is_flag=True, help="Take exactly 0,0 as a position, not as no fix.")
 @click.option("--publish", is_flag=True, help="Publish what is found, instead of printing it.")
 @click.option(
     "--event",
@@ -124,7 +125,7 @@ class _Output(Printer):
 def _as_line(one: Notification) -> str:
     rest = {name: value for name, value in one.data.items() if name != "kind"}
     words = one.time.isoformat(), one.key or "-", one.data["kind"], value_to_json(rest).decode()
-    return " ".join(words)
+    return " ".join(words) + (" late" if "late" in one.headers else "")
 
 
 async def _republish(source: NotificationSource, event: str, batch: Sequence[Notification]) -> None:
@@ -135,7 +136,7 @@ async def _republish(source: NotificationSource, event: str, batch: Sequence[Not
             key=one.key,
             time=one.time,
             location=one.location,
-            headers={"detection": one.id},
+            headers={**one.headers, "detection": one.id},
         )
 
 
@@ -156,6 +157,7 @@ async def _observe(
         receiver = await stack.enter_async_context(NotificationReceiver(nodes, **client))
         observation = await receiver.observe(patterns, detector, on_gap=output.gap, **choice)
         stack.callback(lambda: _report_skipped(observation.skipped))
+        stack.callback(lambda: _report_open(*observation._unfinished, choice["checkpoint"]))
         output.event = event or observation.event
         if publish:
             output.source = NotificationSource(nodes, **client)
@@ -169,6 +171,15 @@ async def _observe(
             await observation.finish()
             with suppress(Closed):
                 await output.print_from(observation, to_the_end=True)
+
+
+def _report_open(waiting: int, unclosed: int, checkpoint: str | None) -> None:
+    parts = [f"{counted(unclosed, 'detection')} with no leave, stop or part yet"] * bool(unclosed)
+    parts += [f"{counted(waiting, 'position')} not yet judged"] * bool(waiting)
+    if parts:
+        remedy = "give --checkpoint to carry on later, or --timeout and --finish to end for good"
+        note = f"kept in {checkpoint}" if checkpoint else remedy
+        say(f"left open: {' and '.join(parts)} ({note})")
 
 
 def _report_skipped(skipped: dict[str, int]) -> None:

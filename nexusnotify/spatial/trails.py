@@ -1,0 +1,157 @@
+"""Judges an object's backlog, by going over its recent positions again with those added."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+from copy import copy
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+
+from nexusnotify.model import FIRST_US, microseconds, time_at
+from nexusnotify.spatial.arguments import Keys
+from nexusnotify.spatial.detector import Detection, Position, Verdict, marked_late
+from nexusnotify.spatial.tracker import T, Tracker, restored
+
+MAX_TRAIL = 1000
+MAX_STEPS = 250_000  # of all trails
+SAVED_STEPS = 4  # of each, since the whole state is written at each save
+_TIME = itemgetter(0)
+
+# The time, x and y of a position, and the object's track after it.
+_Step = tuple[int, float, float, T | None]
+_BEGINNING = FIRST_US - 1, 0.0, 0.0, None  # of a trail that lacks nothing
+
+
+class TrailTracker(Tracker[T]):
+    """Its tracks are copied shallowly, so a subclass replaces their members and changes none."""
+
+    def __init__(
+        self, keys: Keys, timeout: float | None, crs: str | None, **described: Any
+    ) -> None:
+        super().__init__(keys, timeout, crs, **described)
+        self._trails: dict[str, list[_Step[T]]] = {}
+        self._steps = 0
+        self._has_all = True  # an object with no trail has never been seen
+
+    def _applied(self, position: Position, now_us: int) -> None:
+        key = position.key
+        trail = self._trails.get(key)
+        if trail is None:
+            trail = self._trails[key] = [_BEGINNING] if self._has_all else []
+        while trail and trail[-1][0] > now_us:  # its time was wrong
+            trail.pop()
+        track = self._tracks.get(key)
+        trail.append((now_us, position.x, position.y, track and copy(track)))
+        self._steps += 1
+        if len(trail) > 2 * MAX_TRAIL:
+            del trail[:-MAX_TRAIL]
+            self._steps -= MAX_TRAIL
+        if self._steps > MAX_STEPS:
+            self._shorten()
+
+    def _shorten(self) -> None:
+        trails = self._trails
+        if len(trails) > MAX_STEPS // 4:
+            recent = sorted(trails, key=lambda key: trails[key][-1][0])[-MAX_STEPS // 8 :]
+            trails = self._trails = {key: trails[key] for key in recent}
+            self._has_all = False
+        for trail in trails.values():
+            del trail[: -max(MAX_STEPS // 2 // len(trails), 1)]
+        self._steps = sum(map(len, trails.values()))
+
+    def _forget_trails(self) -> None:
+        if self._trails:
+            self._trails, self._steps, self._has_all = {}, 0, False
+
+    def _update_behind(self, position: Position) -> Verdict:
+        if not self._was_overtaken(position):
+            return self.update(position), True
+        if verdict := self._replay([position]):
+            return verdict
+        # What the clock brought about cannot be taken back, so the trail no longer explains it.
+        self._trails[position.key] = []
+        return super()._update_behind(position)
+
+    def _update_backlog(self, positions: Sequence[Position]) -> Verdict:
+        if not self._follows(positions[0].key):
+            return [], True
+        trail = self._trails.get(positions[0].key)
+        usable = [one for one in positions if trail and microseconds(one.time) >= trail[0][0]]
+        found, is_whole = (usable and self._replay(usable)) or ([], False)
+        return found, is_whole and len(usable) == len(positions)
+
+    def _replay(self, positions: Sequence[Position]) -> Verdict | None:
+        """None, with nothing changed, if they show that a detection should not have been given."""
+        key = positions[0].key
+        trail = self._trails.get(key, [])
+        added: list[_Step[T]] = [(microseconds(one.time), one.x, one.y, None) for one in positions]
+        start = bisect_right(trail, added[0][0], key=_TIME)
+        if not start:
+            return None
+        last = trail[-1][3]
+        lag_us = last.lag_us if last else max(self._clock_us - trail[-1][0], 0)
+        first, until_us = trail[start - 1][3], self._clock_us - lag_us
+        merged = sorted([*trail[start:], *added], key=_TIME)
+        self.prepare([Position(key, positions[0].time, x, y) for _, x, y, _ in merged])
+        given, _, _ = self._walk(key, first, trail[start:], until_us, lag_us)
+        right, steps, track = self._walk(key, first, merged, until_us, lag_us)
+        new = _without(right, given)
+        wrong = _without(given, right)
+        for one in wrong:  # it was given, if not at quite its time, so it is not given again
+            alike = [other for other in new if (other.kind, other.data) == (one.kind, one.data)]
+            if not alike:
+                return None
+            new.remove(min(alike, key=lambda other: abs(other.time - one.time)))
+        trail[start:] = steps
+        self._steps += len(added) - max(len(trail) - 2 * MAX_TRAIL, 0)
+        del trail[: -2 * MAX_TRAIL]
+        if track:
+            self._tracks[key] = track
+            self._schedule(key, track)
+        elif key in self._tracks:
+            self._forget(key)
+        if self._steps > MAX_STEPS:
+            self._shorten()
+        return [*self._take(), *marked_late(new)], not wrong
+
+    def _walk(
+        self, key: str, track: T | None, steps: list[_Step[T]], until_us: int, lag_us: int
+    ) -> tuple[list[Detection], list[_Step[T]], T | None]:
+        """What a detector with only this track finds, the steps with their tracks, and the last."""
+        twin = self._twin({key: copy(track)} if track else {})
+        walked: list[_Step[T]] = []
+        for time_us, x, y, _ in steps:
+            twin._clock_us = time_us + lag_us
+            twin._apply_position(Position(key, time_at(time_us), x, y, self.crs), time_us)
+            walked.append((time_us, x, y, copy(twin._tracks.get(key))))
+        if key in twin._tracks:
+            twin._catch_up(key, twin._tracks[key], until_us)
+        return twin._take(), walked, twin._tracks.get(key)
+
+    def _save_history(self) -> Any:
+        trails = {key: trail[-SAVED_STEPS:] for key, trail in self._trails.items()}
+        return [super()._save_history(), self._has_all, msgspec.to_builtins(trails)]
+
+    def _load_history(self, data: Any) -> None:
+        if data is None:
+            self._has_all = False
+            return
+        step = tuple[int, float, float, self._track_type | None]  # type: ignore[name-defined]
+        form = tuple[Any, bool, dict[str, list[step]]]
+        inherited, self._has_all, self._trails = restored(self, data, form)
+        self._steps = sum(map(len, self._trails.values()))
+        super()._load_history(inherited)
+
+
+def _without(these: list[Detection], those: list[Detection]) -> list[Detection]:
+    def identity(one: Detection) -> object:
+        return one.kind, one.time, *one.data.values()
+
+    left, rest = Counter(map(identity, those)), []
+    for one in these:
+        left[identity(one)] -= 1
+        if left[identity(one)] < 0:
+            rest.append(one)
+    return rest
