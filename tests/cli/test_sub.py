@@ -2,6 +2,7 @@ import asyncio
 import json
 import math
 import signal
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -115,3 +116,17 @@ def test_a_wrong_position_is_bad_usage(url: str, flags) -> None:
         2,
         True,
     )
+
+
+def test_lines_that_are_written_after_a_signal_are_not_repeated(url: str, tmp_path) -> None:
+    lines = [f"{number:0200}" for number in range(3000)]
+    finished("pub", "signalled", "--node", url, given="\n".join(lines))
+    flags = "signalled", "--checkpoint", str(tmp_path / "at"), "--start", "retained"
+    with subscribed(url, *flags) as sub:
+        first = sub.stdout.readline()  # the pipe is full, so it is in the midst of a write
+        sub.send_signal(signal.SIGTERM)
+        time.sleep(0.2)
+        printed = (first + sub.stdout.read()).split()[1::2]
+        assert sub.wait() == 0
+    rest = finished("sub", "--node", url, *flags, "--count", str(len(lines) - len(printed)))
+    assert printed + rest.stdout.split()[1::2] == lines

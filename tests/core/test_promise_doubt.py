@@ -227,3 +227,14 @@ async def test_ended_sources_count_against_no_quota(cluster) -> None:
         await publish_once(cluster, node, number, f"job/{number}", token=token)
     subscription = await cluster.receiver(node, secret=secret).subscribe("job/*", start="retained")
     assert await take_data(subscription, 20) == list(range(20))
+
+
+@virtual
+async def test_one_who_has_just_resumed_and_caught_up_has_no_doubt(cluster) -> None:
+    nodes = await cluster.nodes(3)
+    cursor = await cursor_before_a_one_shot(cluster, nodes)
+    seen = await Transcript.of(cluster.receiver(nodes[1]), "job/*", start=cursor)
+    assert await take_data(seen.subscription, 1) == ["unseen"]
+    await asyncio.sleep(0.5)
+    await nodes[0]._core.abort()
+    assert (await drain(seen.subscription, 30), seen.gaps) == ([], [])

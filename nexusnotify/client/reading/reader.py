@@ -27,6 +27,8 @@ class Reader:
     targets: dict[int, int] = field(default_factory=dict)
     # For those that it has been behind in: up to where they have rows of sources that have gone.
     last_ends: dict[int, int] = field(default_factory=dict)
+    # The journals that its node has stopped following since it was placed, while it was live there.
+    kept_up_with: tuple[int, ...] = ()
 
     def wanted_at(self, time: float, source: bytes) -> m.Selector:
         earlier = (one for until, one in self.earlier if time < m.earliest_stamp(until, now()))

@@ -188,6 +188,9 @@ class SourceTable:
             if known.journal == journal:
                 self._suspect(known.info.id, None, lost_at)
         for inbox in self.readers if inboxes is None else inboxes:
+            if journal in inbox.live and inboxes is None:
+                reader = self.readers[inbox]
+                reader.kept_up_with = (*reader.kept_up_with[-_MAX_OLD_JOURNALS:], journal)
             inbox.unfollow(journal)
             for source, place in inbox.arrived.items():
                 if place.home and place.home[0] == journal and not place.state:
@@ -196,7 +199,7 @@ class SourceTable:
 
     def placed(self, reader: Reader, lost_at: float) -> None:
         """At a new node, every source has a lease in which to turn up."""
-        reader.placed_at, reader.targets = now(), {}
+        reader.placed_at, reader.targets, reader.kept_up_with = now(), {}, ()
         for source, place in reader.inbox.arrived.items():
             if not place.state:
                 place.home = None

@@ -373,8 +373,9 @@ class SubscriptionTable(Generic[S]):
                 if selector.notifications and placement.reader.inbox.open:
                     was_behind = self._sources.is_behind_an_end(placement.reader, gone.journal)
                     was_behind |= self._went_during_move(gone)
+                    has_returned = gone.journal in placement.reader.kept_up_with
                     tracker.judge_departure(
-                        gone, selector.patterns, was_behind, self.connection.grace_s
+                        gone, selector.patterns, was_behind, has_returned, self.connection.grace_s
                     )
 
     def _went_during_move(self, gone: m.Departure) -> bool:

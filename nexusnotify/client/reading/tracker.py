@@ -117,14 +117,22 @@ class CursorTracker:
             self._stamp, self._informed, self._away = link.stamp, present.cluster_time, None
 
     def judge_departure(
-        self, gone: Departure, patterns: Sequence[str], was_behind: bool, grace_s: float
+        self,
+        gone: Departure,
+        patterns: Sequence[str],
+        was_behind: bool,
+        has_returned: bool,
+        grace_s: float,
     ) -> None:
-        """Nothing is in doubt for one who was in step with that node until it stopped."""
+        """Nothing is in doubt for one who was in step with that node until it stopped.
+
+        It `has_returned` if it has been live in that journal since it was last away.
+        """
         firsts = {pattern.partition("/")[0] for pattern in patterns}
         may_match = gone.prefixes is None or firsts & {"*", "**", *gone.prefixes}
         if gone.time <= self._informed or not may_match:
             return
-        away = self._away
+        away = None if has_returned else self._away
         was_away = away and away[0] < gone.time and gone.heard < away[1] + _CAUGHT_UP_S
         if was_away or was_behind or gone.time - gone.heard > grace_s:
             heard = time_at(int(min(max(0, gone.heard), _LATEST) * 1e6))

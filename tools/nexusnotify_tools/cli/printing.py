@@ -1,5 +1,6 @@
 """What `sub`, `observe` and `query` share: their flags, and printing until there is enough."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ import click
 
 from nexusnotify import Gap, Notification, Subscription
 from nexusnotify.client.consumer import HAS_ENDED
+from nexusnotify.client.inner import consumer_of
 from nexusnotify.errors import NexusNotifyError, NodeUnreachable, Timeout
 from nexusnotify.printable import printable, printable_json
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
@@ -20,6 +22,7 @@ from nexusnotify_tools.cli.output import counted, report_lost_nodes, say, short_
 from nexusnotify_tools.running import in_thread, run, write_stdout
 
 _BATCH = 1024
+_LAST_WRITE_S = 2.0
 _OPTIONS = (
     click.option("--json", "as_json", is_flag=True, help="Print a JSON object on each line."),
     click.option("--count", type=click.IntRange(min=1), metavar="N", help="End after N."),
@@ -129,7 +132,15 @@ class Printer:
                 raise
             except Timeout:
                 return
-            await self.hand_on(batch)
+            handing = asyncio.ensure_future(self.hand_on(batch))
+            try:
+                await asyncio.shield(handing)
+            except asyncio.CancelledError:
+                # Or a checkpoint would repeat lines that a signal had not kept from being written.
+                await asyncio.wait([handing], timeout=_LAST_WRITE_S)
+                if not handing.cancel() and not handing.exception():
+                    consumer_of(subscription).ask_for_more()
+                raise
             self._printed += len(batch)
 
     async def hand_on(self, batch: Sequence[Notification]) -> None:
