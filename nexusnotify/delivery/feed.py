@@ -252,7 +252,7 @@ class Feed:
                         held[1] = min(held[1], kept, sent_at)
         for (source, receiver), (count, position) in found.items():
             if position != NOWHERE and source.state is m.State.LIVE:
-                view.expect(source, receiver, count, position, vanished_at)
+                view.expect(source, receiver, count, position, vanished_at, False)
 
     def _start_of(self, member: Member) -> Progress:
         view, position = self.view, member.positions.pop(self.view.id, None)

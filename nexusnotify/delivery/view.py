@@ -131,8 +131,13 @@ class JournalView(ABC):
         """After a round of `settle`."""
 
     @abstractmethod
-    def expect(self, source: Source, receiver: int, count: int, position: int, at: float) -> None:
-        """Have the source hold its log for a receiver that vanished at that time."""
+    def expect(
+        self, source: Source, receiver: int, count: int, position: int, at: float, is_moving: bool
+    ) -> None:
+        """Have the source hold its log for a receiver that vanished at that time.
+
+        One that `is_moving` has only lost its node, so a `flush` waits for it.
+        """
 
     @abstractmethod
     def overran(self, news: m.Overran) -> None: ...

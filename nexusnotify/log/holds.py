@@ -13,6 +13,7 @@ class Reason(enum.Enum):
     ANNOUNCING = "the watchers of a new event have yet to ask for it"
     UNREACHABLE = "a node that may want it cannot be reached"
     ABSENT = "a receiver has vanished, and may be on its way to another node"
+    MOVING = "a receiver's node has gone, so it is on its way to another"
 
 
 @dataclass(slots=True)
@@ -40,7 +41,7 @@ class Holds:
 
     @property
     def knows_audience(self) -> bool:
-        return all(one.reason is Reason.ABSENT for one in self.by_owner.values())
+        return all(isinstance(owner, int) for owner in self.by_owner)
 
     def add(
         self, owner: Hashable, seq: int, deadline: float, reason: Reason, count: int = 0
@@ -80,10 +81,10 @@ class Holds:
                     self._changed[owner] = None
         return min((one.deadline for one in self.by_owner.values()), default=None)
 
-    def held(self, seq: int, reason: Reason | None = None) -> int:
-        """`seq`, or the lowest number that is held, for this reason or for any."""
+    def held(self, seq: int, *reasons: Reason) -> int:
+        """`seq`, or the lowest number that is held, for these reasons or for any."""
         for hold in self.by_owner.values():
-            if hold.seq < seq and reason in (None, hold.reason):
+            if hold.seq < seq and (not reasons or hold.reason in reasons):
                 seq = hold.seq
         return seq
 

@@ -238,3 +238,23 @@ async def test_one_who_has_just_resumed_and_caught_up_has_no_doubt(cluster) -> N
     await asyncio.sleep(0.5)
     await nodes[0]._core.abort()
     assert (await drain(seen.subscription, 30), seen.gaps) == ([], [])
+
+
+@pytest.mark.parametrize("verb", ["stop", "kill"])
+@pytest.mark.parametrize("source_at", ["n1", "n2"])
+@simulated
+async def test_a_flush_waits_for_a_receiver_whose_node_has_gone(world, faults, verb, source_at):
+    await world.start_nodes(3)
+    tap, writer = await world.subscribe("n2", "job/*"), world.writer(source_at, "job/done")
+    writer.publish(1)
+    await asyncio.sleep(1)
+    with faults.freeze("r1"):
+        getattr(faults, verb)("n2")
+        await asyncio.sleep(0.5)
+        writer.publish(1)
+        await asyncio.sleep(0.1)
+        flushing = writer.process.spawn(writer.source.flush())
+        await asyncio.sleep(1)
+        assert not flushing.done()
+    await asyncio.sleep(2)
+    assert (flushing.result().delivered, tap.count) == (1, 2)

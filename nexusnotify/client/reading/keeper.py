@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from nexusnotify.client.reading.checkpoint import CheckpointFile
 from nexusnotify.client.reading.inbox import Inbox
@@ -15,6 +16,7 @@ from nexusnotify.log.cursor import Cursor
 from nexusnotify.model import Gap, Notification
 
 _SAVE_EVERY_S = 0.02
+_free_at: WeakKeyDictionary[asyncio.AbstractEventLoop, float] = WeakKeyDictionary()
 
 
 class Keeper:
@@ -90,9 +92,10 @@ class Keeper:
     def _write(self, began: float, text: str, **encoded: str) -> None:
         self._file.save(text, **encoded)
         self._text = text
-        # On a slow disk, saving takes at most a fifth of the time.
-        pause_s = max(_SAVE_EVERY_S, 4 * (self._loop.time() - began))
-        self._next_save_at = self._loop.time() + pause_s
+        # All the checkpoints of one loop together take about a fifth of its time at most.
+        loop, time = self._loop, self._loop.time()
+        _free_at[loop] = max(_free_at.get(loop, began), began) + 5 * (time - began)
+        self._next_save_at = max(time + _SAVE_EVERY_S, _free_at[loop])
 
     def _note_saved(self, cursor: Cursor) -> None:
         if self._inbox.saved != cursor.positions:

@@ -173,7 +173,8 @@ class Downstream:
         if source and self in source.peers:
             source.set_audience(source.peers[self].audience, {absent.receiver: 0})
             at = now() - absent.age_s
-            self._journal.expect(source, absent.receiver, absent.count, absent.position, at)
+            where = absent.receiver, absent.count, absent.position
+            self._journal.expect(source, *where, at, absent.is_moving)
 
     async def read(self, request: m.Read) -> m.Page:
         if request.latest and (request.selector is None or request.since is None):
@@ -227,7 +228,7 @@ class Downstream:
             position = journal.head if kept < 0 else kept
             if self.pace.worst_s < source.window_s and not source.complete:
                 for receiver, count in state.audience.items():
-                    journal.expect(source, receiver, count, position, heard_at)
+                    journal.expect(source, receiver, count, position, heard_at, True)
                 if state.news > self._news_arrived:  # it had yet to say for whom it reads
                     source.holds.add(self, 0, heard_at + source.info.hold_s, Reason.UNREACHABLE)
             self._forget(source)

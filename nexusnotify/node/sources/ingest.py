@@ -132,7 +132,8 @@ class SourceSession(Session):
         source.charge_for_tables(len(attach.audience))
         for receiver, subscriptions in attach.audience.items():
             left_s = min(attach.info.hold_s, attach.absent_s.get(receiver, attach.info.hold_s))
-            source.holds.add(receiver, attach.settled, now() + left_s, Reason.ABSENT, subscriptions)
+            reason = Reason.ABSENT if receiver in attach.absent_s else Reason.MOVING
+            source.holds.add(receiver, attach.settled, now() + left_s, reason, subscriptions)
         self._announce_at, self._left_node = attach.settled, attach.last_node
         self._announce_after, self._came_back = attach.advertisements, source.announced
         source.saw_outage = attach.waited or attach.info.attachment > 1

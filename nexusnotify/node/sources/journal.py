@@ -204,7 +204,7 @@ class LocalJournal(JournalView):
         for listing in listings:
             is_new = listing.group not in source.listings
             for receiver, at in self.absent.get(listing.group, ()) if is_new else ():
-                self.expect(source, receiver, 1, self.head, at)
+                self.expect(source, receiver, 1, self.head, at, False)
         if listings or dropped:
             self.relist(source, listings, dropped)
         shared = dict.fromkeys(source.shared(events))
@@ -223,12 +223,15 @@ class LocalJournal(JournalView):
         assert isinstance(source, LocalSource)
         self._wake_readers(source)
 
-    def expect(self, source: Source, receiver: int, count: int, position: int, at: float) -> None:
+    def expect(
+        self, source: Source, receiver: int, count: int, position: int, at: float, is_moving: bool
+    ) -> None:
         assert isinstance(source, LocalSource)
         hold_s, seq = source.info.hold_s, source.log.seq_at(position)
         if seq < source.log.head and source.holds.stuck_s(receiver, seq, now()) > 2 * hold_s:
             return  # it keeps dying at the same place, as on a message that crashes it
-        source.holds.add(receiver, seq, at + hold_s, Reason.ABSENT, count)
+        reason = Reason.MOVING if is_moving else Reason.ABSENT
+        source.holds.add(receiver, seq, at + hold_s, reason, count)
         self.mark_dirty(source)
 
     def overran(self, news: m.Overran) -> None:
@@ -248,7 +251,7 @@ class LocalJournal(JournalView):
         self._await_expiry(source)
         if source.announced:
             source.settled = holds.held(log.seq_at(kept))
-            source.delivered = holds.held(log.seq_at(received), Reason.ANNOUNCING)
+            source.delivered = holds.held(log.seq_at(received), Reason.ANNOUNCING, Reason.MOVING)
         else:
             source.settled = source.delivered = holds.held(min(log.head, source.claimed))
         source.knows_audience = source.announced and holds.knows_audience and kept > 0

@@ -197,8 +197,11 @@ class Mirror(JournalView):
             self._trim_later()
             return scan
 
-    def expect(self, source: Source, receiver: int, count: int, position: int, at: float) -> None:
-        self._channel.send(m.Absent(source.info.id, receiver, count, position, m.age_of(at, now())))
+    def expect(
+        self, source: Source, receiver: int, count: int, position: int, at: float, is_moving: bool
+    ) -> None:
+        age_s, is_moving = m.age_of(at, now()), is_moving or self.muted
+        self._channel.send(m.Absent(source.info.id, receiver, count, position, age_s, is_moving))
         source.audience.pop(receiver, None)  # as the other node now takes it to be
 
     def overran(self, news: m.Overran) -> None:

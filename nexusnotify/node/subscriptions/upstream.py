@@ -252,7 +252,7 @@ class Upstream:
             case m.News():
                 for source, group in mirror.take_news(message, self._groups.__contains__):
                     for receiver, at in self._owner.absent_from(group):
-                        mirror.expect(source, receiver, 1, mirror.head, at)
+                        mirror.expect(source, receiver, 1, mirror.head, at, False)
                 if not message.before_covered:
                     mirror.count_news()
             case m.Covered():

@@ -78,6 +78,7 @@ class Absent(Message, tag=36):
     count: Count
     position: Count
     age_s: Age
+    is_moving: bool = False  # its node is closing
 
 
 class Read(Message, tag=37):

@@ -60,7 +60,7 @@ def test_a_hold_lasts_until_its_deadline_or_return_and_the_source_is_told(steps)
         assert holds.expire(now) == min((one[1] for one in left.values()), default=None)
         for reason in (None, *Reason):
             seqs = [one[0] for owner, one in left.items() if reason in (None, REASONS[owner])]
-            assert holds.held(2, reason) == min([2, *seqs])
+            assert holds.held(2, *filter(None, [reason])) == min([2, *seqs])
         assert holds.subscriptions == present.total()
         assert holds.knows_audience == (set(left) <= set(RECEIVERS))
 
