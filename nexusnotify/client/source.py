@@ -16,11 +16,10 @@ from nexusnotify.client.publishing.unclosed import close_at_exit
 from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.errors import InvalidArgument, InvalidData, NexusNotifyError
 from nexusnotify.events import normal_event
-from nexusnotify.geo.geometry import encode_place
+from nexusnotify.geo.geometry import encode_location
 from nexusnotify.limits import (
     MAX_HOLD_S,
     MAX_KEY_BYTES,
-    MAX_LOCATION_BYTES,
     MAX_NAME_BYTES,
     MIB,
     check_bytes,
@@ -220,8 +219,10 @@ class NotificationSource:
                 if event in self._descriptions:
                     location = checked_location(location, event, self._descriptions[event])
                 else:
-                    location = encode_place(location, None, "location", MAX_LOCATION_BYTES)
-                size_bytes += 5 + len(location) * (9 if type(location) is tuple else 1)
+                    location = encode_location(location, None)
+                size_bytes += 5 + (
+                    9 * len(location) if type(location) is tuple else len(location or b"")
+                )
         if size_bytes > outbox.room or begin_batch is None:
             return event, value, time_us, key, headers, lifetime, location, size_bytes
         # As `Outbox.add` does, whose call would cost a sixth of the rate.

@@ -9,7 +9,7 @@ from nexusnotify.wire.places import Box
 # How far a circle's polygon may stray from it, as a share of the radius.
 TOLERANCE = 1e-4
 
-_SIDES = 256  # a chord then strays by 0.75 of the tolerance
+SIDES = 256  # a chord then strays by 0.75 of the tolerance
 _MAX_HALVINGS = 24
 EQUATOR_RADIUS_M = 6_378_137.0
 ECCENTRICITY_SQUARED = 0.00669437999014
@@ -55,7 +55,7 @@ def circle_shape(x: float, y: float, radius: float, crs: str | None) -> Any:
     import shapely
 
     if crs is not None:
-        return shapely.Point(x, y).buffer(radius, quad_segs=_SIDES // 4)
+        return shapely.Point(x, y).buffer(radius, quad_segs=SIDES // 4)
     east = _eastern_half(y, radius)
     ring = np.concatenate([east, east[::-1] * (-1, 1)])
     # On this grid adding 180 or 360 is exact, so the two ends of a polar cap meet with no crack.
@@ -72,7 +72,7 @@ def _eastern_half(latitude: float, radius: float) -> Any:
     """From north to south, around longitude 0, and by way of any pole that is inside."""
     import numpy as np
 
-    azimuths = np.linspace(0, 180, _SIDES // 2 + 1)
+    azimuths = np.linspace(0, 180, SIDES // 2 + 1)
     latitude = min(max(latitude, -90 + 1e-12), 90 - 1e-12)  # a pole has no north
     for _ in range(_MAX_HALVINGS):
         zeros = np.zeros(len(azimuths))

@@ -11,8 +11,8 @@ import numpy as np
 import shapely
 
 from nexusnotify.errors import InvalidGeometry
+from nexusnotify.geo.checker import Checker, extent_of
 from nexusnotify.geo.circles import circle_shape
-from nexusnotify.geo.geometry import checked_geometry, extent_of
 from nexusnotify.geo.shapes import (
     boxes_of_part,
     is_plainly_valid,
@@ -100,7 +100,7 @@ def _located(place: bytes, crs: str | None) -> Figure:
     if len(place) > MAX_LOCATION_BYTES:
         return _NOWHERE
     try:
-        return _figure(checked_geometry(geometry_of(place), crs, "location"), len(place), crs)
+        return _figure(Checker(crs).whole(geometry_of(place), "location"), len(place), crs)
     except (InvalidGeometry, RecursionError, shapely.GEOSException):
         return _NOWHERE
 

@@ -35,6 +35,10 @@ def parts_of(geometry: dict[str, Any]) -> Iterator[Primitive]:
         yield kind, geometry["coordinates"]
 
 
+def has_inside(geometries: list[dict[str, Any]]) -> bool:
+    return any(kind in ("Polygon", "Circle") for one in geometries for kind, _ in parts_of(one))
+
+
 def boxes_of_part(part: Primitive, crs: str | None) -> list[Box]:
     kind, coordinates = part
     if kind == "Circle":

@@ -7,9 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from nexusnotify.errors import InvalidArgument, InvalidUnits, ProtocolError
-from nexusnotify.geo.geometry import encode_place, normal_crs
+from nexusnotify.geo.frames import names_wgs_84
+from nexusnotify.geo.geometry import encode_area, is_normal, normal_crs
 from nexusnotify.limits import quoted
-from nexusnotify.model import geometry_of
 from nexusnotify.units.conversion import converter
 from nexusnotify.where.cost import cost_us
 from nexusnotify.where.index import Roots
@@ -39,16 +39,26 @@ def new_filter(
         from nexusnotify.where.parser import parse
 
         condition = parse(where)
-    place = None if area is None else encode_place(area, frame, "area")
+    place = None if area is None else encode_area(area, frame, str(relation))
     return Filter(
         place, str(relation), frame, condition, units if condition or bounds else (), (), bounds
     )
 
 
+def as_written(filter: Filter, area: Any, crs: str | None) -> Filter:
+    """With the frame's name and its circles as they were given, which names a query's checkpoint.
+
+    What they are turned into depends on PROJ's release, and a checkpoint must outlast that.
+    """
+    if crs is None or names_wgs_84(crs):
+        return filter
+    return replace(filter, area=encode_area(area, "plane", filter.relation), crs=str.__str__(crs))
+
+
 def moved(filter: Filter | None, area: Any) -> Filter:
     if filter is None or filter.area is None:
         raise InvalidArgument("the subscription has no area to move (subscribe with area=...)")
-    return replace(filter, area=encode_place(area, filter.crs, "area"))
+    return replace(filter, area=encode_area(area, filter.crs, filter.relation))
 
 
 def check_filter(filter: Filter) -> None:
@@ -57,10 +67,10 @@ def check_filter(filter: Filter) -> None:
         raise ProtocolError(f"there is no relation {quoted(filter.relation)}")
     if filter.area is not None:
         try:
-            is_normal = encode_place(geometry_of(filter.area), filter.crs, "area") == filter.area
+            is_sound = is_normal(filter.area, filter.crs)
         except (ValueError, RecursionError) as error:
             raise ProtocolError(f"an area is malformed: {error}") from None
-        if not is_normal:
+        if not is_sound:
             raise ProtocolError("an area is not in normal form")
     if filter.where is not None:
         predicate(filter.where)

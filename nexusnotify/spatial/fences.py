@@ -8,10 +8,15 @@ from typing import Any
 import msgspec
 
 from nexusnotify.errors import InvalidArgument, InvalidGeometry
+from nexusnotify.geo.drawings import is_empty, properties_of, property_of
 from nexusnotify.geo.geometry import check_crs_member, checked_geometry
-from nexusnotify.geo.shapes import parts_of
+from nexusnotify.geo.notes import note
+from nexusnotify.geo.reading import Use
+from nexusnotify.geo.shapes import has_inside
 from nexusnotify.limits import MAX_GEOMETRY_DEPTH, MAX_KEY_BYTES, check_text, quoted
 from nexusnotify.spatial.arguments import MAX_FENCES
+
+__all__ = ["FenceReader", "Geometry", "check_fence_count", "digest", "has_inside"]
 
 Geometry = dict[str, Any]
 
@@ -21,6 +26,7 @@ class FenceReader:
 
     def __init__(self, noun: str, crs: str | None) -> None:
         self._noun = noun
+        self._use: Use = "fence" if noun == "zone" else "area"
         self._crs = crs
         self._numbers = itertools.count(1)
 
@@ -29,21 +35,29 @@ class FenceReader:
         check_text("name", name, MAX_KEY_BYTES)
         found = list(itertools.islice(self._walk(given, None, "geojson", 0), MAX_FENCES + 1))
         check_fence_count(len(found))
-        labels = [_property(one, name) if label is None else label for label, one, _ in found]
+        labels = [property_of(one, name) if label is None else label for label, one, _ in found]
         if name != "name" and found and all(label is None for label in labels):
             if len(found) > 1:
                 raise InvalidArgument(
                     f"no feature has the property {quoted(name)}; set name to one of "
-                    f"{quoted(list(_properties(found[0][1])))}, or give a mapping of names"
+                    f"{quoted(list(properties_of(found[0][1])))}, or give a mapping of names"
                 )
             labels = [name]
         fences: dict[str, list[Geometry]] = {}
         for label, (_, one, at) in zip(labels, found, strict=True):
-            geometry = checked_geometry(one, self._crs, at)
             label = one.get("id") if label is None else label
+            if is_empty(one):
+                named = "" if label is None else f" ({quoted(label)})"
+                note(f"{at}{named} is empty, and was left out")
+                continue
+            geometry = checked_geometry(one, self._crs, at, self._use, label)
             text = f"{self._noun}-{next(self._numbers)}" if label is None else str(label)
             check_text(f"the name of {at}", text, MAX_KEY_BYTES)
             fences.setdefault(text, []).append(geometry)
+        if found and not fences:
+            raise InvalidGeometry(f"geojson is empty; give at least one {self._noun}")
+        if self._use == "fence":
+            _check_insides(fences)
         return fences
 
     def _walk(
@@ -78,6 +92,17 @@ class FenceReader:
             yield label, given, at
 
 
+def _check_insides(zones: dict[str, list[Geometry]]) -> None:
+    """A point or a line may share a zone's name, as its label or its gate."""
+    if hollow := [name for name, parts in zones.items() if not has_inside(parts)]:
+        others = f", nor have {quoted(hollow[1:])}" if len(hollow) > 1 else ""
+        raise InvalidGeometry(
+            f"the zone {quoted(hollow[0])} is a {zones[hollow[0]][0]['type']}, which has no inside"
+            f"{others}; give a polygon, a closed line or a point with a radius "
+            "(for a line to pass over, use Crossing)"
+        )
+
+
 def check_fence_count(count: int) -> None:
     if count > MAX_FENCES:
         raise InvalidArgument(
@@ -85,23 +110,6 @@ def check_fence_count(count: int) -> None:
         )
 
 
-def has_inside(geometries: list[Geometry]) -> bool:
-    return any(kind in ("Polygon", "Circle") for one in geometries for kind, _ in parts_of(one))
-
-
 def digest(fences: Any) -> str:
     """Stands for geometry in a description, which stays short however many fences there are."""
     return hashlib.sha256(msgspec.msgpack.encode(fences, order="sorted")).hexdigest()
-
-
-def _properties(feature: Mapping[str, Any]) -> Mapping[str, Any]:
-    properties = feature.get("properties")
-    return properties if isinstance(properties, Mapping) else {}
-
-
-def _property(feature: Mapping[str, Any], name: str) -> Any:
-    """Shapefiles and KML leave "NAME" and "Name" behind, so the exact case is only preferred."""
-    properties = _properties(feature)
-    alike = (value for key, value in properties.items() if str(key).lower() == name.lower())
-    value = properties[name] if name in properties else next(alike, None)
-    return None if value == "" else value

@@ -65,3 +65,12 @@ def test_bad_flags_are_refused_before_a_node_is_dialled(
     with pytest.raises((click.UsageError, InvalidArgument)) as caught:  # both exit with 2
         command.main(["e", *flags, "--node", dead_url], standalone_mode=False)
     assert cause in str(caught.value)
+
+
+def test_a_fence_with_a_kink_is_mended_with_one_note(url: str, tmp_path: Path) -> None:
+    kinked = {"type": "Polygon", "coordinates": [[[0, 0], [8, 8], [8, 0], [0, 8], [0, 0]]]}
+    area = tmp_path / "districts.geojson"
+    area.write_text(json.dumps({"type": "Feature", "id": "east", "geometry": kinked}))
+    result = finished("pub", "van", "1", "--location", "7,4", "--area", str(area), "--node", url)
+    assert result.returncode == 0
+    assert result.stderr.count("('east') crosses itself at [4, 4], and was mended") == 1

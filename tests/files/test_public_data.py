@@ -64,7 +64,7 @@ def test_a_recorded_track() -> None:
 ORDINARY = {
     *("bad-polygon-interiorring-rhr", "polygon_winding_order", "excessive_precision_truncated"),
     *("point-toomany", "geometrycollection_nested", "geometrycollection_single"),
-    "featurecollection-type-case",
+    *("featurecollection-type-case", "stringcoord"),
 }
 
 

@@ -43,22 +43,14 @@ REFUSED = {
     "past 180": (box(170, 0, 190, 1), "[0][1] has longitude 190, outside ±180 (split what"),
     "NaN": (box(0, 0, 1, math.nan), "area.coordinates[0][2] holds NaN"),
     "huge number": ((10**400, 0), "area holds inf"),
-    "text": (box(0, 0, "1", 1), "area.coordinates[0][1] holds '1'; give numbers"),
+    "text": (box(0, 0, "1,5", 1), "area.coordinates[0][1] holds '1,5'; give numbers"),
+    "quoted NaN": (box(0, 0, "nan", 1), "area.coordinates[0][1] holds 'nan'; give numbers"),
     "boolean": (box(0, 0, True, 1), "area.coordinates[0][1] holds True"),
     "open ring": (polygon(RING[:-1]), "area.coordinates[0] is an open ring: it starts at [0.0,"),
-    "short ring": (polygon([[0, 0], [1, 1], [0, 0]]), "area.coordinates[0] has 3 positions"),
-    "flat ring": (polygon([[0, 0], [1, 1], [2, 2], [0, 0]]), "area.coordinates crosses itself"),
-    "bow tie": (
-        features(SQUARE, polygon([[0, 0], [2, 2], [2, 0], [0, 2], [0, 0]])),
-        "area.features[1].geometry.coordinates crosses itself at [1, 1]",
-    ),
-    "crossing at a corner": (
-        polygon([[0, 0], [1, 1], [3, 3], [3, -1], [1, 1], [0, 2], [0, 0]]),
-        "area.coordinates crosses itself at [1, 1]",
-    ),
-    "stray hole": (
-        polygon(RING, *box(20, 20, 21, 21)["coordinates"]),
-        "area.coordinates is invalid (hole lies outside shell) at [20, 20]",
+    "short ring": (polygon([[0, 0], [1, 1], [0, 0]]), "area.coordinates has no inside"),
+    "flat ring": (
+        features(SQUARE, polygon([[0, 0], [1, 1], [2, 2], [0, 0]])),
+        "area.features[1].geometry.coordinates has no inside",
     ),
     "projected": (
         box(530000, 180000, 531000, 181000),
@@ -88,6 +80,9 @@ READ = {
     "fourth coordinate": polygon([[*position, 5, 6] for position in RING]),
     "old crs member": features(SQUARE, crs=named("urn:ogc:def:crs:OGC:1.3:CRS84")),
     "null geometry": features(None, SQUARE),
+    "empty geometries": features(shapely.Point(), polygon(), SQUARE, features(polygon([]))),
+    "empty part": {"type": "MultiPolygon", "coordinates": [[], [RING, []], [[]]]},
+    "quoted numbers": box("0", " 0.0", "9e0", "+9"),
     "letter case": SQUARE | {"type": "POLYGON"},
     "repeated point": polygon([RING[0], *RING]),
     "shapely": shapely.box(0, 0, 9, 9),

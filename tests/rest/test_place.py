@@ -13,6 +13,8 @@ from tests.support import Cluster, take, take_data
 
 BATCH = {"Content-Type": cloudevents.BATCH}
 SQUARE = {"type": "Polygon", "coordinates": [[[0, 0], [2, 0], [2, 2], [0, 2], [0, 0]]]}
+FLAT = {"type": "Polygon", "coordinates": [[[0, 0], [1, 1], [2, 2], [0, 0]]]}
+DEPOT = {"type": "Point", "coordinates": ["5.001", "5"], "radius": 200}
 BOW_TIE = {"type": "Polygon", "coordinates": [[[0, 0], [2, 2], [2, 0], [0, 2], [0, 0]]]}
 
 
@@ -37,6 +39,9 @@ def batch(*events: dict[str, Any]) -> bytes:
         ({"bbox": "4,4,6,6"}, [1]),
         ({"bbox": "170,-10,-170,10"}, [2]),
         ({"bbox": "0,0,2,2", "crs": "floor"}, [3]),
+        ({"area": json.dumps(BOW_TIE)}, [0]),
+        ({"area": json.dumps(DEPOT)}, [1]),
+        ({"near": "1,1.001,200", "crs": "epsg:4269"}, [0]),
         ({"where": "n BETWEEN 2 AND 4"}, [2, 3, 4]),
         ({"where": "n > 0", "bbox": "-180,-90,180,90"}, [1, 2]),
     ],
@@ -49,6 +54,14 @@ async def test_a_stream_is_filtered(caller: Caller, filter: dict, expected: list
             answer = await caller.post(f"/v1/events/a?{place}", b'{"n": %d}' % (number % 5))
             assert answer.status == 202
         assert [one["n"] for one in await stream.take_data(2 * len(expected))] == expected * 2
+
+
+async def test_a_radius_is_in_metres_in_a_frame_in_feet(caller: Caller) -> None:
+    async with caller.stream("a?near=990000,210000,100&crs=EPSG:2263") as stream:
+        for feet in (340, 320):
+            path = f"/v1/events/a?location={990_000 + feet},210000&crs=epsg:2263"
+            await caller.post(path, b"%d" % feet)
+        assert await stream.take_data(1) == [320]
 
 
 async def test_a_location_leaves_as_it_came(caller: Caller) -> None:
@@ -114,7 +127,8 @@ async def test_a_refused_batch_leaves_nothing_behind(caller: Caller) -> None:
 
 async def test_a_mistake_is_a_400_that_points_at_it(caller: Caller) -> None:
     mistakes = [
-        ({"area": json.dumps(BOW_TIE)}, "InvalidGeometry", "crosses itself at [1, 1]"),
+        ({"area": json.dumps(FLAT)}, "InvalidGeometry", "has no inside"),
+        ({"near": "1,1,5", "crs": "EPSG:99999"}, "InvalidGeometry", "is no system"),
         ({"area": '{"type": '}, "InvalidGeometry", "area is not valid JSON"),
         ({"area": "[" * 15_000}, "InvalidGeometry", "area is n"),
         ({"near": "30,-97,5"}, "InvalidGeometry", "axes swapped"),

@@ -83,6 +83,16 @@ async def test_every_subscriber_gets_locations(cluster, node, call) -> None:
     assert (got["point"], got["crs"]) == ({"x": "1.0", "y": "2.0"}, "floor")
 
 
+async def test_an_outline_is_a_fence_under_any_spelling_of_its_frame(cluster, node, call) -> None:
+    outline = {"type": "LineString", "coordinates": SQUARE["coordinates"][0]}
+    subscribed = await call("subscribe", pattern="a", area=json.dumps(outline), crs="epsg:27700")
+    source = cluster.source(node)
+    await source.advertise("a", crs="urn:ogc:def:crs:EPSG::27700")
+    await source.publish("a", location=(1, 1))
+    (got,) = (await call.poll(subscribed))["notification"]
+    assert got["crs"] == "EPSG:27700"
+
+
 async def test_references_cannot_loop_or_multiply(call) -> None:
     large = f'<notification id="a"><event>a</event><text>{"x" * 10_000}</text></notification>'
     for content, fault in (

@@ -97,3 +97,10 @@ def test_importing_without_pyspark_says_how_to_install_it():
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "ImportError: nexusnotify.spark needs PySpark" in done.stderr
     assert 'pip install "pyarrow>=20" "pyspark>=4.2"' in done.stderr
+
+
+def test_an_area_is_read_as_it_was_drawn() -> None:
+    drawn = '{"type": "Point", "coordinates": ["1", "2"], "radius": 5}'
+    circle = '{"type": "Circle", "coordinates": [1, 2], "radius": 5}'
+    read = reading({"pattern": "a", "area": drawn, "crs": "NAD83"})
+    assert read.selector.filter == reading({"pattern": "a", "area": circle}).selector.filter

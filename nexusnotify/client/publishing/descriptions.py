@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from nexusnotify.errors import InvalidGeometry
-from nexusnotify.geo.geometry import encode_place, normal_crs
-from nexusnotify.limits import MAX_LOCATION_BYTES, quoted
+from nexusnotify.geo.geometry import encode_location, encode_place, normal_crs
+from nexusnotify.limits import quoted
 from nexusnotify.model import QoS
 from nexusnotify.selectors.boxes import includes, reach_of
 from nexusnotify.units.conversion import checked_units
@@ -43,10 +43,11 @@ def describe(area: Any, crs: object, units: object, qos: QoS | None) -> Descript
     )
 
 
-def checked_location(location: Any, event: str, description: Description) -> Location:
+def checked_location(location: Any, event: str, description: Description) -> Location | None:
     """One outside the advertised area is refused: those who want it may not be listening."""
-    place = encode_place(location, description.crs, "location", MAX_LOCATION_BYTES)
-    if description.bounds and not includes(description.bounds, reach_of(place, description.crs)):
+    place = encode_location(location, description.crs)
+    bounds = description.bounds
+    if bounds and place and not includes(bounds, reach_of(place, description.crs)):
         raise InvalidGeometry(
             f"location {quoted(location)} reaches outside the area that was advertised for "
             f"{quoted(event)} (advertise an area that covers it, or none)"

@@ -11,6 +11,7 @@ import msgspec
 
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.events import event_id
+from nexusnotify.geo.geometry import normal_crs
 from nexusnotify.limits import quoted
 from nexusnotify.model import geometry_of
 from nexusnotify.wire.messages import Selector
@@ -49,7 +50,7 @@ class Selection(msgspec.Struct, omit_defaults=True):
         """How the subscription that wrote the checkpoint differed from this one."""
         for name in ("patterns", "shard", "where", "units", "relation", "crs"):
             then, present = getattr(saved, name), getattr(self, name)
-            if then != present and not (name == "where" and _mean_the_same(then, present)):
+            if then != present and not _mean_the_same(name, then, present):
                 return f"{name}={quoted(then)}, and this one has {name}={quoted(present)}"
         if saved.area != self.area and not (saved.moves and self.area):
             return "another area" if saved.area else "no area"
@@ -58,10 +59,12 @@ class Selection(msgspec.Struct, omit_defaults=True):
         return None
 
 
-def _mean_the_same(first: Any, second: Any) -> bool:
+def _mean_the_same(name: str, first: Any, second: Any) -> bool:
     from nexusnotify.where.parser import parse
 
     try:
-        return parse(first) == parse(second)
+        if name == "crs":
+            return normal_crs(first) == normal_crs(second)
+        return name == "where" and parse(first) == parse(second)
     except NexusNotifyError:
         return False

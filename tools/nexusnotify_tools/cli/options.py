@@ -10,6 +10,8 @@ from typing import Any, TypedDict
 import click
 
 from nexusnotify.errors import InvalidGeometry
+from nexusnotify.geo.geometry import checked_area, normal_crs
+from nexusnotify.geo.shapes import has_inside
 from nexusnotify.limits import MAX_SHARDS, quoted
 from nexusnotify.security.credentials import read_secret_file
 from nexusnotify.selectors.filters import new_filter
@@ -142,16 +144,20 @@ def _circle(text: str) -> dict[str, Any]:
     return {"type": "Circle", "coordinates": centre, "radius": length * _METRES[unit]}
 
 
-def read_area(path: str, crs: str | None) -> dict[str, Any]:
+def read_area(path: str, crs: str | None, relation: str = RELATIONS[0]) -> dict[str, Any]:
     """The geometry of a GeoJSON file. An error names the file and the place."""
     # Here, so that the commands that read no file start no slower.
     from nexusnotify_tools.files import read_geojson
-    from nexusnotify_tools.files.places import checked_place
 
+    frame, content = normal_crs(crs), read_geojson(path)
     try:
-        return checked_place(read_geojson(path), crs, "area")
+        geometry = checked_area(content, frame, relation)
     except InvalidGeometry as error:
-        raise InvalidGeometry(f"{path}: {error}") from None
+        cause = re.sub(r"(?<=with |give )crs\b", "--crs", str(error))
+        raise InvalidGeometry(f"{path}: {cause}") from None
+    if not content["type"].lower().startswith("feature") and not has_inside([geometry]):
+        checked_area({"type": "Feature", "geometry": geometry}, frame, relation)  # for its note
+    return geometry
 
 
 def filter_options(command: Callable[..., None], *, in_sql: bool = False) -> Callable[..., None]:
@@ -175,7 +181,7 @@ def filter_options(command: Callable[..., None], *, in_sql: bool = False) -> Cal
         help=f"What the location does to the area: {', '.join(RELATIONS)}. "
         f"[default: {RELATIONS[0]}]",
     )
-    @click.option("--crs", metavar="NAME", help="The area is on this plane, in metres.")
+    @click.option("--crs", metavar="NAME", help="The area's frame: a floor plan, or EPSG:CODE.")
     @where_option(hidden=in_sql)
     @unit_option(f"The unit of a field, in {condition} and in what is received. Repeatable.")
     @wraps(command)
@@ -194,7 +200,7 @@ def filter_options(command: Callable[..., None], *, in_sql: bool = False) -> Cal
         if area is not None and near is not None:
             raise click.UsageError("give --area or --near, not both")
         if area is not None:
-            place = read_area(area, crs)
+            place = read_area(area, crs, relation or RELATIONS[0])
         elif near is not None:
             from nexusnotify_tools.files.places import checked_place
 
