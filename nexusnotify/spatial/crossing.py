@@ -96,6 +96,6 @@ class Crossing(Tracker[_Walk]):
 def _as_geojson(given: Any) -> Any:
     """A list of points is a line."""
     match given:
-        case [[int() | float(), *_], *_]:
+        case [[int() | float() | str(), *_], *_]:
             return {"type": "LineString", "coordinates": given}
     return given

@@ -3,13 +3,16 @@
 import math
 
 from nexusnotify.geo.circles import ECCENTRICITY_SQUARED, EQUATOR_RADIUS_M, ellipsoid
+from nexusnotify.geo.frames import projection_of
 
 
 def course(x: float, y: float, to_x: float, to_y: float, crs: str | None) -> tuple[float, float]:
     """The metres from one point to another, and the bearing at the first. North is along y."""
     if crs is not None:
-        east, north = to_x - x, to_y - y
-        return math.hypot(east, north), math.degrees(math.atan2(east, north)) % 360
+        if (projection := projection_of(crs)) is None:
+            east, north = to_x - x, to_y - y
+            return math.hypot(east, north), math.degrees(math.atan2(east, north)) % 360
+        (x, y), (to_x, to_y) = projection.lon_lat(x, y), projection.lon_lat(to_x, to_y)
     bearing, _, distance = ellipsoid().inv(x, y, to_x, to_y)
     return distance, bearing % 360
 
@@ -22,7 +25,9 @@ def turn(start: float, end: float) -> float:
 def in_space(x: float, y: float, crs: str | None) -> tuple[float, ...]:
     """Coordinates in metres that have no seam or pole, and never overstate a distance."""
     if crs is not None:
-        return x, y
+        if (projection := projection_of(crs)) is None:
+            return x, y
+        x, y = projection.lon_lat(x, y)
     longitude, latitude = math.radians(x), math.radians(y)
     sine = math.sin(latitude)
     normal = EQUATOR_RADIUS_M / math.sqrt(1 - ECCENTRICITY_SQUARED * sine * sine)

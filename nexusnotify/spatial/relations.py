@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from nexusnotify.errors import InvalidArgument, InvalidGeometry
+from nexusnotify.geo.frames import projection_of
 from nexusnotify.geo.geometry import checked_geometry
 from nexusnotify.limits import quoted
 from nexusnotify.spatial.arguments import MAX_OBJECTS, Keys, degrees, key_set, metres, number
@@ -144,7 +145,7 @@ class MovingZones(Pairs):
     ) -> None:
         self._shape: bytes | None = None
         if shape is not None:
-            geometry = checked_geometry(shape, _SHAPE_PLANE, "shape")
+            geometry = checked_geometry(shape, _SHAPE_PLANE, "shape", "fence")
             if not has_inside([geometry]):
                 raise InvalidGeometry(
                     f"shape is a {geometry['type']}, which has no inside; give a polygon "
@@ -176,7 +177,7 @@ class MovingZones(Pairs):
             assert anchor.area
             return bool(related([(subject.x, subject.y)], anchor.area, "intersects", self.crs))
         offset = subject.x - anchor.x, subject.y - anchor.y
-        if self.crs is None:
+        if self.crs is None or projection_of(self.crs):
             distance, bearing = self._course(anchor, subject)
             angle = math.radians(bearing)
             offset = distance * math.sin(angle), distance * math.cos(angle)
@@ -187,8 +188,10 @@ def _furthest_m(area: bytes, x: float, y: float, crs: str | None) -> float:
     """No part of the area is further from the point than this."""
     from nexusnotify.geo.shapes import boxes_of
 
-    furthest = 0.0
-    for west, south, east, north in boxes_of(area, crs):
+    furthest, boxes = 0.0, boxes_of(area, crs)
+    if projection := projection_of(crs):
+        (x, y), boxes, crs = projection.lon_lat(x, y), list(map(projection.bounds, boxes)), None
+    for west, south, east, north in boxes:
         middle = (west + east) / 2
         across = abs(middle - x if crs else turn(x, middle)) + (east - west) / 2
         furthest = max(furthest, math.hypot(across, max(north - y, y - south)))

@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
-from nexusnotify.errors import InvalidArgument, InvalidGeometry
+from nexusnotify.errors import InvalidArgument
 from nexusnotify.geo.geometry import encode_place
 from nexusnotify.limits import quoted
 from nexusnotify.spatial.arguments import Keys, duration_us, metres
 from nexusnotify.spatial.detector import Detection, Position
-from nexusnotify.spatial.fences import FenceReader, check_fence_count, digest, has_inside
+from nexusnotify.spatial.fences import FenceReader, check_fence_count, digest
 from nexusnotify.spatial.tracker import Track, Tracker
 
 _Point = tuple[float, float]
@@ -69,11 +69,6 @@ class Zones(Tracker[_Stay]):
     def add(self, geojson: Any, name: str | None = None) -> None:
         """Add zones, or redraw those of the same names, from each object's next position on."""
         fences = self._reader.read(geojson, self._name if name is None else name)
-        if fences and not any(map(has_inside, fences.values())):
-            raise InvalidGeometry(
-                "geojson has only points and lines, which have no inside; "
-                "give a polygon or a Circle (for a line, use Crossing)"
-            )
         check_fence_count(len(self._wanted) + sum(zone not in self._wanted for zone in fences))
         for zone, parts in fences.items():
             self._wanted[zone] = [msgspec.msgpack.encode(part) for part in parts]
