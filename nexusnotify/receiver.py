@@ -8,7 +8,7 @@ from nexusnotify.client.consumer import Callback, GapCallback
 from nexusnotify.client.reading.selection import Selection
 from nexusnotify.client.receiver import Receiver, checked_shard
 from nexusnotify.client.subscription import check_callbacks
-from nexusnotify.selectors.filters import new_filter
+from nexusnotify.selectors.filters import as_written, new_filter
 from nexusnotify.selectors.patterns import normal_patterns
 from nexusnotify.settings import DEFAULT_IDLE_S, DEFAULT_MAX_STATE
 from nexusnotify.units.conversion import checked_units
@@ -101,7 +101,8 @@ class NotificationReceiver(Receiver):
         shard = checked_shard(shard)
         statement, options = parse(sql), checked_input(area, relation, crs, units)
         timing = checked_timing(lateness, idle, max_state, processing_time)
+        place, table = options.place and as_written(options.place, area, crs), self._table
         consumer = await open_query(
-            statement, options, timing, shard, start, checkpoint, on_gap, on_late, self._table
+            statement, options, place, timing, shard, start, checkpoint, on_gap, on_late, table
         )
         return Query(consumer, callback)

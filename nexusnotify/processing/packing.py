@@ -1,12 +1,15 @@
 """Notifications and gaps as text for a checkpoint: msgpack, since JSON lacks bytes and times."""
 
 import base64
+from contextlib import suppress
 from dataclasses import astuple
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
+from nexusnotify.errors import InvalidGeometry
+from nexusnotify.geo.geometry import normal_crs
 from nexusnotify.model import Gap, Notification
 from nexusnotify.processing.transformation import Late
 
@@ -31,7 +34,10 @@ def unpacked(text: str) -> Notification | Gap:
     row = msgspec.msgpack.decode(base64.b64decode(text, validate=True), ext_hook=_no_extension)
     if len(row) == len(_FIELDS):
         msgspec.convert(row, _NotificationRow)
-        return Notification(**dict(zip(_FIELDS, row, strict=True)))
+        fields = dict(zip(_FIELDS, row, strict=True))
+        with suppress(InvalidGeometry):  # it may have been stored under another spelling
+            fields["crs"] = normal_crs(fields["crs"])
+        return Notification(**fields)
     if len(row) == 1 and isinstance(left_out := unpacked(row[0]), Notification):
         return Late.of(left_out)
     return Gap(*msgspec.convert(row, _GapRow))

@@ -10,11 +10,13 @@ from nexusnotify.query.local import LocalQuery
 from nexusnotify.query.options import InputOptions, Timing
 from nexusnotify.query.plan import fingerprint
 from nexusnotify.query.sql.parser import Statement
+from nexusnotify.wire.places import Filter
 
 
 async def open_query(
     statement: Statement,
     options: InputOptions,
+    place: Filter | None,
     timing: Timing,
     shard: tuple[int, int] | None,
     start: str,
@@ -25,7 +27,7 @@ async def open_query(
 ) -> DerivedConsumer:
     plan, is_explained = statement
     # Of all that gives saved windows their meaning. Lateness and limits may be changed.
-    place, units = options.place, [(unit.field, unit.name) for unit in options.units]
+    units = [(unit.field, unit.name) for unit in options.units]
     area = place and (place.area, place.relation, place.crs)
     identity = fingerprint(plan, area, units, shard, timing.processing_time)
     local = LocalQuery(plan, timing, identity, yields_late=on_late is not None)
