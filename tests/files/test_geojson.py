@@ -143,3 +143,12 @@ def test_an_error_names_the_file(
     (tmp_path / "zones").write_text(content)
     with pytest.raises(UnreadableFile, match=f"zones: .*{cause}"):
         read_geojson(tmp_path / "zones")
+
+
+def test_quoted_coordinates_and_empty_geometries_are_ordinary() -> None:
+    points = [feature({"type": "Point", "coordinates": one}) for one in (["1.5", "2"], [])]
+    found = read(json.dumps(collection(*points)))
+    assert [row.location for row in found.rows] == [
+        {"type": "Point", "coordinates": [1.5, 2]},
+        None,
+    ]

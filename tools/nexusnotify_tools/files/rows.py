@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Any
 from unicodedata import normalize
 
+from nexusnotify.geo.drawings import is_empty
 from nexusnotify.geo.geometry import normal_crs
 from nexusnotify.limits import quoted
 from nexusnotify_tools.files.columns import Column, EventTemplate
@@ -174,7 +175,7 @@ class RowMaker:
     def _location(self, record: Record) -> Any:
         place = self._point.read(record) if self._point else record.location
         if isinstance(place, dict):
-            return checked_place(place, self._crs, "geometry")
+            return None if is_empty(place) else checked_place(place, self._crs, "geometry")
         if place is not None and not (abs(place[0]) <= 180 and abs(place[1]) <= 90):
             checked_place(place, self._crs, "the location")
         return place
