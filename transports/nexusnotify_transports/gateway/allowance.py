@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
 from nexusnotify.errors import InvalidCondition, InvalidGeometry, InvalidUnits, LimitExceeded
-from nexusnotify.limits import KIB, MIB, check_text, size_text
+from nexusnotify.geo.frames import frame_of, registered_name
+from nexusnotify.limits import KIB, MAX_NAME_BYTES, MIB, check_text, size_text
 from nexusnotify.selectors.boxes import wanted_by
 from nexusnotify.selectors.filters import new_filter
 from nexusnotify.tasks import now
@@ -33,12 +34,17 @@ class Allowance:
 
     @asynccontextmanager
     async def turn(
-        self, places: Iterable[Place | None], units: Iterable[UnitNames], where: str | None = None
+        self,
+        places: Iterable[Place | None],
+        units: Iterable[UnitNames],
+        where: str | None = None,
+        frames: Iterable[str | None] = (),
     ) -> AsyncIterator[None]:
         """For checking a request's parts, without awaiting. Bare points need no turn."""
         shapes = [one for one in places if isinstance(one, dict) or is_geojson(one)]
         unit_count = sum(map(len, set(units)))
-        if not shapes and not unit_count and where is None:
+        has_system = any(one and registered_name(one[:MAX_NAME_BYTES]) for one in set(frames))
+        if not shapes and not unit_count and where is None and not has_system:
             yield
             return
         _check_geojson([one for one in shapes if isinstance(one, str)])
@@ -49,7 +55,7 @@ class Allowance:
                 "(split the batch)"
             )
         needs = (shapes, _shapes), (unit_count, _units), (where is not None, _conditions)
-        for needed, load in needs:
+        for needed, load in (*needs, (has_system, _systems)):
             if needed and load not in _loaded:
                 await asyncio.to_thread(load)  # each library takes tenths of a second to import
                 _loaded.add(load)
@@ -96,6 +102,10 @@ def _shapes() -> None:
         filter = new_filter(area, "intersects", None, None, ())
         assert filter
         wanted_by(filter)
+
+
+def _systems() -> None:
+    frame_of("EPSG:3857")
 
 
 def _units() -> None:

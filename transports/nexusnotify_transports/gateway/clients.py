@@ -126,7 +126,7 @@ class Clients:
             raise InvalidArgument(
                 "crs is given with no area; give an area, and give crs with each notification too"
             )
-        async with self._holder(token).allowance.turn([area], []):
+        async with self._holder(token).allowance.turn([area], [], frames=[crs]):
             place = read_place(area, "area")
             describe(place, crs, None, None)
         offer = None if qos == QoS() else qos
@@ -137,7 +137,8 @@ class Clients:
         self, token: str, pattern: str | Sequence[str], wanted: Wanted, **options: Any
     ) -> Subscription:
         """Subscribe once it is the token's turn to have its filter checked."""
-        async with self._holder(token).allowance.turn([wanted.area], [wanted.units], wanted.where):
+        allowance = self._holder(token).allowance
+        async with allowance.turn([wanted.area], [wanted.units], wanted.where, [wanted.crs]):
             filter = wanted.checked()
         return await self.receiver(token).subscribe(pattern, **filter, **options)
 
@@ -179,7 +180,7 @@ class Clients:
     ) -> int:
         """Put the items in the source's buffer, and return its number for the last."""
         places, units = [one.location for one in items], [one.units for one in items]
-        async with holder.allowance.turn(places, units):
+        async with holder.allowance.turn(places, units, frames={one.crs for one in items}):
             rows = check_all(self.source(token), items)  # the node may have closed meanwhile
         advertisements = holder.advertisements
         if holder.grant:

@@ -32,10 +32,12 @@ def check_all(source: NotificationSource, items: Sequence[Outgoing]) -> list[Che
     def description(crs: str | None, units: UnitNames) -> Description:
         return describe(None, crs, dict(units) or None, None)
 
-    checked, began_s = [], thread_time()
+    checked, frames, began_s = [], set[str | None]([None]), thread_time()
     for number, item in enumerate(items, 1):
         # Each geometry's cost is bounded, but many small tangled ones would add up.
-        if number > 1 and is_geojson(item.location) and thread_time() - began_s > MAX_CHECK_S:
+        is_costly = item.crs not in frames or is_geojson(item.location)
+        frames.add(item.crs)
+        if number > 1 and is_costly and thread_time() - began_s > MAX_CHECK_S:
             raise InvalidGeometry(
                 f"checking the batch took more than the limit of {MAX_CHECK_S:g} s by notification "
                 f"{number} (split it, or simplify its locations)"
