@@ -9,6 +9,7 @@ from nexusnotify.security.authority import new_secret
 from nexusnotify.security.tokens import issue_token
 from tests.dashboard.browsing import MARKUP, follow, needs_chromium
 from tests.dashboard.serving import web_node
+from tests.place.test_drawn_fences import DRAWN
 from tests.support import Cluster, acquainted
 
 pytestmark = needs_chromium
@@ -99,6 +100,24 @@ async def test_objects_move_among_fences(cluster: Cluster, page: Page) -> None:
         }""",
         [list(one) for one in CIRCLES],
     ) == [[True, False]] * len(CIRCLES)
+
+    # The map does not cut a ring, so it takes what sticks out of a shell for inside.
+    drawn = [
+        one
+        for name, one in DRAWN.items()
+        if name not in ("hole that sticks out", "ring drawn twice")
+    ]
+    assert await page.evaluate(
+        """async (text) => {
+          const { holds, shapeOf } = await import("./dashboard/map-shapes.js");
+          const { asFence } = await import("./dashboard/map-drawings.js");
+          return JSON.parse(text).map(([given, inside, outside]) => {
+            const shape = shapeOf(asFence(given.geometry ?? given, given.properties, ""), "a", "");
+            return [...inside, ...outside].map((one) => holds(shape, one));
+          });
+        }""",
+        json.dumps(drawn),
+    ) == [[True] * len(inside) + [False] * len(outside) for _, inside, outside in drawn]
 
     assert await page.evaluate(
         """async () => {

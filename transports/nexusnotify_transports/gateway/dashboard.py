@@ -15,7 +15,15 @@ from nexusnotify.wire import messages as m
 from nexusnotify_transports.gateway.site import Site, open_route, token_of
 
 _SCRIPTS = ("main", "api", "dom", "overlay", "tables", "tail", "publish")
-_MAP_SCRIPTS = ("map", "map-view", "map-paint", "map-objects", "map-fences", "map-shapes")
+_MAP_SCRIPTS = (
+    "map",
+    "map-view",
+    "map-paint",
+    "map-objects",
+    "map-fences",
+    "map-shapes",
+    "map-drawings",
+)
 _FILES = {
     "index.html": "text/html",
     "style.css": "text/css",

@@ -1,6 +1,7 @@
 // Fences: the areas of the cluster's subscriptions, and those of a file that never leaves the tab.
 
 import { call } from "./api.js";
+import { asFence, isEmpty } from "./map-drawings.js";
 import { each, holds, shapeOf } from "./map-shapes.js";
 
 const PATIENCE_MS = 15000;
@@ -58,8 +59,9 @@ function useFile({ name, text, frame }) {
   let [count, positions] = [0, 0];
   const read = (feature, at) => {
     const isFeature = feature?.type === "Feature";
-    if (isFeature && !feature.geometry) return [];
-    const shape = isFeature ? shapeOf(feature.geometry, frame, `${at}.geometry`) : shapeOf(feature, frame, at);
+    const [geometry, its] = isFeature ? [feature.geometry, `${at}.geometry`] : [feature, at];
+    if ((isFeature && !geometry) || isEmpty(geometry)) return [];
+    const shape = shapeOf(asFence(geometry, feature?.properties, at), frame, its);
     if (++count > MAX_FILE_FENCES || (positions += shape.size) > MAX_FILE_POSITIONS) {
       throw new Error(`${at} is past the limit of ${MAX_FILE_FENCES} fences or ${MAX_FILE_POSITIONS} positions (simplify it)`);
     }

@@ -13,6 +13,8 @@ export function shapeOf(geometry, frame, at) {
   return shape;
 }
 
+export const unquoted = (given) => (typeof given === "string" && /^\s*[-+]?[\d.]+(e[-+]?\d+)?\s*$/i.test(given) ? Number(given) : given);
+
 export const emptyBox = () => [Infinity, Infinity, -Infinity, -Infinity];
 
 export function widen(box, x, y) {
@@ -48,7 +50,7 @@ export function each(list, at, read) {
 }
 
 function checked(position, frame, at) {
-  const [x, y] = Array.isArray(position) ? position : [];
+  const [x, y] = Array.isArray(position) ? position.map(unquoted) : [];
   if (!(Math.abs(x) <= 1e9 && Math.abs(y) <= 1e9) || typeof x !== "number" || typeof y !== "number") {
     throw new Error(`${at} is no position; give [x, y]`);
   }
@@ -97,15 +99,16 @@ export function holds(shape, [x, y]) {
   return x >= left && x <= right && shape.polygons.some((rings) => isInside(rings, x, y));
 }
 
-/** A ray from the point crosses the rings, holes included, an odd number of times. */
+/** Each ring encloses all that it goes round, and the point is in an odd number of them. */
 function isInside(rings, x, y) {
   let inside = false;
   for (const ring of rings) {
-    let from = ring.at(-1);
+    let [from, turns] = [ring.at(-1), 0];
     for (const to of ring) {
-      if (from[1] > y !== to[1] > y && x < from[0] + ((y - from[1]) / (to[1] - from[1])) * (to[0] - from[0])) inside = !inside;
+      if (from[1] > y !== to[1] > y && x < from[0] + ((y - from[1]) / (to[1] - from[1])) * (to[0] - from[0])) turns += to[1] > y ? 1 : -1;
       from = to;
     }
+    if (turns) inside = !inside;
   }
   return inside;
 }
