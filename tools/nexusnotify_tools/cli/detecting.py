@@ -59,7 +59,7 @@ _SETTINGS: dict[str, tuple[str, dict[str, Any], str]] = {
     "tolerance": ("tolerance", _DEGREES, "To either side of the bearing. [default: 45]"),
     "min-speed": ("min_speed", _SPEED, "An object that is no faster has no heading."),
     "window": ("window", _SECONDS, "Measure speed and heading over at least this long."),
-    "crs": ("crs", {"metavar": "NAME"}, "Positions and files are on this plane, in metres."),
+    "crs": ("crs", {"metavar": "NAME"}, "The frame of positions and files, as EPSG:27700."),
 }
 _FLAG_OF = {parameter: flag for flag, (parameter, _, _) in _SETTINGS.items()}
 _IN_FILES = ("geojson", "shape")

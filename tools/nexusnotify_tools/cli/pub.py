@@ -189,7 +189,7 @@ Examples:
     metavar="X,Y",
     help="The longitude and latitude of each notification that has no location of its own.",
 )
-@click.option("--crs", metavar="NAME", help="Locations are on this plane, in metres.")
+@click.option("--crs", metavar="NAME", help="The frame: a floor plan, or EPSG:CODE.")
 @click.option(
     "--area", metavar="FILE", help="Advertise that all locations lie in this GeoJSON file's area."
 )
