@@ -103,6 +103,11 @@ def _read(checker: Checker, place: Any, what: str) -> Geometry:
             f"{what} is {quoted(place)}; give (x, y), a GeoJSON mapping, "
             "or an object with __geo_interface__"
         )
+    elif what == "area" and len(place) == 4:
+        raise InvalidGeometry(
+            f"area is {quoted(place)}; give a polygon, such as shapely.box(*bounds), "
+            "since a list of numbers is a point"
+        )
     return {"type": "Point", "coordinates": checker.position(place, what)}
 
 

@@ -107,3 +107,8 @@ def test_an_ordinary_geometry_is_read_and_passes_the_nodes_check(name) -> None:
 
 def test_a_last_digit_past_180_is_rounded_off() -> None:
     assert checked_geometry(box(0, 0, 180.00000000000006, 1), None, "area") == box(0, 0, 180, 1)
+
+
+def test_four_numbers_are_not_taken_for_a_point_when_a_box_was_meant() -> None:
+    with pytest.raises(InvalidGeometry, match=r"shapely\.box"):
+        encode_place((0, 0, 9.5, 9), None, "area")
