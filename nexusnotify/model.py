@@ -63,6 +63,11 @@ def geometry_of(location: Any) -> Any:
 Origin = tuple[int, int, int]
 
 
+class _NamedUnit(NamedTuple):
+    field: str
+    name: str
+
+
 class Context(NamedTuple):
     """The fields that most notifications of a batch share, so that they are stored once."""
 
@@ -71,6 +76,7 @@ class Context(NamedTuple):
     headers: dict[str, str] | None = None
     crs: str | None = None
     origin: Origin | None = None
+    units: tuple[Any, ...] = ()  # each has a field and a name, and from a link its definition
 
 
 class Notification:
@@ -88,6 +94,7 @@ class Notification:
         time: datetime = EPOCH,
         location: Any = None,
         crs: str | None = None,
+        units: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         source: str = "",
         source_name: str = "",
@@ -99,7 +106,8 @@ class Notification:
         self.seq = seq
         self._time_us = microseconds(time)
         self._location = location
-        self._context = Context(source, source_name, dict(headers or {}) or None, crs)
+        named = tuple(map(_NamedUnit._make, units.items())) if units else ()
+        self._context = Context(source, source_name, dict(headers or {}) or None, crs, None, named)
 
     @property
     def time(self) -> datetime:
@@ -131,6 +139,11 @@ class Notification:
         return self._context.crs
 
     @property
+    def units(self) -> dict[str, str]:
+        """The unit of each field of the data that has one, after any conversion."""
+        return {unit.field: unit.name for unit in self._context.units}
+
+    @property
     def id(self) -> str:
         return f"{self.source}-{self.seq}"
 
@@ -159,7 +172,7 @@ class Notification:
 
 
 _FIELDS = (
-    *("event", "data", "key", "time", "location", "crs", "headers"),
+    *("event", "data", "key", "time", "location", "crs", "units", "headers"),
     *("source", "source_name", "seq"),
 )
 

@@ -4,16 +4,29 @@ import math
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from nexusnotify.errors import InvalidUnits
 from nexusnotify.limits import MAX_NAME_BYTES, MAX_UNITS, check_text, quoted
 from nexusnotify.units.measures import DIFFERENCE, NON_LINEAR, is_sound
 from nexusnotify.wire.places import Unit, Units, traits_of
+from nexusnotify.wire.spelled import number_in
 
 _Change = Callable[[Any], Any]
 _MISTAKEN = {"C": "C is a coulomb: write degC", "F": "F is a farad: write degF"}
 _EXACT_BELOW = 2**53
+
+
+class Linear(NamedTuple):
+    """With whole numbers and one division, 20 degC is 68 degF and not 67.99999999999993."""
+
+    times: float
+    plus: float
+    over: float
+
+    def of(self, total: float, count: int = 1) -> float:
+        """A value, or the sum of so many, in the other unit."""
+        return (total * self.times + count * self.plus) / self.over
 
 
 def checked_units(mapping: object) -> Units:
@@ -45,7 +58,7 @@ def check_convertible(have: Units, wanted: Units) -> None:
     """A field that only one side names is no fault: a source may never send it."""
     by_field = {unit.field: unit for unit in wanted}
     for unit in have:
-        if unit.field in by_field and (problem := _obstacle(unit, by_field[unit.field])):
+        if unit.field in by_field and (problem := obstacle(unit, by_field[unit.field])):
             raise InvalidUnits(problem)
 
 
@@ -69,6 +82,13 @@ def converter(traits: bytes | None, wanted: Units) -> _Change:
     return convert
 
 
+@lru_cache(maxsize=1024)
+def units_after(traits: bytes | None, wanted: Units) -> Units:
+    """The units of the data that `converter` gives."""
+    by_field = {unit.field: unit for unit in wanted}
+    return tuple(by_field.get(unit.field, unit) for unit in traits_of(traits).units)
+
+
 def _within(data: Any, field: str, change: _Change) -> Any:
     if type(data) is dict:
         if field in data:  # also a name with a dot in it, such as pm2.5
@@ -86,6 +106,8 @@ def _within(data: Any, field: str, change: _Change) -> Any:
 def _numbers(value: Any, change: _Change) -> Any:
     if type(value) is float or type(value) is int:
         return change(value)
+    if type(value) is str and (number := number_in(value)) is not None:
+        return change(number)  # or it would be taken to be in the unit that was asked for
     return [_numbers(item, change) for item in value] if type(value) is list else value
 
 
@@ -95,20 +117,25 @@ def _change(have: Unit | None, wanted: Unit) -> _Change | None:
             f"{quoted(wanted.field)} is wanted in {quoted(wanted.name)}, but its source advertised "
             "no unit for it (advertise one, or leave the field out of units)"
         )
-    if problem := _obstacle(have, wanted):
+    if problem := obstacle(have, wanted):
         return _refusal(problem)
+    if (change := linear(have, wanted)) is None:
+        return None
+    times, plus, over = change
+    return lambda value: (value * times + plus) / over
+
+
+@lru_cache(maxsize=1024)
+def linear(have: Unit, wanted: Unit) -> Linear | None:
+    """None if the units are equal. There must be no `obstacle`."""
     if (have.scale, have.offset) == (wanted.scale, wanted.offset):
         return None
     factor = _fraction(have.scale) / _fraction(wanted.scale)
     shift = (_fraction(have.offset) - _fraction(wanted.offset)) / _fraction(wanted.scale)
-    # With whole numbers and one division, 20 degC is 68 degF and not 67.99999999999993.
     over: float = math.lcm(factor.denominator, shift.denominator)
-    times, plus = float(factor), float(shift)
     if max(over, factor * over, abs(shift) * over) < _EXACT_BELOW:
-        times, plus = int(factor * over), int(shift * over)
-    else:
-        over = 1
-    return lambda value: (value * times + plus) / over
+        return Linear(int(factor * over), int(shift * over), over)
+    return Linear(float(factor), float(shift), 1)
 
 
 def _refusal(problem: str) -> _Change:
@@ -125,7 +152,7 @@ def _fraction(value: float) -> Fraction:
     return simple if float(simple) == value else Fraction(repr(value))
 
 
-def _obstacle(have: Unit, wanted: Unit) -> str | None:
+def obstacle(have: Unit, wanted: Unit) -> str | None:
     pair = (have, wanted)
     if not all(is_sound(unit.scale, unit.offset) for unit in pair):
         reason = "its definition is malformed"

@@ -256,7 +256,10 @@ class Batch:
         events = self.events() if self.only_event is None else repeat(self.only_event)
         contexts: Iterable[Context] = repeat(context)
         if traits := extras.traits:
-            shared = {one: context._replace(crs=traits_of(one).crs) for one in set(traits)}
+            read = {one: traits_of(one) for one in set(traits)}
+            shared = {
+                at: context._replace(crs=one.crs, units=one.units) for at, one in read.items()
+            }
             contexts = map(shared.__getitem__, traits)
         if extras.headers:
             pairs = zip(contexts, extras.headers, strict=False)

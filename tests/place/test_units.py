@@ -89,7 +89,7 @@ def test_what_is_no_mapping_of_units_is_refused() -> None:
 def test_nested_fields_and_lists_are_converted_in_a_copy() -> None:
     fields = ["a.b", "a.c", "pm2.5", "rows.x", "absent", "null", "text", "flag", "text.x"]
     data = {"a": {"b": 1, "c": [1, None, [2]], "d": 1}, "pm2.5": 3, "rows": [{"x": 4}, {}]}
-    others = {"null": None, "text": "5", "flag": True}
+    others = {"null": None, "text": "5 m", "flag": True}
     given = copy.deepcopy(data | others)
     assert converted(given, dict.fromkeys(fields, "m"), dict.fromkeys(fields, "cm")) == {
         "a": {"b": 100, "c": [100, None, [200]], "d": 1},
@@ -99,6 +99,7 @@ def test_nested_fields_and_lists_are_converted_in_a_copy() -> None:
     }
     assert given == data | others
     assert converted(20, {"data": "degC"}, {"data": "degF"}) == 68
+    assert converted("20", {"data": "degC"}, {"data": "degF"}) == 68
 
 
 def test_a_number_without_an_advertised_unit_is_an_error() -> None:

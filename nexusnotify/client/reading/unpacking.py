@@ -151,12 +151,17 @@ def _converted(
     singles: list[Notification | Gap], traits: Iterable[bytes | None], units: Units
 ) -> list[Notification | Gap]:
     """A value that cannot be put in the units asked for becomes a gap, and is never handed over."""
-    from nexusnotify.units.conversion import converter
+    from nexusnotify.units.conversion import converter, units_after
 
+    before = after = None
     for row, (one, its_traits) in enumerate(zip(singles, traits, strict=False)):
         if isinstance(one, Notification):
             try:
                 one.data = converter(its_traits, units)(one.data)
+                if one._context is not before:
+                    before = one._context
+                    after = before._replace(units=units_after(its_traits, units))
+                one._context = cast(Context, after)
             except InvalidUnits as error:
                 key = "" if one.key is None else f", key {quoted(one.key)}"
                 reason = f"{UNITS}{error}; its event is {quoted(one.event)}{key}"
