@@ -10,10 +10,12 @@ from operator import attrgetter
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from nexusnotify.model import Context, assemble
 from nexusnotify.processing.times import MIN_TIME
 from nexusnotify.query.rows import Row
+from nexusnotify.wire.places import Unit
 
 _READING = attrgetter(
     "event", "data", "key", "_time_us", "_context.headers", "_location", "_context.crs"
@@ -49,8 +51,8 @@ class Piece(msgspec.Struct):
 def to_data(piece: Piece, last_operator: str) -> list[Any]:
     items = piece.items
     if last_operator in ("scan", "filter"):
-        items = list(map(_READING, items))
-    return [*msgspec.structs.astuple(msgspec.structs.replace(piece, items=items))[:-1]]
+        items = [(*_READING(one), [*map(astuple, one._context.units)]) for one in items]
+    return [*astuple(msgspec.structs.replace(piece, items=items))[:-1]]
 
 
 def from_data(data: list[Any], last_operator: str) -> Piece:
@@ -60,16 +62,21 @@ def from_data(data: list[Any], last_operator: str) -> Piece:
     elif last_operator in ("scan", "filter"):
         source = piece.lane.rpartition("/")[2]
         piece.items = assemble(
-            (event, value, key, seq, at, _place(place), Context(source, piece.name, headers, crs))
-            for seq, (event, value, key, at, headers, place, crs) in zip(
+            (event, value, key, seq, at, _place(place), context)
+            for seq, (event, value, key, at, headers, place, crs, units) in zip(
                 piece.positions, piece.items, strict=True
             )
+            for context in [Context(source, piece.name, headers, crs, units=_units(units))]
         )
     return piece
 
 
 def row_from_data(data: list[Any]) -> Row:
     return Row(data[0], data[1], data[2], _place(data[3]), data[4])
+
+
+def _units(stored: list[Any]) -> tuple[Unit, ...]:
+    return tuple([Unit(*one) for one in stored])
 
 
 def _place(location: Any) -> Any:
