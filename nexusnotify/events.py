@@ -46,6 +46,19 @@ def _normal(what: str, value: object) -> str:
     return str(value)
 
 
+def wildcard_hint(patterns: Iterable[str]) -> str | None:
+    """For a pattern that looks like MQTT's. It is no error, since an id may have such a segment."""
+    for pattern in patterns:
+        segments = pattern.split("/")
+        if "+" in segments or "#" in segments:
+            meant = "/".join({"+": "*", "#": "**"}.get(one, one) for one in segments)
+            return (
+                f"in the pattern {quoted(pattern)}, '+' and '#' match only themselves; "
+                f"the wildcards are '*' and '**' (did you mean {quoted(meant)}?)"
+            )
+    return None
+
+
 def has_wildcard(pattern: str) -> bool:
     return "*" in pattern and any(segment in ("*", "**") for segment in pattern.split("/"))
 

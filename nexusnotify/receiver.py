@@ -9,7 +9,7 @@ from nexusnotify.client.reading.selection import Selection
 from nexusnotify.client.receiver import Receiver, checked_shard
 from nexusnotify.client.subscription import check_callbacks
 from nexusnotify.selectors.filters import as_written, new_filter
-from nexusnotify.selectors.patterns import normal_patterns
+from nexusnotify.selectors.patterns import given_patterns
 from nexusnotify.settings import DEFAULT_IDLE_S, DEFAULT_MAX_STATE
 from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.messages import Selector
@@ -51,7 +51,7 @@ class NotificationReceiver(Receiver):
         from nexusnotify.spatial.observer import Observer
 
         check_callbacks(callback=callback, on_gap=on_gap)
-        patterns, wanted_units = normal_patterns(pattern), checked_units(units)
+        patterns, wanted_units = given_patterns(pattern), checked_units(units)
         selector = Selector(
             patterns,
             checked_shard(shard),

@@ -7,7 +7,7 @@ from typing import Any
 
 from nexusnotify.client.seeking import REMEDY, NodeArgument, Seeker
 from nexusnotify.errors import NodeUnreachable, Refused
-from nexusnotify.events import normal_pattern
+from nexusnotify.selectors.patterns import given_patterns
 from nexusnotify.transport.channel import Channel, LinkClosed, Session
 from nexusnotify.transport.handshake import DialError
 from nexusnotify.wire import messages as m
@@ -39,7 +39,7 @@ async def list_events(
     secret: str | None = None,
     token: str | None = None,
 ) -> EventList:
-    pattern = normal_pattern(pattern)
+    (pattern,) = given_patterns([pattern])
     events: dict[str, dict[str, Any]] = {}
     unreachable = []
     async with inspecting(Seeker("inspector", node, cluster, secret, token)) as channel:

@@ -27,7 +27,7 @@ from nexusnotify.log.cursor import Cursor
 from nexusnotify.model import QoS, check_qos
 from nexusnotify.predict.tolerances import Tolerance, checked_bounds
 from nexusnotify.selectors.filters import new_filter
-from nexusnotify.selectors.patterns import normal_patterns
+from nexusnotify.selectors.patterns import given_patterns
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.tasks import deadline_in, log
 from nexusnotify.units.conversion import checked_units
@@ -96,7 +96,7 @@ class Receiver:
             on_qos_lost=on_qos_lost,
             on_qos_restored=on_qos_restored,
         )
-        patterns, wanted_units = normal_patterns(pattern), checked_units(units)
+        patterns, wanted_units = given_patterns(pattern), checked_units(units)
         bounds = checked_bounds(tolerance)
         selector = Selector(
             patterns,
@@ -119,7 +119,7 @@ class Receiver:
         Its data is `{"kind": "appeared" | "left" | "lost"}`. Those already there appear first.
         """
         check_callbacks(callback=callback)
-        selector = Selector(normal_patterns(pattern), notifications=False, offers=True)
+        selector = Selector(given_patterns(pattern), notifications=False, offers=True)
         inbox = PresenceInbox(next(self._table.numbers), self._table.progressed, "presence")
         return await self._open(inbox, selector, callback, "now", None, None)
 

@@ -8,7 +8,7 @@ import msgspec
 from nexusnotify.client.inspection import inspecting
 from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.errors import NodeUnreachable
-from nexusnotify.events import normal_pattern
+from nexusnotify.selectors.patterns import given_patterns
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.survey import Place, Scene
@@ -41,7 +41,8 @@ async def survey(
     token: str | None = None,
 ) -> ClusterView:
     """Fails at once if no node is there. Other nodes are reached through that one."""
-    query = m.Survey(normal_pattern(pattern), None, thorough, list(shards), trials=list(trials))
+    (pattern,) = given_patterns([pattern])
+    query = m.Survey(pattern, None, thorough, list(shards), trials=list(trials))
     async with inspecting(Seeker("inspector", node, cluster, secret, token)) as channel:
         first = await channel.ask(query, Scene)
         nodes = [first]

@@ -17,7 +17,7 @@ from nexusnotify.errors import InvalidArgument, Refused
 from nexusnotify.limits import MAX_TOKEN_BYTES, check_seconds, size_text
 from nexusnotify.security.authority import Authority, authorities
 from nexusnotify.security.grant import Grant, Quota
-from nexusnotify.selectors.patterns import normal_patterns
+from nexusnotify.selectors.patterns import given_patterns
 
 __all__ = ["Quota", "issue_token", "read_token", "verify_token"]
 
@@ -45,8 +45,8 @@ def issue_token(
         raise InvalidArgument(f"a quota is out of range: {error}") from None
     grant = Grant(
         secrets.token_hex(8),
-        normal_patterns(publish) if publish else (),
-        normal_patterns(subscribe) if subscribe else (),
+        given_patterns(publish) if publish else (),
+        given_patterns(subscribe) if subscribe else (),
         round(time.time() + check_seconds("ttl", ttl_s, 0.001, _MAX_TTL_S), 3),
         quota,
         authority.der,

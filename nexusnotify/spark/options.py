@@ -14,7 +14,7 @@ from nexusnotify.events import normal_event
 from nexusnotify.limits import check_seconds, quoted
 from nexusnotify.log.cursor import from_text, to_text
 from nexusnotify.selectors.filters import new_filter
-from nexusnotify.selectors.patterns import normal_patterns
+from nexusnotify.selectors.patterns import given_patterns
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, parse_bool
 from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.messages import Selector, Start
@@ -80,7 +80,7 @@ def reading(options: Options) -> ReadOptions:
     return ReadOptions(
         _client(options),
         _seconds(options, "timeout", _DEFAULT_TIMEOUT_S),
-        Selector(normal_patterns(pattern), offers=bool(units), filter=filter, tally=True),
+        Selector(given_patterns(pattern), offers=bool(units), filter=filter, tally=True),
         units,
         _start(options.get("start", "now")),
         _shards(options.get("shards", "1")),

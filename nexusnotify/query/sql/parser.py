@@ -15,7 +15,7 @@ from nexusnotify.query.sql.grouping import Grouping, bare_name, has_aggregate
 from nexusnotify.query.sql.screen import MAX_NESTING
 from nexusnotify.query.sql.translation import Translator
 from nexusnotify.query.sql.where import split
-from nexusnotify.selectors.patterns import normal_patterns
+from nexusnotify.selectors.patterns import given_patterns
 from nexusnotify.where import tree as where_tree
 from nexusnotify.where.parser import MAX_TEXT_BYTES, MAX_TOKENS, place_in
 from nexusnotify.where.sql import Fault, Node, fault_at
@@ -67,7 +67,7 @@ def _plan(clauses: Clauses) -> Plan:
         columns = {name: grouping.bound(one, {}) for name, one in columns.items()}
         having = having and grouping.bound(having, columns)
     plan = Plan(
-        normal_patterns(clauses.patterns),
+        given_patterns(clauses.patterns),
         pushed,
         condition,
         keys,
