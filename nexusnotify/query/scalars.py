@@ -2,16 +2,15 @@
 
 import math
 import operator
-import re
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from nexusnotify.wire.spelled import number_in
+
 _NUMBERS = frozenset({int, float})
 _LOWEST, _HIGHEST = -(2**63), 2**64 - 1
 _MAX_DIGITS = 308
-_WHOLE = re.compile(r"[+-]?[0-9]{1,20}")
-_DECIMAL = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
 
 
 def _fitted(number: Any) -> Any:
@@ -76,10 +75,7 @@ def _round(value: Any, digits: Any = 0) -> Any:
 def _as_number(value: Any) -> Any:
     if type(value) is not str:
         return int(value) if type(value) is bool else value if type(value) in _NUMBERS else None
-    text = value.strip()
-    if _WHOLE.fullmatch(text):
-        return int(text)
-    return float(text) if _DECIMAL.fullmatch(text) else None
+    return number_in(value)
 
 
 def _as_integer(value: Any) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from nexusnotify.where.intervals import IntervalTree
-from nexusnotify.where.predicate import decode, predicate, reader, types_of
+from nexusnotify.where.predicate import decode, predicate, typed_reader
 from nexusnotify.where.ranges import Field, position
 from nexusnotify.where.requirements import Requirement, remainder, requirements
 from nexusnotify.where.tree import pack
@@ -141,7 +141,7 @@ class _Table:
     __slots__ = ("_read", "_types", "ranges", "values")
 
     def __init__(self, field: Field) -> None:
-        self._read, self._types = reader(list(field[0])), types_of(field[1])
+        self._read, self._types = typed_reader(field)
         self.values: dict[Any, dict[_Branch, None]] = {}
         self.ranges: IntervalTree[_Branch] = IntervalTree()
 

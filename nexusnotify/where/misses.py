@@ -6,8 +6,10 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Any, NamedTuple
 
+from nexusnotify.where.comparison import comparison
 from nexusnotify.where.predicate import build, reader
 from nexusnotify.where.tree import COMPARISONS, JOINS, KINDS, Tree, spell_path
+from nexusnotify.wire.spelled import as_time
 
 _MISSING = object()
 _MAX_COMPARED = 200
@@ -63,10 +65,10 @@ def _of_test(test: Tree) -> Explainer:
         kind = _kind(found[0])
         if kind in ("null", "NaN"):
             return {Cause("condition", f"{name} is {kind}")}
-        if is_pair and (kind != _kind(found[1]) or type(found[0]) not in KINDS):
+        if is_pair and comparison(operation)(*found) is None:
             return {Cause("type", f"{name} is {kind}, and {fields[1][1]} is {_kind(found[1])}")}
         needed = _kind(argument[0] if type(argument) is list else argument)
-        if not is_pair and argument is not None and kind != needed:
+        if not is_pair and argument is not None and needed not in (kind, _kind(as_time(found[0]))):
             return {Cause("type", f"{name} is {kind}, but is tested as {needed}")}
         return {Cause("condition", f"the value of {name} fails its test")}
 

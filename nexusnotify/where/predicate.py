@@ -2,16 +2,19 @@
 
 from bisect import bisect
 from collections.abc import Callable
+from datetime import datetime
 from functools import cache
 from typing import Any
 
 from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import MIB
 from nexusnotify.where import tree as where_tree
+from nexusnotify.where.comparison import Comparison, comparison
 from nexusnotify.where.ranges import Field, by_field, cuts_of, position
 from nexusnotify.where.text import like, words_of
-from nexusnotify.where.tree import COMPARISONS, JOINS, KEYWORDS, KINDS, LIKES, Tree
+from nexusnotify.where.tree import AS_NUMBER, COMPARISONS, JOINS, KEYWORDS, KINDS, LIKES, Tree
 from nexusnotify.wire import values
+from nexusnotify.wire.spelled import as_time, number_in
 
 Predicate = Callable[[Any, Any, Any], bool]  # of data, key and headers
 Getter = Callable[[Any, Any, Any], Any]
@@ -72,11 +75,11 @@ def build(tree: Tree) -> Predicate:
         words = words_of(argument)
         return _on_text(read, lambda text: words <= words_of(text), wanted)
     if operation not in COMPARISONS:
-        return _among(read, argument, wanted)
-    compare = COMPARISONS[operation]
+        return _among(path, argument, wanted)
     if type(argument) is list:
-        return _between_fields(read, compare, reader(argument))
-    types = types_of(KINDS[type(argument)])
+        return _between_fields(read, comparison(operation), reader(argument))
+    compare = COMPARISONS[operation]
+    read, types = typed_reader((path, KINDS[type(argument)]))
     return lambda data, key, headers: (
         type(value := read(data, key, headers)) in types and compare(value, argument)
     )
@@ -93,6 +96,8 @@ def split(tree: Tree) -> tuple[dict[Field, Tree], list[Tree]]:
 
 
 def reader(path: Tree, missing: object = None) -> Getter:
+    if path[0] == AS_NUMBER:
+        return _number_reader(path[1:])
     root, steps = where_tree.ROOTS.index(path[0]), path[1:]
     if root == 0 and len(steps) == 1 and type(name := steps[0]) is str:
         return lambda data, _key, _: data.get(name, missing) if type(data) is dict else missing
@@ -111,13 +116,34 @@ def reader(path: Tree, missing: object = None) -> Getter:
     return read
 
 
+def _number_reader(path: Tree) -> Getter:
+    if len(path) == 2 and path[0] == "data":  # without a second call, as in `reader`
+        name = path[1]
+        if type(name) is str:
+            return lambda data, _key, _: (
+                (number_in(value) if type(value := data.get(name)) is str else value)
+                if type(data) is dict
+                else None
+            )
+    read = reader(path)
+    return lambda *roots: number_in(value) if type(value := read(*roots)) is str else value
+
+
+def typed_reader(field: Field) -> tuple[Getter, frozenset[type]]:
+    """Also the types that are of the field's kind. Where a time is expected, text may spell it."""
+    read, types = reader(list(field[0])), _types_of(field[1])
+    if datetime not in types:
+        return read, types
+    return lambda data, key, headers: as_time(read(data, key, headers)), types
+
+
 @cache
-def types_of(kind: str) -> frozenset[type]:
+def _types_of(kind: str) -> frozenset[type]:
     return frozenset(one for one in KINDS if KINDS[one] == kind)
 
 
 def _in_ranges(field: Field, tree: Tree) -> Predicate:
-    read, types, cuts = reader(list(field[0])), types_of(field[1]), cuts_of(tree)
+    (read, types), cuts = typed_reader(field), cuts_of(tree)
     return lambda data, key, headers: (
         type(value := read(data, key, headers)) in types
         and value == value
@@ -131,8 +157,9 @@ def _on_text(read: Getter, test: Callable[[str], bool], wanted: bool) -> Predica
     )
 
 
-def _among(read: Getter, listed: list[Any], wanted: bool) -> Predicate:
-    types, members = types_of(KINDS[type(listed[0])]), frozenset(listed)
+def _among(path: Tree, listed: list[Any], wanted: bool) -> Predicate:
+    read, types = typed_reader((tuple(path), KINDS[type(listed[0])]))
+    members = frozenset(listed)
     if wanted:
         return lambda data, key, headers: (
             type(value := read(data, key, headers)) in types and value in members
@@ -144,17 +171,10 @@ def _among(read: Getter, listed: list[Any], wanted: bool) -> Predicate:
     )
 
 
-def _between_fields(read: Getter, compare: Callable[[Any, Any], bool], other: Getter) -> Predicate:
-    def holds(data: Any, key: Any, headers: Any) -> bool:
-        left, right = read(data, key, headers), other(data, key, headers)
-        return (
-            KINDS.get(type(left), False) == KINDS.get(type(right))
-            and compare(left, right)
-            and left == left
-            and right == right
-        )
-
-    return holds
+def _between_fields(read: Getter, compare: Comparison, other: Getter) -> Predicate:
+    return lambda data, key, headers: (
+        compare(read(data, key, headers), other(data, key, headers)) is True
+    )
 
 
 def _all_of(parts: list[Predicate]) -> Predicate:

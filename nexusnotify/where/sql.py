@@ -8,9 +8,11 @@ from typing import Any
 from sqlglot import exp
 
 from nexusnotify.errors import InvalidCondition
+from nexusnotify.hints import hint
 from nexusnotify.limits import MAX_DATA_DEPTH, quoted
 from nexusnotify.where.text import words_of
 from nexusnotify.where.tree import COMPARISONS, KINDS, ORDERS, ROOTS, Tree, joined
+from nexusnotify.wire.spelled import number_in
 
 Node = Any  # sqlglot's base class has changed its name between releases
 OPERATORS = {exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">=", exp.EQ: "=", exp.NEQ: "<>"}
@@ -78,10 +80,20 @@ def _comparison(operator: str, left: Node, right: Node, negated: bool) -> Tree:
             KINDS[type(one)] == KINDS[type(other)] and COMPARISONS[operator](one, other)
         )
     if type(other) is list or operator in ORDERS:
+        warn_of_text_order(other)
         return [operator, one, other]
     if type(other) is bool:
         return ["in", one, [other == (operator == "=")]]
     return ["in" if operator == "=" else "not in", one, [other]]
+
+
+def warn_of_text_order(bound: object) -> None:
+    """It is no error, since codes of one length are in order as text."""
+    if type(bound) is str and number_in(bound) is not None:
+        hint(
+            f"{quoted(bound)} is in quotes, so it is ordered as text, where '9' comes after '10' "
+            "(for a number, leave out the quotes)"
+        )
 
 
 def refuse_double_quotes(left: Node, right: Node) -> None:

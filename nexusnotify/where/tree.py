@@ -8,8 +8,9 @@
     ["like" | "not like" | "ilike" | "not ilike", PATH, PATTERN]     a backslash escapes
     ["contains" | "not contains", PATH, WORDS]
 
-A path is "data", "key" or "headers", then names and positions. With no NOT above it, a test that
-SQL would call unknown can simply be false.
+A path is "data", "key" or "headers", then names and positions. After a leading AS_NUMBER, it reads
+text as the number that it spells. With no NOT above it, a test that SQL would call unknown can
+simply be false.
 """
 
 import operator
@@ -33,6 +34,7 @@ MAX_LIKE_COST = 256
 
 Tree = list[Any]
 ROOTS = ("data", "key", "headers")
+AS_NUMBER = "#"
 JOINS = ("and", "or")
 ORDERS = ("<", "<=", ">", ">=")
 LIKES = ("like", "not like", "ilike", "not ilike")
@@ -131,6 +133,8 @@ def _at_most(count: int, limit: int, what: str, remedy: str) -> None:
 
 
 def _is_path(path: Any) -> bool:
+    if type(path) is list and path[:1] == [AS_NUMBER]:
+        path = path[1:]
     return (
         type(path) is list
         and 0 < len(path) <= MAX_DATA_DEPTH + 1

@@ -18,8 +18,9 @@ MAX_LEVELS = 100
 
 _ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.Mod: "%"}
 _TESTS = (*OPERATORS, exp.Not, exp.Is, exp.In, exp.Between, exp.Like, exp.ILike, exp.Escape)
+_ORDERING = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
 _TIMES = [["field", [name]] for name in ("time", "window_start", "window_end")]
-_NEVER_BOOLEAN = (*SCALARS, "timestamp", "count", "sum", "avg", "stddev")
+_NEVER_BOOLEAN = (*SCALARS, "timestamp", "count", "sum", "avg", "stddev", "unit")
 
 
 def in_order(parts: Iterable[Expression]) -> list[Expression]:
@@ -147,6 +148,8 @@ class Translator:
         if ["value", None] in (subject, other):
             raise fault_at(test, where_sql.NULL_COMPARED)
         for one, another in ((subject, other), (other, subject)):
+            if one[0] == "value" and isinstance(test, _ORDERING):
+                where_sql.warn_of_text_order(one[1])
             if one in _TIMES and another[0] == "value":
                 raise fault_at(
                     test,
