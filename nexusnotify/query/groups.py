@@ -7,7 +7,7 @@ from typing import Any
 
 from nexusnotify.model import Notification
 from nexusnotify.query.codec import check_publishable, pack, unpack
-from nexusnotify.query.expressions import of_notification
+from nexusnotify.query.expressions import OnMistyped, of_notification
 from nexusnotify.query.plan import KEY, Expression
 
 Group = tuple[Any, ...]
@@ -16,8 +16,8 @@ _RANKS = {type(None): 0, int: 1, float: 1, str: 2, bytes: 3, datetime: 4, tuple:
 
 
 class Grouper:
-    def __init__(self, keys: Sequence[Expression]) -> None:
-        self._readers = [(of_notification(key), key == KEY) for key in keys]
+    def __init__(self, keys: Sequence[Expression], on_mistyped: OnMistyped) -> None:
+        self._readers = [(of_notification(key, on_mistyped), key == KEY) for key in keys]
 
     def groups(self, readings: Sequence[Notification]) -> Iterable[Group]:
         if not self._readers:

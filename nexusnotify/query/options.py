@@ -10,6 +10,7 @@ from nexusnotify.query.plan import Plan
 from nexusnotify.selectors.filters import new_filter
 from nexusnotify.settings import DEFAULT_IDLE_S, DEFAULT_MAX_STATE
 from nexusnotify.units.conversion import checked_units
+from nexusnotify.where.numeric import widened
 from nexusnotify.wire.messages import Selector
 from nexusnotify.wire.places import Filter, Units
 
@@ -48,9 +49,8 @@ class InputOptions(msgspec.Struct, array_like=True, frozen=True):
     def selector(self, plan: Plan, shard: tuple[int, int] | None = None) -> Selector:
         filter = self.place
         if plan.pushed is not None:
-            filter = msgspec.structs.replace(
-                filter or Filter(), where=plan.pushed, units=self.units
-            )
+            where = widened(plan.pushed) if plan.window else plan.pushed
+            filter = msgspec.structs.replace(filter or Filter(), where=where, units=self.units)
         return Selector(plan.patterns, shard, offers=bool(self.units), filter=filter)
 
 

@@ -8,7 +8,7 @@ import msgspec
 # Nested lists, led by an operation. `expressions` gives them meaning.
 Expression = list[Any]
 
-AGGREGATES = ("count", "sum", "min", "max", "avg", "stddev", "first", "last")
+AGGREGATES = ("count", "sum", "min", "max", "avg", "stddev", "first", "last", "unit")
 
 
 class Window(msgspec.Struct, array_like=True, frozen=True):
