@@ -91,6 +91,7 @@ class Aggregation:
         is_touched = bool(holes) and holes.touch(first, closed.end - (window.kind != "count"))
         bounds: list[datetime] = [time_at(closed.start), time_at(closed.end)]
         results = self.aggregates.results(closed.state)
+        is_touched = is_touched or self.aggregates.is_doubtful(closed.state)
         return [*values_of(closed.group), *results, *bounds, is_touched]
 
     def warn_of(self, late: Sequence[Notification], name: str) -> None:
