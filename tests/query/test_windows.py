@@ -87,6 +87,7 @@ async def test_aggregates_skip_what_they_cannot_use(cluster):
     sql = f'SELECT {calls} FROM "lab/*" GROUP BY {EVERY_MINUTE}'
     values = [None, "warm", 2, math.nan, True, 4.0, [1], None]
     (row,) = await rows_of(cluster, sql, [b"raw", *({"v": value} for value in values)])
+    assert row.pop("incomplete") is True
     assert list(row.values()) == [9, 6, 6.0, 3.0, 2, 4.0, "warm", [1], math.sqrt(2), None, 0]
 
 
