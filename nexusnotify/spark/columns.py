@@ -20,6 +20,7 @@ TYPES = {
     "source_name": "string",
     "seq": "bigint",
     "gap": "struct<first:bigint,last:bigint,reason:string>",
+    "units": "map<string,string>",
 }
 
 ArrowColumns = dict[str, list[Any]]
@@ -40,6 +41,7 @@ def of_notifications(rows: Sequence[Notification]) -> ArrowColumns:
         "source_name": [one.source_name for one in rows],
         "seq": [one.seq for one in rows],
         "gap": [None] * len(rows),
+        "units": [one.units for one in rows],
     }
 
 

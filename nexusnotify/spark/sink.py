@@ -14,6 +14,7 @@ from nexusnotify.limits import quoted
 from nexusnotify.spark.columns import TYPES
 from nexusnotify.spark.options import WriteOptions
 from nexusnotify.sync import NotificationSource
+from nexusnotify.wire.jsonform import value_from_json
 
 REPEAT_HEADER = "spark-id"
 
@@ -35,7 +36,8 @@ class Sink:
                 raise InvalidArgument(f"{count} columns are named {quoted(name)}; rename them")
         if writing.event is None and "event" not in types:
             raise InvalidArgument('the rows have no event; add that column, or .option("event", …)')
-        for name in ("event", "key", "time", "crs", "headers", "data_bytes"):
+        typed = ["event", "key", "time", "crs", "headers", "data_bytes"]
+        for name in typed + ["units"] * self._is_whole:  # else it is a field of the data
             if types.get(name, "void") not in (TYPES[name], "void"):
                 raise InvalidArgument(
                     f"the column {name} is of type {types[name]}; cast it to {TYPES[name]}, or "
@@ -50,7 +52,7 @@ class Sink:
     def publish(self, rows: Iterable[dict[str, Any]], task: str) -> None:
         """Return once the receivers have them all. `task` is the same for each attempt at it."""
         seen: Counter[bytes] = Counter()
-        frames: dict[str, str | None] = {}
+        advertised: dict[str, tuple[Any, Any]] = {}
         timeout_s = self._writing.timeout_s
         with NotificationSource(**self._writing.client, name=f"spark:{task}") as source:
             for row in rows:
@@ -59,9 +61,10 @@ class Sink:
                 if isinstance(fields["location"], str):
                     fields["location"] = _parsed("location", fields["location"])
                 fields["location"] = _plain(fields["location"])
-                if frames.get(event) != row.get("crs"):
-                    frames[event] = row.get("crs")
-                    source.advertise(event, crs=frames[event])
+                crs, units = row.get("crs"), (self._is_whole and row.get("units")) or None
+                if advertised.get(event, (None, None)) != (crs, units):
+                    advertised[event] = crs, units
+                    source.advertise(event, crs=crs, units=units)
                 # By content, since another attempt may get the rows in another order.
                 digest = hashlib.blake2b(_canonical([event, data, fields]), digest_size=12).digest()
                 seen[digest] += 1
@@ -92,8 +95,8 @@ class Sink:
 
 def _parsed(name: str, text: str) -> Any:
     try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError) as error:
+        return value_from_json(text)
+    except (ValueError, RecursionError) as error:
         raise InvalidData(
             f"the column {name} holds {quoted(text)}, which is not JSON ({error}); make it with "
             "to_json, or rename the column to publish it as a field of the data"

@@ -1,9 +1,11 @@
 """Notifications and gaps as JSON, for programs that do not speak the wire protocol.
 
-Each function returns one line of valid JSON in UTF-8. Where data has a type that JSON lacks, bytes
+Each writer returns one line of valid JSON in UTF-8. Where data has a type that JSON lacks, bytes
 become base64 text, a datetime becomes RFC 3339 text, and NaN and the infinities become null.
 """
 
+import json
+import math
 from typing import Any
 
 import msgspec
@@ -13,17 +15,37 @@ from nexusnotify.model import Gap, Notification
 _ENCODER = msgspec.json.Encoder()
 
 
+def value_from_json(text: str) -> Any:
+    """It also reads the bare NaN, Infinity and -Infinity that sensors and Python's json write.
+
+    Raises ValueError or RecursionError.
+    """
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError as error:
+        if "NaN" not in text and "Infinity" not in text:
+            raise ValueError(str(error)) from None
+    return json.loads(text, parse_float=_finite)
+
+
+def _finite(digits: str) -> float:
+    if math.isinf(number := float(digits)):
+        raise ValueError("a number is out of range")
+    return number
+
+
 def value_to_json(value: Any) -> bytes:
     return _ENCODER.encode(value)
 
 
 def notification_to_json(notification: Notification) -> bytes:
-    """An object with every field. Data that is bytes stands under `data_base64`, not `data`."""
-    data = notification.data
+    """An object with every field, and `units` if it has any. Bytes stand under `data_base64`."""
+    data, units = notification.data, notification.units
     return value_to_json(
         {
             "event": notification.event,
             "data_base64" if isinstance(data, bytes) else "data": data,
+            **({"units": units} if units else {}),
             "key": notification.key,
             "time": notification.time,
             "location": notification.location,

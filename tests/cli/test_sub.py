@@ -130,3 +130,11 @@ def test_lines_that_are_written_after_a_signal_are_not_repeated(url: str, tmp_pa
         assert sub.wait() == 0
     rest = finished("sub", "--node", url, *flags, "--count", str(len(lines) - len(printed)))
     assert printed + rest.stdout.split()[1::2] == lines
+
+
+async def test_json_shows_units(url: str) -> None:
+    with subscribed(url, "measured", "--json", "--count", "1") as sub:
+        async with NotificationSource(url) as source:
+            await source.advertise("measured", units={"t": "degF"})
+            await source.publish("measured", {"t": 68})
+        assert json_lines(sub)[0]["units"] == {"t": "degF"}

@@ -81,7 +81,7 @@ async def test_bad_requests_name_their_cause_and_publish_nothing(
     text = {"Content-Type": "text/plain"}
     for tail, body, headers, status, cause in [
         ("/a", b"{", JSON, 400, "not valid JSON"),
-        ("/a", b"NaN", JSON, 400, "not valid JSON"),
+        ("/a", b"[NaN,]", JSON, 400, "not valid JSON"),
         ("/a", b"1e999", JSON, 400, "out of range"),
         ("/a", b'"\\ud800"', JSON, 400, "not valid JSON"),
         ("/a", b"9" * 30, JSON, 400, "64 bits"),

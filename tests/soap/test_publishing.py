@@ -120,3 +120,19 @@ async def test_advertising_shows_as_presence(cluster, node, call) -> None:
     assert (await presence.receive(PATIENCE_S)).data == {"kind": "appeared"}
     assert await call("unadvertise", event="a") == {}
     assert (await presence.receive(PATIENCE_S)).data == {"kind": "left"}
+
+
+async def test_a_bare_nan_is_a_float_and_units_reach_the_caller(cluster, node, call) -> None:
+    subscription = await cluster.receiver(node).subscribe("a")
+    subscribed = await call("subscribe", pattern="a")
+    unit = {"field": "t", "name": "degC"}
+    await call(
+        "deliverNotification", notification={"event": "a", "json": '{"t": NaN}', "unit": unit}
+    )
+    assert repr(await take_data(subscription, 1)) == "[{'t': nan}]"
+    assert (await call.poll(subscribed))["notification"][0]["unit"] == unit
+
+
+async def test_mqtt_wildcards_get_a_hint(call) -> None:
+    assert "'a/**'" in (await call("subscribe", pattern="a/#"))["hint"]
+    assert "hint" not in await call("subscribe", pattern="a/**")

@@ -136,7 +136,7 @@ def test_every_field_passes_through_spark_and_no_secret_is_stored_or_shown(spark
     ):
         access = {"node": node.urls, "secret": secret}
         sent, copied = receiver.subscribe("in/*"), receiver.subscribe("out")
-        source.advertise("in/plan", crs="floor-2")
+        source.advertise("in/plan", crs="floor-2", units={"t": "degC"})
         source.publish("in/a", {"é": [1, 2.5]}, key="k", time=NOON, headers={"h": "v"})
         source.publish("in/plan", b"\x00\xff", location=(3, 4))
         source.publish("in/a", "12")
@@ -146,7 +146,7 @@ def test_every_field_passes_through_spark_and_no_secret_is_stored_or_shown(spark
         once(writer, tmp_path / "a")
         for _ in range(4):
             one, copy = sent.receive(timeout=5), copied.receive(timeout=5)
-            for name in ("data", "key", "time", "location", "crs"):
+            for name in ("data", "key", "time", "location", "crs", "units"):
                 assert getattr(copy, name) == getattr(one, name)
             query = json.loads((tmp_path / "a" / "metadata").read_text())["id"]
             assert copy.headers.pop("spark-id").startswith(f"{query}/0/0/")

@@ -87,3 +87,13 @@ def test_a_repeat_has_the_same_header_in_any_order_and_equal_rows_do_not(publish
 def test_what_cannot_be_published_is_refused(published, types, row, message):
     with pytest.raises(InvalidArgument, match=message):
         published([one.split(":") for one in types.split()], [{"event": "a", **row}])
+
+
+def test_units_and_a_bare_nan_pass_through_the_sink(published):
+    types = {"data": "string", "units": "map<string,string>"}
+    rows = [{"data": '{"t": NaN}', "units": {"t": "degC"}}, {"data": "1", "units": {}}]
+    made = published(types.items(), rows, event="a")
+    assert repr(made[0].data) == "{'t': nan}"
+    assert columns.of_notifications(made)["units"] == [{"t": "degC"}, {}]
+    (plain,) = published([("units", "bigint")], [{"units": 3}], event="a")
+    assert plain.data == {"units": 3}

@@ -102,6 +102,8 @@ def _read_structured(envelope: object, event: str | None) -> Outgoing:
         except (TypeError, ValueError):
             raise InvalidData(f"data_base64 is {quoted(encoded)}, which is not base64") from None
     attributes = {name: _text(name, value) for name, value in envelope.items() if value is not None}
+    if encoded is not None and is_json(content_type := attributes.get("datacontenttype", "")):
+        data = read_json(data, content_type, "data_base64, whose type is JSON,") if data else None
     return _outgoing(attributes, data, event)
 
 
@@ -204,9 +206,10 @@ def structured(item: Notification | Gap) -> bytes:
 
 
 def binary(item: Notification | Gap) -> tuple[dict[str, str], bytes]:
-    """HTTP headers and a body, in structured mode if the location is too long for a header."""
+    """HTTP headers and a body, in structured mode if the location and units are too long."""
     attributes, data = _parts(item)
-    if len(attributes.get("nexuslocation", "")) > MAX_HEADER_LOCATION_BYTES:
+    length = len(attributes.get("nexuslocation", "")) + len(attributes.get("nexusunits", ""))
+    if length > MAX_HEADER_LOCATION_BYTES:
         return {"Content-Type": STRUCTURED}, structured(item)
     content_type = attributes.pop("datacontenttype", "")
     headers = {f"ce-{name}": quote(value, _SAFE_IN_HEADER) for name, value in attributes.items()}
@@ -243,6 +246,7 @@ def _parts(item: Notification | Gap) -> tuple[dict[str, str], Any]:
         "nexusevent": kept["type"] and item.event,
         "nexuslocation": (location := item.location) and value_to_json(location).decode(),
         "nexuscrs": item.crs,
+        "nexusunits": json.dumps(units, separators=(",", ":")) if (units := item.units) else None,
     }
     attributes |= {name: value for name, value in optional.items() if value}
     attributes |= _extensions(headers)

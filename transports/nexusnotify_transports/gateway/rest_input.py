@@ -5,17 +5,18 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-import msgspec
 from aiohttp import web
 
 from nexusnotify.errors import InvalidArgument, InvalidData, InvalidEvent
 from nexusnotify.limits import MAX_DATA_DEPTH, quoted
+from nexusnotify.wire.jsonform import value_from_json
 from nexusnotify_transports.gateway.media import essence, is_json, parameter
 
 JSON = "application/json"
 BYTES = "application/octet-stream"
 # What `curl -d` calls its data, unless it is told otherwise.
 _FORM = "application/x-www-form-urlencoded"
+_MEANT_AS_JSON = re.compile(r"\s*(\[\s*)?\{")
 
 # Python's own list also has codecs that are not character sets, some of which take quadratic time.
 _CHARSET = re.compile(
@@ -86,19 +87,31 @@ def read_data(body: bytes, content_type: str) -> Any:
     """A body as the value that a Python receiver gets: JSON's own, text, or else bytes."""
     if is_json(content_type):
         return read_json(body, content_type)
-    if essence(content_type).startswith("text/") or essence(content_type) == _FORM:
+    if essence(content_type) == _FORM:
+        return _read_json_or_text(body, content_type)
+    if essence(content_type).startswith("text/"):
         return _read_text(body, content_type)
     return body
 
 
-def read_json(body: bytes, content_type: str) -> Any:
+def _read_json_or_text(body: bytes, content_type: str) -> Any:
+    text = _read_text(body, content_type)
+    try:
+        return read_json(body, content_type)
+    except InvalidData as error:
+        if _MEANT_AS_JSON.match(text):  # as when a shell has eaten the quotes
+            raise InvalidData(f"{error}; to publish it as text, send it as text/plain") from None
+        return text
+
+
+def read_json(body: bytes, content_type: str, what: str = "the body") -> Any:
     text = _read_text(body, content_type).removeprefix("\ufeff")
     if not text:
         raise InvalidData("the body is empty; it must be JSON (send null for no data)")
     try:
-        return msgspec.json.decode(text)
-    except (msgspec.MsgspecError, ValueError) as error:
-        raise InvalidData(f"the body is not valid JSON ({error})") from None
+        return value_from_json(text)
+    except ValueError as error:
+        raise InvalidData(f"{what} is not valid JSON ({error})") from None
     except RecursionError:
         raise InvalidData(
             f"the JSON is nested too deeply; the limit is {MAX_DATA_DEPTH} (flatten it)"

@@ -32,12 +32,16 @@ def plain_json(item: Notification | Gap) -> bytes:
     return gap_to_json(item) if isinstance(item, Gap) else notification_to_json(item)
 
 
-async def stream(request: web.Request, reader: RestReader, render: Render) -> web.StreamResponse:
+async def stream(
+    request: web.Request, reader: RestReader, render: Render, hint: str | None
+) -> web.StreamResponse:
     """Write until the caller, the node or the token's time has gone."""
     response = web.StreamResponse(headers=_HEADERS)
     response.force_close()
     try:
         await response.prepare(request)
+        if hint:  # as a comment, which curl shows and clients pass over
+            await _write(response, b": %b\n" % hint.encode())
         # With an id from the start, a stream that breaks before its first event loses nothing.
         await _write(response, b"retry: %d\n%b" % (_RETRY_MS, _cursor_event(reader)))
         wait_s = min(_SECOND_ID_S, HEARTBEAT_S)

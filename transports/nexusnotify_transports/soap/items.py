@@ -2,13 +2,14 @@
 
 import json
 import math
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from nexusnotify import Gap, InvalidArgument, InvalidData, InvalidGeometry, Notification
 from nexusnotify.limits import quoted
-from nexusnotify.wire.jsonform import value_to_json
+from nexusnotify.wire.jsonform import value_from_json, value_to_json
 from nexusnotify_transports.gateway.place_input import Place, UnitNames, Wanted, circle, unit_names
 from nexusnotify_transports.gateway.rows import Outgoing
 from nexusnotify_transports.soap.faults import NOT_XML
@@ -31,7 +32,7 @@ def outgoing(publication: Any) -> Outgoing:
         lifetime=publication.lifetime,
         location=_location(publication),
         crs=None if publication.crs is None else name(publication.crs),
-        units=_units(publication),
+        units=_units(publication, name),
     )
 
 
@@ -76,8 +77,8 @@ def _location_fields(location: Any) -> dict[str, Any]:
     return {"geometry": _json_text(location)}
 
 
-def _units(record: Any) -> UnitNames:
-    return unit_names((one.field, one.name) for one in record.unit or ())
+def _units(record: Any, name: Callable[[str], str] = str) -> UnitNames:
+    return unit_names((name(one.field), name(one.name)) for one in record.unit or ())
 
 
 def _data(publication: Any) -> Any:
@@ -87,8 +88,8 @@ def _data(publication: Any) -> Any:
     if as_json is None:
         return binary if text is None else text
     try:
-        return msgspec.json.decode(as_json)
-    except (msgspec.DecodeError, RecursionError) as error:
+        return value_from_json(as_json)
+    except (ValueError, RecursionError) as error:
         raise InvalidData(f"json {quoted(as_json)} cannot be read: {error}") from None
 
 
@@ -108,9 +109,9 @@ def _json_text(value: Any) -> str:
 
 
 def _notification_fields(one: Notification) -> dict[str, Any]:
-    headers, crs = one.headers, one.crs
+    headers, crs, units = one.headers, one.crs, one.units
     names = (one.event, one.key or "", crs or "", one.source_name, *headers, *headers.values())
-    escaped = NOT_XML.search("".join(names))
+    escaped = NOT_XML.search("".join((*names, *units, *units.values())))
     name = _escape if escaped else str
     return {
         "event": name(one.event),
@@ -125,6 +126,7 @@ def _notification_fields(one: Notification) -> dict[str, Any]:
         "id": one.id,
         **_location_fields(one.location),
         "crs": None if crs is None else name(crs),
+        "unit": [{"field": name(field), "name": name(unit)} for field, unit in units.items()],
     }
 
 
@@ -150,6 +152,6 @@ def _unescape(text: str) -> str:
         return msgspec.json.decode(text, type=str)
     except msgspec.DecodeError:
         raise InvalidData(
-            f"{quoted(text)} is not a JSON string; with `escaped`, the event, key, crs and headers "
-            "must each be one, quotes included"
+            f"{quoted(text)} is not a JSON string; with `escaped`, the event, key, crs, units and "
+            "headers must each be one, quotes included"
         ) from None

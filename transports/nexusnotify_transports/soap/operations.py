@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from aiohttp import web
 
 from nexusnotify import Closed, InvalidArgument, NexusNotifyError, QoS
+from nexusnotify.events import wildcard_hint
 from nexusnotify.limits import check_seconds
 from nexusnotify_transports.gateway import polls
 from nexusnotify_transports.gateway.site import Site, problem
@@ -107,7 +108,8 @@ class Operations:
         reader = SoapReader(partial(subscribe, caller.token, asked.pattern, wanted, shard=shard))
         lease = Lease(caller.token, reader, push, length_s)
         cursor = await self._leases.open(lease, "now" if asked.start is None else asked.start)
-        return {"subscriptionId": lease.id, "cursor": cursor, "lease": length_s}
+        hint = wildcard_hint(asked.pattern)
+        return {"subscriptionId": lease.id, "cursor": cursor, "lease": length_s, "hint": hint}
 
     async def _renew(self, caller: Caller, asked: Any) -> Fields:
         lease = self._leases.find(caller.token, asked.subscriptionId)

@@ -73,6 +73,7 @@ _NOTIFICATION = _record(
     seq=_one(_LONG),
     id=_one(_TEXT),
     **_LOCATION,
+    unit=_UNITS,
 )
 _GAP = _record(
     "Gap",
@@ -120,7 +121,7 @@ SERVICE: Operations = {
             "where": _optional(_TEXT),
             "unit": _UNITS,
         },
-        {**_ID, "cursor": _one(_TEXT), "lease": _one(_SECONDS)},
+        {**_ID, "cursor": _one(_TEXT), "lease": _one(_SECONDS), "hint": _optional(_TEXT)},
     ),
     "renew": (
         {**_ID, "lease": _optional(_SECONDS)},
