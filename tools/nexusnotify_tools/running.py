@@ -72,11 +72,16 @@ async def in_thread(function: Callable[[], T]) -> T:
 async def read_in_thread(items: Iterable[T]) -> AsyncIterator[T]:
     """Iterate over something that blocks, giving each item as soon as it is there."""
     # None is the end, so items travel in tuples.
-    ahead: queue.Queue[tuple[T] | Exception | None] = queue.Queue(_READ_AHEAD)
+    ahead: queue.SimpleQueue[tuple[T] | Exception | None] = queue.SimpleQueue()
+    # A token for each free place: a bounded Queue costs several times as much for each item.
+    room: queue.SimpleQueue[None] = queue.SimpleQueue()
+    for _ in range(_READ_AHEAD):
+        room.put(None)
 
     def produce() -> None:
         try:
             for item in items:
+                room.get()
                 ahead.put((item,))
             ahead.put(None)
         except Exception as error:
@@ -91,6 +96,8 @@ async def read_in_thread(items: Iterable[T]) -> AsyncIterator[T]:
             await asyncio.sleep(0)
             batch = []
         batch += [ahead.get_nowait() for _ in range(ahead.qsize())]
+        for _ in batch:
+            room.put(None)
         for entry in batch:
             if entry is None:
                 return
