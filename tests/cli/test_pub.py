@@ -56,6 +56,15 @@ def test_files_go_in_order_with_their_events_keys_and_times(url: str, tmp_path: 
     assert result.stderr.startswith("a:3: event id 'car/*'")
 
 
+def test_text_and_number_fix_the_types_of_columns(url: str) -> None:
+    with subscribed(url, "typed", "--json", "--count", "1") as sub:
+        arguments = ("pub", "typed", "--file", "-", "--text", "v", "--number", "n", "--node", url)
+        result = finished(*arguments, given="v,n\n1.10,1e3\n1.2,ERR\n")
+        assert [got["data"] for got in json_lines(sub)] == [{"v": "1.10", "n": 1000}]
+    assert result.returncode == 2
+    assert "<stdin>:3: 'ERR' in column 'n' is not a number" in result.stderr
+
+
 def test_a_fault_in_a_later_file_stops_all_before_any_row_goes(url: str, tmp_path: Path) -> None:
     (tmp_path / "a").write_text("id,n\n1,2\n")
     (tmp_path / "b").write_text("name,n\nx,2\n")

@@ -22,8 +22,17 @@ class Reading:
         return [row.line for row in self.bad]
 
 
-def read(content: str | bytes, event: str = "e", name: str = "rows", **options: Any) -> Reading:
-    stream = io.BytesIO(content.encode() if isinstance(content, str) else content)
+class Pipe(io.BytesIO):
+    def seekable(self) -> bool:
+        return False
+
+
+def read(
+    content: str | bytes, event: str = "e", name: str = "rows", piped: bool = False, **options: Any
+) -> Reading:
+    stream = (Pipe if piped else io.BytesIO)(
+        content.encode() if isinstance(content, str) else content
+    )
     notes: list[str] = []
     items = list(RowReader(stream, name, event, ReadOptions(**options), notes.append))
     return Reading(

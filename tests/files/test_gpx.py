@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from nexusnotify_tools.files import UnreadableFile
+from nexusnotify_tools.files import UnreadableFile, untimed
 from tests.files.reading import read
 
 GPX = """<?xml version="1.0" encoding="UTF-8"?>
@@ -35,13 +35,14 @@ SPELLINGS: dict[str, str | bytes] = {
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_waypoints_routes_and_tracks(spelling: str) -> None:
     reading = read(SPELLINGS[spelling])
-    assert (reading.bad, reading.notes) == ([], [])
-    assert [(row.key, row.location, row.time) for row in reading.rows] == [
-        ("001", (2, 1), None),
-        ("route-1", (4, 3), None),
-        ("Süd", (6, 5, 7), datetime(2024, 3, 21, 14, 5, tzinfo=UTC)),
-        ("track-2", (9, 8), None),
+    assert (reading.bad, len(reading.notes)) == ([], 1)
+    assert [(row.key, row.location) for row in reading.rows] == [
+        ("001", (2, 1)),
+        ("rows:route-1", (4, 3)),
+        ("Süd", (6, 5, 7)),
+        ("rows:track-2", (9, 8)),
     ]
+    assert {row.time for row in reading.rows} == {datetime(2024, 3, 21, 14, 5, tzinfo=UTC)}
     assert reading.data[0] == {"kind": "waypoint", "track": None, "name": "001", "link": "page"}
     assert reading.data[2] == {
         "kind": "track",
@@ -117,3 +118,52 @@ def test_text_after_the_end_is_reported() -> None:
 
 def test_a_key_is_the_same_however_its_accents_are_stored() -> None:
     assert read(GPX.replace("ü", "u\u0308")).rows[2].key == "Süd"
+
+
+def track(*minutes: int | None) -> str:
+    times = ["" if n is None else f"<time>2024-05-04T10:{n:02}:00Z</time>" for n in minutes]
+    points = "".join(f'<trkpt lat="1" lon="2">{time}</trkpt>' for time in times)
+    return f"<trk><trkseg>{points}</trkseg></trk>"
+
+
+def test_points_with_no_time_take_it_from_their_own_track() -> None:
+    waypoint = '<wpt lat="1" lon="2"/>'
+    reading = read(f"<gpx>{waypoint}{track(1, None, None, 4, None)}{track(None, 30)}</gpx>")
+    assert [row.time.minute for row in reading.rows] == [1, 1, 2, 3, 4, 4, 30, 30]
+    assert sum("time" in data for data in reading.data) == 3
+    assert reading.notes == ["5 of the points have no time, and take it from their neighbours"]
+
+
+def test_a_file_with_no_times_is_given_none() -> None:
+    reading = read(f"<gpx>{track(None, None)}</gpx>")
+    assert ([row.time for row in reading.rows], reading.notes) == ([None, None], [])
+
+
+def test_only_so_many_points_wait_for_a_time(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(untimed, "MAX_HELD_POINTS", 2)
+    reading = read(f"<gpx>{track(None, None, None, 5, None, None, None)}</gpx>")
+    assert [row.time and row.time.minute for row in reading.rows] == [None] * 3 + [5] * 4
+    assert "the first 3 points" in reading.notes[0]
+
+
+def test_nameless_tracks_of_different_files_are_different_objects() -> None:
+    names = ("ada/day.gpx", "./tom/day.gpx", "<stdin>")
+    keys = [read(f"<gpx>{track(1)}</gpx>", name=name).rows[0].key for name in names]
+    assert keys == ["ada/day.gpx:track-1", "tom/day.gpx:track-1", "track-1"]
+
+
+@pytest.mark.parametrize("around", ["<extensions>{}</extensions>", "{}"], ids=["1.1", "1.0"])
+def test_extensions_are_not_core_fields(around: str) -> None:
+    inside = "<x:time>12</x:time><x:ele>high</x:ele><x:name>a</x:name><x:speed>slow</x:speed>"
+    point = f'<wpt lat="1" lon="2">{around.format(inside + "<x:wpt/>")}</wpt>'
+    reading = read(f'<gpx xmlns:x="urn:x">{point}</gpx>')
+    [row] = reading.rows
+    assert (row.key, row.time, row.location, reading.bad) == (None, None, (2, 1), [])
+    assert row.data == {
+        "kind": "waypoint",
+        "track": None,
+        "speed": "slow",
+        "extension_time": "12",
+        "extension_ele": "high",
+        "extension_name": "a",
+    }

@@ -1,12 +1,14 @@
+import bz2
 import gzip
-import io
 import itertools
+import lzma
 
 import pytest
 
 from nexusnotify_tools.files import ReadOptions, RowReader, UnreadableFile
+from nexusnotify_tools.files.lines import Lines
 from nexusnotify_tools.files.model import MAX_ROW_CHARS, SAMPLE_LINES
-from tests.files.reading import read
+from tests.files.reading import Pipe, read
 
 TEXT = "city,n\nKöln,1\nSão Paulo,2\n"
 ROWS = [{"city": "Köln", "n": 1}, {"city": "São Paulo", "n": 2}]
@@ -22,6 +24,23 @@ def test_packing_encoding_and_line_ends_make_no_difference(pack, line_end, encod
     reading = read(pack(TEXT.replace("\n", line_end).encode(encoding)))
     assert (reading.data, reading.bad) == (ROWS, [])
     assert bool(reading.notes) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
+@pytest.mark.parametrize("piped", [False, True])
+def test_each_packing_is_known_by_content(pack, piped: bool) -> None:
+    assert read(pack(TEXT.encode()), piped=piped).data == ROWS
+
+
+class Trickle(Pipe):
+    def read1(self, size: int = -1) -> bytes:
+        return super().read1(1)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_a_character_may_arrive_in_pieces(encoding: str) -> None:
+    stream = Trickle("a\r\n€ Köln\r\nb".encode(encoding))
+    assert list(Lines(stream, None, print)) == [(1, "a"), (2, "€ Köln"), (3, "b")]
 
 
 def test_a_name_does_not_make_a_file_gzip() -> None:
@@ -43,6 +62,13 @@ def test_another_script_asks_for_its_encoding(encoding: str, city: str) -> None:
 def test_a_damaged_byte_in_utf_8_costs_one_row() -> None:
     reading = read("city,n\nKöln,1\n".encode() + b"K\xf6ln,2\nBonn,3\n")
     assert ([row["n"] for row in reading.data], reading.bad_lines) == ([1, 3], [3])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_control_characters_in_cells_do_not_make_a_file_binary(encoding: str) -> None:
+    cells = ["Bonn" + "\0" * 20, "\1Köln\2"]
+    reading = read("\n".join(["city", *cells]).encode(encoding))
+    assert [row["city"] for row in reading.data] == cells
 
 
 def test_a_long_line_costs_one_row() -> None:
@@ -68,8 +94,8 @@ def test_binary_files_are_refused(content: bytes, cause: str) -> None:
         read(content)
 
 
-def test_rows_are_given_before_the_file_is_read_to_its_end() -> None:
-    stream = io.BytesIO(b"a,b\n" + b"1,2\n" * 1_000_000)
+def test_rows_are_given_before_a_pipe_is_read_to_its_end() -> None:
+    stream = Pipe(b"a,b\n" + b"1,2\n" * 1_000_000)
     reader = RowReader(stream, "rows", "e", ReadOptions(), print)
     assert len(list(itertools.islice(reader, 10))) == 10
     assert stream.tell() < 100_000

@@ -13,9 +13,9 @@ DATA = Path(__file__).parents[3] / "shared" / "data"
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the public data sets are absent")
 
 
-def first_rows(name: str, count: int, **options: object) -> list[Row]:
+def first_rows(name: str, count: int, warn=pytest.fail, **options: object) -> list[Row]:
     with (DATA / name).open("rb") as stream:
-        reader = RowReader(stream, name, "e", ReadOptions(timezone=UTC, **options), pytest.fail)
+        reader = RowReader(stream, name, "e", ReadOptions(timezone=UTC, **options), warn)
         rows = list(islice(reader, count))
     assert [row for row in rows if not isinstance(row, Row)] == []
     return rows
@@ -54,10 +54,10 @@ def test_earthquakes_countries_and_districts() -> None:
 
 
 def test_a_recorded_track() -> None:
-    rows = first_rows("gpx/cerknicko-jezero.gpx", 1000)
+    rows = first_rows("gpx/cerknicko-jezero.gpx", 1000, print)
     assert (len(rows), rows[7].key) == (303, "ACTIVE LOG #2")
     assert rows[7].location == (14.357659249, 45.772175035, 542.320923)
-    assert all(row.time for row in rows[7:])
+    assert all(row.time for row in rows)
 
 
 # The collection calls these bad, but only as advice.

@@ -157,3 +157,29 @@ def test_garbage_raises_only_the_typed_error() -> None:
         options = chance.choice([{}, {"columns": ("a", "t")}, {"time": "t", "timezone": UTC}])
         with suppress(UnreadableFile):
             read(content, **options)
+
+
+@pytest.mark.parametrize(
+    "above",
+    [
+        "# Time,Lat,Lon\n",
+        "#time,lat,lon\n",
+        "# made by a script\n# time,lat,lon\n",
+        '#device, version="1",\n#hh:mm, degrees, degrees\n  Time, Lat, Lon\n',
+        "#s,deg,deg\ntime,lat,lon\n",
+        "# time lat lon\n",
+        "# made by a script\n# time lat lon\n",
+        "# a short walk\ntime lat lon\n",
+        "#  time   lat   lon\n",
+    ],
+)
+def test_a_header_may_start_with_a_hash_or_stand_below_one(above: str) -> None:
+    rows = "1711029900,1.5,2.5\n1711029901,1.6,2.6\n"
+    content = above + (rows if "," in above else rows.replace(",", " "))
+    reading = read(content, time="time", lon="lon", lat="lat")
+    assert ([row.location for row in reading.rows], reading.bad) == ([(2.5, 1.5), (2.6, 1.6)], [])
+
+
+@pytest.mark.parametrize("content", ["#id,state\na,off\nb,2\n", "# n\n1 5\n2 6\n"])
+def test_a_hash_does_not_cost_the_first_row(content: str) -> None:
+    assert [len(row) for row in read(content).data] == [2, 2]

@@ -49,7 +49,7 @@ def test_a_time_without_a_zone_needs_timezone(cell: str) -> None:
 def test_the_time_column_stays_in_the_data_as_it_was_read() -> None:
     assert [row["t"] for row in times("21 Mar 2024", "1711029900").data] == [
         "21 Mar 2024",
-        1711029900,
+        "1711029900",
     ]
 
 

@@ -1,4 +1,4 @@
-"""The readers of CSV, JSON Lines, GeoJSON, GPX and the settings file."""
+"""The readers of CSV, JSON Lines, GeoJSON, GPX, NMEA and the settings file."""
 
 import gzip
 import json
@@ -36,6 +36,10 @@ _GPX = """<?xml version="1.0" encoding="UTF-8"?>
 <trk><name>lake</name><trkseg><trkpt lat="30.2" lon="-97.7"><ele>150.5</ele>
 <time>2024-03-21T14:05:00Z</time><extensions><hr>90</hr></extensions></trkpt></trkseg></trk>
 <rte><rtept lat="3" lon="4"/></rte></gpx>"""
+_NMEA = (  # with no checksums, which would turn every change away
+    "$GPZDA,235958,31,12,2024,00,00\n$GPGGA,235959,3354.0,S,07036.0,W,1,08,0.9,545.4,M,46.9,M,,\n"
+    "$GNRMC,000001.5,A,3354.0,S,07036.0,W,1.5,90.0,010125,,\n"
+)
 _SETTINGS = 'cluster = "depot"\njoin = ["memory://a"] # seeds\nlease = 15s\n[more]\nmdns = False\n'
 
 
@@ -76,7 +80,7 @@ def tables():
 
 CHECKS = [
     (partial(check_rows, event="e/{id}", timezone=ZoneInfo("Europe/Berlin"), **_COLUMNS), tables),
-    (check_rows, encoded(*_TABLES, *_DOCUMENTS, _GPX)),
+    (check_rows, encoded(*_TABLES, *_DOCUMENTS, _GPX, _NMEA)),
     (check_structure, lambda: [_ENCODE(_COLLECTION)]),
     (partial(_check_path, read_geojson), encoded(*_DOCUMENTS)),
     (partial(_check_path, lambda path: list(read_config(path))), encoded(_SETTINGS)),

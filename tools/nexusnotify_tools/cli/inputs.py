@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from nexusnotify_tools.cli.output import say
 from nexusnotify_tools.files import BadRow, ReadOptions, Row, RowReader, UnreadableFile
+from nexusnotify_tools.files.cells import Survey
 from nexusnotify_tools.files.columns import EventTemplate
 from nexusnotify_tools.files.jsonlines import parse_json, read_json_lines
 from nexusnotify_tools.files.lines import Lines
-from nexusnotify_tools.files.rows import RowMaker
+from nexusnotify_tools.files.rows import STDIN_NAME, RowMaker
 
 _STDIN = "-"
 
@@ -65,11 +66,8 @@ class ObjectInput:
         with opened(_STDIN) as (name, stream):
             warn = partial(note, name)
             maker = RowMaker(self._template, self._options, (), warn)  # it cannot look ahead
-            for record in read_json_lines(Lines(stream, self._options.encoding, warn)):
-                try:
-                    yield name, record if isinstance(record, BadRow) else maker.make(record)
-                except ValueError as error:
-                    yield name, BadRow(record.line, str(error))
+            for row in maker.make_all(read_json_lines(Lines(stream, self._options.encoding, warn))):
+                yield name, row
 
 
 class FileInput:
@@ -81,23 +79,34 @@ class FileInput:
         self._paths = paths
         self._event = event
         self._options = options
-        self.bytes_done = 0
+        self._survey = Survey()
+        self._reader: RowReader | None = None
+        self._bytes_before = self._line = 0
 
         # A pipe can be read only once, and has no size.
         files = [path for path in paths if not _is_pipe(path)]
         for path in files:
             with opened(path) as (name, stream):
-                next(iter(RowReader(stream, name, event, options, lambda _: None)), None)
+                next(
+                    iter(RowReader(stream, name, event, options, lambda _: None, self._survey)),
+                    None,
+                )
         sizes = [Path(path).stat().st_size for path in files]
         self.total_bytes = sum(sizes) if len(files) == len(paths) else None
+
+    @property
+    def bytes_done(self) -> int:
+        return self._bytes_before + (self._reader.position_of(self._line) if self._reader else 0)
 
     def __iter__(self) -> Iterator[Item]:
         for path in self._paths:
             with opened(path) as (name, stream):
-                reader = RowReader(stream, name, self._event, self._options, partial(note, name))
-                before = self.bytes_done
-                for row in reader:
-                    self.bytes_done = before + reader.position_of(row.line)
+                self._bytes_before, self._line = self.bytes_done, 0
+                self._reader = RowReader(
+                    stream, name, self._event, self._options, partial(note, name), self._survey
+                )
+                for row in self._reader:
+                    self._line = row.line
                     yield name, row
 
 
@@ -128,7 +137,7 @@ def _is_pipe(path: str) -> bool:
 @contextmanager
 def opened(path: str) -> Iterator[tuple[str, io.BufferedReader]]:
     """Open a file, and put its name in front of whatever is wrong with it."""
-    name = "<stdin>" if path == _STDIN else path
+    name = STDIN_NAME if path == _STDIN else path
     try:
         # Not `sys.stdin`: Python aborts at exit if a thread is still waiting inside that.
         with open(0, "rb", closefd=False) if path == _STDIN else Path(path).open("rb") as stream:

@@ -40,6 +40,7 @@ from nexusnotify_tools.files.zones import parse_zone
 from nexusnotify_tools.running import run
 from nexusnotify_tools.settings.values import parse_duration
 
+_FOR_TABLES = ("columns", "text", "number", "delimiter", "decimal")
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": SPACES, "none": WHOLE_LINE}
 
 
@@ -143,8 +144,8 @@ Examples:
     "files",
     multiple=True,
     metavar="FILE...",
-    help="Publish each row of these CSV, TSV, JSON Lines, GeoJSON or GPX files, which may be "
-    "gzipped. - is standard input.",
+    help="Publish each row of these CSV, TSV, JSON Lines, GeoJSON, GPX or NMEA files, which "
+    "may be compressed. - is standard input.",
 )
 @click.option(
     "--key", metavar="KEY", help="What it is about. For rows, the column that holds the key."
@@ -196,6 +197,15 @@ Examples:
 @unit_option("Advertise the unit of a field. Repeatable.")
 @click.option(
     "--columns", type=_columns, metavar="NAME,...", help="Name the columns of a headerless file."
+)
+@click.option(
+    "--text", multiple=True, metavar="COLUMN", help="Keep this column as text. Repeatable."
+)
+@click.option(
+    "--number",
+    multiple=True,
+    metavar="COLUMN",
+    help="This column holds numbers, and a row with text in it is bad. Repeatable.",
 )
 @click.option(
     "--delimiter",
@@ -253,7 +263,7 @@ def command(
         if data is not None:
             raise click.UsageError("give DATA or --file, not both")
         rows = FileInput(files, event, options)
-    elif flags := [name for name in ("columns", "delimiter", "decimal") if reading[name]]:
+    elif flags := [name for name in _FOR_TABLES if reading[name]]:
         raise click.UsageError(f"--{flags[0]} needs --file (--file - reads standard input)")
     elif data is None and as_json and names_fields:
         rows = ObjectInput(event, options)

@@ -1,4 +1,4 @@
-"""Readers that turn CSV, TSV, JSON Lines, GeoJSON and GPX files into rows to publish."""
+"""Readers that turn CSV, TSV, JSON Lines, GeoJSON, GPX and NMEA files into rows to publish."""
 
 from nexusnotify_tools.files.geojson import read_geojson
 from nexusnotify_tools.files.model import BadRow, ReadOptions, Row, UnreadableFile

@@ -16,8 +16,8 @@ _TEMPLATE_PART = re.compile(r"\{\{|\}\}|\{[^{}]+\}|[{}]|[^{}]+")
 
 
 def folded(name: str) -> str:
-    """A name without the differences that people do not mean: `Vehicle ID` is `vehicle_id`."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """A name without the differences that people do not mean: `# Vehicle ID` is `vehicle_id`."""
+    return re.sub(r"^#+(?=.)|[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 class Column:
@@ -40,7 +40,7 @@ class Column:
 
     def text(self, cells: Mapping[str, Any]) -> str:
         """The cell's text, which is empty for a blank. Raises ValueError if there is none."""
-        value = self.value(cells)
+        value = cells[self.name] if self.name in cells else self.value(cells)
         if isinstance(value, str):
             return value if value.isascii() else unicodedata.normalize("NFC", value)
         if isinstance(value, dict | list):

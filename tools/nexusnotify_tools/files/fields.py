@@ -4,7 +4,7 @@ import csv
 import unicodedata
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nexusnotify_tools.files.lines import Line
 from nexusnotify_tools.files.model import MAX_ROW_CHARS, MAX_ROW_LINES, BadRow
@@ -29,42 +29,65 @@ def split_lines(lines: Iterable[Line | BadRow], delimiter: str) -> Iterator[Fiel
     """
     source = iter(lines)
     again: deque[Line | BadRow] = deque()
+    taken: list[Line | BadRow] = []  # the further lines of a row with line breaks in its quotes
+    feed: list[str] = []
+    text = ""
 
-    def take() -> Line | BadRow | None:
-        return again.popleft() if again else next(source, None)
-
-    def continued(text: str, taken: list[Line | BadRow]) -> Iterator[str]:
-        size = len(text)
-        yield text + "\n"
-        while size < MAX_ROW_CHARS and len(taken) < MAX_ROW_LINES - 1 and (more := take()):
+    def texts() -> Iterator[str]:
+        size = 0
+        while True:
+            if feed:
+                yield feed.pop()
+                continue
+            size = size if taken else len(text)
+            if size >= MAX_ROW_CHARS or len(taken) >= MAX_ROW_LINES - 1:
+                return
+            if not (more := again.popleft() if again else next(source, None)):
+                return
             taken.append(more)
             if isinstance(more, BadRow):
                 return
             size += len(more[1])
             yield more[1] + "\n"
 
-    while item := take():
+    reader = _reader(texts(), delimiter)
+    while item := again.popleft() if again else next(source, None):
         if isinstance(item, BadRow):
             yield item
             continue
         number, text = item
-        taken: list[Line | BadRow] = []
-        if '"' not in text:
-            cells = _split_plain(text, delimiter)
-        else:
-            try:
-                cells = _split_quoted(continued(text, taken), delimiter)
-            except csv.Error:
-                again.extendleft(reversed(taken))
-                if delimiter not in ("\t", WHOLE_LINE):
-                    yield BadRow(number, _unclosed(text, taken))
-                    continue
-                cells = _split_plain(text, delimiter)  # much TSV is written with no quoting at all
+        if delimiter == SPACES:
+            text = text.strip() if '"' in text else " ".join(text.split())
+        feed.append(text + "\n")
+        try:
+            cells = next(reader)
+        except csv.Error:
+            cause = _unclosed(text, taken)
+            again.extendleft(reversed(taken))
+            taken.clear()
+            reader = _reader(texts(), delimiter)
+            if delimiter not in ("\t", WHOLE_LINE):
+                yield BadRow(number, cause)
+                continue
+            cells = next(_reader([text], delimiter, csv.QUOTE_NONE))  # as much TSV is written
         if taken or not text.isascii():
             cells = [unicodedata.normalize("NFC", cell) for cell in cells]
-        cells = [cell.strip() for cell in cells]
+            taken.clear()
+        cells = list(map(str.strip, cells))
         if any(cells):
             yield Fields(number, cells)
+
+
+def _reader(
+    texts: Iterable[str], delimiter: str, quoting: Any = csv.QUOTE_MINIMAL
+) -> Iterator[list[str]]:
+    return csv.reader(
+        texts,
+        delimiter={SPACES: " ", WHOLE_LINE: "\x1f"}.get(delimiter, delimiter),
+        skipinitialspace=delimiter != " ",
+        quoting=quoting,
+        strict=True,
+    )
 
 
 def _unclosed(text: str, taken: list[Line | BadRow]) -> str:
@@ -73,19 +96,3 @@ def _unclosed(text: str, taken: list[Line | BadRow]) -> str:
     if taken and len(text) + sum(len(line[1]) + 1 for line in taken) >= MAX_ROW_CHARS:
         return f"a quoted field is not closed within the limit of {MAX_ROW_CHARS:,} characters"
     return "a quoted field is not closed, or has text after its quote"
-
-
-def _split_plain(text: str, delimiter: str) -> list[str]:
-    if delimiter == WHOLE_LINE:
-        return [text]
-    return text.split(None if delimiter == SPACES else delimiter)
-
-
-def _split_quoted(lines: Iterator[str], delimiter: str) -> list[str]:
-    reader = csv.reader(
-        lines,
-        delimiter={SPACES: " ", WHOLE_LINE: "\x1f"}.get(delimiter, delimiter),
-        skipinitialspace=delimiter != " ",
-        strict=True,
-    )
-    return next(reader)

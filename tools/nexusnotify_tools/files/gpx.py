@@ -7,17 +7,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from nexusnotify.limits import quoted
-from nexusnotify_tools.files.lines import READ_FAILURES, UNDECODED, Lines
+from nexusnotify_tools.files.lines import UNDECODED, Lines, ReadFailure
 from nexusnotify_tools.files.model import BadRow, Record, UnreadableFile, Warn
-from nexusnotify_tools.files.numbers import plain_number
+from nexusnotify_tools.files.numbers import LIKE_A_CODE, plain_number
 from nexusnotify_tools.files.places import read_degrees
 
 _ROOT = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->)*+<(?:[\w.-]+:)?(!DOCTYPE|[\w.-]+)", re.DOTALL)
 _DECLARED = re.compile(r"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 _NO_DOCTYPE = "XML with a DOCTYPE is not read; GPX needs none, so remove it"
 _KINDS = {"trkpt": "track", "rtept": "route", "wpt": "waypoint"}
+_STRUCTURE = {*_KINDS, "trk", "rte", "trkseg", "name"}
+_LEAVES = {*_KINDS, "extensions"}  # what is inside these is no track, point or track's name
 _TEXTS = {"name", "cmt", "desc", "src", "sym", "type", "fix", "time", "url", "urlname"}
 _MEASURES = {"ele", "speed", "course", "magvar", "geoidheight", "hdop", "vdop", "pdop"}
+# An extension cannot stand in for these. GPX 1.1 has speed and course only as extensions.
+_CORE = {"kind", "track", "segment", "link", "sat", *_TEXTS, *_MEASURES} - {"speed", "course"}
 
 
 def is_gpx(start: str) -> bool:
@@ -33,15 +37,19 @@ def is_gpx(start: str) -> bool:
     return bool(root and root[1] == "gpx")
 
 
-def read_gpx(lines: Lines, warn: Warn) -> Iterator[Record | BadRow]:
+def read_gpx(lines: Lines, start: str, file: str | None, warn: Warn) -> Iterator[Record | BadRow]:
+    """`file` goes into the keys of nameless tracks, since other files number theirs alike."""
+    prefix = f"{file}:" if file else ""
     seen: Counter[str] = Counter()
     name = None  # of the track or route that is open
-    for item in _elements(lines):
+    for item in _elements(lines, start):
         if isinstance(item, BadRow):
             yield item
             return
         tag, parent = _tag(item), item.getparent()
-        if tag == "name" and _tag(parent) in ("trk", "rte"):
+        if tag in _STRUCTURE and any(_tag(above) in _LEAVES for above in item.iterancestors()):
+            continue
+        if tag == "name" and _tag(parent) in ("trk", "rte") and not _is_foreign(item):
             name = (item.text or "").strip()
             if seen["points in this"]:
                 warn(f"line {item.sourceline}: a name after its points is too late to be their key")
@@ -55,9 +63,12 @@ def read_gpx(lines: Lines, warn: Warn) -> Iterator[Record | BadRow]:
             seen["points in this"] += tag != "wpt"
             data: dict[str, Any] = {"kind": _KINDS[tag], "track": None}
             if tag == "trkpt":
-                data |= {"track": name or f"track-{seen['trk'] + 1}", "segment": seen["trkseg"] + 1}
+                data |= {
+                    "track": name or f"{prefix}track-{seen['trk'] + 1}",
+                    "segment": seen["trkseg"] + 1,
+                }
             elif tag == "rtept":
-                data["track"] = name or f"route-{seen['rte'] + 1}"
+                data["track"] = name or f"{prefix}route-{seen['rte'] + 1}"
             yield _record(item, data, f"{tag} {seen[tag]}")
         if tag in (*_KINDS, "trk", "rte"):
             # The parser may still be adding to this element's tail, so only those before it go.
@@ -66,11 +77,11 @@ def read_gpx(lines: Lines, warn: Warn) -> Iterator[Record | BadRow]:
                 del parent[0]
 
 
-def _elements(lines: Lines) -> Iterator[Any]:
+def _elements(lines: Lines, start: str) -> Iterator[Any]:
     """Each element as it ends, and then a BadRow if the file does not end well."""
     from lxml import etree
 
-    declared = _DECLARED.match(lines.start())
+    declared = _DECLARED.match(start)
     parser = etree.XMLPullParser(
         encoding="utf-8",
         resolve_entities=False,
@@ -79,6 +90,7 @@ def _elements(lines: Lines) -> Iterator[Any]:
         remove_pis=True,
     )
     lines_fed = 0
+    has_begun = False
 
     def ended() -> Iterator[Any]:
         elements = [element for _, element in parser.read_events()]
@@ -90,6 +102,8 @@ def _elements(lines: Lines) -> Iterator[Any]:
     try:
         for chunk in lines.chunks(declared[1] if declared else None):
             text, *undecoded = UNDECODED.split(chunk, 1)
+            text = text if has_begun else text.lstrip("\ufeff \t\n")
+            has_begun |= bool(text)
             lines_fed += text.count("\n")
             try:
                 parser.feed(text.encode())
@@ -108,22 +122,27 @@ def _elements(lines: Lines) -> Iterator[Any]:
         if faults or error.code != etree.ErrorTypes.NS_ERR_UNDEFINED_NAMESPACE:
             line, cause = (faults[0].line, faults[0].message) if faults else (1, error.msg)
             yield BadRow(line, f"not valid XML, and the rest is unread ({cause.strip()})")
-    except READ_FAILURES as error:
-        yield BadRow(lines_fed + 1, f"reading failed, and the rest is unread ({error})")
+    except ReadFailure as failure:
+        yield BadRow(lines_fed + 1, str(failure))
 
 
 def _record(point: Any, data: dict[str, Any], part: str) -> Record | BadRow:
     cells = dict(data)
     try:
-        for element in point.iterdescendants("*"):
-            name = _tag(element)
-            text = (element.get("href") if name == "link" else element.text) or ""
-            if not text.strip() or _tag(element.getparent()) == "link":
+        elements = [
+            (element.getparent() is not point or _is_foreign(element), element)
+            for element in point.iterdescendants("*")
+        ]
+        for is_extension, element in sorted(elements, key=lambda pair: pair[0]):
+            tag = _tag(element)
+            text = ((element.get("href") if tag == "link" else element.text) or "").strip()
+            if not text or _tag(element.getparent()) == "link":
                 continue
+            name = f"extension_{tag}" if is_extension and tag in _CORE else tag
             if name in cells:
                 name = f"{name}_{len(cells)}"
-            cells[name] = text.strip()
-            data[name] = _value(name, text.strip())
+            cells[name] = text
+            data[name] = _extension_value(tag, text) if is_extension else _value(tag, text)
         location = [_degrees(point, "lon", "longitude"), _degrees(point, "lat", "latitude")]
     except ValueError as error:
         return BadRow(point.sourceline, f"{part}: {error}")
@@ -143,13 +162,27 @@ def _value(name: str, text: str) -> Any:
     if name in _TEXTS:
         return text
     if name not in _MEASURES:
-        number = plain_number(text)
+        number = None if LIKE_A_CODE.fullmatch(text) else plain_number(text)
         return text if number is None else number
     try:
         measure = float(text)
     except ValueError:
         raise ValueError(f"<{name}> is {quoted(text)}; give a number, such as 12.5") from None
     return measure if math.isfinite(measure) else None
+
+
+def _extension_value(name: str, text: str) -> Any:
+    """GPX says nothing of what an extension holds, so none makes its point a bad row."""
+    try:
+        return _value(name, text)
+    except ValueError:
+        return text
+
+
+def _is_foreign(element: Any) -> bool:
+    """Whether it has a namespace that is not its parent's, as GPX 1.0 marks an extension."""
+    own, parents = (str(one.tag).removesuffix(_tag(one)) for one in (element, element.getparent()))
+    return own not in ("", parents) and "topografix.com/GPX/1/" not in own
 
 
 def _tag(element: Any) -> str:

@@ -9,7 +9,7 @@ from nexusnotify.limits import quoted
 from nexusnotify_tools.files.fields import SPACES, WHOLE_LINE, Fields, split_lines
 from nexusnotify_tools.files.lines import Line
 from nexusnotify_tools.files.model import BadRow, UnreadableFile
-from nexusnotify_tools.files.numbers import is_number
+from nexusnotify_tools.files.numbers import NO_VALUE, is_number
 
 # In order of preference: commas turn up inside cells far more often than tabs or semicolons do.
 _DELIMITERS = ("\t", ";", ",", "|")
@@ -80,10 +80,14 @@ def find_delimiter(sample: Sequence[Line | BadRow], width: int | None) -> str:
     if agreeing[best]:
         return best
     # Spaces also part the words of a single column, so ask for more: a full table, with values.
+    fitting = []
     for delimiter in (" ", SPACES):
-        if agreeing[delimiter] >= 0.9 and has_values(tables[delimiter][-1].cells):
-            return delimiter
-    return WHOLE_LINE
+        remarks = sum(is_remark(row.cells) for row in tables[delimiter][:-1])
+        needed = 0.9 * (1 - remarks / (len(splits[delimiter]) or 1))
+        if agreeing[delimiter] >= needed and has_values(tables[delimiter][-1].cells):
+            rows = tables[delimiter]
+            fitting.append((has_values(rows[find_header(rows)].cells), delimiter))
+    return min(fitting)[1] if fitting else WHOLE_LINE  # one that gives a header comes first
 
 
 def _refuse_late_header(sample: Sequence[Line | BadRow]) -> None:
@@ -136,14 +140,31 @@ def _is_aside(cells: Sequence[str], below: Sequence[Fields]) -> bool:
         return len(cells) > 1
     if cells[0].startswith("```"):
         return True
-    return is_remark(cells) and all(len(row.cells) != len(cells) for row in below[-3:])
+    return is_remark(cells) and all(
+        len(row.cells) != len(without_mark(cells, [row])) for row in below[-3:]
+    )
+
+
+def without_mark(cells: Sequence[str], below: Sequence[Fields]) -> list[str]:
+    """Between spaces, the `#` of a header such as `# time lat lon` is a cell, but no column."""
+    is_spare = cells[0] == "#" and below and len(below[-1].cells) == len(cells) - 1
+    return list(cells[1:] if is_spare else cells)
 
 
 def _comments_on(cells: Sequence[str], following: Sequence[str], below: Sequence[Fields]) -> bool:
     """A comment may have as many commas as the table. Then another, or the header, follows it."""
-    return cells[0].startswith("# ") and (
-        following[0].startswith("# ") or _could_head(following, below, 0)
-    )
+    if (cells[0] == "#" and without_mark(cells, below) != cells) or cells[0].startswith("# "):
+        return following[0].startswith(cells[0][:2]) or _could_head(following, below, 0)
+    # `#id,state` is more often the header itself, so what follows must be plainly names.
+    if not cells[0].startswith("#") or is_remark(following) or not _could_head(following, below, 0):
+        return False
+    above_values = [
+        name
+        for index, name in enumerate(following)
+        if has_values(row.cells[index] for row in below if index < len(row.cells))
+    ]
+    are_names = not any(map(NO_VALUE.fullmatch, above_values))
+    return are_names and len(set(above_values)) == len(above_values) > 1
 
 
 def _could_head(cells: Sequence[str], below: Sequence[Fields], names_above: int) -> bool:

@@ -1,89 +1,45 @@
-"""From bytes to numbered lines of text: gzip, encodings, line ends and the limit on length."""
+"""From bytes to numbered lines of text. xopen unpacks them, and chardet names their encoding."""
 
 import codecs
-import gzip
 import io
 import re
-import zlib
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import count
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain
+from typing import Any
+
+from xopen import xopen
 
 from nexusnotify_tools.files.model import MAX_ROW_CHARS, SAMPLE_LINES, BadRow, UnreadableFile, Warn
 
 Line = tuple[int, str]
 
-READ_FAILURES = (EOFError, zlib.error, OSError, UnicodeError)
+UNDECODED = re.compile("[\udc80-\udcff]")
 
-_GZIP = b"\x1f\x8b"
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
-    b"PAR1\x15": "a Parquet file; export it as CSV or JSON Lines",
-    b"SQLite format 3\0": "a database; export a table as CSV",
-    b"%PDF-": "a PDF document",
-    b"BZh91AY": "compressed with bzip2; unpack it first",
-    b"\xfd7zXZ": "compressed with xz; unpack it first",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
-}
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",  # before UTF-16, whose mark starts this one
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
-UNDECODED = re.compile("[\udc00-\udcff]")
-_DECODED = re.compile("[^\0-\x7f\udc00-\udcff]")
+_CHUNK_BYTES = 32 * 1024
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_TO_FIRST_OTHER_LINE = re.compile(rb"[\x00-\x7f]*+[^\n]*+")
+_CONTROLS = bytes(range(32))
 # Western text has accented letters here and there. Other scripts make whole words of such bytes.
-_NOT_WESTERN = re.compile("[\udc80-\udcff]{4}|[\udc81\udc8d\udc8f\udc90\udc9d]")
+_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}")
 
 
-def _keep_bytes(error: UnicodeError) -> tuple[str, int]:
-    """Like `surrogateescape`, but for any byte, so that it works for UTF-16 too."""
-    assert isinstance(error, UnicodeDecodeError)
-    return "".join(chr(0xDC00 + byte) for byte in error.object[error.start : error.end]), error.end
+class ReadFailure(Exception):
+    """The stream broke off. What came before has been given."""
 
 
-codecs.register_error("nexusnotify.keep_bytes", _keep_bytes)
+class _Nameless(io.RawIOBase):
+    """A stream without its name, which xopen would believe rather than the content."""
 
-
-class Readable(Protocol):
-    def read1(self, size: int, /) -> bytes: ...
-
-
-class _Peeked(io.RawIOBase):
-    """A stream whose first bytes have been looked at. Pipes cannot seek back."""
-
-    def __init__(self, stream: Readable) -> None:
+    def __init__(self, stream: io.BufferedIOBase) -> None:
         self._stream = stream
-        self.head = bytearray()
-        self._failure: Exception | None = None
         self.position = 0
-        # Stop at a line end, so that a short first line on a pipe is not held back.
-        self.look_ahead(16, 1)
-
-    def look_ahead(self, size: int, lines: int) -> None:
-        """Lengthen the head. A failure is kept until what came before it has been read."""
-        lines -= self.head.count(b"\n")
-        try:
-            while len(self.head) < size and lines > 0 and not self._failure:
-                if not (more := self._stream.read1(4096)):
-                    return
-                self.head += more
-                lines -= more.count(b"\n")
-        except READ_FAILURES as error:
-            self._failure = error
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        chunk = bytes(self.head[self.position : self.position + len(buffer)])
-        if not chunk and self._failure:
-            raise self._failure
-        chunk = chunk or self._stream.read1(len(buffer))
+        chunk = self._stream.read1(len(buffer))
         buffer[: len(chunk)] = chunk
         self.position += len(chunk)
         return len(chunk)
@@ -92,42 +48,67 @@ class _Peeked(io.RawIOBase):
 class Lines:
     """The lines of a stream, without their ends, each given as soon as it has arrived."""
 
-    def __init__(self, stream: Readable, encoding: str | None, warn: Warn) -> None:
+    def __init__(self, stream: io.BufferedIOBase, encoding: str | None, warn: Warn) -> None:
         self._stream = stream
-        self._encoding = encoding
+        self._origin = stream.tell() if stream.seekable() else None
+        self._raw = _Nameless(stream)
+        self._unread = self._unpack()
+        self._head: list[bytes] = []
+        self._failure: ReadFailure | None = None
+        self._named = self._encoding = encoding
         self._warn = warn
-        self._raw: _Peeked | None = None
-        self._content: _Peeked | None = None
         self._number = 1
-        self._seen_windows_1252 = False
 
     def position_of(self, line: int) -> int:
         """Roughly how many bytes of the stream lead up to a line. Reading runs ahead of that."""
-        return self._raw.position * min(line, self._number) // self._number if self._raw else 0
+        return self._raw.position * min(line + 1, self._number) // self._number
+
+    @contextmanager
+    def again(self) -> Iterator["Lines | None"]:
+        """The same lines from their start, or None for a pipe. These go on where they were."""
+        if self._origin is None:
+            yield None
+            return
+        position = self._stream.tell()
+        self._stream.seek(self._origin)
+        yield Lines(self._stream, self._named, lambda _: None)
+        self._stream.seek(position)
 
     def start(self) -> str:
-        """The first of the text, by which to tell its format. Call it before reading."""
-        content = self._unpacked()
-        content.look_ahead(MAX_ROW_CHARS, SAMPLE_LINES)
+        """The first of the text, by which to tell its format. Call it once, before reading."""
+        size = lines = 0
+        for chunk in self._unread:
+            self._head.append(chunk)
+            size, lines = size + len(chunk), lines + chunk.count(b"\n")
+            if size >= MAX_ROW_CHARS or lines >= SAMPLE_LINES:
+                break
+        head = b"".join(self._head)
         try:
-            text = content.head.decode(self._encoding or "utf-8", "replace")
+            text = head.decode(self._named or _encoding_of(head, True) or "utf-8", "replace")
         except UnicodeError:
             return ""  # reading gives the cause
         return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
-    def chunks(self, declared: str | None) -> Iterator[str]:
-        """The text in pieces, from its first mark, in place of the lines. Raises READ_FAILURES.
+    def chunks(self, declared: str | None = None) -> Iterator[str]:
+        """The text in pieces, in place of the lines. Raises ReadFailure.
 
-        `declared` is the encoding that the text itself names.
+        `declared` is the encoding that XML names for itself.
         """
         with suppress(LookupError, UnicodeError):
-            # One that could not have spelled the declaration is left over from an earlier saving.
-            if declared and b"<?".decode(declared) == "<?":
-                self._encoding = self._encoding or declared
-        text = self._open()
-        yield text.read(4096).lstrip("\ufeff \t\n")
-        while chunk := text.read(4096):
-            yield chunk
+            # One that did not spell the declaration is left over from an earlier saving.
+            if declared and self._head[0].lstrip().startswith("<?xml".encode(declared)):
+                self._encoding = self._named or declared
+        line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+        try:
+            for text in self._decode(chain(self._head, self._unread)):
+                text = line_ends.decode(text)
+                self._number += text.count("\n")
+                yield text
+        except UnicodeError as error:
+            raise ReadFailure(f"reading failed, and the rest is unread ({error})") from None
+        yield line_ends.decode("", final=True)
+        if self._failure:
+            raise self._failure
 
     def whole(self, limit_chars: int) -> str:
         """All of the text, in place of the lines. Raises UnreadableFile."""
@@ -147,79 +128,106 @@ class Lines:
 
     def up_to(self, limit_chars: int) -> Iterator[Line | BadRow]:
         """The lines, with another limit on their length."""
-        number = 1
+        return chain.from_iterable(self._batches(limit_chars))
+
+    def _batches(self, limit_chars: int) -> Iterator[Iterable[Line | BadRow]]:
+        number, size = 1, 0
+        begun: list[str] = []  # the line whose end has not come yet
         try:
-            text = self._open()
-            for number in count(1):
-                line = text.readline(limit_chars + 1)
-                if not line:
-                    return
-                self._number = number
-                if len(line) > limit_chars and not line.endswith("\n"):
-                    while line and not line.endswith("\n"):
-                        line = text.readline(MAX_ROW_CHARS)
-                    yield BadRow(number, f"the line is over {limit_chars:,} characters long")
-                elif line.isascii():
-                    yield number, line.removesuffix("\n")
-                else:
-                    # Files that were joined with `cat` have a byte order mark in the middle.
-                    yield self._check(number, line.removesuffix("\n").removeprefix("\ufeff"))
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            yield BadRow(number, f"the gzip data is damaged or cut short ({error})")
-        except (OSError, UnicodeError) as error:
-            yield BadRow(number, f"reading failed, and the rest is unread ({error})")
+            for text in self.chunks():
+                *ended, rest = text.split("\n")
+                if ended:
+                    ended[0] = "".join([*begun, ended[0]])
+                    if text.isascii() and ended[0].isascii() and size + len(text) <= limit_chars:
+                        yield enumerate(ended, number)
+                    else:
+                        yield [self._check(*line, limit_chars) for line in enumerate(ended, number)]
+                    number, size, begun = number + len(ended), 0, []
+                if size <= limit_chars:
+                    begun.append(rest)
+                    size += len(rest)
+        except ReadFailure as failure:
+            yield [BadRow(number, str(failure))]
+        else:
+            yield [self._check(number, "".join(begun), limit_chars)] if size else []
 
-    def _unpacked(self) -> _Peeked:
-        if self._content:
-            return self._content
-        content = self._raw = _Peeked(self._stream)
-        if content.head.startswith(_GZIP):
-            content = _Peeked(gzip.GzipFile(fileobj=io.BufferedReader(content)))
-        for magic, what in _OTHER_FORMATS.items():
-            if content.head.startswith(magic):
-                raise UnreadableFile(f"this is {what}")
-        self._encoding = self._encoding or _evident_encoding(bytes(content.head))
-        self._content = content
-        return content
-
-    def _open(self) -> io.TextIOWrapper:
-        content = self._unpacked()
-        return io.TextIOWrapper(
-            io.BufferedReader(content), self._encoding or "utf-8", "nexusnotify.keep_bytes"
-        )
-
-    def _check(self, number: int, line: str) -> Line | BadRow:
-        """Deal with bytes that did not decode. The first may come anywhere in the file."""
-        undecided = not self._encoding and not self._seen_windows_1252
-        # Other encodings hit valid UTF-8 by chance, but not without leaving bytes undecoded.
-        if undecided and len(_DECODED.findall(line)) > len(UNDECODED.findall(line)):
-            self._encoding = "utf-8"
-        if not UNDECODED.search(line):
-            return number, line
-        if self._encoding:
+    def _check(self, number: int, line: str, limit_chars: int) -> Line | BadRow:
+        if len(line) > limit_chars:
+            return BadRow(number, f"the line is over {limit_chars:,} characters long")
+        if UNDECODED.search(line):
             return BadRow(number, f"the line is not valid {self._encoding} (see --encoding)")
-        raw = line.encode("utf-8", "surrogateescape")
-        if _NOT_WESTERN.search(raw.decode("ascii", "surrogateescape")):
+        return number, line.removeprefix("\ufeff")  # files joined with `cat` have several marks
+
+    def _unpack(self) -> Iterator[bytes]:
+        try:
+            content: Any = xopen(io.BufferedReader(self._raw), "rb", threads=0)
+            while chunk := content.read1(_CHUNK_BYTES):
+                while not self._encoding and _is_cut(chunk) and (more := content.read(1)):
+                    chunk += more
+                yield chunk
+        except Exception as error:  # each kind of packing has errors of its own
+            cause = "the data is damaged or cut short, and the rest is unread"
+            self._failure = ReadFailure(f"{cause} ({error})")
+
+    def _decode(self, chunks: Iterator[bytes]) -> Iterator[str]:
+        """ASCII reads alike in each encoding, so the first line that is not ASCII settles it."""
+        chunk = b""
+        if not self._encoding:
+            for count, chunk in enumerate(chunks):
+                if not chunk.isascii() or (not count and _starts_with_zeros(chunk)):
+                    self._encoding = self._settle(chunk, is_start=not count)
+                    break
+                yield chunk.decode("ascii")
+        if not self._encoding:
+            return
+        yield from codecs.iterdecode(chain([chunk], chunks), self._encoding, "surrogateescape")
+
+    def _settle(self, chunk: bytes, is_start: bool) -> str:
+        encoding = _encoding_of(chunk, is_start)
+        if not encoding:
             raise UnreadableFile(
-                f"line {number} is neither UTF-8 nor Windows-1252 text; name the encoding "
-                "with --encoding (such as cp1251, gbk or shift_jis)"
+                "this is not text, or it needs --encoding (such as utf-16-le); unpack a zip "
+                "archive, and export an Excel workbook, a Parquet file or a database as CSV"
             )
-        if not self._seen_windows_1252:
-            self._seen_windows_1252 = True
-            self._warn(
-                f"line {number} is not UTF-8, so it is read as Windows-1252 (see --encoding)"
+        if encoding == "cp1252":
+            other = _OTHER_SCRIPT.search(chunk)
+            line = self._number + (chunk[: other.start()] if other else _evidence(chunk)).count(
+                b"\n"
             )
-        return number, raw.decode("cp1252")
+            if other:
+                raise UnreadableFile(
+                    f"line {line} is neither UTF-8 nor Windows-1252 text; name the encoding "
+                    "with --encoding (such as cp1251, gbk or shift_jis)"
+                )
+            self._warn(f"line {line} is not UTF-8, so it is read as Windows-1252 (see --encoding)")
+        return encoding
 
 
-def _evident_encoding(head: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    # UTF-16 with no mark: every other byte of Latin text is zero.
-    even, odd = head[0:16:2], head[1:16:2]
-    if len(head) >= 4 and all(even) and not any(odd):
-        return "utf-16-le"
-    if len(head) >= 4 and all(odd) and not any(even):
-        return "utf-16-be"
-    return None
+def _is_cut(chunk: bytes) -> bool:
+    """Whether it may end inside a character or a byte order mark, which would mislead chardet."""
+    is_stub = len(chunk) < 4 and not chunk.isascii() and not chunk.endswith(b"\n")
+    return is_stub or (chunk[-1] > 0x7F and len(chunk) < _CHUNK_BYTES + 64)
+
+
+def _evidence(data: bytes) -> bytes:
+    """Up to the end of the first line that is not ASCII, so later damage costs only its row."""
+    match = _TO_FIRST_OTHER_LINE.match(data)
+    return match[0] if match else data
+
+
+def _starts_with_zeros(data: bytes) -> bool:
+    """As UTF-16 and binary files do. A zero further down is only a character."""
+    return b"\0" in data[: data.find(b"\n") + 2 if b"\n" in data else None]
+
+
+def _encoding_of(data: bytes, is_start: bool) -> str | None:
+    """None for what is not text."""
+    is_wide = is_start and _starts_with_zeros(data)
+    if data.isascii() and not is_wide:
+        return "utf-8"
+    import chardet
+
+    evidence = data if is_wide else _evidence(data).translate(None, _CONTROLS)
+    return chardet.detect(
+        evidence, include_encodings=_ENCODINGS, compat_names=False, max_bytes=len(evidence)
+    )["encoding"]

@@ -9,6 +9,7 @@ from nexusnotify.errors import InvalidArgument
 
 MAX_ROW_CHARS = 1024 * 1024  # a longer row could not fit in a notification
 MAX_ROW_LINES = 1000  # bounds what one stray quote can make us read twice
+MAX_HELD_POINTS = 50_000  # that wait for a later point to give them a time or a date
 
 # How far the readers look ahead to learn a file's conventions before they give its first row.
 SAMPLE_LINES = 2000
@@ -35,6 +36,8 @@ class ReadOptions:
     time_format: str | None = None
     columns: tuple[str, ...] | None = None
     delimiter: str | None = None
+    text: tuple[str, ...] = ()
+    number: tuple[str, ...] = ()
     decimal: Literal["point", "comma"] | None = None
     encoding: str | None = None
     lon: str | None = None

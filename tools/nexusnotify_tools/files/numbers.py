@@ -7,7 +7,7 @@ from decimal import Decimal, InvalidOperation
 from enum import Enum, auto
 
 from nexusnotify.limits import quoted
-from nexusnotify_tools.files.model import Ambiguous, Warn
+from nexusnotify_tools.files.model import Ambiguous
 
 Number = int | float
 
@@ -25,13 +25,17 @@ _GROUPED = {
     for mark, other in (".,", ",.")
 }
 _IP_ADDRESS = re.compile(r"\d+\.\d+\.\d+\.\d+")
-_WITH_MARKS = re.compile(rf"[-+\u2212\uff0d]?\d[\d.,\uff0e{_SPACING}]{{0,40}}(?:[eE][-+]?\d+)?")
+WITH_MARKS = re.compile(rf"[-+\u2212\uff0d]?\d[\d.,\uff0e{_SPACING}]{{0,40}}(?:[eE][-+]?\d+)?")
 # The typographic minus, and the full-width minus, point and digits of East Asian keyboards.
 TO_ASCII = {0x2212: "-", **{0xFEE0 + ord(char): char for char in "-.0123456789"}}
-_DRESSED_UP = re.compile(
-    r"-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+\s?[%$€£¥]|-?[\d.,]+\s[A-Za-z°/]{1,4}|\([\d.,]+\)|[\d.,]+-"
-    r"|-?\d{1,3}(?: \d{3})+[.,]\d+"
+# What people and programs write in a column of numbers where there is none.
+NO_VALUE = re.compile(
+    r"|n/?a|n\.a\.|[-+]?nan|null|none|nil|unknown|missing|[-+]?inf(inity)?|[-\u2013\u2014?.]+|\\N"
+    r"|#(n/a|nv|(div/0|value|ref|num|null)!|name\?)",
+    re.IGNORECASE,
 )
+# Part numbers and hexadecimal ids look so. Programs write 1.2e4 or 12e+03.
+LIKE_A_CODE = re.compile(r"\d+[eE]\d+")
 
 
 class Style(Enum):
@@ -64,7 +68,7 @@ def _same_digits(text: str, value: float) -> bool:
     return written in (Decimal(repr(value)), Decimal(f"{value:.{places}e}"))
 
 
-def _with_mark(text: str, mark: str) -> Number | None:
+def with_mark(text: str, mark: str) -> Number | None:
     """Read a number whose decimal mark is known, with or without groups of thousands."""
     if not text.isascii():
         text = text.translate(TO_ASCII)
@@ -77,7 +81,7 @@ def _with_mark(text: str, mark: str) -> Number | None:
 
 def is_number(text: str) -> bool:
     """Whether a cell is a number in any style."""
-    return _with_mark(text, ".") is not None or _with_mark(text, ",") is not None
+    return with_mark(text, ".") is not None or with_mark(text, ",") is not None
 
 
 def _styles_shown(cells: Sequence[str]) -> dict[Style, str]:
@@ -86,7 +90,7 @@ def _styles_shown(cells: Sequence[str]) -> dict[Style, str]:
     filled = {cell for cell in cells if cell}
     numbers = 0
     for cell in sorted(filled):
-        point, comma = _with_mark(cell, "."), _with_mark(cell, ",")
+        point, comma = with_mark(cell, "."), with_mark(cell, ",")
         numbers += point is not None or comma is not None
         if isinstance(comma, float) and point is None:
             shown.setdefault(Style.COMMA, cell)
@@ -114,64 +118,3 @@ def choose_styles(columns: Sequence[Sequence[str]], delimiter: str) -> list[Styl
         return with_point if styles else Style.UNKNOWN
 
     return [choose(column or in_file) for column in shown]
-
-
-class CellReader:
-    """Turns the cells of one column into None, numbers or text.
-
-    Most columns repeat a few values, so it remembers up to `remember` of them.
-    """
-
-    def __init__(self, name: str, style: Style, delimiter: str, warn: Warn, remember: int) -> None:
-        self._known: dict[str, Number | str | None] = {"": None}
-        self._remember = remember
-        self._name = name
-        self._style = style
-        self._warn: Warn | None = warn
-        # Semicolons are the mark of a locale in which 1.234 is over a thousand.
-        self._point_is_decimal = style is not Style.COMMA and (
-            style is not Style.UNKNOWN or delimiter != ";"
-        )
-
-    def read(self, cell: str) -> Number | str | None:
-        """Raises Ambiguous for a number such as 1,234 in a column of unknown style."""
-        if cell in self._known:
-            return self._known[cell]
-        value = self._parse(cell)
-        if len(self._known) < self._remember and len(cell) < 64:
-            self._known[cell] = value
-        return value
-
-    def _parse(self, cell: str) -> Number | str:
-        value = None
-        if self._point_is_decimal or "." not in cell:
-            value = plain_number(cell)
-        if value is None and _WITH_MARKS.fullmatch(cell):
-            value = self._in_style(cell)
-        if value is not None:
-            return value
-        if self._warn and _DRESSED_UP.fullmatch(cell):
-            self._say_kept(cell, "it is not a plain number")
-        return cell
-
-    def _in_style(self, cell: str) -> Number | None:
-        point, comma = _with_mark(cell, "."), _with_mark(cell, ",")
-        if self._style is Style.UNKNOWN:
-            if point is not None and comma is not None and point != comma:
-                raise Ambiguous(
-                    f"{quoted(cell)} in column {quoted(self._name)} may be {point} or {comma}; "
-                    "give --decimal point for the first, or --decimal comma for the second"
-                )
-            return comma if point is None else point
-        value = comma if self._style is Style.COMMA else point
-        if self._style is Style.PLAIN and "," in cell and isinstance(value, int):
-            value = None
-        if value is None and (point is not None or comma is not None):
-            mark = "comma" if point is None else "point"
-            self._say_kept(cell, f"--decimal {mark} reads it as a number")
-        return value
-
-    def _say_kept(self, cell: str, why: str) -> None:
-        if self._warn:
-            self._warn(f"{quoted(cell)} in column {quoted(self._name)} stays text: {why}")
-            self._warn = None  # once a column is enough

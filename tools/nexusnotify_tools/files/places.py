@@ -1,7 +1,7 @@
 """Locations: reading coordinates from cells, and checking places in the command line's words."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,11 +9,13 @@ from nexusnotify.errors import InvalidGeometry
 from nexusnotify.geo.geometry import check_crs_member, checked_geometry, normal_crs
 from nexusnotify.limits import quoted
 from nexusnotify_tools.files.columns import Column, folded
+from nexusnotify_tools.files.hemispheres import SIDES, hemisphere_columns
 from nexusnotify_tools.files.model import Record, Warn
 from nexusnotify_tools.files.numbers import TO_ASCII
 
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"}
 _DECIMAL = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
+_USUAL = re.compile(r"-?[0-9]+\.[0-9]+")
 _PART = r"\d{1,3}(?:[.,]\d+)?"
 _ANGLE = re.compile(
     rf"(?P<before>[-+NSEW])?\s*(?P<degrees>{_PART})\s*(?:[°º]\s*"
@@ -69,16 +71,24 @@ def read_degrees(text: str, axis: str) -> float:
 class PointColumns:
     """The two columns of --lon and --lat."""
 
-    def __init__(self, lon: str, lat: str, crs: str | None, warn: Warn) -> None:
+    def __init__(
+        self, lon: str, lat: str, crs: str | None, sample: Sequence[Record], warn: Warn
+    ) -> None:
         self.columns = (Column(lon), Column(lat))
         self._on_plane = normal_crs(crs) is not None
         self._warn: Warn | None = warn
         if folded(lon) in ("lat", "latitude") or folded(lat) in ("lon", "lng", "longitude"):
             warn(f"--lon is {quoted(lon)} and --lat is {quoted(lat)}; are they swapped?")
+        self._is_live = not sample
+        self._sides = {} if self._on_plane else hemisphere_columns(sample, lon, lat)
+        for axis, name in self._sides.items():
+            warn(f"column {quoted(name)} gives the sign of the {axis}")
 
     def read(self, record: Record) -> tuple[float, float] | None:
         """Raises ValueError with the cause."""
         lon, lat = self.columns
+        if self._is_live and not self._on_plane:
+            self._sides |= hemisphere_columns([record], lon.name, lat.name)
         x, y = self._number(lon, "longitude", record), self._number(lat, "latitude", record)
         if x is not None and y is not None:
             return x, y
@@ -88,13 +98,17 @@ class PointColumns:
         return None
 
     def _number(self, column: Column, axis: str, record: Record) -> float | None:
+        cell = record.cells.get(column.name)
+        if type(cell) is str and not (self._on_plane or self._sides) and _USUAL.fullmatch(cell):
+            return float(cell)
         if column.name not in record.cells and not column.is_among(record.cells):
             return None  # JSON often leaves out what is not known
         text = column.text(record.cells).strip()
         if text.lower() in _NO_VALUE:
             return None
         if not self._on_plane:
-            return read_degrees(text, axis)
+            degrees = read_degrees(text, axis)
+            return self._signed(degrees, text, axis, record) if axis in self._sides else degrees
         # Metres can have groups of thousands, which only the whole column tells from fractions.
         value = column.value(record.data)
         if type(value) in (int, float):
@@ -105,3 +119,20 @@ class PointColumns:
                 "(see also --decimal)"
             )
         return float(text)
+
+    def _signed(self, degrees: float, text: str, axis: str, record: Record) -> float:
+        name = self._sides[axis]
+        side = str(record.cells.get(name) or "").strip()
+        is_signed = degrees <= 0 or any(mark in text.upper() for mark in f"+{_LETTERS[axis]}")
+        if not side and is_signed:
+            return degrees
+        sign = SIDES[axis].get(side.lower())
+        if sign is None:
+            raise ValueError(
+                f"column {quoted(name)} holds {quoted(side)}; give {' or '.join(_LETTERS[axis])}"
+            )
+        if is_signed and degrees * sign < 0:
+            raise ValueError(
+                f"the {axis} is {quoted(text)}, but column {quoted(name)} holds {quoted(side)}"
+            )
+        return abs(degrees) * sign

@@ -1,20 +1,23 @@
 """Joins the readers: from a stream of any supported format to rows that are ready to publish."""
 
+import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC
 from itertools import chain, islice
+from pathlib import PurePath
 from typing import Any
 from unicodedata import normalize
 
 from nexusnotify.geo.drawings import is_empty
 from nexusnotify.geo.geometry import normal_crs
-from nexusnotify.limits import quoted
+from nexusnotify.limits import MAX_KEY_BYTES, quoted
+from nexusnotify_tools.files.cells import Survey
 from nexusnotify_tools.files.columns import Column, EventTemplate
 from nexusnotify_tools.files.geojson import is_geojson, read_features
 from nexusnotify_tools.files.gpx import is_gpx, read_gpx
 from nexusnotify_tools.files.jsonlines import is_json_lines, read_json_lines
-from nexusnotify_tools.files.lines import Line, Lines, Readable
+from nexusnotify_tools.files.lines import Line, Lines
 from nexusnotify_tools.files.model import (
     SAMPLE_CHARS,
     SAMPLE_LINES,
@@ -27,9 +30,13 @@ from nexusnotify_tools.files.model import (
     Warn,
     in_part,
 )
+from nexusnotify_tools.files.nmea import is_nmea, read_nmea
 from nexusnotify_tools.files.places import PointColumns, checked_place
 from nexusnotify_tools.files.table import read_table
 from nexusnotify_tools.files.times import TimeReader
+from nexusnotify_tools.files.untimed import with_times
+
+STDIN_NAME = "<stdin>"
 
 
 class RowReader:
@@ -37,16 +44,25 @@ class RowReader:
 
     What is wrong with the whole file, as far as its first lines show, raises UnreadableFile
     before any row is given. What is wrong with one row gives a BadRow in its place. `warn` is
-    told of each choice that the user might not expect.
+    told of each choice that the user might not expect. Files that share `survey` agree on which
+    of their columns hold text.
     """
 
     def __init__(
-        self, stream: Readable, name: str, event: str, options: ReadOptions, warn: Warn
+        self,
+        stream: io.BufferedIOBase,
+        name: str,
+        event: str,
+        options: ReadOptions,
+        warn: Warn,
+        survey: Survey | None = None,
     ) -> None:
         self._name = name
         self._template = EventTemplate(event)
         self._options = options
         self._warn = warn
+        self._survey = survey or Survey()
+        self._is_gpx = False
         self._lines = Lines(stream, options.encoding, warn)
 
     def position_of(self, line: int) -> int:
@@ -62,12 +78,8 @@ class RowReader:
             self._warn("there are no rows")
         sample = [item for item in first if isinstance(item, Record)]
         maker = RowMaker(self._template, self._options, sample, self._warn)
-        for record in chain(first, records):
-            try:
-                yield record if isinstance(record, BadRow) else maker.make(record)
-            except ValueError as error:
-                assert isinstance(record, Record)
-                yield BadRow(record.line, in_part(record.part, error))
+        rows = maker.make_all(chain(first, records))
+        yield from with_times(rows, self._warn) if self._is_gpx else rows
 
     def _located_records(self) -> Iterator[Record | BadRow] | None:
         """The records of GPX or GeoJSON. None for any other format."""
@@ -76,16 +88,29 @@ class RowReader:
             return None
         start = self._lines.start()
         if is_gpx(start):
-            if normal_crs(options.crs) is not None:
-                raise UnreadableFile("GPX is in longitude and latitude; leave out --crs")
-            records = read_gpx(self._lines, self._warn)
-        elif is_geojson(self._name, start):
-            records = read_features(self._lines, options.crs)
-        else:
+            self._refuse_options("GPX", has_locations=True)
+            self._is_gpx = True
+            return read_gpx(self._lines, start, self._file_as_key(), self._warn)
+        if is_geojson(self._name, start):
+            self._refuse_options("GeoJSON", has_locations=True)
+            return read_features(self._lines, options.crs)
+        return None
+
+    def _refuse_options(self, kind: str, has_locations: bool) -> None:
+        options = self._options
+        if kind in ("GPX", "NMEA") and normal_crs(options.crs) is not None:
+            raise UnreadableFile(f"{kind} is in longitude and latitude; leave out --crs")
+        if has_locations and options.lon:
+            raise UnreadableFile(f"{kind} has locations; leave out --lon and --lat")
+        if options.text or options.number:
+            raise UnreadableFile(f"{kind} has types of its own; leave out --text and --number")
+
+    def _file_as_key(self) -> str | None:
+        """The file as it was named, or the end of that if it is too long for a key."""
+        if self._name == STDIN_NAME:
             return None
-        if options.lon:
-            raise UnreadableFile("GPX and GeoJSON have locations; leave out --lon and --lat")
-        return records
+        path = PurePath(self._name).as_posix().encode(errors="replace")
+        return path[-MAX_KEY_BYTES // 2 :].decode(errors="ignore")
 
     def _plain_records(self) -> tuple[list[Record | BadRow], Iterator[Record | BadRow]]:
         """The records of the first lines, and the rest."""
@@ -103,9 +128,14 @@ class RowReader:
         self, sample: list[Line | BadRow], rest: Iterable[Line | BadRow]
     ) -> Iterator[Record | BadRow]:
         options = self._options
-        if not (options.columns or options.delimiter) and is_json_lines(self._name, sample):
-            return read_json_lines(chain(sample, rest))
-        return read_table(sample, rest, options, self._warn)
+        if not (options.columns or options.delimiter):
+            if is_json_lines(self._name, sample):
+                self._refuse_options("JSON", has_locations=False)
+                return read_json_lines(chain(sample, rest))
+            if is_nmea(sample):
+                self._refuse_options("NMEA", has_locations=True)
+                return read_nmea(sample, chain(sample, rest), self._file_as_key(), self._warn)
+        return read_table(self._name, self._lines, sample, rest, options, self._survey, self._warn)
 
 
 def _take_sample(lines: Iterator[Line | BadRow]) -> list[Line | BadRow]:
@@ -117,9 +147,13 @@ def _take_sample(lines: Iterator[Line | BadRow]) -> list[Line | BadRow]:
             size += len(item[1])
         if len(sample) >= SAMPLE_LINES or size >= SAMPLE_CHARS:
             break
-    if sum("\0" in item[1] for item in sample[:2]) == 2:
-        raise UnreadableFile("this is not text, or it needs --encoding (such as utf-16-le)")
     return sample
+
+
+def _is_no_fix(place: Any) -> bool:
+    if isinstance(place, dict):
+        place = place["coordinates"] if place["type"] == "Point" else None
+    return bool(place) and place[0] == place[1] == 0
 
 
 class RowMaker:
@@ -138,9 +172,10 @@ class RowMaker:
             self._time_columns = [Column(part) for part in parts]
 
         self._crs = options.crs
+        self._warn_of_no_fix = warn if normal_crs(options.crs) is None else None
         self._point = None
         if options.lon and options.lat:
-            self._point = PointColumns(options.lon, options.lat, options.crs, warn)
+            self._point = PointColumns(options.lon, options.lat, options.crs, sample, warn)
 
         point_columns = self._point.columns if self._point else ()
         for column in (*template.columns, self._key, *self._time_columns, *point_columns):
@@ -159,7 +194,17 @@ class RowMaker:
         self._refuse_unsettled(times)
         self._refuse_misplaced(sample)
 
-    def make(self, record: Record) -> Row:
+    def make_all(self, records: Iterable[Record | BadRow]) -> Iterator[Row | BadRow]:
+        for record in records:
+            if isinstance(record, BadRow):
+                yield record
+                continue
+            try:
+                yield self._make(record)
+            except ValueError as error:
+                yield BadRow(record.line, in_part(record.part, error))
+
+    def _make(self, record: Record) -> Row:
         """Raises ValueError with the cause."""
         cells = record.cells
         key = self._key.text(cells) if self._key else normalize("NFC", record.key or "")
@@ -170,6 +215,12 @@ class RowMaker:
             except ValueError as error:
                 raise ValueError(f"the time {quoted(text)} {error}") from None
         event, location = self._template.fill(cells), self._location(record)
+        if location and self._warn_of_no_fix and _is_no_fix(location):
+            self._warn_of_no_fix(
+                f"line {record.line} is at 0,0, which trackers write when they have no fix; such "
+                "rows are sent as they are, and detectors skip them"
+            )
+            self._warn_of_no_fix = None
         return Row(record.line, event, record.data, key or None, time, location, record.part)
 
     def _location(self, record: Record) -> Any:
@@ -183,13 +234,16 @@ class RowMaker:
     def _refuse_misplaced(self, sample: Sequence[Record]) -> None:
         """Swapped or projected coordinates are one fault of the file, not one in each row."""
         failed = []
+        no_fix = 0
         for record in sample:
             try:
-                if self._location(record) is not None:
-                    return
+                if place := self._location(record):
+                    if not _is_no_fix(place):
+                        return
+                    no_fix += 1
             except ValueError as error:
                 failed.append(f"line {record.line}: {in_part(record.part, error)}")
-        if len(failed) > 1 and len(failed) * 2 > len(sample):
+        if len(failed) > 1 and len(failed) * 2 > len(sample) - no_fix:
             raise UnreadableFile(failed[0])
 
     def _time_text(self, cells: Mapping[str, Any]) -> str:

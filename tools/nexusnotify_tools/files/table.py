@@ -3,10 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
+from operator import getitem, itemgetter
 
+from nexusnotify.geo.geometry import normal_crs
 from nexusnotify.limits import quoted
-from nexusnotify_tools.files.columns import folded
+from nexusnotify_tools.files.cells import CellReader, Survey
+from nexusnotify_tools.files.columns import Column, folded
 from nexusnotify_tools.files.fields import Fields, split_lines
 from nexusnotify_tools.files.layout import (
     find_delimiter,
@@ -16,9 +19,11 @@ from nexusnotify_tools.files.layout import (
     kind_of,
     refuse_data_as_header,
     used_width,
+    without_mark,
 )
-from nexusnotify_tools.files.lines import Line
+from nexusnotify_tools.files.lines import Line, Lines
 from nexusnotify_tools.files.model import (
+    SAMPLE_CHARS,
     Ambiguous,
     BadRow,
     ReadOptions,
@@ -26,18 +31,29 @@ from nexusnotify_tools.files.model import (
     UnreadableFile,
     Warn,
 )
-from nexusnotify_tools.files.numbers import CellReader, Style, choose_styles
+from nexusnotify_tools.files.numbers import NO_VALUE, Style, choose_styles, is_number
 
 _CELLS_REMEMBERED = 50_000
+_CELLS_SURVEYED_AT_ONCE = 2000
 _EXCEL_HINT = re.compile(r'"?sep=([^"])"?[,;\t]*', re.IGNORECASE)
+_CELLS = itemgetter(1)
+_COMMENT = "this is a comment, not a row of the table"
 _TOTALS = {"total", "totals", "total:", "grand total", "subtotal", "sum", "summe", "gesamt"}
-_NO_VALUE = re.compile(r"|n/?a|nan|null|none|nil|unknown|missing|-?inf(inity)?|[-?.]+|#.*", re.I)
 
 
 def read_table(
-    sample: Sequence[Line | BadRow], rest: Iterable[Line | BadRow], options: ReadOptions, warn: Warn
+    name: str,
+    lines: Lines,
+    sample: Sequence[Line | BadRow],
+    rest: Iterable[Line | BadRow],
+    options: ReadOptions,
+    survey: Survey,
+    warn: Warn,
 ) -> Iterator[Record | BadRow]:
-    """Learn the table's conventions from `sample`, then give its rows and those of `rest`."""
+    """Learn the table's conventions from `sample`, then give its rows and those of `rest`.
+
+    Both are from `lines`. Unless that is a pipe, it is first read through for the columns' types.
+    """
     delimiter = options.delimiter
     if not isinstance(sample[0], BadRow) and (hint := _EXCEL_HINT.fullmatch(sample[0][1])):
         delimiter, sample = delimiter or hint[1], sample[1:]
@@ -51,15 +67,21 @@ def read_table(
         header = rows.pop(0) if has_header else Fields(0, names)
     else:
         header, rows = _take_header(first, rows, warn)
-        names = _column_names(header, rows, warn)
+        bare = without_mark(header.cells, rows[:20]) if header.cells else []
+        names = _column_names(Fields(header.line, bare), rows, warn)
 
-    table = _Table(header, names, rows, delimiter, options, warn)
+    table = _Table(header, names, rows, delimiter, options, survey, warn)
+    if name not in survey.files:
+        with lines.again() as whole:
+            table.survey(split_lines(whole, delimiter) if whole else rows, name)
+        survey.files |= {name} if whole else set()
+    table.settle(warn)
     for row in split_lines(chain(sample, rest), delimiter):
         if row.line <= header.line:
             continue
         if isinstance(row, BadRow):
             yield row
-        elif row.cells != header.cells or len(names) == 1:  # joined files repeat their header
+        elif row.cells not in table.headers:
             yield table.read(row)
 
 
@@ -106,9 +128,12 @@ class _Table:
         sample: Sequence[Fields],
         delimiter: str,
         options: ReadOptions,
+        survey: Survey,
         warn: Warn,
     ) -> None:
         self._names = names
+        self._header_line = header.line
+        self.headers = [header.cells] if len(names) > 1 else []  # joined files repeat theirs
         # Spare delimiters are forgiven only as the file's habit. In one row alone, an extra one
         # means that its cells have shifted.
         widths = Counter(len(row.cells) for row in sample if used_width(row.cells) <= len(names))
@@ -121,41 +146,112 @@ class _Table:
             index for index, column in enumerate(columns) if _holds_values(column[1:50])
         ]
         self._first_line = rows[0].line if rows else 0
+        texts = _named(options.text, names)
+        # Metres are read as numbers, whatever else is in their columns.
+        axes = (options.lon, options.lat) if normal_crs(options.crs) else ()
+        metres = {name for name in names for axis in axes if axis and folded(axis) == folded(name)}
+        numbers = _named(options.number, names) | (metres - texts)
+        if both := sorted(texts & numbers):
+            raise UnreadableFile(f"column {quoted(both[0])} is given to both --text and --number")
+        judged = [
+            () if name in texts else cells for name, cells in zip(names, columns, strict=True)
+        ]
         try:
             styles = (
                 [Style[options.decimal.upper()]] * len(names)
                 if options.decimal
-                else choose_styles(columns, delimiter)
+                else choose_styles(judged, delimiter)
             )
         except Ambiguous as error:
             raise UnreadableFile(str(error)) from None
+        distinct = len(set(map(folded, names))) == len(names)
         self._readers = [
-            CellReader(name, style, delimiter, warn, _CELLS_REMEMBERED // len(names)).read
+            CellReader(
+                name,
+                survey.columns[folded(name) if distinct else name],
+                style,
+                delimiter,
+                warn,
+                _CELLS_REMEMBERED // len(names),
+            )
             for name, style in zip(names, styles, strict=True)
         ]
-        if Style.UNKNOWN in styles:
-            # Better to stop before the first row than to send the rows that happen to be clear.
-            for row in rows:
-                try:
-                    self._values(row.cells)
-                except Ambiguous as error:
-                    raise UnreadableFile(f"line {row.line}: {error}") from None
+        for reader in self._readers:
+            reader.is_text = reader.name in texts
+            reader.is_named = reader.name in texts | numbers
+        self._sample = [row for row in rows if self._is_data(row)]
+
+    def survey(self, rows: Iterable[Fields | BadRow], file: str) -> None:
+        """Look for a cell in each column that is not a number."""
+        undecided = {
+            index: reader
+            for index, reader in enumerate(self._readers)
+            if not reader.is_named and not reader.seen.text
+        }
+        width = len(self._names)
+        full = (row for row in rows if isinstance(row, Fields) and len(row.cells) >= width)
+        size = _CELLS_SURVEYED_AT_ONCE // (width or 1) + 1
+        while undecided and (batch := _take(full, size)):
+            if batch[0].line <= self._header_line:
+                batch = [row for row in batch if row.line > self._header_line]
+            columns = list(zip(*map(_CELLS, batch), strict=False))
+            for index, reader in list(undecided.items()) if batch else ():
+                others = reader.survey(set(columns[index]))
+                for row in batch if others else ():
+                    if row.cells[index] in others and self._is_data(row):
+                        reader.seen.text = row.cells[index], f" at {file}:{row.line}"
+                        del undecided[index]
+                        break
+
+    def settle(self, warn: Warn) -> None:
+        """Fix each column's type, and say where it may not be the one that is expected."""
+        for index, reader in enumerate(self._readers):
+            if reader.is_named or not (cause := reader.seen.first_text()):
+                continue
+            reader.is_text = True
+            cell, place = cause
+            why = reader.advice(cell)
+            cells = [row.cells[index] for row in self._sample[:200] if row.cells[index]]
+            is_padded = cell.isdecimal()  # a code such as 007, which nobody takes for a measure
+            if not why and not is_padded and sum(map(is_number, cells)) * 2 > len(cells):
+                why = f"is not a number; --number {quoted(reader.name)} leaves out such rows"
+            if why:
+                warn(f"column {quoted(reader.name)} stays text: {quoted(cell)}{place} {why}")
+        # Better to stop before the first row than to send the rows that happen to be clear.
+        for row in self._sample:
+            try:
+                self._values(row.cells)
+            except Ambiguous as error:
+                raise UnreadableFile(f"line {row.line}: {error}") from None
+            except ValueError:
+                continue  # reported when the row's turn comes
 
     def read(self, row: Fields) -> Record | BadRow:
         line, cells = row
-        if not self._fits(cells):
-            if is_remark(cells):
-                return BadRow(line, "this is a comment, not a row of the table")
-            found = f"{len(cells)} field{'s' * (len(cells) != 1)}"
-            return BadRow(line, f"the row has {found}, but there are {len(self._names)} columns")
-        if line == self._first_line and self._is_second_header(cells):
-            return BadRow(line, "this looks like a row of units or headings, not data")
-        if cells[0].lower() in _TOTALS and (0 in self._value_columns or "" in cells[:-1]):
-            return BadRow(line, "this looks like a row of totals, not data")
+        if cause := self._fault(line, cells):
+            return BadRow(line, cause)
         try:
             return Record(line, self._values(cells), dict(zip(self._names, cells, strict=False)))
-        except Ambiguous as error:
+        except ValueError as error:
             return BadRow(line, str(error))
+
+    def _is_data(self, row: Fields) -> bool:
+        return row.cells not in self.headers and not self._fault(*row)
+
+    def _fault(self, line: int, cells: Sequence[str]) -> str | None:
+        """Why a row is not one of data."""
+        if len(cells) != len(self._names) and not self._fits(cells):
+            if is_remark(cells):
+                return _COMMENT
+            found = f"{len(cells)} field{'s' * (len(cells) != 1)}"
+            return f"the row has {found}, but there are {len(self._names)} columns"
+        if line == self._first_line and self._is_second_header(cells):
+            return "this looks like a row of units or headings, not data"
+        if cells[0].lower() in _TOTALS and (0 in self._value_columns or "" in cells[:-1]):
+            return "this looks like a row of totals, not data"
+        if cells[0][:2] == "# " and 0 in self._value_columns:
+            return _COMMENT
+        return None
 
     def _fits(self, cells: Sequence[str]) -> bool:
         width = len(self._names)
@@ -164,19 +260,39 @@ class _Table:
         )
 
     def _values(self, cells: Sequence[str]) -> dict[str, object]:
-        return {
-            name: read(cell)
-            for name, read, cell in zip(self._names, self._readers, cells, strict=False)
-        }
+        return dict(zip(self._names, map(getitem, self._readers, cells), strict=False))
 
     def _is_second_header(self, cells: Sequence[str]) -> bool:
         """Whether the row has words, and no values, where the rows below it have values."""
-        words = sum(not _NO_VALUE.fullmatch(cells[index]) for index in self._value_columns)
+        words = sum(not NO_VALUE.fullmatch(cells[index]) for index in self._value_columns)
         # One word alone could be a value such as "offline", unless the rest of the row is blank.
         enough = words > 1 or (words == 1 and not cells[0])
         if len(cells) > 1 and not "".join(cells).strip("-"):  # a rule, or "no unit" throughout
             return True
         return enough and not has_values(cells) and not any(cell[:1].isdigit() for cell in cells)
+
+
+def _take(rows: Iterator[Fields], most: int) -> list[Fields]:
+    """Up to `most` rows, and fewer if they are long."""
+    batch: list[Fields] = []
+    size = 0
+    while len(batch) < most and size < SAMPLE_CHARS and (more := list(islice(rows, 16))):
+        batch += more
+        size += len("".join(chain.from_iterable(map(_CELLS, more))))
+    return batch
+
+
+def _named(given: Iterable[str], names: Sequence[str]) -> set[str]:
+    """The columns that an option names, as the file spells them. `a,b` may be two."""
+    columns = [
+        Column(part.strip())
+        for name in given
+        for part in ([name] if Column(name).is_among(names) else name.split(","))
+    ]
+    try:
+        return {column.spelling_in(names) for column in columns if names}
+    except ValueError as error:
+        raise UnreadableFile(str(error)) from None
 
 
 def _holds_values(cells: Sequence[str]) -> bool:

@@ -44,7 +44,9 @@ def place(local: datetime, zone: tzinfo | None, abbreviation: str = "") -> datet
     if zone is None:
         lacks = f"has only {abbreviation!r} for a zone" if abbreviation else "has no time zone"
         raise Ambiguous(f"{lacks}; give one with --timezone, such as UTC or Europe/Berlin")
-    first, second = local.replace(tzinfo=zone), local.replace(tzinfo=zone, fold=1)
+    # This runs for every row, and `replace` takes several times as long.
+    first = datetime.combine(local, local.time(), zone)
+    second = first.replace(fold=1)
     if abbreviation:
         for candidate in (first, second):
             if candidate.tzname() == abbreviation.upper():
