@@ -112,6 +112,12 @@ def test_hemispheres_count_in_a_live_stream_too() -> None:
     assert row.location == (-7, -3)
 
 
+@pytest.mark.parametrize(("crs", "y"), [("EPSG:4267", -33), ("EPSG:32719", 33)])
+def test_a_hemisphere_is_the_sign_of_degrees_but_not_of_a_northing(crs: str, y: int) -> None:
+    reading = read("x,y,hemisphere\n70,33,S", lon="x", lat="y", crs=crs)
+    assert reading.rows[0].location == (70, y)
+
+
 def test_a_direction_of_travel_is_no_hemisphere() -> None:
     assert read("lat,lon,direction\n1,2,W", lon="lon", lat="lat").rows[0].location == (2, 1)
 

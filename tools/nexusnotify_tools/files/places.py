@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from nexusnotify.errors import InvalidGeometry
+from nexusnotify.geo.frames import projection_of
 from nexusnotify.geo.geometry import check_crs_member, checked_geometry, normal_crs
 from nexusnotify.limits import quoted
 from nexusnotify_tools.files.columns import Column, folded
@@ -46,6 +47,13 @@ def check_frame(feature: Mapping[str, Any], crs: str | None) -> None:
             check_crs_member(feature, normal_crs(crs), "GeoJSON")
 
 
+def is_plane(crs: str | None) -> bool:
+    """Whether coordinates are lengths rather than degrees."""
+    name = normal_crs(crs)
+    projection = projection_of(name)
+    return name is not None and not (projection and projection.is_in_degrees)
+
+
 def read_degrees(text: str, axis: str) -> float:
     """A "longitude" or a "latitude". None reaches a thousand, so a comma is a decimal mark."""
     plain = text.strip().upper().translate(TO_ASCII)
@@ -75,7 +83,7 @@ class PointColumns:
         self, lon: str, lat: str, crs: str | None, sample: Sequence[Record], warn: Warn
     ) -> None:
         self.columns = (Column(lon), Column(lat))
-        self._on_plane = normal_crs(crs) is not None
+        self._on_plane = is_plane(crs)
         self._warn: Warn | None = warn
         if folded(lon) in ("lat", "latitude") or folded(lat) in ("lon", "lng", "longitude"):
             warn(f"--lon is {quoted(lon)} and --lat is {quoted(lat)}; are they swapped?")

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from operator import getitem, itemgetter
 
-from nexusnotify.geo.geometry import normal_crs
 from nexusnotify.limits import quoted
 from nexusnotify_tools.files.cells import CellReader, Survey
 from nexusnotify_tools.files.columns import Column, folded
@@ -32,6 +31,7 @@ from nexusnotify_tools.files.model import (
     Warn,
 )
 from nexusnotify_tools.files.numbers import NO_VALUE, Style, choose_styles, is_number
+from nexusnotify_tools.files.places import is_plane
 
 _CELLS_REMEMBERED = 50_000
 _CELLS_SURVEYED_AT_ONCE = 2000
@@ -148,7 +148,7 @@ class _Table:
         self._first_line = rows[0].line if rows else 0
         texts = _named(options.text, names)
         # Metres are read as numbers, whatever else is in their columns.
-        axes = (options.lon, options.lat) if normal_crs(options.crs) else ()
+        axes = (options.lon, options.lat) if is_plane(options.crs) else ()
         metres = {name for name in names for axis in axes if axis and folded(axis) == folded(name)}
         numbers = _named(options.number, names) | (metres - texts)
         if both := sorted(texts & numbers):
