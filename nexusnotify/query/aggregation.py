@@ -223,7 +223,7 @@ class Aggregation:
         is_touched = bool(self.holes) and self.holes.touch(
             first, closed.end - (window.kind != "count")
         )
-        return is_touched or self._is_cut_short
+        return is_touched or self._is_cut_short or self.aggregates.is_doubtful(closed.state)
 
 
 def sample_of(readings: Sequence[Notification]) -> list[int]:

@@ -97,6 +97,6 @@ class Crossing(TrailTracker[_Walk]):
 def _as_geojson(given: Any) -> Any:
     """A list of points is a line."""
     match given:
-        case [[int() | float(), *_], *_]:
+        case [[int() | float() | str(), *_], *_]:
             return {"type": "LineString", "coordinates": given}
     return given

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from nexusnotify.client.reading.checkpoint import CheckpointFile
 from nexusnotify.client.reading.inbox import Inbox
@@ -18,6 +19,7 @@ _SAVE_EVERY_S = 0.02
 # A large state is written less often, to spare the disk.
 _SAVED_BYTES_PER_S = 4_000_000
 _LONGEST_PAUSE_S = 2.0
+_free_at: WeakKeyDictionary[asyncio.AbstractEventLoop, float] = WeakKeyDictionary()
 
 
 class Keeper:
@@ -93,10 +95,11 @@ class Keeper:
     def _write(self, began: float, text: str, **encoded: str) -> None:
         self._file.save(text, **encoded)
         self._text = text
-        # On a slow disk, saving takes at most a fifth of the time.
+        # All the checkpoints of one loop together take about a fifth of its time at most.
+        loop, time = self._loop, self._loop.time()
+        _free_at[loop] = max(_free_at.get(loop, began), began) + 5 * (time - began)
         size_s = min(sum(map(len, encoded.values())) / _SAVED_BYTES_PER_S, _LONGEST_PAUSE_S)
-        pause_s = max(_SAVE_EVERY_S, 4 * (self._loop.time() - began), size_s)
-        self._next_save_at = self._loop.time() + pause_s
+        self._next_save_at = max(time + max(_SAVE_EVERY_S, size_s), _free_at[loop])
 
     def _note_saved(self, cursor: Cursor) -> None:
         if self._inbox.saved != cursor.positions:
