@@ -135,7 +135,9 @@ class Aggregation:
         """The group, as HAVING and the columns read it."""
         results = self.aggregates.results(closed.state)
         bounds = time_at(closed.start), time_at(closed.end)
-        return [*values_of(closed.group), *results, *bounds, closed.given.is_incomplete]
+        is_incomplete = closed.given.is_incomplete
+        is_doubtful = is_incomplete and self.aggregates.is_doubtful(closed.state)
+        return [*values_of(closed.group), *results, *bounds, is_incomplete, is_doubtful]
 
     def save(self) -> Any:
         windows = self.windows

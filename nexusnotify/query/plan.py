@@ -28,7 +28,8 @@ class Aggregate(msgspec.Struct, array_like=True, frozen=True):
 class Plan(msgspec.Struct, array_like=True, frozen=True):
     """`having`, and with a window the `columns`, read a group. All else reads a notification.
 
-    A group is the list `[*keys, *aggregates, window_start, window_end, incomplete]`.
+    A group is the list `[*keys, *aggregates, window_start, window_end, incomplete]`, and last
+    whether types or units put it in doubt.
     """
 
     patterns: tuple[str, ...]

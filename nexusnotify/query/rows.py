@@ -24,6 +24,8 @@ class RowOperators:
         self._columns = [(name, compiled(expression)) for name, expression in plan.columns]
         self._condition = plan.condition and of_notification(plan.condition)
         self._having = plan.having and of_group(plan.having)
+        mark = ["slot", len(plan.keys) + len(plan.aggregates) + 2]
+        self._gives_doubts = repr(mark) not in repr(plan.having)  # unless HAVING sees to those
         self._key_slot = plan.keys.index(KEY) if plan.groups_by_key else None
         self._ends_early = plan.window is not None and plan.window.kind != "count"
 
@@ -34,7 +36,8 @@ class RowOperators:
         return not self._condition or self._condition(one) is True
 
     def is_wanted(self, slots: Sequence[Any]) -> bool:
-        return not self._having or self._having(slots) is True
+        """A group whose values are in doubt cannot be judged, so its marked row is given."""
+        return not self._having or self._having(slots) is True or (slots[-1] and self._gives_doubts)
 
     def of_reading(self, one: Notification) -> Row:
         data: dict[str, Any] = {}
@@ -54,7 +57,7 @@ class RowOperators:
     def of_group(self, slots: Sequence[Any]) -> Row:
         """Its time is the window's last instant, so that a query of rows can group them again."""
         data = {name: read(slots) for name, read in self._columns}
-        *_, end, is_incomplete = slots
+        *_, end, is_incomplete, _ = slots
         if is_incomplete:
             data["incomplete"] = True
         key = None if self._key_slot is None else slots[self._key_slot]

@@ -72,7 +72,8 @@ def test_the_everyday_commands_work(tmp_path) -> None:
         sent = finished("pub", "bus", "--file", str(track), *columns, "--node", url, env=BARE)
         assert sent.returncode == 0, sent.stderr
         assert json_lines(sub)[0]["time"].startswith(times[0])
-        assert json_lines(observe)[0]["data"]["kind"] == "start"
+        assert json.loads(observe.stdout.read())["data"]["kind"] == "start"
+        assert (observe.wait(), observe.stderr.read()[:23]) == (0, "left open: 1 detection ")
         assert '"answer": 42' in json.dumps(json_lines(query))
         assert url in finished("status", "--node", url, env=BARE).stdout
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

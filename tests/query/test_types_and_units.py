@@ -178,3 +178,13 @@ async def test_rows_in_different_units_are_warned_of(cluster, caplog):
 async def test_a_key_of_the_wrong_type_marks_its_row(cluster):
     rows = await rows_of(cluster, f"SELECT floor(v) AS k FROM a {MINUTE}, k", [1.5, "1.5"])
     assert rows == [{"k": None, "incomplete": True}, {"k": 1}]
+
+
+@pytest.mark.parametrize("how", ["local", "whole"])
+@pytest.mark.parametrize(
+    ("rest", "rows"), [("", [{"high": 20, "incomplete": True}]), ("AND NOT incomplete", [])]
+)
+@virtual
+async def test_having_lets_a_row_through_that_it_cannot_judge(cluster, how, rest, rows):
+    sql = f"SELECT max(v) AS high FROM a {MINUTE} HAVING max(v) > 80 {rest}"
+    assert await rows_of(cluster, sql, [20, "95"], how) == rows
