@@ -148,5 +148,5 @@ class EventTime:
         if time >= self.newest - self.lateness - self.patience_s * SECOND_US:
             source.is_lagging, source.checked = False, (time, self.now_s)
         elif self.now_s - then_s >= self.patience_s:
-            source.is_lagging = abs(time - then) <= 2 * (self.now_s - then_s) * SECOND_US
+            source.is_lagging = time - then <= 2 * (self.now_s - then_s) * SECOND_US
             source.checked = time, self.now_s

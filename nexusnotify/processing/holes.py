@@ -1,11 +1,13 @@
 """The stretches of event time in which notifications may be missing."""
 
 from bisect import bisect_left
-from operator import itemgetter
+from itertools import accumulate
+from operator import itemgetter, sub
 from typing import Any, NamedTuple
 
 _MAX_SPANS = 1000
 _MAX_OPEN = 1000
+_DISORDER_S = 600.0
 
 Span = tuple[int, int]  # both ends are included
 
@@ -53,7 +55,8 @@ class Holes:
         if known := self._open.pop(source, None):
             self.changed.append(known[:2])
             if not known.is_loss:
-                self.add(min(known.first, first), max(known.first, last))
+                # A reading from before the hole does not say where that ends.
+                self.add(min(known.first, first), known.last if last < known.first else last)
 
     def touch(self, first: int, last: int) -> bool:
         at = bisect_left(self._spans, first, key=itemgetter(1))
@@ -69,3 +72,25 @@ class Holes:
         self._spans = [(int(first), int(last)) for first, last in spans]
         for source, first, last, is_loss in open_holes:
             self._open[str(source)] = _Open(int(first), int(last), bool(is_loss))
+
+
+class Disorder:
+    """How far each source's times have lately gone back, and so where its missing ones may lie."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, int] = {}
+        self._worst: dict[str, tuple[int, float]] = {}  # with when it last went back
+
+    def note(self, source: str, times: list[int], now_s: float) -> None:
+        times, self._last[source] = [self._last.get(source, times[0]), *times], times[-1]
+        if times != sorted(times):
+            back = max(map(sub, accumulate(times, max), times))
+            self._worst[source] = max(back, self.of(source, now_s)), now_s
+
+    def of(self, source: str, now_s: float) -> int:
+        back, at_s = self._worst.get(source, (0, now_s))
+        return back if now_s - at_s < _DISORDER_S else 0
+
+    def forget(self, source: str) -> None:
+        self._last.pop(source, None)
+        self._worst.pop(source, None)

@@ -51,7 +51,8 @@ _Part = Sequence[Any]  # a label and a state
 _PARTS = -1
 _TOO_MANY: Label = b""  # of the one part into which more than MAX_PARTS are merged
 _CONTEXT, _SOURCE, _UNITS = map(attrgetter, ("_context", "source", "units"))
-_TIME, _SEQ = map(attrgetter, ("_time_us", "seq"))
+_TIME, _SEQ, _DATA = map(attrgetter, ("_time_us", "seq", "data"))
+_UNPARSED = frozenset({str, bytes})  # such as JSON that was published as text, which has no fields
 _ABSURD_COUNT = 2**48  # low enough that no merging of stored counts passes 64 bits
 
 
@@ -79,6 +80,7 @@ class Aggregates:
 
         self._expressions = list(arguments.values())
         self._arguments = [of_notification(one, self._note_mistyped) for one in self._expressions]
+        self._reads_fields = "['field', ['data', " in repr(self._expressions)
         self._width = GROUP + 1 + len(arguments)
         # For each argument, the functions whose results depend on its unit.
         self._measuring = [
@@ -104,6 +106,8 @@ class Aggregates:
         values = (map(read, notifications) for read in self._arguments)
         readings = list(zip(*order, self._grouper.groups(notifications), *values, strict=True))
         left_out = self._left_out(notifications)
+        if self._reads_fields and not _UNPARSED.isdisjoint(map(type, map(_DATA, notifications))):
+            self._mistyped.update(id(one) for one in notifications if type(one.data) in _UNPARSED)
         if not left_out and not self._mistyped and not any(map(_UNITS, contexts)):
             return readings
         mistyped, self._mistyped = self._mistyped, set()

@@ -8,9 +8,9 @@ from nexusnotify.limits import quoted
 from nexusnotify.model import Gap, Notification, time_at
 from nexusnotify.processing import times
 from nexusnotify.processing.event_time import EventTime
-from nexusnotify.processing.holes import Holes
+from nexusnotify.processing.holes import Disorder, Holes
 from nexusnotify.processing.splitter import SourceUpdate
-from nexusnotify.processing.times import MAX_TIME, MIN_TIME, SECOND_US
+from nexusnotify.processing.times import DAY_US, MAX_TIME, MIN_TIME, SECOND_US
 from nexusnotify.query.aggregates import Aggregates
 from nexusnotify.query.groups import values_of
 from nexusnotify.query.options import Timing
@@ -36,6 +36,7 @@ class Aggregation:
         self.time = EventTime(timing.lateness_s, timing.idle_s)
         self.holes = Holes()
         self.late = 0
+        self._disorder = Disorder()
         self._timing = timing
         self._arrived = self._furthest = MIN_TIME
         self._elsewhere = 0
@@ -65,18 +66,23 @@ class Aggregation:
             self._arrived = max(times.wall_us(), self._arrived + 1)
             for one in readings:
                 one._time_us = self._arrived
+        read_at = [one._time_us for one in readings]
         if sample := sample or sample_of(readings):
+            self._disorder.note(update.source, read_at or list(sample), time.now_s)
             for name in (update.source, "") if self.holes else ():
-                self.holes.close(name, sample[0] - time.lateness, sample[0] + time.lateness)
+                self.holes.close(name, *self._around(update.source, sample[0], sample[0]))
             time.note(source, sample)
         if update.gap:
             self._missed(update.gap)
         if update.is_gone:
             time.end(update.source)
+            self._disorder.forget(update.source)
         horizon = self.windows.horizon
-        late = [one for one in readings if one._time_us < horizon] if horizon > MIN_TIME else []
+        if min(read_at, default=horizon) >= horizon:
+            return readings, []
+        late = [one for one in readings if one._time_us < horizon]
         self.late += len(late)
-        return [one for one in readings if one._time_us >= horizon] if late else readings, late
+        return [one for one in readings if one._time_us >= horizon], late
 
     def pass_over(self, update: SourceUpdate) -> None:
         """Readings that the filter keeps out still show how far their source has got."""
@@ -111,7 +117,7 @@ class Aggregation:
         is_due = windows.size > limit or now_s >= self._trimmed_s + _TRIM_AFTER_S
         if not is_due or self.has_backlog or self.time.is_meeting:
             return
-        kept = windows.kept()
+        kept = self.kept()
         open_size = windows.size - sum(size for _, size in kept)
         wanted = limit - share if windows.size > limit else open_size + max(share, open_size)
         excess, horizon = windows.size - wanted, None
@@ -130,6 +136,11 @@ class Aggregation:
                 f"the limit is {self._timing.max_state:,} (group by fewer values, shorten the "
                 "windows or the lateness, or raise max_state)"
             )
+
+    def kept(self) -> list[tuple[int, int]]:
+        """As the windows give it. Forgetting the future would make all present readings late."""
+        latest = MAX_TIME if self.time.is_ahead else times.wall_us()
+        return [one for one in self.windows.kept() if one[0] <= latest]
 
     def slots(self, closed: ClosedWindow) -> list[Any]:
         """The group, as HAVING and the columns read it."""
@@ -170,8 +181,18 @@ class Aggregation:
             return
         if source and source.last is not None:
             first, last = source.last, max(last, source.last)
+            if source.time_s is not None and first - source.time > DAY_US:  # it may be wrong
+                first = min(first, source.time)
         is_loss = bool(gap.source) and gap.last is None
-        self.holes.open(gap.source, first - time.lateness, last + time.lateness, is_loss=is_loss)
+        if is_loss:
+            last = max(last, times.wall_us())  # its unsent readings may be of any time until now
+        self.holes.open(gap.source, *self._around(gap.source, first, last), is_loss=is_loss)
+
+    def _around(self, source: str, first: int, last: int) -> tuple[int, int]:
+        """Widen a stretch of a source's times by how far its readings are out of order."""
+        disorder, lateness = self._disorder.of(source, self.time.now_s), self.time.lateness
+        latest = max(last, min(last + disorder, times.wall_us()))
+        return first - disorder - lateness, latest + lateness
 
     def _deadline(self) -> Deadline:
         time, wall, windows = self.time, times.wall_us(), self.windows
@@ -190,9 +211,9 @@ class Aggregation:
             watermark = clock if time.has_ended else time.newest - time.lateness
         if isinstance(windows, Counts) and time.has_ended:
             windows.close_short()
-        self._furthest = max(self._furthest, watermark)
         if is_full := windows.size > self._timing.max_state - self._elsewhere:
-            watermark = self._furthest  # nothing can be forgotten beyond a window that waits
+            # Nothing can be forgotten beyond a window that waits.
+            watermark = max(watermark, min(self._furthest + 1, clock))
         revises = is_full or time.now_s >= self._revised_s + _REVISE_EVERY_S
         is_patient = revises and time.now_s >= self._waited_s + time.idle_s and not time.is_cut_off
         if revises:
@@ -216,6 +237,8 @@ class Aggregation:
             if one.version != given.version or is_incomplete != given.is_incomplete:
                 given.version, given.is_incomplete = one.version, is_incomplete
                 changed.append(one)
+        if changed:
+            self._furthest = max(self._furthest, changed[-1].end)
         return changed
 
     def _is_incomplete(self, closed: ClosedWindow) -> bool:

@@ -16,6 +16,7 @@ from nexusnotify.spatial.deadlines import Deadlines
 from nexusnotify.spatial.detector import Detection, Detector, Position, Verdict, marked_late
 
 MAX_OVERTAKEN = 100_000
+_APART_US = 3600 * 1_000_000
 
 
 class Track(msgspec.Struct, array_like=True, gc=False):
@@ -89,7 +90,9 @@ class Tracker(Detector, ABC, Generic[T]):
 
     def finish(self) -> list[Detection]:
         for key, track in sorted(self._tracks.items()):
-            self._lost(key, track, max(self._clock_us, track.time_us), "ended")
+            # An object of an old file does not last until the time of live ones beside it.
+            own_us = self._clock_us - track.lag_us * (track.lag_us > _APART_US)
+            self._lost(key, track, max(own_us, track.time_us), "ended")
             self._forget(key)
         return self._take()
 

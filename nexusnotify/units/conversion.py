@@ -66,9 +66,7 @@ def check_convertible(have: Units, wanted: Units) -> None:
 def converter(traits: bytes | None, wanted: Units) -> _Change:
     """The function copies what it changes, and raises InvalidUnits for a number that it cannot."""
     have = {unit.field: unit for unit in traits_of(traits).units}
-    changes = [
-        (unit.field, change) for unit in wanted if (change := _change(have.get(unit.field), unit))
-    ]
+    changes = [(unit.field, _change(have.get(unit.field), unit)) for unit in wanted]
 
     def convert(data: Any) -> Any:
         try:
@@ -111,7 +109,7 @@ def _numbers(value: Any, change: _Change) -> Any:
     return [_numbers(item, change) for item in value] if type(value) is list else value
 
 
-def _change(have: Unit | None, wanted: Unit) -> _Change | None:
+def _change(have: Unit | None, wanted: Unit) -> _Change:
     if have is None:
         return _refusal(
             f"{quoted(wanted.field)} is wanted in {quoted(wanted.name)}, but its source advertised "
@@ -120,7 +118,7 @@ def _change(have: Unit | None, wanted: Unit) -> _Change | None:
     if problem := obstacle(have, wanted):
         return _refusal(problem)
     if (change := linear(have, wanted)) is None:
-        return None
+        return lambda value: value  # text that spells a number still becomes one
     times, plus, over = change
     return lambda value: (value * times + plus) / over
 

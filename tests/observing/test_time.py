@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from nexusnotify.spatial import Circle, Zones
 from tests.observing.watching import IN, OUT, East, Echo, report, seconds, told
 from tests.support import drain, take, virtual
 
@@ -161,3 +162,17 @@ async def test_a_stale_position_from_another_source_does_not_stop_the_clock(clus
     await report(cluster.source(node), "b", -YEAR_S, OUT)
     assert told(await drain(observation, 49)) == ["enter a"]
     assert told(await drain(observation, 15)) == ["gone a"]
+
+
+@virtual
+async def test_an_object_of_an_old_file_does_not_end_at_the_time_of_live_ones(cluster) -> None:
+    observation, source = await observing(cluster, Zones({"yard": Circle(IN, 100)}))
+    for _ in range(2):
+        await source.publish("bus", key="live", location=OUT)
+        await asyncio.sleep(1)
+    for second in (0, 10):
+        await report(source, "old", second)
+    await asyncio.sleep(3)
+    await observation.finish()
+    enter, leave = [one async for one in observation]
+    assert (leave.time - enter.time).total_seconds() == pytest.approx(10, abs=10)

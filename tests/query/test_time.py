@@ -409,3 +409,56 @@ async def test_state_follows_the_open_windows_and_not_the_rows(cluster):
 async def test_bad_options_are_refused(cluster, options):
     with pytest.raises(InvalidArgument):
         await started(cluster, **options)
+
+
+COUNTS = 'SELECT window_start, count(*) AS n FROM "lab/*" GROUP BY COUNT_WINDOW({})'
+
+
+@virtual
+async def test_a_short_count_window_is_revised_by_a_reading_inside_it(cluster):
+    query, first = await started(cluster, sql=COUNTS.format(10))
+    await send(first, 0, 5, 9)
+    await first.close()
+    assert await closed(query) == ["0:3"]
+    await send(cluster.source(cluster.members[0]), 1, 2)
+    assert await closed(query, 3) == ["0:5'"]
+
+
+@virtual
+async def test_stuck_clocks_hold_full_count_windows_for_about_a_minute(cluster):
+    query, *sources = await started(cluster, 2, sql=COUNTS.format(20))
+    for _ in range(80):
+        for source in sources:
+            await send(source, 1)
+        await asyncio.sleep(1)
+    assert len(await closed(query, 0.1)) >= 6
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "marked"),
+    [
+        ((1, 61, 10 * YEAR_S), (250, 251), {60, 120, 180, 240}),
+        ((190, 1), (61, 2), {0, 60, 120, 180}),
+    ],
+    ids=["a wrong time", "no order"],
+)
+@virtual
+async def test_a_gap_marks_wherever_its_readings_may_lie(cluster, before, after, marked):
+    node = await cluster.node()
+    async with cluster.source(node) as source, cluster.source(node) as other:
+        await send(source, *before)
+        await send(source, 130, lifetime=0.001)
+        await send(source, *after)
+        await send(other, 0, 60, 120, 180)
+    await asyncio.sleep(1)
+    query = await cluster.receiver(node).query(MINUTES, start="retained", on_gap=id)
+    assert marked <= {int(one.split(":")[0]) for one in await closed(query, 3) if "?" in one}
+
+
+@virtual
+async def test_forgetting_never_reaches_the_future(cluster):
+    query, source = await started(cluster, max_state=8, idle=0.1)
+    await send(source, 1, 2, *(100 * YEAR_S + 60 * minute for minute in range(6)))
+    assert len(await closed(query, 700)) == 7
+    await send(source, 61)
+    assert (await closed(query), query.late) == (["60:1"], 0)

@@ -188,3 +188,21 @@ async def test_a_key_of_the_wrong_type_marks_its_row(cluster):
 async def test_having_lets_a_row_through_that_it_cannot_judge(cluster, how, rest, rows):
     sql = f"SELECT max(v) AS high FROM a {MINUTE} HAVING max(v) > 80 {rest}"
     assert await rows_of(cluster, sql, [20, "95"], how) == rows
+
+
+@virtual
+async def test_text_becomes_a_number_also_in_the_unit_that_was_asked_for(cluster):
+    sql = f"SELECT sum(v) AS total FROM a WHERE v > 30 {MINUTE}"
+    rows = await rows_of(cluster, sql, [("40", "m"), ("1", "km")], units={"v": "m"})
+    assert rows == [{"total": 1040}]
+
+
+@virtual
+async def test_a_field_of_data_that_is_text_marks_its_row(cluster):
+    node = await cluster.node()
+    query = await cluster.receiver(node).query(f"SELECT avg(v) AS mean FROM a {MINUTE}")
+    async with cluster.source(node) as source:
+        for second, data in ((0, {"v": 10}), (1, '{"v": 50}'), (60, {"v": 10}), (61, None)):
+            await source.publish("a", data, time=at(second))
+    rows = [row.data for row in await drain(query, 4)]
+    assert rows == [{"mean": 10, "incomplete": True}, {"mean": 10}]

@@ -189,7 +189,11 @@ class Combining(Windowing):
     def _check_size(self) -> None:
         """A pane has a total for each source, so those may need room before the windows do."""
         panes, before = self._panes, self._panes.horizon
-        if self._extra > self._max_extra and not panes.has_backlog and (kept := panes.kept()):
+        if (
+            self._extra > self._max_extra
+            and not panes.has_backlog
+            and (kept := self.aggregation.kept())
+        ):
             panes.forget(kept[len(kept) // 2][0])
         else:
             self.aggregation.check_size(self._extra)

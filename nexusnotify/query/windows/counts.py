@@ -84,15 +84,17 @@ class Counts(Windows[_Series]):
             if earliest != MAX_TIME:
                 series.readings.sort(key=_PLACE)
                 self._unsettle(series, earliest)
-            series.touched_s, self._unfinished[series] = self.now_s, None
-            self._review(series)
+            if series not in self._open and series not in self._stale:
+                series.touched_s = self.now_s  # later readings are not of the window that waits
+            self._unfinished[series] = None
+            self._review(series, has_changed=earliest != MAX_TIME)
 
     def reopen(self, first: int, last: int) -> None:
         for series in self._series.values():
             if series.closed and series.closed[-1][1][0] >= first:
                 self._unsettle(series, first)
                 self._unfinished[series] = None
-                self._review(series)
+                self._review(series, has_changed=True)
 
     def kept(self) -> list[tuple[int, int]]:
         pending = (self._due_of(one) - 1 for one in (*self._open, *self._stale))
@@ -141,7 +143,7 @@ class Counts(Windows[_Series]):
             series.given = {(int(at), int(n)): Given.load(one) for (at, n), one in given}
             series.sound, self._unfinished[series] = min(int(sound), len(closed)), None
             self.size += len(readings) + bool(begun)
-            self._review(series)
+            self._review(series, has_changed=True)
 
     def load_version_1(self, stored: Any, done: int) -> None:
         held, tallies = stored
@@ -171,7 +173,7 @@ class Counts(Windows[_Series]):
             item.sound += 1
         has_more = item.offset + len(item.readings) > item.sound * self.window.size
         was_said = item.sound < len(item.closed) and not self._is_full(item, item.sound)
-        if has_more and (self._ends_all or (was_said and closed)):
+        if has_more and (self._ends_all or was_said):
             closed += self._close_one(item, item.sound)
         if self._is_full(item, item.sound):
             self._schedule(item)
@@ -205,8 +207,11 @@ class Counts(Windows[_Series]):
         series = self._series[group] = _Series(group)
         return series
 
-    def _review(self, series: _Series) -> None:
-        if self._is_full(series, series.sound):
+    def _review(self, series: _Series, *, has_changed: bool = False) -> None:
+        """A short window that has closed stays true for its span, unless that `has_changed`."""
+        if self._is_full(series, series.sound) or (
+            has_changed and series.sound < len(series.closed)
+        ):
             self._unschedule(series)  # it may be due sooner
             self._schedule(series, has_closed=series.sound < len(series.closed))
 
