@@ -28,8 +28,9 @@ log = logging.getLogger("nexusnotify")
 # Silence is counted in ticks, not seconds, so that a stall of our own loop condemns nobody.
 _TICKS_TO_DEATH = 6
 _TICKS_TO_PING = 2
-# Dropping a client that is only short of processor time would add its return to the load.
-_PATIENCE_PER_STALL = 4
+# Dropping a process that is only short of processor time would add its return to the load.
+_PATIENCE_PER_STALL = 32
+_LEAST_STALL_S = 0.03
 _MOST_EXTRA_TICKS = 4 * _TICKS_TO_DEATH
 _STALL_DECAY = 0.95  # for each tick
 _MAX_UNREAD_BYTES = 64 * MIB
@@ -95,8 +96,7 @@ class Channel:
         self._tick_s = heartbeat_s / _TICKS_TO_DEATH
         self._ticks = self._silent_ticks = self._extra_ticks = 0
         self._tick_due_at = self._loop.time() + self._tick_s
-        self.stall_s = 0.0
-        self._tells_stalls = False
+        self.stall_s = self._late_s = 0.0
         self._received_bytes = link.received_bytes
         self._clocks = Clocks()
         self._pinged_at = math.inf
@@ -114,9 +114,9 @@ class Channel:
             self.frame_received(frame)
 
     def tell_stalls(self, stall_s: float) -> None:
-        """Have the other end allow for our stalls, beginning with those of an earlier link."""
-        self._tells_stalls, self.stall_s = True, stall_s
-        if stall_s >= self._tick_s:
+        """Have the other end allow for the stalls that an earlier link has seen."""
+        if stall_s >= _LEAST_STALL_S:
+            self.stall_s = stall_s
             self._ping()
 
     def send(self, message: m.Message) -> None:
@@ -284,8 +284,8 @@ class Channel:
             self.heard_bye, self.was_idle, self.met_limit = True, message.idle, message.limit
             self.abort(message.reason[:500])
         elif kind is m.Ping:
-            ticks = min(message.stall_s / self._tick_s, _MOST_EXTRA_TICKS)
-            self._extra_ticks = min(_PATIENCE_PER_STALL * int(ticks), _MOST_EXTRA_TICKS)
+            ticks = _PATIENCE_PER_STALL * message.stall_s / self._tick_s
+            self._extra_ticks = int(min(ticks, _MOST_EXTRA_TICKS))
             if message.clock is not None:
                 self._pinged_at = message.clock
             if self._clocks.heard(message, self._loop.time()):
@@ -356,7 +356,7 @@ class Channel:
         if self._is_silent:
             self.abort(f"silent for {self._tick_s * (self._silent_ticks + 1):g} s")
             return
-        has_stalled = self._note_stall() and self._tells_stalls
+        has_stalled = self._note_stall()
         self._tick_due_at = self._loop.time() + self._tick_s
         self._received_bytes = self.link.received_bytes
         self._timer = self._loop.call_later(self._tick_s, self._tick)
@@ -369,12 +369,14 @@ class Channel:
         return self._silent_ticks >= _TICKS_TO_DEATH - 1 + self._extra_ticks
 
     def _note_stall(self) -> bool:
-        late_s = self._loop.time() - self._tick_due_at
-        self.stall_s = max(late_s, self.stall_s * _STALL_DECAY)
-        return late_s >= self._tick_s
+        """Return whether it has doubled. One late tick alone was a pause, and says nothing."""
+        before_s, self._late_s = self._late_s, self._loop.time() - self._tick_due_at
+        stall_s, known_s = min(before_s, self._late_s), self.stall_s
+        self.stall_s = max(stall_s * (stall_s >= _LEAST_STALL_S), known_s * _STALL_DECAY)
+        return self.stall_s > 2 * known_s
 
     def _ping(self) -> None:
-        stall_s = min(self.stall_s, m.MAX_AGE_S) if self._tells_stalls else 0.0
+        stall_s = min(self.stall_s, m.MAX_AGE_S)
         self.send(m.Ping(self._loop.time(), self._clocks.lead_s, stall_s))
 
     def _end(self, reason: str) -> None:

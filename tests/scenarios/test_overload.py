@@ -14,18 +14,20 @@ def receivers_at(world, node):
 
 
 @pytest.mark.parametrize(
-    ("stall_s", "calm_s", "silence_s", "links"),
-    [(0, 0.1, 5, 0), (1.9, 0.1, 5, 1), (1.9, 30, 5, 0), (60, 2, 16, 0)],
-    ids=["no stall", "a recent stall", "an old stall", "the limit"],
+    ("stalls", "calm_s", "silence_s", "links"),
+    [(0, 0.1, 5, 0), (1, 0.1, 5, 0), (3, 0.1, 5, 1), (3, 60, 5, 0), (3, 0.1, 16, 0)],
+    ids=["no stall", "one pause", "recent stalls", "old stalls", "the limit"],
 )
 @simulated
-async def test_a_node_waits_longer_for_a_client_that_has_stalled(
-    world, faults, stall_s, calm_s, silence_s, links
+async def test_a_node_waits_longer_for_a_client_that_keeps_stalling(
+    world, faults, stalls, calm_s, silence_s, links
 ):
     await world.start_nodes(1)
     writer, tap = await flowing(world, "n1", "n1", every_s=0.5)
-    with faults.freeze("r1"):
-        await sleep(stall_s)
+    for _ in range(stalls):
+        with faults.freeze("r1"):
+            await sleep(1.2)
+        await sleep(0.01)
     await sleep(calm_s)
     assert receivers_at(world, "n1") == 1
     with faults.freeze("r1"):

@@ -23,7 +23,7 @@ Prefixes = Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_PREFIXES)] | N
 class Ping(Message, tag=1):
     """The sender's clock, and the least by which it has been ahead of the other side's pings.
 
-    `stall_s` is by how much a client's timers have lately been late.
+    `stall_s` is by how much its timers have lately been late, twice in a row.
     """
 
     clock: Instant | None = None
