@@ -77,6 +77,7 @@ class Seeker:
                         self._hello,
                         credentials,
                         self._timeout_s,
+                        self.environment.dial_starts(),
                     )
                 except DialError as error:
                     causes.update(error.causes)

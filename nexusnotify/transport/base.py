@@ -52,6 +52,9 @@ class Link(ABC):
     congested: bool = False
     """True while much is waiting to be sent. `send` still works, but callers should hold back."""
 
+    is_paused: bool = False
+    """True while what has arrived waits to be handled, so that the other end is not silent."""
+
     max_frame_bytes: int = MAX_FRAME_BYTES
     """A longer frame closes the link before it is read. A handler may change this at any time."""
 

@@ -348,7 +348,7 @@ class Channel:
             self.abort("the other end does not read")
 
     def _tick(self) -> None:
-        if self.link.received_bytes == self._received_bytes:
+        if self.link.received_bytes == self._received_bytes and not self.link.is_paused:
             self._silent_ticks += 1
         else:
             self._silent_ticks = 0

@@ -214,16 +214,24 @@ async def dial_first(
     hello_for: Callable[[str], Hello],
     credentials: Shown,
     timeout_s: float,
+    starts: asyncio.Semaphore | None = None,
 ) -> tuple[str, Channel, Welcome]:
     """The first address that answers, or else `DialError`.
 
-    Addresses are tried in order, but a silent one does not hold up the next.
+    Addresses are tried in order, but a silent one does not hold up the next. Each attempt holds one
+    of `starts` for a turn of the loop, and its time runs only from then.
     """
     causes: dict[str, Exception] = {}
     won: list[tuple[str, Channel, Welcome]] = []
     changed, attempts = Signal(), Tasks()
+    waiting: set[str] = set()
 
     async def attempt(url: str) -> None:
+        if starts:
+            waiting.add(url)
+            await starts.acquire()
+            asyncio.get_running_loop().call_soon(starts.release)
+            waiting.remove(url)
         try:
             transport, hello = transport_for(url), hello_for(url)
             addresses = await _resolve(transport, url, timeout_s)
@@ -244,6 +252,8 @@ async def dial_first(
         for url in urls:
             attempts.spawn(attempt(url))
             await changed.wait(now() + _STAGGER_S)
+            while waiting and not won:
+                await changed.wait(now() + _STAGGER_S)
             if won:
                 break
         while not won and len(causes) < len(urls):

@@ -9,6 +9,7 @@ from typing import cast
 from nexusnotify.limits import KIB, MIB
 from nexusnotify.transport import Link, LinkHandler
 from nexusnotify.wire.batch import Bytes
+from nexusnotify_transports.read_queue import read_queue
 
 # No frame is so long that its length starts with this byte.
 TLS_HANDSHAKE = 0x16
@@ -18,7 +19,6 @@ _LENGTH = struct.Struct(">I")
 _HIGH_WATER_BYTES = MIB
 _WRITE_AT_BYTES = 32 * KIB
 _CLOSE_WITHIN_S = 1.0
-_LONGEST_READ_S = 0.005
 
 
 def tcp_url(host: str, port: int) -> str:
@@ -37,6 +37,8 @@ class FramedLink(Link, asyncio.BaseProtocol):
         self._open = True
         self._lost = False
         self._reason = ""
+        self._queue = read_queue()
+        self._unread: list[bytes] = []  # it came before `start`, or waits for its turn
         self._partial: list[bytes] = []
         self._missing_bytes = 0
         self._outgoing: list[Bytes] = []
@@ -46,8 +48,8 @@ class FramedLink(Link, asyncio.BaseProtocol):
 
     def start(self, handler: LinkHandler) -> None:
         self._handler = handler
-        if self._partial or self._lost:
-            self._loop.call_soon(self._release_early)
+        if self.is_paused or self._lost:
+            self._loop.call_soon(self._read_on)
 
     def send(self, *parts: Bytes) -> None:
         if not self._open:
@@ -99,29 +101,26 @@ class FramedLink(Link, asyncio.BaseProtocol):
         self.received_bytes += len(data)
         self._arrived(data)
 
-    def _give_way_if_slow(self, began: float) -> None:
-        """uvloop reads up to 32 times before it runs a timer, and heartbeats are timers."""
-        if perf_counter() - began > _LONGEST_READ_S and self._open and self._handler:
-            self._transport.pause_reading()
-            self._loop.call_soon(self._read_on)
-
-    def _read_on(self) -> None:
-        if not self._lost and not self._transport.is_closing():
-            self._transport.resume_reading()
-
     def _arrived(self, data: bytes) -> None:
         if not self._open:
             return
-        if self._handler is None:
-            self._partial.append(data)
-            self._transport.pause_reading()
+        if self._handler is None or self._queue.is_full or self.is_paused:
+            self._unread.append(data)
+            self._pause()
         else:
             began = perf_counter()
             self._split(self._handler, data)
-            self._give_way_if_slow(began)
+            self._queue.charge(began)
+
+    def _pause(self) -> None:
+        if not self.is_paused:
+            self.is_paused = True
+            self._transport.pause_reading()
+            if self._handler:
+                self._queue.waiting.append(self._read_on)
 
     def eof_received(self) -> None:
-        if self._handler:
+        if self._handler and not self.is_paused:
             self._reason = self._reason or "closed by the other end"
             self.abort()
 
@@ -139,7 +138,7 @@ class FramedLink(Link, asyncio.BaseProtocol):
         if self._timer:
             self._timer.cancel()
         if self._handler:
-            self._release_early()
+            self._read_on()
 
     def _split(self, handler: LinkHandler, data: bytes) -> None:
         at, end = 0, len(data)
@@ -152,7 +151,7 @@ class FramedLink(Link, asyncio.BaseProtocol):
             frame = b"".join([*self._partial, memoryview(data)[:at]])
             self._partial = []
             handler.frame_received(frame)
-        elif self._partial:  # a piece of a length, or what came before `start`
+        elif self._partial:  # a piece of a length
             data = b"".join([*self._partial, data])
             self._partial, end = [], len(data)
         while self._open and end - at >= _LENGTH.size:
@@ -170,15 +169,16 @@ class FramedLink(Link, asyncio.BaseProtocol):
         if at < end:
             self._partial.append(data[at:])
 
-    def _release_early(self) -> None:
-        handler = self._handler
-        if handler and self._open and not self._missing_bytes:
-            self._split(handler, b"")
-        if not self._lost:
-            self._read_on()
-        elif handler:
+    def _read_on(self) -> None:
+        handler, unread = self._handler, b"".join(self._unread)
+        self._unread, self.is_paused = [], False
+        if handler and self._open and unread:
+            self._split(handler, unread)
+        if self._lost and handler:
             self._open, self._handler, self._partial = False, None, []
             handler.link_closed(self._reason)
+        elif not self._lost and not self._transport.is_closing():
+            self._transport.resume_reading()
 
     def _report_drained(self) -> None:
         if self._open and self._handler and not self.congested:

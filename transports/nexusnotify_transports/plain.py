@@ -38,7 +38,7 @@ class PlainLink(FramedLink, asyncio.BufferedProtocol):
         if self._frame is None:
             self._after_large = False
             self.data_received(_scratch.whole[:nbytes].tobytes())
-            if self._missing_bytes >= _LARGE_BYTES and self._open:
+            if self._missing_bytes >= _LARGE_BYTES and self._open and not self.is_paused:
                 self._begin_frame()
             return
         self.received_bytes += nbytes
@@ -48,7 +48,9 @@ class PlainLink(FramedLink, asyncio.BufferedProtocol):
             if self._open and self._handler:
                 began = perf_counter()
                 self._handler.frame_received(frame)
-                self._give_way_if_slow(began)
+                self._queue.charge(began)
+                if self._queue.is_full:
+                    self._pause()
 
     def _begin_frame(self) -> None:
         _keep_freed_memory()
