@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from nexusnotify.transport.base import Transport
 from nexusnotify.transport.registry import installed_transport
 
-# A thousand clients that dial in one turn make it so long that the links which they have time out.
-_DIALS_PER_TURN = 32
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ class Environment:
     wall_time: Callable[[], float] = lambda: time.time()  # late, so that it can be patched
     # A simulated client is not closed when the real loop or the real process ends.
     closes_at_exit: bool = True
-    _dial_starts: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = field(
+    _shared: WeakValueDictionary[object, Any] = field(
         default_factory=WeakValueDictionary, init=False, compare=False, repr=False
     )
 
-    def dial_starts(self) -> asyncio.Semaphore:
-        """Shared by the clients on the running loop."""
-        fresh = asyncio.Semaphore(_DIALS_PER_TURN)
-        return self._dial_starts.setdefault(asyncio.get_running_loop(), fresh)
+    def shared(self, make: Callable[[], T]) -> T:
+        """One for all the clients on the running loop, while any of them keeps it."""
+        found: T = self._shared.setdefault((asyncio.get_running_loop(), make), make())
+        return found
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """What applications are handed: notifications, gaps and the result of a flush."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, TypedDict
 
@@ -147,6 +147,31 @@ class Notification:
     def id(self) -> str:
         return f"{self.source}-{self.seq}"
 
+    def to_dict(self) -> dict[str, Any]:
+        """One flat row, as for `pandas.DataFrame`.
+
+        The fields of the data are columns beside `event`, `key`, `time`, `source` and `seq`. A
+        field whose name is taken gets `data.` before it, and data without fields is `data`.
+        """
+        row: dict[str, Any] = {"event": self.event, "key": self.key, "time": self.time}
+        if place := self.location:
+            axes = ("x", "y", "z") if self.crs else ("longitude", "latitude", "altitude")
+            if place["type"] == "Point" and "radius" not in place:
+                row.update(zip(axes, place["coordinates"], strict=False))
+            else:
+                row["location"] = place
+            if self.crs:
+                row["crs"] = self.crs
+        last: dict[str, Any] = {f"headers.{name}": value for name, value in self.headers.items()}
+        last.update(source=self.source, source_name=self.source_name, seq=self.seq)
+        own = _fields_of(self.data)
+        for name, value in own.items():
+            column = name
+            while column in row or column in last or (column != name and column in own):
+                column = f"data.{column}"
+            row[column] = value
+        return row | last
+
     def __getstate__(self) -> dict[str, Any]:
         # By the public names, so that a pickle outlives a change in how the fields are stored.
         return {name: getattr(self, name) for name in _FIELDS}
@@ -177,12 +202,23 @@ _FIELDS = (
 )
 
 
+def _fields_of(data: Any) -> Mapping[str, Any]:
+    if isinstance(data, Mapping):
+        return data
+    if isinstance(data, msgspec.Struct):
+        return msgspec.structs.asdict(data)
+    if is_dataclass(data):
+        return {field.name: getattr(data, field.name) for field in fields(data)}
+    if hasattr(data, "__pydantic_validator__"):
+        return dict(data)
+    return data._asdict() if hasattr(data, "_asdict") else {"data": data}
+
+
 def assemble(
     rows: Iterable[tuple[str, Any, str | None, int, int, Any, Context]],
 ) -> list[Notification]:
     """Make notifications from decoded columns. It skips `__init__`, which costs five times more."""
-    new = Notification.__new__
-    made = []
+    new, made = Notification.__new__, []
     for row in rows:
         one = new(Notification)
         one.event, one.data, one.key, one.seq, one._time_us, one._location, one._context = row

@@ -32,6 +32,7 @@ from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.tasks import deadline_in, log
 from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.messages import Selector
+from nexusnotify.wire.plain_forms import reader_of
 
 DEFAULT_BUFFER_BYTES = 16 * MIB
 
@@ -66,6 +67,7 @@ class Receiver:
         pattern: str | Sequence[str],
         callback: Callback | None = None,
         *,
+        type: Any = None,
         start: str = "now",
         checkpoint: str | os.PathLike[str] | None = None,
         shard: tuple[int, int] | None = None,
@@ -85,6 +87,7 @@ class Receiver:
         `start` is "now", "last", "retained" or a cursor; a `checkpoint` file that exists overrides
         it. `relation` reads "the notification's location ... the area". `where` and the data are in
         `units`, and so is a `tolerance`, by which readings that `estimate` foresees are withheld.
+        With `type`, each `data` is made one, and a value that does not fit is a `Gap`.
         Callbacks may be plain or async.
 
         If this raises or is cancelled, nothing is subscribed.
@@ -106,7 +109,7 @@ class Receiver:
         )
         made = next(self._table.numbers), self._table.progressed
         inbox = EstimatingInbox(*made, bounds) if bounds else Inbox(*made)
-        inbox.units = wanted_units
+        inbox.units, inbox.read = wanted_units, None if type is None else reader_of(type)
         if qos:
             inbox.watchdog = Watchdog(qos, on_qos_lost, on_qos_restored)
         return await self._open(inbox, selector, callback, start, checkpoint, on_gap, where)

@@ -1,5 +1,6 @@
 """Where a client looks for a node, and what it shows there."""
 
+import asyncio
 import os
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -19,6 +20,8 @@ from nexusnotify.wire.hello import Hello, Role, Welcome
 from nexusnotify.wire.messages import Neighbours
 
 REMEDY = "if none is running there, start one with `nexusnotify node`, or give the URL of another"
+# A thousand clients that dial in one turn make it so long that the links which they have time out.
+_DIALS_PER_TURN = 32
 
 
 class EmbeddedNode(Protocol):
@@ -77,7 +80,7 @@ class Seeker:
                         self._hello,
                         credentials,
                         self._timeout_s,
-                        self.environment.dial_starts(),
+                        self.environment.shared(_dial_starts),
                     )
                 except DialError as error:
                     causes.update(error.causes)
@@ -134,6 +137,10 @@ class Seeker:
         if not nodes:
             raise InvalidURL("the list of nodes is empty; give a URL, or None for the default")
         return checked_urls([getattr(one, "_local_url", one) for one in nodes], transport_for)
+
+
+def _dial_starts() -> asyncio.Semaphore:
+    return asyncio.Semaphore(_DIALS_PER_TURN)
 
 
 def _is_on(name: str) -> bool:

@@ -48,7 +48,7 @@ async def add_all(source: NotificationSource, rows: Sequence[Checked]) -> None:
                 else:
                     in_force[event] = traits
             in_batch.add(event)
-            if event not in source._events or not source._outbox.add(row, source._begin_batch):
+            if event not in source._events or not source._outbox.add(row, publisher.begin_batch):
                 await publisher.put(row, None)
     finally:
         if in_force:

@@ -32,7 +32,7 @@ from nexusnotify.model import FlushResult, QoS, check_qos, microseconds
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, DEFAULT_HOLD_S
 from nexusnotify.tasks import log, now
 from nexusnotify.wire.messages import MAX_AGE_S, Probe, source_id
-from nexusnotify.wire.values import LARGE_BYTES, checked_headers, encode_plain, value_encoder
+from nexusnotify.wire.values import checked_headers, encode
 
 DEFAULT_BUFFER_BYTES = 64 * MIB
 # How long closing may take when the `with` block is already ending in an exception.
@@ -139,8 +139,8 @@ class NotificationSource:
         if row is not None:
             await self._publisher.put(row, timeout)
         elif self._outbox.is_lone:
-            self._publisher.send_lone_row()
-        time_slice = self._time_slice
+            self._publisher.send_open_batch()
+        time_slice = self._publisher.time_slice
         if time_slice.clock() >= time_slice.ends_at:
             await time_slice.renew()
 
@@ -193,56 +193,40 @@ class NotificationSource:
         """Check and encode a row, and add it. One that must wait, or may not begin, is returned."""
         if type(event) is not str or event not in self._events:
             event, begin_batch = normal_event(event), None
-        if type(data) is bytes and len(data) < LARGE_BYTES:
-            value = encode_plain(data)
-        else:
-            value = self._encode(data)
+        value, outbox = encode(data), self._outbox
         time_us = time_ns() // 1000 if time is None else microseconds(time)
-        size_bytes, outbox = len(value) + len(event) + ROW_BYTES, self._outbox
-        if outbox.traits:
-            size_bytes += len(outbox.traits.get(event, b""))
-        has_more = False
-        if not (key is None and location is None and headers is None and lifetime is None):
-            has_more = True
+        size_bytes = len(value) + len(event) + ROW_BYTES
+        if key is not None:
             if type(key) is str and key.isascii() and len(key) <= MAX_KEY_BYTES:
                 size_bytes += len(key) + _KEY_BYTES
-            elif key is not None:
+            else:
                 size_bytes += check_text("key", key, MAX_KEY_BYTES, InvalidData) + _KEY_BYTES
                 key = str.__str__(key)
-            if headers is not None:
-                headers, header_bytes = checked_headers(headers)
-                headers, size_bytes = headers or None, size_bytes + header_bytes
-            if lifetime is not None:
-                lifetime = clock() + check_seconds("lifetime", lifetime, 0.001, MAX_AGE_S)
-                size_bytes += 9
-            if location is not None:
-                if event in self._descriptions:
-                    location = checked_location(location, event, self._descriptions[event])
-                else:
-                    location = encode_location(location, None)
-                size_bytes += 5 + (
-                    9 * len(location) if type(location) is tuple else len(location or b"")
-                )
-        if size_bytes > outbox.room or begin_batch is None:
-            return event, value, time_us, key, headers, lifetime, location, size_bytes
-        # As `Outbox.add` does, whose call would cost a sixth of the rate.
-        fields = outbox.fields
-        if not fields:
-            begin_batch()
-        outbox.room -= size_bytes
-        fields += event, value, time_us
-        if has_more:
-            outbox.optional += len(fields), key, headers, lifetime, location
-        return None
+        if location is not None:
+            if event in self._descriptions:
+                location = checked_location(location, event, self._descriptions[event])
+            else:
+                location = encode_location(location, None)
+            size_bytes += 5 + (
+                9 * len(location) if type(location) is tuple else len(location or b"")
+            )
+        if outbox.traits:
+            size_bytes += len(outbox.traits.get(event, b""))
+        if headers is not None:
+            headers, header_bytes = checked_headers(headers)
+            size_bytes += header_bytes
+        if lifetime is not None:
+            lifetime = clock() + check_seconds("lifetime", lifetime, 0.001, MAX_AGE_S)
+            size_bytes += 9
+        row = event, value, time_us, key, headers, lifetime, location, size_bytes
+        return None if begin_batch and outbox.add(row, begin_batch) else row
 
     def _start_afresh(self) -> None:
         self._publisher = self._new_publisher()
         self._outbox = self._publisher.outbox
-        self._begin_batch = self._publisher.begin_batch
+        self._begin_batch = self._publisher.begin_batch_or_lone_row
         self._descriptions = self._publisher.advertised.descriptions
         self._events = self._publisher.advertised.events
-        self._encode = value_encoder()
-        self._time_slice = self._publisher.time_slice
         connection = self._publisher.connection
         if self._closes_at_exit and connection.seeker.environment.closes_at_exit:
             carry_on = partial(_carry_on, weakref.ref(self))

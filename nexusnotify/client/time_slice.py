@@ -43,11 +43,6 @@ class TimeSlice:
     def extend(self, by_s: float) -> None:
         self.ends_at += by_s
 
-    def reset(self) -> None:
-        if self._handle:
-            self._handle.cancel()
-        self._handle, self.ends_at = None, -math.inf
-
     async def _wait_in_line(self) -> None:
         place, loop = object(), asyncio.get_running_loop()
         try:

@@ -60,6 +60,8 @@ _decode_extras = msgspec.msgpack.Decoder(Extras).decode
 # Each hop looks at the newest batch's columns several times. Older ones keep only their bytes.
 _recent_extras: list[tuple["Batch | None", Extras]] = [(None, NO_EXTRAS)]
 _recent: list[tuple["Batch | None", list[str]]] = [(None, [])]
+# With the kind that `values.decode_list` gave. Values are kept only once a second reader has come.
+_recent_data: list[tuple["Batch | None", list[Any] | None, type | None]] = [(None, None, None)]
 
 
 class Columns(NamedTuple):
@@ -244,13 +246,19 @@ class Batch:
         return self.take(range(bisect_right(self.seqs(), position), self.count))
 
     def data(self) -> list[Any]:
-        """Decode the values, or raise one of `values.MALFORMED`."""
-        return values.decode_list(memoryview(self.body)[self._offsets()[3] :])
+        """Decode the values, or raise one of `values.MALFORMED`. Each caller may change its own."""
+        batch, data, kind = _recent_data[0]
+        if batch is not self or data is None:
+            data, kind = values.decode_list(memoryview(self.body)[self._offsets()[3] :])
+            is_shared = batch is self and kind
+            _recent_data[0] = self, data if is_shared else None, kind
+            if not is_shared:
+                return data
+        return list(map(dict.copy, data) if kind is dict else data)
 
     def notifications(self, context: Context, extras: Extras | None = None) -> list[Notification]:
         """Decode the batch, or raise one of `values.MALFORMED`."""
-        times_at, _, _, values_at = self._offsets()
-        data = values.decode_list(memoryview(self.body)[values_at:])
+        data, times_at = self.data(), self._offsets()[0]
         times = struct.unpack_from(f"<{self.count}q", self.body, times_at)
         extras = extras or self.extras()
         events = self.events() if self.only_event is None else repeat(self.only_event)

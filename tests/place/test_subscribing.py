@@ -199,7 +199,7 @@ async def test_a_foreign_sources_malformed_location_matches_nothing(cluster, siz
         await receiver.subscribe("e"),
     )
     await source.publish("e", 1, location=(0.5, 0.5))
-    source._outbox.optional[4] = place
+    source._outbox.fields[4] = place
     await source.publish("e", 2, location=(0.5, 0.5))
     assert (await everything(sifted), await everything(plain)) == ([2], [1, 2])
 

@@ -11,7 +11,7 @@ from nexusnotify.query.expressions import of_notification
 from nexusnotify.query.spelling import spell
 from nexusnotify.query.sql.parser import parse
 from nexusnotify.where.predicate import predicate
-from nexusnotify.wire.values import value_encoder
+from nexusnotify.wire.values import encode
 
 NOON = datetime(2024, 5, 17, 12, tzinfo=UTC)
 ANYTHING = [
@@ -213,7 +213,7 @@ def test_pushing_a_test_down_never_changes_the_result(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_data_gives_valid_data_and_the_normal_spelling_means_the_same(seed):
-    chance, encode = random.Random(seed), value_encoder()
+    chance = random.Random(seed)
     notifications = [anything(chance, COLUMNS) for _ in range(100)]
     for _ in range(200):
         expression = expression_of(unguarded(written(chance, TYPED, chance.choice("NBT"), 3)))
@@ -233,5 +233,5 @@ def test_any_data_gives_valid_data_and_the_normal_spelling_means_the_same(seed):
 def test_no_pair_of_values_makes_an_operation_fail(text):
     compute = of_notification(expression_of(text))
     results = [compute(Notification("a", {"x": x, "y": y})) for x in ANYTHING for y in ANYTHING]
-    assert value_encoder()(results)
+    assert encode(results)
     assert any(result is not None for result in results)

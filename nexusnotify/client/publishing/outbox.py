@@ -14,6 +14,7 @@ from nexusnotify.wire.values import LARGE_BYTES
 _FRAME_BYTES = 64 * KIB
 _LARGE_FRAME_BYTES = 256 * KIB
 _MAX_LOOSE = _LARGE_FRAME_BYTES // LARGE_BYTES
+_FIELDS = 5
 _JOIN_COUNT = 64
 _JOIN_SPAN_S = 1.0  # a starting point falls between batches, so none may span much time
 BATCH_BYTES = OVERHEAD_BYTES + 100  # with its header, and the names of its columns
@@ -42,10 +43,11 @@ class Outbox:
         self.is_lone = False  # the open batch has one row, and is unlikely to get another
         self.last_count = 0
         self.lock = threading.Lock()
-        # Row after row, so that a column is one slice: the event, value and time of each,
+        # Row after row, so that a column is one slice: the event, value, time, key and location.
         self.fields: list[Any] = []
-        # and for those that have more, where those fields end, and the next four.
-        self.optional: list[Any] = []
+        # By where a row's fields end, since few have either.
+        self.headers: dict[int, Mapping[str, str]] = {}
+        self.expiries: dict[int, float] = {}
         self.traits: dict[str, bytes] = {}  # of the events that have any
         # Several frames fit the buffer, so that some can be refilled while others are read.
         # Large ones cost a third less CPU, but a reader's pace must still show within `hold`.
@@ -54,12 +56,12 @@ class Outbox:
 
     @property
     def published(self) -> int:
-        return self.log.head + len(self.fields) // 3
+        return self.log.head + len(self.fields) // _FIELDS
 
     @property
     def events(self) -> list[str]:
         """Of the open batch."""
-        return self.fields[::3]
+        return self.fields[::_FIELDS]
 
     def make_room(self, size_bytes: int, *, by_force: bool) -> bool:
         """Evict for a batch that starts with this much. One too large for the buffer goes alone."""
@@ -75,15 +77,18 @@ class Outbox:
 
     def add(self, row: EncodedRow, begin_batch: Callable[[], None]) -> bool:
         """False if the open batch has no room for it."""
-        room = self.room - row[-1]
-        if room < 0:
+        event, value, time_us, key, headers, expires_at, location, size_bytes = row
+        if size_bytes > self.room:
             return False
-        if not self.fields:
+        fields = self.fields
+        if not fields:
             begin_batch()
-        self.room = room
-        self.fields += row[:3]
-        if row[3:7] != (None, None, None, None):
-            self.optional += (len(self.fields), *row[3:7])
+        self.room -= size_bytes
+        fields += event, value, time_us, key, location
+        if headers:
+            self.headers[len(fields)] = headers
+        if expires_at is not None:
+            self.expiries[len(fields)] = expires_at
         return True
 
     def compact(self) -> None:
@@ -114,15 +119,13 @@ class Outbox:
         """Move the open batch to the log, and have it sent. False if there was none."""
         with self.lock:
             fields = self.fields
-            self.room, count = 0, len(fields) // 3
+            self.room, count = 0, len(fields) // _FIELDS
             if not count:
                 return False
             self.is_lone, self.last_count = False, count
-            events, values, head = fields[::3], fields[1::3], self.log.head
-            extras = self._take_extras(events) if self.optional or self.traits else NO_EXTRAS
-            columns = Columns(
-                range(head + 1, head + 1 + count), events, fields[2::3], values, extras
-            )
+            events, values, head = fields[::_FIELDS], fields[1::_FIELDS], self.log.head
+            seqs, extras = range(head + 1, head + 1 + count), self._take_extras(events)
+            columns = Columns(seqs, events, fields[2::_FIELDS], values, extras)
             loose = count <= _MAX_LOOSE and len(values[-1]) >= LARGE_BYTES
             batch = columns.pack(now, self.begun_at, loose=loose)
             self.log.append(batch)
@@ -133,15 +136,14 @@ class Outbox:
         return True
 
     def _take_extras(self, events: list[str]) -> Extras:
-        optional, self.optional = self.optional, []
-        columns, unused = [optional[at::5] for at in range(1, 5)], [None] * len(events)
-        if len(optional) < 5 * len(events):
-            rows = [end // 3 - 1 for end in optional[::5]]
-            sparse = (dict(zip(rows, one, strict=True)) for one in columns)
-            columns = [list(map(one.get, range(len(events)))) for one in sparse]
-        if self.traits:
-            columns.append(list(map(self.traits.get, events)))
-        extras = Extras(*(None if one == unused else one for one in columns))
-        if ends := extras.lifetimes_s:
-            extras.lifetimes_s = [at if at is None else at - self.begun_at for at in ends]
-        return extras
+        fields, unused = self.fields, [None] * len(events)
+        keys, locations = fields[3::_FIELDS], fields[4::_FIELDS]
+        traits = list(map(self.traits.get, events)) if self.traits else unused
+        if keys == unused == locations == traits and not (self.headers or self.expiries):
+            return NO_EXTRAS
+        ends = range(_FIELDS, len(fields) + 1, _FIELDS)
+        lifetimes_s = {end: at - self.begun_at for end, at in self.expiries.items()}
+        sparse = (list(map(one.get, ends)) if one else None for one in (self.headers, lifetimes_s))
+        columns: list[Any] = [keys, *sparse, locations, traits]
+        self.headers, self.expiries = {}, {}
+        return Extras(*[None if one == unused else one for one in columns])

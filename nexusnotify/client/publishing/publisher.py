@@ -7,6 +7,7 @@ import math
 from nexusnotify.client import shutdown
 from nexusnotify.client.connection import Connection
 from nexusnotify.client.publishing.advertised import AdvertisedEvents, Advertisement
+from nexusnotify.client.publishing.batcher import WAIT_S, Batcher
 from nexusnotify.client.publishing.descriptions import Description
 from nexusnotify.client.publishing.expiry import Expiry
 from nexusnotify.client.publishing.outbox import EncodedRow, Outbox
@@ -25,7 +26,7 @@ from nexusnotify.errors import (
 from nexusnotify.limits import size_text
 from nexusnotify.model import FlushResult
 from nexusnotify.settings import NodeSettings
-from nexusnotify.tasks import Later, Soon, Tasks, deadline_in, log, now
+from nexusnotify.tasks import Later, Tasks, deadline_in, log, now
 from nexusnotify.transport.channel import Channel, LinkClosed
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Welcome
@@ -36,7 +37,6 @@ _LEAST_END_S = 0.05
 _BRIEF_FLUSH_S = 5.0
 _WARN_AFTER_S = 10.0
 _BURST_S = 0.0003
-_BURST_DELAY_S = 0.001
 
 
 class Publisher:
@@ -65,8 +65,8 @@ class Publisher:
         self._ending: asyncio.Task[None] | None = None  # of the log, as the token expires
         self._never_waits = never_waits
         self._uplink: Uplink | None = None
-        self._seal_soon = Soon(self.send_unless_in_burst)
-        self._seal_later = Later(self._send_open_batch, _BURST_DELAY_S)
+        self._batcher: Batcher | None = None  # of its loop
+        self._seal_later = Later(self.send_open_batch, WAIT_S)
         self._sealed_at = -math.inf
         self._line = asyncio.Lock()
         self._waiting = 0
@@ -106,11 +106,11 @@ class Publisher:
         try:
             if sealed:
                 # A full frame: let acknowledgements and other tasks in, but keep the next one open.
-                self._seal_soon.cancel()
+                self._loops_batcher().discard(outbox)
                 await asyncio.sleep(0)
         finally:
             if not self.closing:
-                self._seal_soon()
+                self._loops_batcher().add(outbox, self.send_unless_in_burst)
 
     def note_event(self, event: str) -> None:
         if event not in self.advertised.events:
@@ -121,16 +121,31 @@ class Publisher:
     def begin_batch(self) -> None:
         """The open batch is about to get its first row."""
         self.check_open()
-        outbox, time = self.outbox, now()
-        is_trickle = outbox.last_count == 1 and time - outbox.begun_at > _BURST_S
-        outbox.is_lone = is_trickle and not self.time_slice.is_running
-        outbox.begun_at = time
-        self._seal_soon()
+        self.outbox.begun_at = now()
+        self._loops_batcher().add(self.outbox, self.send_unless_in_burst)
 
-    def send_lone_row(self) -> None:
-        """In a trickle, waiting for the end of the turn would only add to the latency."""
-        self._seal_soon.cancel()
-        self._send_open_batch()
+    def begin_batch_or_lone_row(self) -> None:
+        """If the outbox then `is_lone`, the caller must `send_open_batch` once the row is in it.
+
+        In a trickle, waiting for the end of the turn would only add to the latency.
+        """
+        outbox, batcher = self.outbox, self._batcher
+        if (
+            batcher
+            and outbox.last_count == 1
+            and not (batcher.is_busy or batcher.time_slice.is_running)
+            and (time := now()) - outbox.begun_at > _BURST_S
+        ):
+            self.check_open()
+            outbox.is_lone, outbox.begun_at = True, time
+        else:
+            self.begin_batch()
+
+    def _loops_batcher(self) -> Batcher:
+        if not self._batcher:
+            self._batcher = self.connection.seeker.environment.shared(Batcher)
+            self.time_slice = self._batcher.time_slice
+        return self._batcher
 
     def seal(self) -> bool:
         return self.outbox.seal(now(), self._send)
@@ -140,7 +155,7 @@ class Publisher:
         if self.is_threaded and self.outbox.begun_at - self._sealed_at < _BURST_S:
             self._seal_later()
         else:
-            self._send_open_batch()
+            self.send_open_batch()
 
     async def advertise(self, event: str, description: Description, local: bool) -> None:
         self.check_open()
@@ -314,12 +329,14 @@ class Publisher:
         self._uplink, self._line = None, asyncio.Lock()
 
     def _cancel_timers(self) -> None:
-        self.time_slice.reset()
-        for timer in (self._seal_soon, self._seal_later, self._timer, self._expiry):
+        if self._batcher:
+            self._batcher.discard(self.outbox)
+        self._batcher, self.time_slice = None, TimeSlice()
+        for timer in (self._seal_later, self._timer, self._expiry):
             if timer:
                 timer.cancel()
 
-    def _send_open_batch(self) -> None:
+    def send_open_batch(self) -> None:
         """The next is opened at once, so that its first row need wait for no loop or eviction."""
         self.seal()
         outbox = self.outbox

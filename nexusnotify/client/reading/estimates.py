@@ -17,6 +17,7 @@ from nexusnotify.tasks import now
 from nexusnotify.wire.batch import Batch, Parameters
 from nexusnotify.wire.messages import State
 from nexusnotify.wire.places import Bounds
+from nexusnotify.wire.plain_forms import plain_form
 
 _SWEEP_EVERY_S = 1.0
 
@@ -89,7 +90,8 @@ class EstimatingInbox(Inbox):
         parameters = dict(zip(batch.seqs(), batch.extras().parameters or (), strict=False))
         for part in parts:
             for one in part.content if isinstance(part.content, list) else ():
-                values = [number_at(one.data, field) for field in self._fields]
+                data = plain_form(one.data) if self.read else one.data
+                values = [number_at(data, field) for field in self._fields]
                 about = item.source, one.seq, one.event, one.key, one._time_us
                 self._decoded.append(_Reading(*about, values, parameters.get(one.seq)))
         return parts

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from nexusnotify.client.reading.passes import Passes, arrivals
-from nexusnotify.client.reading.unpacking import Item, Part, Rows, unpack
+from nexusnotify.client.reading.unpacking import Item, Part, Read, Rows, unpack
 from nexusnotify.client.reading.watchdog import Watchdog
 from nexusnotify.errors import InvalidUnits
 from nexusnotify.limits import KIB
@@ -61,7 +61,7 @@ class Inbox:
             "quiet_below",
         ),
         *("ready", "reported", "saved", "slow_s", "taken_bytes", "taken_count"),
-        *("unit_error", "units", "watchdog"),
+        *("read", "unit_error", "units", "watchdog"),
     )
 
     is_plain = True  # what arrives needs no more than decoding
@@ -77,6 +77,7 @@ class Inbox:
         self.changed = Signal()
         self.watchdog: Watchdog | None = None
         self.units: Units = ()
+        self.read: Read | None = None
         self.unit_error: InvalidUnits | None = None  # from a source's advertisement
         # The next notifications to hand over, last first. Popping one is the whole hot path.
         self.ready: list[Notification] = []
@@ -203,7 +204,8 @@ class Inbox:
         if (
             (self.dispatch or self.changed)
             and self.is_plain
-            and not (self._queue or self.watchdog or self.units or self.saved is not None)
+            and not (self._queue or self.watchdog or self.units or self.read)
+            and self.saved is None
             and place.seq < batch.first
             and size_bytes <= (_DIRECT_BYTES_MORE if ready else _DIRECT_BYTES)
             and (count := part.hand_to(ready, rows))
@@ -408,9 +410,8 @@ class Inbox:
         return self._queue[0]
 
     def _unpack(self, item: Item, batch: Batch) -> list[Item]:
-        assert item.context
         timed = self.watchdog is not None and self.watchdog.times_each
-        return unpack(item, batch, item.context, self.units, one_by_one=timed)
+        return unpack(item, batch, self.units, self.read, one_by_one=timed)
 
     def _pop(self) -> None:
         item = self._queue.popleft()

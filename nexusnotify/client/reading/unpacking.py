@@ -1,7 +1,7 @@
 """Cuts a batch into the items that a subscription hands over."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple, cast
 
@@ -9,6 +9,7 @@ from nexusnotify.client.reading.passes import arrivals
 from nexusnotify.errors import InvalidUnits
 from nexusnotify.limits import quoted
 from nexusnotify.model import Context, Gap, Notification
+from nexusnotify.printable import printable
 from nexusnotify.wire import values
 from nexusnotify.wire.batch import Batch, Columns
 from nexusnotify.wire.messages import SourceInfo
@@ -18,7 +19,9 @@ from nexusnotify.wire.places import Units
 RUN_LENGTH = 128
 UNITS = "units: "
 _UNDECODABLE = "undecodable: the source sent a malformed value"
+_CAUSE_CHARACTERS = 500
 
+Read = Callable[[Any], Any]  # makes the subscription's type of a plain value
 Rows = int | Sequence[int] | None  # of a batch: one, some or all
 
 
@@ -107,25 +110,24 @@ class Part:
 
 
 def unpack(
-    whole: Item, batch: Batch, context: Context, units: Units, *, one_by_one: bool
+    whole: Item, batch: Batch, units: Units, read: Read | None, *, one_by_one: bool
 ) -> list[Item]:
     """A notification whose age matters is an item of its own, so that it is checked when taken."""
-    source, born = whole.source, batch.born
+    source, born, context = whole.source, batch.born, whole.context
+    assert context
     extras = batch.extras()
     lifetimes_s = extras.lifetimes_s
-    singles: list[Notification | Gap]
     try:
-        made = batch.notifications(context, extras)
+        singles = cast(list[Any], batch.notifications(context, extras))
+        may_have_gaps = bool(units or read)
     except values.MALFORMED:
-        singles = _decode_singly(batch, context)
-    else:
-        if not lifetimes_s and not one_by_one and not units:
-            return _in_runs(whole, made, born)
-        singles = list(made)
+        singles, may_have_gaps = cast(list[Any], _decode_singly(batch, context)), True
     if units:
         singles = _converted(singles, extras.traits or repeat(None), units)
-        if not lifetimes_s and not one_by_one and not any(type(one) is Gap for one in singles):
-            return _in_runs(whole, cast(list[Notification], singles), born)
+    if read:
+        singles = _typed(singles, read, set(extras.skipped(range(batch.count))))
+    if not (lifetimes_s or one_by_one or (may_have_gaps and Gap in map(type, singles))):
+        return _in_runs(whole, singles, born)
     items = []
     for row, one in enumerate(singles):
         if isinstance(one, Gap):
@@ -163,10 +165,27 @@ def _converted(
                     after = before._replace(units=units_after(its_traits, units))
                 one._context = cast(Context, after)
             except InvalidUnits as error:
-                key = "" if one.key is None else f", key {quoted(one.key)}"
-                reason = f"{UNITS}{error}; its event is {quoted(one.event)}{key}"
-                singles[row] = Gap(one.source, one.source_name, one.seq, one.seq, reason)
+                singles[row] = _gap_for(one, f"{UNITS}{error}")
     return singles
+
+
+def _typed(
+    singles: list[Notification | Gap], read: Read, skipped: set[int]
+) -> list[Notification | Gap]:
+    for row, one in enumerate(singles):
+        if isinstance(one, Notification) and row not in skipped:
+            try:
+                one.data = read(one.data)
+            except Exception as error:  # a model's own validators may raise anything
+                cause = " ".join(str(error).split())[:_CAUSE_CHARACTERS] or type(error).__name__
+                singles[row] = _gap_for(one, f"type: {printable(cause)}")
+    return singles
+
+
+def _gap_for(one: Notification, cause: str) -> Gap:
+    key = "" if one.key is None else f", key {quoted(one.key)}"
+    reason = f"{cause}; its event is {quoted(one.event)}{key}"
+    return Gap(one.source, one.source_name, one.seq, one.seq, reason)
 
 
 def _ending_as(whole: Item, items: list[Item]) -> list[Item]:

@@ -91,7 +91,7 @@ async def test_an_unusual_id_crosses_the_cluster(cluster, event) -> None:
     ("arguments", "error", "text"),
     [
         ({"data": bytes(MIB * 14 // 10)}, InvalidData, r"1\.4\d* MiB; the limit is 1 MiB \(send"),
-        ({"data": {1, 2}}, InvalidData, r"\{1, 2\}.*set"),
+        ({"data": [2j]}, InvalidData, "2j, of type complex"),
         ({"time": MOMENT.replace(tzinfo=None)}, InvalidData, "2024-02-29.*naive"),
         ({"time": 1700000000}, InvalidData, "1700000000.*aware datetime"),
         ({"key": 7}, InvalidData, "key is 7.*text"),

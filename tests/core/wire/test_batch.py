@@ -11,7 +11,7 @@ from nexusnotify import Notification
 from nexusnotify.errors import ProtocolError
 from nexusnotify.model import EPOCH, Context
 from nexusnotify.wire.batch import Batch, Columns, Extras
-from nexusnotify.wire.values import MALFORMED, value_encoder
+from nexusnotify.wire.values import MALFORMED, encode
 
 CONTEXT = Context("source", "name")
 MICROSECOND = timedelta(microseconds=1)
@@ -41,7 +41,7 @@ def packed(notifications: list[Notification]) -> Batch:
         [one.seq for one in notifications],
         [one.event for one in notifications],
         [(one.time - EPOCH) // MICROSECOND for one in notifications],
-        [value_encoder()(one.data) for one in notifications],
+        [encode(one.data) for one in notifications],
         Extras(keys if set(keys) != {None} else None, headers if any(headers) else None),
     ).pack(0)
 

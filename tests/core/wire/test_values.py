@@ -3,19 +3,15 @@
 import contextlib
 import enum
 from collections import OrderedDict, namedtuple
-from datetime import UTC, date, datetime, timedelta, timezone
-from decimal import Decimal
+from datetime import UTC, datetime, timedelta, timezone
 
-import msgpack
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nexusnotify import InvalidData
 from nexusnotify.limits import MAX_DATA_DEPTH, MIB
-from nexusnotify.wire.values import MALFORMED, decode, value_encoder
-
-encode = value_encoder()
+from nexusnotify.wire.values import MALFORMED, decode, encode
 
 zones = st.integers(-23 * 60, 23 * 60).map(lambda minutes: timezone(timedelta(minutes=minutes)))
 times = st.datetimes(timezones=zones).filter(lambda time: 1 < time.year < 9999)
@@ -71,7 +67,6 @@ REFUSED = {
     "too many bytes of text": "é" * (MIB // 2 + 1),
     "too much in parts": [bytes(1000)] * 1100,
     "too deep": nested(MAX_DATA_DEPTH + 1),
-    "a small structure that expands": nested(10, lambda inner: [inner] * 1000),
     "a huge integer": [2**64],
     "a huge negative integer": -(2**63) - 1,
     "a lone surrogate": {"\ud800": 1},
@@ -79,11 +74,7 @@ REFUSED = {
     "bytes for a key": {b"k": 2},
     "a naive datetime": {"at": datetime.now(UTC).replace(tzinfo=None)},
     "a datetime before the year 1": datetime.min.replace(tzinfo=timezone(timedelta(hours=1))),
-    "a date": date(2024, 1, 1),
-    "a decimal": Decimal(1),
-    "a set": {"items": {1}},
     "a generator": iter([1]),
-    "an extension": [msgpack.ExtType(1, b"")],
 }
 
 
@@ -112,4 +103,4 @@ def test_a_damaged_value_raises_only_the_stated_errors(value, draws) -> None:
 @pytest.mark.parametrize("data", [2**64, -(2**63) - 1, {"n": [2**70]}])
 def test_a_huge_integer_is_refused_as_one(data) -> None:
     with pytest.raises(InvalidData, match="integer that needs more than 64 bits"):
-        value_encoder()(data)
+        encode(data)

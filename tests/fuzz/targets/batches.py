@@ -82,7 +82,7 @@ def _columns():
 
 def batches():
     for *head, items, extras in _columns():
-        yield Columns(*head, [*map(values.value_encoder(), items)], extras).pack(0.0).body
+        yield Columns(*head, [*map(values.encode, items)], extras).pack(0.0).body
     yield Batch.empty(7, 0.0).body
 
 

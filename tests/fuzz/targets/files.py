@@ -18,7 +18,7 @@ from tests.fuzz.mutation import UNREADABLE, unpack
 from tests.fuzz.samples import SQUARE
 from tests.fuzz.target import encoded
 
-_ENCODE = values.value_encoder()
+_ENCODE = values.encode
 _COLUMNS = {"key": "id", "time": "at", "lon": "lon", "lat": "lat"}
 _TABLE = 'id,at,lon,lat,note\n7,2024-03-21T14:05:00Z,-97.75,30.2,"a, ""b""\nc"\n8,1711029900,1,2,\n'
 _TABLES = (

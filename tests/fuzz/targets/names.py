@@ -95,7 +95,7 @@ def opened(cursor):
 
 CHECKS = [
     (check_pattern, encoded("bus/*/at bus/7/at", "a/** a", "*/** é/e\u0301", "** /", "a* a*")),
-    (check_parameters, lambda: [values.value_encoder()(DATA[:2])]),
+    (check_parameters, lambda: [values.encode(DATA[:2])]),
     (check_cursor, encoded(_CURSOR, _FIRST_CURSOR)),
     (
         lambda body: check_cursor(sealed(body).encode()),
