@@ -30,7 +30,7 @@ def test_each_line_is_sent_while_the_input_is_still_open(url: str) -> None:
 
 
 def test_a_bad_line_is_reported_and_the_rest_go(url: str) -> None:
-    too_deep = "[" * 101 + "]" * 101
+    too_deep = "[" * 256 + "]" * 256
     with subscribed(url, "lines", "--json", "--count", "2") as sub:
         given = f"1\noops\n\n{too_deep}\n2"
         result = finished("pub", "lines", "--json", "--node", url, given=given)

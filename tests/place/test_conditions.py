@@ -177,7 +177,7 @@ PAST_LIMITS = {
     "tests": (" OR ".join(f"a{n}" for n in range(5001)), "5,001 tests; the limit is 5,000"),
     "pattern": (f"a LIKE '{'x' * 1001}'", "limit is 1,000"),
     "wildcards": (f"a LIKE '%{'x_' * 200}%'", "limit is 256"),
-    "path": ("a" + ".a" * 100, "limit is 100"),
+    "path": ("a" + ".a" * 255, "limit is 255"),
     "encoded": (f"a = '{'x' * 300_000}'", "limit is 256 KiB"),
     "text": (" " * 600_000, "limit is 524,288"),
 }

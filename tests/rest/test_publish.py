@@ -86,7 +86,7 @@ async def test_bad_requests_name_their_cause_and_publish_nothing(
         ("/a", b'"\\ud800"', JSON, 400, "not valid JSON"),
         ("/a", b"9" * 30, JSON, 400, "64 bits"),
         ("/a", b"[" * 100_000, JSON, 400, "nested"),
-        ("/a", b"[" * 101 + b"]" * 101, JSON, 400, "nested"),
+        ("/a", b"[" * 256 + b"]" * 256, JSON, 400, "nested"),
         ("/a", b"", JSON, 400, "empty"),
         ("/a", b"", text, 400, "empty"),
         ("/a", b"a\xff", text, 400, "not utf-8 at byte 2"),

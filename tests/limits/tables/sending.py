@@ -69,7 +69,7 @@ LIMITS = {
     "repeated field": Limit(
         sent(lambda n: {"data": _fields("t" * 100_000, n)}), 10, 100_000, "1 MiB"
     ),
-    "depth": Limit(sent(lambda n: {"data": _nested(n)}), 100, 100_000, "limit is 100"),
+    "depth": Limit(sent(lambda n: {"data": _nested(n)}), 255, 100_000, "limit is 255"),
     "headers": Limit(sent(lambda n: {"headers": {"h": "v" * n}}), 16 * KIB - 7, _BIG, "16,384"),
     "many headers": Limit(sent(lambda n: {"headers": _fields("", n)}), 1500, 10**6, "16 KiB"),
     "source name": Limit(sent(source=lambda n: {"name": "n" * n}), 255, _BIG, "255"),
