@@ -1,51 +1,84 @@
 """Counts and shape only: speed depends on the machine."""
 
 import asyncio
+import gzip
 import json
+import re
 import signal
 from contextlib import suppress
 
 import psutil
 import pytest
 from click.testing import CliRunner
+from shapely import box, to_geojson
 
 from nexusnotify.client.inspection import node_status
-from nexusnotify.errors import NexusNotifyError
+from nexusnotify.errors import InvalidArgument, NexusNotifyError
 from nexusnotify.security.authority import new_secret
-from nexusnotify_tools.bench import scale, systems
-from nexusnotify_tools.bench.cases import CASES, Entry
+from nexusnotify_tools.bench import scale
+from nexusnotify_tools.bench.cases import CASES, TLS
 from nexusnotify_tools.bench.plan import Choice
 from nexusnotify_tools.bench.scale.outcome import Outcome
 from nexusnotify_tools.bench.suite import run_suite
-from nexusnotify_tools.bench.systems import OURS_WITH_TLS, OVER_SOAP, programs
-from nexusnotify_tools.bench.systems.nexus_crowded import NexusCrowded
-from nexusnotify_tools.bench.trial import run_trial
-from nexusnotify_tools.bench.workload import Supply, Workload
+from nexusnotify_tools.bench.systems import programs
 from nexusnotify_tools.cli.bench import command
 from tests.cli.commands import finished, running_node, started, with_variables
-from tests.support import take_data
 
 TINY = ("bench", "--count", "50", "--runs", "1")
-# The tests of the command cover NexusNotify with and without TLS, and `-m bench` the rest.
-ENTRIES = [
-    Entry(systems.OURS_EMBEDDED, 0),
-    Entry(systems.OURS_RECORDS),
-    Entry(systems.OURS_SYNC),
-    Entry(systems.ZENOH),
-    Entry(systems.NATS_RECORDS, 2),
-    Entry(systems.JETSTREAM),
-    Entry(systems.MOSQUITTO),
-]
 
 
-@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.system.name)
-async def test_a_system_delivers_everything(entry: Entry) -> None:
-    if remedies := entry.system.missing():
+async def delivered(case: str, family: str, **choice) -> list[tuple[int, int, int]]:
+    systems = CASES[case].systems + CASES[case].on_request
+    if remedies := [why for one in systems if one.family == family for why in one.missing()]:
         pytest.skip("; ".join(remedies))
-    async with entry.system.servers(entry.nodes) as servers:
-        trial = await run_trial(entry.system, servers, Workload(1243, count=250))
-    assert (trial.sent, trial.received, trial.faulty) == (250, 250, 0)
-    assert ("servers" in trial.usage) == bool(entry.nodes)
+    report = await run_suite(Choice([case], [family], **choice), 1, lambda _: None)
+    return [(one.received, one.lost, one.faulty) for one in report.cases[0].results]
+
+
+# One of each way to send and to receive. `-m bench` runs every pair.
+@pytest.mark.parametrize(
+    ("case", "family", "owed"),
+    [
+        ("fan-out", "nexusnotify", 2500),
+        ("fan-out", "zenoh", 2500),
+        ("own-events", "async-for", 50),
+        ("many-sources", "nats", 50),
+        ("direct", "nexusnotify", 50),
+        ("sync", "nexusnotify", 50),
+        ("one-node", "jetstream", 50),
+        ("one-node", "mosquitto", 50),
+        ("http", "nexusnotify", 50),
+        ("http", "bare", 50),
+        ("soap", "nexusnotify", 50),
+        ("sse", "nexusnotify", 50),
+        ("sse", "bare", 50),
+        ("fences", "nexusnotify", 50),
+        ("query", "nexusnotify", 50),
+    ],
+)
+async def test_a_system_delivers_everything(case: str, family: str, owed: int) -> None:
+    assert set(await delivered(case, family, count=50)) == {(owed, 0, 0)}
+
+
+async def test_the_rows_of_a_given_file_are_repeated_up_to_the_count(tmp_path) -> None:
+    rows = "latitude,longitude,vehicle_id,timestamp\n" + "30.2,-97.7,07,2016-02-07T00:02:23Z\n" * 3
+    (path := tmp_path / "day.csv.gz").write_bytes(gzip.compress(rows.encode()))
+    assert await delivered("file", "nexusnotify", count=10, csv=path) == [(10, 0, 0)]
+
+
+async def test_zones_finds_the_enters_and_leaves_that_shapely_does(tmp_path) -> None:
+    for x in 0, 0.003:
+        (tmp_path / f"{x}.geojson").write_text(to_geojson(box(x, 51, x + 0.002, 51.002)))
+    ((received, *faults),) = await delivered("zones", "nexusnotify", count=4000, zones=tmp_path)
+    assert received > 1000 and faults == [0, 0]  # more than each object's first enter
+
+
+@pytest.mark.parametrize("text", ["", "a,b\n1,2\n", '{"type": "Point", "coordinates": [1, 2]}'])
+@pytest.mark.parametrize(("flag", "remedy"), [("--csv", "vehicle_id"), ("--zones", "GeoJSON")])
+def test_an_input_that_does_not_fit_is_refused_at_once(tmp_path, text, flag, remedy) -> None:
+    (tmp_path / "input").write_text(text)
+    error = CliRunner().invoke(command, [flag, str(tmp_path / "input")]).exception
+    assert isinstance(error, InvalidArgument) and remedy in str(error)
 
 
 def test_a_chosen_case_is_reported_and_drawn(tmp_path) -> None:
@@ -58,8 +91,8 @@ def test_a_chosen_case_is_reported_and_drawn(tmp_path) -> None:
     assert done.returncode == 0, done.stderr
     (case,) = json.loads(done.stdout)["cases"]
     (result,) = case["results"]
-    assert [result[name] for name in ("sent", "received", "lost", "faulty")] == [50, 50, 0, 0]
-    assert list(result["latency_us"]) == ["p50", "p90", "p99", "p99.9"]
+    assert [result[name] for name in ("received", "lost", "faulty")] == [50, 0, 0]
+    assert list(result["latency_us"]) == ["p50", "p90", "p99"]
     assert list(result["processor_us"]) == ["source", "servers", "receiver"]
     assert min(result["peak_bytes"].values()) > 1e6
     assert case["title"] in (tmp_path / "plot.svg").read_text()
@@ -68,15 +101,14 @@ def test_a_chosen_case_is_reported_and_drawn(tmp_path) -> None:
 @pytest.mark.bench
 @pytest.mark.timeout(600)
 def test_every_case_delivers_everything() -> None:
-    with started(*TINY, "--json") as process:
+    with started(*TINY, "--json", *(f"--case={name}" for name in CASES)) as process:
         output, errors = process.communicate()
     assert process.returncode == 0, errors
     report = json.loads(output)
     assert [case["name"] for case in report["cases"]] == list(CASES)
-    assert {(r["received"], r["faulty"]) for c in report["cases"] for r in c["results"]} == {
-        (50, 0)
-    }
-    assert report["idle_node"]["resident_bytes"] > 0
+    results = [result for case in report["cases"] for result in case["results"]]
+    assert {(r["lost"], r["faulty"], r["median_rate"] > 0) for r in results} == {(0, 0, True)}
+    assert all(r["ours"] or re.search(r"\(.*\d\.\d", r["system"]) for r in results)
 
 
 async def test_a_missing_peer_is_skipped_with_the_remedy(monkeypatch) -> None:
@@ -90,7 +122,7 @@ async def test_a_missing_peer_is_skipped_with_the_remedy(monkeypatch) -> None:
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [
-        (["--case", "one"], "choose from one-node"),
+        (["--case", "one"], "choose from positions"),
         (["--scale", "--case", "one-node"], "'one-node' is not a case"),
         (["--scale", "--runs", "2"], "--scale cannot be used with --runs"),
         (["--plot", "no/such.svg"], "not a folder"),
@@ -124,36 +156,8 @@ def test_scale_findings_are_printed_and_only_a_loss_is_a_failure(monkeypatch) ->
     assert lossy.exit_code == 1 and "all 5" in lossy.output and "lost" in str(lossy.exception)
 
 
-async def test_the_crowded_node_is_measured_once_it_has_its_subscriptions() -> None:
-    async with NexusCrowded(1500).servers(1) as servers:
-        assert servers.subscription_bytes
-
-
-@pytest.mark.parametrize("system", OVER_SOAP[1:], ids=lambda system: system.name)
-async def test_the_service_takes_the_calls_that_the_benchmark_writes(cluster, system) -> None:
-    node = await cluster.node(listen="http://127.0.0.1:0")
-    subscription = await cluster.receiver(node).subscribe("e")
-    await system.send(node.urls[0], "e", Supply(Workload(1243, count=3)))
-    assert list(map(len, await take_data(subscription, 4))) == [0, 1243, 1243, 1243]
-
-
-@pytest.mark.bench
-def test_each_soap_case_delivers_everything_and_has_its_echo() -> None:
-    done = finished("bench", "--soap", "--count", "4800", "--runs", "1", "--json")
-    assert done.returncode == 0, done.stderr
-    results = json.loads(done.stdout)["results"]
-    assert [
-        (r["system"], r["per_request"], r["sent"], r["lost"], r["faulty"]) for r in results
-    ] == [
-        ("SOAP transport", 316, 600, 0, 0),
-        ("Batched foreign calls", 100, 120, 0, 0),
-        ("Single foreign calls", 1, 24, 0, 0),
-    ]
-    assert all(r["median_rate"] > 0 and r["echo_median_rate"] > 0 for r in results)
-
-
 async def test_the_tls_case_has_tls() -> None:
-    async with OURS_WITH_TLS.servers(1) as servers:
+    async with TLS.servers(1) as servers:
         secret = servers.variables["NEXUSNOTIFY_SECRET"]
         assert (await node_status(servers.urls[0], secret=secret))["secure"]
 
@@ -164,8 +168,8 @@ def test_a_given_node_is_measured_alone(tmp_path) -> None:
     with running_node(*access) as (_, url):
         done = finished(*TINY, "--case", "one-node", "--node", url, *access)
     assert done.returncode == 0, done.stderr
-    assert "MEDIAN/S" in done.stdout and "NexusNotify with TLS" in done.stdout
-    assert "NATS" not in done.stdout and "idle" not in done.stdout
+    assert "MEDIAN/S" in done.stdout and "NexusNotify, TLS" in done.stdout
+    assert "NATS" not in done.stdout
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda s: s.name)

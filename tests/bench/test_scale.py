@@ -17,7 +17,7 @@ from nexusnotify_tools.bench.scale.overlay import overlay_findings
 from nexusnotify_tools.bench.scale.query import query
 from nexusnotify_tools.bench.scale.script import Client
 from nexusnotify_tools.bench.scale.speakers import Speakers
-from nexusnotify_tools.bench.scale.workers import worker
+from nexusnotify_tools.bench.workers import worker
 
 
 def kept_promise(findings: Iterable[Finding]) -> dict[str, float]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from nexusnotify.errors import InvalidArgument
-from nexusnotify_tools.bench.cases import CASES, USUAL_BYTES, Case, Entry
-from nexusnotify_tools.bench.systems import OURS, OURS_WITH_TLS
+from nexusnotify_tools.bench.cases import CASES, OURS, TLS, USUAL_BYTES, USUAL_CASES, Case
 
 
 @dataclass(frozen=True)
@@ -17,15 +17,20 @@ class Choice:
     size_bytes: int | None = None
     seconds: float | None = None
     count: int | None = None
+    csv: Path | None = None
+    zones: Path | None = None
 
 
 def local_cases(choice: Choice) -> list[Case]:
     """The chosen cases, each with the chosen systems that it has."""
     cases = []
-    for case in CASES.values():
-        entries = [e for e in case.entries if e.system.family in choice.families]
-        if case.name in (choice.cases or CASES) and (entries or not choice.families):
-            cases.append(_resized(replace(case, entries=tuple(entries or case.entries)), choice))
+    for name in dict.fromkeys(choice.cases or USUAL_CASES):
+        case = CASES[name]
+        if choice.families:
+            chosen = [s for s in case.systems + case.on_request if s.family in choice.families]
+            case = replace(case, systems=tuple(sorted(chosen, key=lambda s: not s.ours)))
+        if case.systems:
+            cases.append(_resized(case, choice))
     if not cases:
         raise InvalidArgument(
             f"{', '.join(choice.families)} has no part in {', '.join(choice.cases)}; "
@@ -37,24 +42,30 @@ def local_cases(choice: Choice) -> list[Case]:
 def own_cluster_cases(choice: Choice, nodes: int, secure: bool) -> list[Case]:
     """The cases for a path of that many nodes which are already running."""
     usual = ["one-node", "latency"] if nodes == 1 else ["two-nodes", "latency-two-nodes"]
-    possible = [*usual, "small", "large", "dicts", "sync"]
+    others = {"one-node", "latency", "two-nodes", "latency-two-nodes"} - {*usual}
+    possible = [name for name, case in CASES.items() if OURS in case.systems and name not in others]
     cases = []
-    for name in dict.fromkeys(choice.cases or usual):
+    for name in dict.fromkeys(choice.cases or ["positions", *usual]):
         if name not in possible:
             raise InvalidArgument(
                 f"the case {name} cannot use the given nodes; choose from {', '.join(possible)}"
             )
-        system = CASES[name].entries[0].system
-        entry = Entry(OURS_WITH_TLS if secure and system is OURS else system, nodes)
-        cases.append(_resized(replace(CASES[name], entries=(entry,)), choice))
+        system = CASES[name].systems[0]
+        system = TLS if secure and system is OURS else system
+        cases.append(_resized(replace(CASES[name], systems=(system,), nodes=nodes), choice))
     return cases
 
 
 def _resized(case: Case, choice: Choice) -> Case:
+    usual = case.workload
     workload = replace(
-        case.workload, seconds=choice.seconds or case.workload.seconds, count=choice.count
+        usual,
+        count=choice.count or usual.count,
+        seconds=choice.seconds or usual.seconds,
+        csv=choice.csv,
+        zones=choice.zones,
     )
-    # The other cases are named for their size.
-    if choice.size_bytes and workload.size_bytes == USUAL_BYTES:
+    # The other cases of bytes are named for their size.
+    if choice.size_bytes and usual.size_bytes == USUAL_BYTES:
         workload = replace(workload, size_bytes=choice.size_bytes)
     return replace(case, workload=workload)

@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 from nexusnotify_tools.axes import linear_axis
 from nexusnotify_tools.bench.results import CaseReport, Report, Result
-from nexusnotify_tools.bench.systems import PEERS
-from nexusnotify_tools.bench.tables import setting
+from nexusnotify_tools.bench.tables import setting, size_note
 
-_WIDTH, _LEFT, _RIGHT, _ROW = 900, 290, 760, 20
-_PEER_FAMILIES = {peer.family for peer in PEERS}
+_WIDTH, _LEFT, _RIGHT, _ROW = 1000, 290, 760, 20
 # It has its own background, since a page shows it as an image and cannot style it.
 _STYLE = """
 text { font: 12px system-ui, sans-serif; fill: #222 }
@@ -33,9 +31,8 @@ def plot(report: Report) -> str:
     for case in report.cases:
         parts.append(f'<g transform="translate(0 {top})">{"".join(_panel(case))}</g>')
         top += (len(case.results) + 3) * _ROW
-    for line in setting(report).splitlines():
-        top += 15
-        parts.append(f'<text class="faint" x="15" y="{top}">{escape(line)}</text>')
+    top += 15
+    parts.append(f'<text class="faint" x="15" y="{top}">{escape(setting(report))}</text>')
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {top + 15}" '
@@ -58,10 +55,10 @@ def _panel(case: CaseReport) -> Iterator[str]:
     legend = (
         "microseconds: the median, with a line to the 99th percentile; shorter is better"
         if case.paced
-        else "messages a second: the median, with a line from the slowest run to the fastest"
+        else "a second: the median, with a line from the slowest run to the fastest"
     )
     yield (
-        f'<text class="title" x="15" y="16">{escape(case.title)}'
+        f'<text class="title" x="15" y="16">{escape(case.title + size_note(case))}'
         f'<tspan class="faint" dx="10">{legend}</tspan></text>'
     )
     for tick in axis.ticks:
@@ -72,13 +69,14 @@ def _panel(case: CaseReport) -> Iterator[str]:
         )
     for row, (result, bar) in enumerate(zip(case.results, bars, strict=True), 1):
         middle = (row + 0.8) * _ROW
-        name = result.system + ("" if result.nodes == case.results[0].nodes else " (one server)")
+        ratio = f" ({result.ratio:.2f} times the best other)" if result.ratio else ""
         yield (
-            f'<text x="{_LEFT - 8}" y="{middle + 4}" text-anchor="end">{escape(name)}</text>'
-            f'<rect class="{"peer" if result.family in _PEER_FAMILIES else "ours"}" x="{_LEFT}" '
+            f'<text x="{_LEFT - 8}" y="{middle + 4}" text-anchor="end">'
+            f"{escape(result.system)}</text>"
+            f'<rect class="{"ours" if result.ours else "peer"}" x="{_LEFT}" '
             f'y="{middle - 7}" width="{x(bar.value) - _LEFT:.1f}" height="14"/>'
             f'<path class="whisker" d="M{x(bar.low)} {middle}H{x(bar.high)}"/>'
-            f'<text x="{x(bar.high) + 6}" y="{middle + 4}">{bar.label}</text>'
+            f'<text x="{x(bar.high) + 6}" y="{middle + 4}">{bar.label}{ratio}</text>'
         )
 
 

@@ -1,52 +1,42 @@
 """What a benchmark found. These fields are the JSON output."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Self
 
-from nexusnotify_tools.bench.cases import Entry
-from nexusnotify_tools.bench.idle import IdleCost
-from nexusnotify_tools.bench.scale.finding import Finding
 from nexusnotify_tools.bench.trial import Delivery
 
-PERCENTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p99.9": 0.999}
+PERCENTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 
 
 @dataclass(frozen=True)
 class Result:
     """One system in one case, over all runs."""
 
-    system: str
-    family: str
-    nodes: int
-    sent: int
+    system: str  # a peer's name includes its version
+    ours: bool
     received: int
     lost: int
     faulty: int
     rates: list[float]
     median_rate: float
     latency_us: dict[str, float]  # empty unless it was paced and something arrived
-    median_latencies_us: list[float]  # of each run
-    processor_us: dict[str, float]  # for each message sent, by role
+    processor_us: dict[str, float]  # for each message, by role
     peak_bytes: dict[str, int]  # by role
-    subscription_bytes: float | None
+    ratio: float | None = None  # of its rate, or its median latency, to that of the best peer
 
     @classmethod
-    def of(cls, entry: Entry, trials: Sequence[Delivery]) -> Self:
-        sent, received = sum(t.sent for t in trials), sum(t.received for t in trials)
+    def of(cls, system: str, ours: bool, trials: Sequence[Delivery]) -> Self:
         rates = [trial.rate for trial in trials]
         delays_s = sorted(delay for trial in trials for delay in trial.delays_s)
         roles = trials[0].usage
-        sizes = [t.subscription_bytes for t in trials if t.subscription_bytes is not None]
         return cls(
-            system=entry.system.name,
-            family=entry.system.family,
-            nodes=entry.nodes,
-            sent=sent,
-            received=received,
-            lost=sent - received,
+            system=system,
+            ours=ours,
+            received=sum(trial.received for trial in trials),
+            lost=sum(trial.owed - trial.received for trial in trials),
             faulty=sum(trial.faulty for trial in trials),
             rates=rates,
             median_rate=median(rates),
@@ -55,13 +45,11 @@ class Result:
                 for name, share in PERCENTILES.items()
                 if delays_s
             },
-            median_latencies_us=[median(t.delays_s) * 1e6 for t in trials if t.delays_s],
             processor_us={
-                role: median(t.usage[role].processor_s / t.sent * 1e6 for t in trials)
+                role: median(t.usage[role].processor_s / t.count * 1e6 for t in trials)
                 for role in roles
             },
             peak_bytes={role: max(t.usage[role].peak_bytes for t in trials) for role in roles},
-            subscription_bytes=median(sizes) if sizes else None,
         )
 
 
@@ -69,21 +57,37 @@ class Result:
 class CaseReport:
     name: str
     title: str
-    size_bytes: int | None  # none for dicts
+    size_bytes: int | None
     paced: bool
     results: list[Result]
+    best_peer: str | None = None
+
+    def compared(self, peers: Collection[str]) -> Self:
+        """With the ratio of each other result to the best of these. A loss earns no ratio."""
+
+        def figure(result: Result) -> float:
+            return result.latency_us.get("p50", 0) if self.paced else result.median_rate
+
+        if not (rivals := [r for r in self.results if r.system in peers and figure(r)]):
+            return self
+        best = (min if self.paced else max)(rivals, key=figure)
+        results = [
+            r
+            if r.system in peers or r.lost or r.faulty
+            else replace(r, ratio=figure(r) / figure(best))
+            for r in self.results
+        ]
+        return replace(self, results=results, best_peer=best.system)
 
 
 @dataclass(frozen=True)
 class Report:
-    runs: int
+    version: str
     machine: str
-    versions: dict[str, str]
+    runs: int
     cases: list[CaseReport]
-    targets: list[Finding]
-    idle_node: IdleCost | None
     skipped: dict[str, list[str]]
 
     @property
-    def results(self) -> list[Result]:
-        return [result for case in self.cases for result in case.results]
+    def shows_loss(self) -> bool:
+        return any(r.ours and (r.lost or r.faulty) for case in self.cases for r in case.results)

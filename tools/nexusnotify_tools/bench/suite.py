@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -9,13 +10,11 @@ from importlib.util import find_spec
 
 from nexusnotify.client.inspection import node_status
 from nexusnotify.errors import NexusNotifyError
-from nexusnotify_tools.bench.cases import Case, Entry
-from nexusnotify_tools.bench.idle import idle_nodes
+from nexusnotify.version import VERSION
+from nexusnotify_tools.bench.cases import Case
 from nexusnotify_tools.bench.plan import Choice, local_cases, own_cluster_cases
 from nexusnotify_tools.bench.results import CaseReport, Report, Result
-from nexusnotify_tools.bench.systems import OURS
-from nexusnotify_tools.bench.systems.base import Servers
-from nexusnotify_tools.bench.targets import judge
+from nexusnotify_tools.bench.systems.base import Loop, Servers, Subject, System
 from nexusnotify_tools.bench.trial import Delivery, run_trial
 
 Say = Callable[[str], None]
@@ -24,61 +23,58 @@ Say = Callable[[str], None]
 async def run_suite(choice: Choice, runs: int, say: Say) -> Report:
     """Measure local clusters of every chosen system that is installed."""
     cases = local_cases(choice)
-    systems = dict.fromkeys(entry.system for case in cases for entry in case.entries)
-    skipped = {system.family: why for system in systems if (why := system.missing())}
+    skipped = {s.family: why for case in cases for s in case.systems if (why := s.missing())}
     for family, remedies in skipped.items():
         say(f"Skipping {family}: {'; '.join(remedies)}")
     cases = [
-        replace(case, entries=entries)
+        replace(case, systems=systems)
         for case in cases
-        if (entries := tuple(e for e in case.entries if e.system.family not in skipped))
+        if (systems := tuple(s for s in case.systems if s.family not in skipped))
     ]
     if not cases:
         raise NexusNotifyError("none of the chosen systems is installed")
-    versions: dict[str, str] = {}
-    for system in {s.family: s for s in systems if s.family not in skipped}.values():
-        versions |= await system.versions()
-    # An idle node's cost shows only over minutes.
-    async with nullcontext() if choice.cases or choice.families else idle_nodes() as idle_cost:
-        report = await _measure(cases, runs, None, versions, say)
-        return replace(report, idle_node=idle_cost() if idle_cost else None, skipped=skipped)
+    reports = [await _measure(case, runs, None, say) for case in cases]
+    return Report(VERSION, machine(), runs, reports, skipped)
 
 
 async def run_on_cluster(choice: Choice, runs: int, urls: Sequence[str], say: Say) -> Report:
     """Measure the path from the first of these nodes to the last."""
     statuses = [await node_status(url) for url in urls]
     nodes = len({status["id"] for status in statuses})
-    versions = {OURS.name: ", ".join(sorted({status["version"] for status in statuses}))}
-    cases = own_cluster_cases(choice, nodes, statuses[0]["secure"])
-    return await _measure(cases, runs, Servers(urls), versions, say)
+    version = ", ".join(sorted({status["version"] for status in statuses}))
+    settings = {name: text for name, text in os.environ.items() if name.startswith("NEXUSNOTIFY_")}
+    reports = [
+        await _measure(case, runs, Servers(urls, variables=settings), say)
+        for case in own_cluster_cases(choice, nodes, statuses[0]["secure"])
+    ]
+    return Report(version, machine(), runs, reports, {})
 
 
-async def _measure(
-    cases: Sequence[Case], runs: int, given: Servers | None, versions: dict[str, str], say: Say
-) -> Report:
-    trials: dict[tuple[Case, Entry], list[Delivery]] = {
-        (case, entry): [] for case in cases for entry in case.entries
-    }
+async def _measure(case: Case, runs: int, given: Servers | None, say: Say) -> CaseReport:
+    names = {s: s.name if s.ours else f"{s.name} ({await s.version()})" for s in case.systems}
+    trials: dict[Subject, list[Delivery]] = {system: [] for system in case.systems}
     for run in range(1, runs + 1):
         # Taking turns, in alternating order, spreads the machine's drift over all systems.
-        for case, entry in trials if run % 2 else reversed(trials):
-            say(f"run {run} of {runs}: {case.name}, {entry.system.name}")
-            async with (
-                nullcontext(given) if given else entry.system.servers(entry.nodes) as servers
-            ):
-                trials[case, entry].append(await run_trial(entry.system, servers, case.workload))
-    reports, targets = [], []
-    for case in cases:
-        results = [Result.of(entry, trials[case, entry]) for entry in case.entries]
-        size_bytes = None if case.name == "dicts" else case.workload.size_bytes
-        paced = bool(case.workload.interval_s)
-        reports.append(CaseReport(case.name, case.title, size_bytes, paced, results))
-        targets += list(judge(case, results))
-    return Report(runs, machine(), versions, reports, targets, None, {})
+        for system in trials if run % 2 else reversed(trials):
+            say(f"{case.name}, run {run} of {runs}: {system.name}")
+            trials[system].append(await _trial(case, system, given))
+    results = [Result.of(names[system], system.ours, trials[system]) for system in trials]
+    size_bytes, paced = case.workload.size_bytes, bool(case.workload.interval_s)
+    peers = [names[system] for system in trials if system in case.against or not system.ours]
+    return CaseReport(case.name, case.title, size_bytes, paced, results).compared(peers)
+
+
+async def _trial(case: Case, system: Subject, given: Servers | None) -> Delivery:
+    if isinstance(system, Loop):
+        return Delivery(case.workload.count or 0, system.seconds(case.workload))
+    assert isinstance(system, System)
+    async with nullcontext(given) if given else system.servers(case.nodes) as servers:
+        return await run_trial(system, servers, case.workload)
 
 
 def machine() -> str:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     return (
-        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
+        f"{platform.system()} {platform.machine()}, {cores} core{'s' * (cores != 1)}, "
         f"Python {platform.python_version()}, {'uvloop' if find_spec('uvloop') else 'asyncio'}"
     )

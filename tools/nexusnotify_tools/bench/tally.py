@@ -1,17 +1,24 @@
-"""Counts and times what a receiver gets."""
+"""Counts and times what a receiver gets. Order is judged afterwards, outside the trial's time."""
 
+import asyncio
+from array import array
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from itertools import cycle
 from time import perf_counter
 from typing import Any
 
-from nexusnotify_tools.bench.workload import HEADER, NUMBER, Workload
+from nexusnotify_tools.bench.workload import HEADER, NUMBER, Workload, reading_data
 
+Add = Callable[[Any], None]
+
+DAMAGED = -1  # in place of a number
 _read_number = NUMBER.unpack_from
 
 
 @dataclass(frozen=True)
 class Arrivals:
+    owed: int
     received: int  # whole, in order and for the first time
     faulty: int  # any other arrival
     ended: float  # when the last came, by `perf_counter`
@@ -19,57 +26,85 @@ class Arrivals:
 
 
 class Tally:
-    """The expected message costs two comparisons and a sum. Any other takes the slow path."""
+    """The numbers of the messages that arrive, each of which should come once."""
 
-    def __init__(self, size_bytes: int) -> None:
+    def __init__(self, size_bytes: int | None) -> None:
         self._size_bytes = size_bytes
-        self._expected = 1
-        self._skipped = self._faulty = 0
-        self._delays_s: list[float] = []
-        self.ended: float | None = None  # set by the message that is marked as the last
+        self.numbers = array("q")
+        self.delays_s: list[float] = []
+        self.ended = 0.0
+
+    def add(self, number: int) -> None:
+        self.numbers.append(number)
+        self.ended = perf_counter()
+
+    def add_payload(self, payload: bytes) -> None:
+        whole = len(payload) == self._size_bytes
+        self.numbers.append(_read_number(payload)[0] if whole else DAMAGED)
+        self.ended = perf_counter()
+
+    def add_paced(self, payload: bytes) -> None:
+        self.add_payload(payload)
+        if self.numbers[-1] != DAMAGED:
+            self.delays_s.append(self.ended - HEADER.unpack_from(payload)[1])
+
+    def add_reading(self, data: dict[str, Any]) -> None:
+        number = data["number"]
+        # To compare every one would cost more than the fastest systems take to deliver it.
+        self.numbers.append(number if number % 61 or data == reading_data(number) else DAMAGED)
+        self.ended = perf_counter()
+
+    def in_order(self, owed: int, lanes: int) -> int:
+        """How many came whole and in turn. Only numbers equal modulo `lanes` have an order."""
+        newest, count = [-1] * lanes, 0
+        for number in self.numbers:
+            if newest[number % lanes] < number < owed:
+                newest[number % lanes] = number
+                count += 1
+        return count
+
+
+class Inbox:
+    """All that one receiver gets: a tally for each copy of the stream."""
+
+    def __init__(self, workload: Workload, ready: Callable[[], None] = lambda: None) -> None:
+        self.workload = workload
+        self.ready = ready  # to be called, from any thread, once it has subscribed
+        self.tallies = [Tally(workload.size_bytes) for _ in range(workload.wildcards or 1)]
+        self.lanes = workload.sources if workload.wildcards else workload.events
+        self._answers: int | None = None
+
+    def subscriptions(self) -> list[tuple[str, Add]]:
+        """Each pattern, with the function that takes its notifications' data."""
+        adds = map(self._adder, cycle(self.tallies))
+        return list(zip(self.workload.patterns(), adds, strict=False))
+
+    def expect(self, answers: Iterable[Hashable]) -> Add:
+        """Be owed these, in any order, in place of what is sent. The function takes each."""
+        numbers = {answer: number for number, answer in enumerate(answers)}
+        self.lanes = self._answers = len(numbers)
+        return lambda answer: self.tallies[0].add(numbers.get(answer, DAMAGED))
+
+    async def stay(self) -> None:
+        """Say that it has subscribed, and wait for as long as the process lives."""
+        self.ready()
+        await asyncio.Event().wait()
 
     @property
-    def received(self) -> int:
-        return self._expected - 1 - self._skipped
+    def ended(self) -> float:
+        return max(tally.ended for tally in self.tallies)
 
-    def add(self, payload: bytes | bytearray) -> None:
-        if len(payload) != self._size_bytes:
-            self._faulty += 1
-        elif _read_number(payload)[0] == self._expected:
-            self._expected += 1
-        else:
-            self._unexpected(_read_number(payload)[0])
+    def has_all(self, sent: int) -> bool:
+        return all(len(tally.numbers) >= (self._answers or sent) for tally in self.tallies)
 
-    def add_record(self, event: str, key: object, time: datetime, data: dict[str, Any]) -> None:
-        """It takes every field, so that no system gains by leaving one undecoded."""
-        if key != data["vehicle"]:
-            self._faulty += 1
-        elif data["number"] == self._expected:
-            self._expected += 1
-        else:
-            self._unexpected(data["number"])
+    def arrivals(self, sent: int) -> Arrivals:
+        owed = self._answers or sent
+        received = sum(tally.in_order(owed, self.lanes) for tally in self.tallies)
+        faulty = sum(len(tally.numbers) for tally in self.tallies) - received
+        delays_s = self.tallies[0].delays_s
+        return Arrivals(owed * len(self.tallies), received, faulty, self.ended, delays_s)
 
-    def arrivals(self, last_seen: float) -> Arrivals:
-        """`last_seen` stands for the end if the last message never came."""
-        return Arrivals(self.received, self._faulty, self.ended or last_seen, self._delays_s)
-
-    def _unexpected(self, number: int) -> None:
-        if abs(number) < self._expected:
-            self._faulty += 1
-            return
-        self._skipped += abs(number) - self._expected
-        self._expected = abs(number) + 1
-        if number < 0:
-            self.ended = perf_counter()
-
-
-class _TimingTally(Tally):
-    def add(self, payload: bytes | bytearray) -> None:
-        now = perf_counter()
-        if len(payload) == self._size_bytes:
-            self._delays_s.append(now - HEADER.unpack_from(payload)[1])
-        super().add(payload)
-
-
-def tally_for(workload: Workload) -> Tally:
-    return (_TimingTally if workload.interval_s else Tally)(workload.size_bytes)
+    def _adder(self, tally: Tally) -> Add:
+        if not self.workload.size_bytes:
+            return tally.add_reading
+        return tally.add_paced if self.workload.interval_s else tally.add_payload

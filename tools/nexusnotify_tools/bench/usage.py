@@ -1,14 +1,13 @@
 """The processor time and memory of other processes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from nexusnotify.errors import NexusNotifyError
-from nexusnotify_tools.bench.idle import processor_s
 
 
 @dataclass(frozen=True)
@@ -20,16 +19,19 @@ class Usage:
 class Meter:
     """Counts processor time from when it is made, and peak memory from each process's start."""
 
-    def __init__(self, pids: Iterable[int]) -> None:
-        self._at_start = {pid: _usage(pid).processor_s for pid in pids}
-
-    def each(self) -> list[Usage]:
-        now = {pid: _usage(pid) for pid in self._at_start}
-        return [Usage(u.processor_s - self._at_start[pid], u.peak_bytes) for pid, u in now.items()]
+    def __init__(self, pids: Sequence[int]) -> None:
+        self._pids = pids
+        self._at_start_s = sum(_usage(pid).processor_s for pid in pids)
 
     def total(self) -> Usage:
-        each = self.each()
-        return Usage(sum(u.processor_s for u in each), sum(u.peak_bytes for u in each))
+        each = [_usage(pid) for pid in self._pids]
+        used_s = sum(one.processor_s for one in each) - self._at_start_s
+        return Usage(used_s, sum(one.peak_bytes for one in each))
+
+
+def processor_s(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
 
 
 def _usage(pid: int) -> Usage:

@@ -5,105 +5,123 @@ import os
 import struct
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from itertools import chain, repeat
+from itertools import chain, cycle, repeat
 from operator import add
+from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
-# A message's number, from 1. The last is negated, which tells the receiver that it is the last.
-NUMBER = struct.Struct("q")
+import msgspec
+
+T = TypeVar("T")
+
+NUMBER = struct.Struct("q")  # a payload's, from 0
 # A paced one also says when it was sent. A machine's processes all share `perf_counter`.
 HEADER = struct.Struct("qd")
-RECORD_EVENTS = 1000
 _BLOCK = 100  # messages between looks at the clock
 
-Record = tuple[str, str, datetime, dict[str, Any]]  # event, key, time, data
+# For the peers, which carry only bytes. Python has no faster codec.
+encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+
+Reading = tuple[T, str, tuple[float, float], dict[str, Any]]  # event, key, location, data
 
 
 @dataclass(frozen=True)
 class Workload:
-    size_bytes: int
+    count: int | None = None  # none: as many as go in `seconds`
     seconds: float = 1
-    count: int | None = None  # in place of `seconds`
+    size_bytes: int | None = None  # of payloads on one event; none: readings
     interval_s: float = 0  # none: as fast as the system takes them
+    events: int = 1  # which take turns
+    wildcards: int = 1  # subscriptions to all the events; none: one subscription to each
+    sources: int = 1  # connections, which take turns; it divides `events`
+    prefix: str = "bench"  # of the event ids
+    csv: Path | None = None
+    zones: Path | None = None
+
+    def event_ids(self) -> list[str]:
+        if self.size_bytes:
+            return [self.prefix]
+        return [f"{self.prefix}/{index}" for index in range(self.events)]
+
+    def patterns(self) -> list[str]:
+        if self.size_bytes or not self.wildcards:
+            return self.event_ids()
+        return [f"{self.prefix}/*"] * self.wildcards
+
+    def by_source(self) -> list[list[str]]:
+        """The event ids of each source."""
+        events = self.event_ids()
+        return [events[index :: self.sources] for index in range(self.sources)]
+
+
+def reading_data(number: int) -> dict[str, Any]:
+    return {"number": number, "speed": number % 90, "route": "803", "doors": False, "fuel": 0.5}
 
 
 class Supply:
-    """One trial's messages. The clock starts when the first is taken."""
+    """One trial's messages. The clock starts when the first is taken, or at `start`."""
 
     def __init__(self, workload: Workload, on_start: Callable[[], None] = lambda: None) -> None:
-        self.size_bytes = workload.size_bytes
+        self.workload = workload
         self.paced = bool(workload.interval_s)
         self.began = 0.0
-        self.sent = 0  # known once the last is taken
-        self._workload = workload
+        self.sent = workload.count or 0  # if it is timed, this grows as they are taken
         self._on_start = on_start
         self._turns = asyncio.Semaphore(0)
 
+    def start(self) -> None:
+        self._on_start()
+        self.began = perf_counter()
+
     def payloads(self) -> Iterator[bytes]:
+        assert self.workload.size_bytes
         if self.paced:
-            return self._stamped(os.urandom(self.size_bytes - HEADER.size))
+            return self._stamped(os.urandom(self.workload.size_bytes - HEADER.size))
         # No Python code runs for each payload, which would hide the differences between systems.
-        padding = os.urandom(self.size_bytes - NUMBER.size)
+        padding = os.urandom(self.workload.size_bytes - NUMBER.size)
         return map(add, map(NUMBER.pack, self._numbers()), repeat(padding))
 
-    def records(self, prefix: str) -> Iterator[Record]:
-        """Ten-field dicts, which take turns among the events whose ids start with `prefix`."""
-        names = [(f"{prefix}{index}", f"bus-{index}") for index in range(RECORD_EVENTS)]
-        now = datetime.now
-        for number in self._numbers():
-            event, key = names[number % RECORD_EVENTS]
-            data = {
-                "number": number,
-                "vehicle": key,
-                "route": "803",
-                "latitude": 30.267153,
-                "longitude": -97.743061,
-                "speed": 11.5,
-                "heading": 270,
-                "passengers": 23,
-                "in_service": True,
-                "next_stop": "Republic Square",
-            }
-            yield event, key, now(UTC), data
+    def readings(self, events: Sequence[T]) -> Iterator[Reading[T]]:
+        """Vehicles' positions. `events` are the system's own handles for the event ids."""
+        vehicles = cycle([(event, f"v{index}") for index, event in enumerate(events)])
+        for number, (event, key) in zip(self._numbers(), vehicles, strict=False):
+            location = (-97.7 + number % 977 * 1e-4, 30.2 + number % 991 * 1e-4)
+            yield event, key, location, reading_data(number)
 
     async def pause(self) -> None:
         """Wait for the next paced payload's turn."""
-        if not self.sent:
-            await self._turns.acquire()
+        await self._turns.acquire()
 
     def _stamped(self, padding: bytes) -> Iterator[bytes]:
         numbers = self._numbers()
         first = next(numbers)  # which starts the clock that the turns go by
-        threading.Thread(target=self._tick, args=[asyncio.get_running_loop()], daemon=True).start()
+        loop, done = asyncio.get_running_loop(), threading.Event()
+        ticker = threading.Thread(target=self._tick, args=[loop, done], daemon=True)
+        ticker.start()
         for number in chain([first], numbers):
             yield HEADER.pack(number, perf_counter()) + padding
+        done.set()
+        ticker.join()
 
-    def _tick(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _tick(self, loop: asyncio.AbstractEventLoop, done: threading.Event) -> None:
         # uvloop rounds its timers to whole milliseconds, which would send some in pairs.
         due = self.began
-        while True:
-            due += self._workload.interval_s
+        while not done.is_set():
+            due += self.workload.interval_s
             time.sleep(max(0, due - perf_counter()))
-            if self.sent:
-                return
             loop.call_soon_threadsafe(self._turns.release)
 
     def _numbers(self) -> Iterator[int]:
         return chain.from_iterable(self._blocks())
 
-    def _blocks(self) -> Iterator[range | list[int]]:
-        self._on_start()
-        self.began = perf_counter()
-        last = self._workload.count or 1
-        if self._workload.count:
-            yield range(1, last)
-        else:
-            while perf_counter() < self.began + self._workload.seconds:
-                yield range(last, last + _BLOCK)
-                last += _BLOCK
-        self.sent = last
-        yield [-last]
+    def _blocks(self) -> Iterator[range]:
+        self.start()
+        yield range(self.sent)
+        while not self.workload.count:
+            self.sent += _BLOCK
+            yield range(self.sent - _BLOCK, self.sent)
+            if perf_counter() > self.began + self.workload.seconds:
+                return

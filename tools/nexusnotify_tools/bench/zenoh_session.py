@@ -1,13 +1,12 @@
 """Opens Zenoh sessions. As a program it is a router, which takes a tuning and endpoints."""
 
 import json
-import os
 import sys
 import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from nexusnotify_tools.bench.children import when_released
+from nexusnotify_tools.processes import follow_parent
 
 if TYPE_CHECKING:
     import zenoh
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
 _OFF = {"enabled": False}
 # Every session on a path must have the same.
 _TUNINGS: dict[str, dict[str, Any]] = {
+    "default": {},
     # The larger buffers double the rate of large messages.
     "rate": {"link": {"rx": {"buffer_size": 2**24}, "tx": {"queue": {"size": {"data": 16}}}}},
     "latency": {"unicast": {"lowlatency": True, "qos": _OFF}},
@@ -38,7 +38,7 @@ def open_session(
 
 
 if __name__ == "__main__":
-    when_released(lambda: os._exit(0))
+    follow_parent()
     tuning, own, *others = sys.argv[1:]
     with open_session("router", tuning, listen=[own], connect=others):
         print("ready", flush=True)

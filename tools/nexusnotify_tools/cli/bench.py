@@ -1,7 +1,7 @@
 """`nexusnotify bench`"""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,14 +10,13 @@ import click
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import MAX_DATA_BYTES
 from nexusnotify_tools.bench import scale
-from nexusnotify_tools.bench.cases import CASES, USUAL_BYTES
+from nexusnotify_tools.bench.cases import CASES, FAMILIES, USUAL_BYTES
+from nexusnotify_tools.bench.doors.csv_file import check_csv
+from nexusnotify_tools.bench.doors.zones import districts
 from nexusnotify_tools.bench.plan import Choice
 from nexusnotify_tools.bench.plot import plot
-from nexusnotify_tools.bench.results import Result
-from nexusnotify_tools.bench.soap_suite import USUAL_COUNT, SoapResult, run_soap_suite
 from nexusnotify_tools.bench.suite import machine, run_on_cluster, run_suite
-from nexusnotify_tools.bench.systems import FAMILIES, PEERS
-from nexusnotify_tools.bench.tables import Block, findings_table, report_blocks, soap_blocks
+from nexusnotify_tools.bench.tables import Block, findings_table, report_blocks
 from nexusnotify_tools.bench.workload import HEADER
 from nexusnotify_tools.cli.options import Access, access_options, positive_number, seconds
 from nexusnotify_tools.cli.output import print_json, print_table, say
@@ -28,17 +27,11 @@ _LOSS = "notifications were lost, repeated, damaged or out of order"
 # The flags that each flag leaves without a meaning.
 _EXCLUDES = {
     "--scale": (
-        "--soap",
-        "--node",
-        "--system",
-        "--size",
-        "--seconds",
-        "--count",
-        "--runs",
-        "--plot",
+        *("--soap", "--node", "--system", "--size", "--seconds"),
+        *("--count", "--runs", "--plot", "--csv", "--zones"),
     ),
-    "--soap": ("--case", "--system", "--seconds", "--plot"),
-    "--node": ("--system",),
+    "--soap": ("--case", "--node"),
+    "--node": ("--system", "--csv", "--zones"),
     "--count": ("--seconds",),
     "--json": ("--markdown",),
 }
@@ -49,10 +42,10 @@ _EXCLUDES = {
     epilog="""\b
 Examples:
   nexusnotify bench --plot bench.svg
-  nexusnotify bench --case one-node --system nexusnotify --system zenoh
+  nexusnotify bench --case positions --system nexusnotify --system zenoh
   nexusnotify bench --case small --runs 5 --json
   nexusnotify bench --node tcp://127.0.0.1:8100 --node tcp://127.0.0.1:8101
-  nexusnotify bench --soap
+  nexusnotify bench --case file --csv day.csv.gz
   nexusnotify bench --scale""",
 )
 @click.option(
@@ -74,14 +67,14 @@ Examples:
     "--size",
     type=click.IntRange(HEADER.size, MAX_DATA_BYTES),
     metavar="BYTES",
-    help=f"The size of the data, in cases that are not about its size. [default: {USUAL_BYTES}]",
+    help=f"The size of the data, in the cases of bytes. [default: {USUAL_BYTES}]",
 )
 @click.option(
     "--seconds",
     type=seconds,
     callback=positive_number,
     metavar="S",
-    help="How long a source sends in each run. [default: 1, and 5 for latency]",
+    help="How long a source sends in the cases of bytes. [default: 1, and 2 for latency]",
 )
 @click.option(
     "--count",
@@ -105,10 +98,18 @@ Examples:
     help="Measure your own cluster instead. Given twice: the source's node, then the receiver's.",
 )
 @click.option(
-    "--soap",
-    is_flag=True,
-    help="Measure SOAP instead: the transport and foreign calls, which send parts of the count.",
+    "--csv",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Real rows for the case file, with vehicle_id, timestamp, longitude and latitude.",
 )
+@click.option(
+    "--zones",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="PATH",
+    help="Real polygons for the case zones: a GeoJSON file, or a folder of them.",
+)
+@click.option("--soap", is_flag=True, help="Short for --case soap --case soap-single.")
 @click.option(
     "--scale",
     "at_scale",
@@ -133,6 +134,8 @@ def command(
     count: int | None,
     runs: int,
     nodes: tuple[str, ...],
+    csv: Path | None,
+    zones: Path | None,
     soap: bool,
     at_scale: bool,
     access: Access,
@@ -142,8 +145,8 @@ def command(
 ) -> None:
     """Measure rate, latency, CPU and memory, beside Zenoh, NATS and Mosquitto.
 
-    A peer that is not installed is skipped. All cases take about eight minutes, on free ports of
-    loopback. It fails if a notification is lost.
+    A peer that is not installed is skipped. The usual cases take about eight minutes, on free ports
+    of loopback. It fails if a notification is lost.
     """
     _refuse_clashes(click.get_current_context())
     known = scale.CASES if at_scale else CASES
@@ -153,8 +156,6 @@ def command(
         raise click.UsageError(
             f"--node is given {len(nodes)} times; the limit is 2 (the source's, the receiver's)"
         )
-    if nodes and soap:
-        raise click.UsageError("--soap starts its own nodes; for yours, give --node their SOAP URL")
     if plot_path and not plot_path.parent.is_dir():
         raise click.UsageError(f"--plot is in {plot_path.parent}, which is not a folder")
     if nodes:
@@ -176,20 +177,21 @@ def command(
         show(everything, [f"{machine()}.", findings_table(findings)])
         if any(finding.shows_loss for finding in findings):
             raise NexusNotifyError(_LOSS)
-    elif soap:
-        size, count = size or USUAL_BYTES, count or USUAL_COUNT
-        soap_report = run(run_soap_suite(size_bytes=size, count=count, runs=runs, say=say))
-        show(asdict(soap_report), soap_blocks(soap_report))
-        _fail_on_loss(soap_report.results)
     else:
-        choice = Choice(cases, families, size, seconds, count)
+        if csv:
+            check_csv(csv)
+        if zones:
+            districts(zones)
+        cases = ("soap", "soap-single") if soap else cases
+        choice = Choice(cases, families, size, seconds, count, csv, zones)
         report = run(
             run_on_cluster(choice, runs, nodes, say) if nodes else run_suite(choice, runs, say)
         )
         show(asdict(report), report_blocks(report))
         if plot_path:
             plot_path.write_text(plot(report), encoding="utf-8")
-        _fail_on_loss(report.results)
+        if report.shows_loss:
+            raise NexusNotifyError(_LOSS)
 
 
 def _refuse_clashes(context: click.Context) -> None:
@@ -224,9 +226,3 @@ def _print_blocks(blocks: Iterable[Block], markdown: bool) -> None:
             print(block.markdown())
         else:
             print_table([heading.upper() for heading in block.headings], block.rows)
-
-
-def _fail_on_loss(results: Sequence[Result | SoapResult]) -> None:
-    peers = [peer.name for peer in PEERS]
-    if any(result.lost or result.faulty for result in results if result.system not in peers):
-        raise NexusNotifyError(_LOSS)

@@ -10,7 +10,7 @@ import psutil
 from nexusnotify import Gap, Notification, NotificationReceiver, NotificationSource, Subscription
 from nexusnotify_tools.bench.scale.finding import MB, Finding, under
 from nexusnotify_tools.bench.scale.ground import Ground
-from nexusnotify_tools.bench.scale.workers import together, worker
+from nexusnotify_tools.bench.workers import together, worker
 from nexusnotify_tools.processes import local_cluster
 
 _EVENT = "vehicle/position"

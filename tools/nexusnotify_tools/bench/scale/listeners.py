@@ -15,7 +15,7 @@ from nexusnotify_tools.bench.scale.pacing import (
     until,
 )
 from nexusnotify_tools.bench.scale.script import NUMBER, Change, Client
-from nexusnotify_tools.bench.scale.workers import together
+from nexusnotify_tools.bench.workers import together
 
 _QUIET_S = 0.2
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from nexusnotify_tools.bench.overlay_scale import EXACT, LOGARITHMIC, Figure, grows_as_log, measure
 from nexusnotify_tools.bench.scale.finding import Finding
-from nexusnotify_tools.bench.scale.workers import worker
+from nexusnotify_tools.bench.workers import worker
 
 
 class Simulation:

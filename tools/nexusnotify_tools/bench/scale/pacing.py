@@ -5,7 +5,7 @@ import gc
 from collections.abc import Awaitable, Iterable
 from time import perf_counter
 
-from nexusnotify_tools.bench.scale.workers import together
+from nexusnotify_tools.bench.workers import together
 
 # Links are opened fewer at a time, to stay within a listening socket's backlog.
 LINKS_AT_ONCE = 50

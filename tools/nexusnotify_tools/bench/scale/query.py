@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from nexusnotify import Gap, NotificationReceiver, NotificationSource, Timeout
 from nexusnotify_tools.bench.scale.finding import MB, Finding, under
-from nexusnotify_tools.bench.scale.workers import Worker, together, worker
 from nexusnotify_tools.bench.usage import Meter
+from nexusnotify_tools.bench.workers import Worker, together, worker
 from nexusnotify_tools.processes import local_cluster
 
 _CASE = "query"

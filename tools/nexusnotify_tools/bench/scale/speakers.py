@@ -14,7 +14,7 @@ from nexusnotify_tools.bench.scale.pacing import (
     until,
 )
 from nexusnotify_tools.bench.scale.script import NUMBER, SIZE_BYTES, Client
-from nexusnotify_tools.bench.scale.workers import together
+from nexusnotify_tools.bench.workers import together
 
 _FLUSH_WITHIN_S = 60
 _PADDING = bytes(SIZE_BYTES - NUMBER.size)

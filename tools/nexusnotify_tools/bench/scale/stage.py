@@ -10,12 +10,12 @@ import psutil
 
 from nexusnotify.client.inspection import node_status
 from nexusnotify.errors import NexusNotifyError
-from nexusnotify_tools.bench.idle import processor_s
 from nexusnotify_tools.bench.scale.listeners import Listeners
 from nexusnotify_tools.bench.scale.outcome import Heard, Outcome, judge
 from nexusnotify_tools.bench.scale.script import Script
 from nexusnotify_tools.bench.scale.speakers import Speakers
-from nexusnotify_tools.bench.scale.workers import Worker, together, worker
+from nexusnotify_tools.bench.usage import processor_s
+from nexusnotify_tools.bench.workers import Worker, together, worker
 from nexusnotify_tools.processes import NodeProcess, local_cluster
 
 # For the order to start to reach every worker.

@@ -1,12 +1,13 @@
 """What the benchmark needs of a system."""
 
+import platform
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 
-from nexusnotify_tools.bench.tally import Tally
-from nexusnotify_tools.bench.workload import Supply
+from nexusnotify_tools.bench.tally import Inbox
+from nexusnotify_tools.bench.workload import Supply, Workload
 
 PATIENCE_S = 30  # for a server to start, or a path to open
 
@@ -16,34 +17,44 @@ class Servers:
     urls: Sequence[str]
     pids: Sequence[int] = ()
     variables: Mapping[str, str] = field(default_factory=dict)  # what clients need to use them
-    subscription_bytes: float | None = None  # what each took, where many were made beforehand
 
 
-class System(ABC):
-    """One way to use a product. `servers`, `send` and `receive` run in different processes."""
+class Subject:
+    """Whatever has a row in the report."""
 
     name: str
-    family: str
-    """What `--system` calls it. A target is judged against the best of a family in its case."""
+    family = "bare"  # what `--system` calls it
+    ours = False
 
     def missing(self) -> list[str]:
         """For each part that is not installed, a sentence on how to get it."""
         return []
 
+    async def version(self) -> str:
+        """Of the program and the library that it uses."""
+        return f"Python {platform.python_version()}"
+
+
+class Loop(Subject, ABC):
+    """A yardstick that does only the core of a case's work, in one process."""
+
     @abstractmethod
-    async def versions(self) -> dict[str, str]:
-        """Of each program and library that it uses."""
+    def seconds(self, workload: Workload) -> float: ...
+
+
+class System(Subject, ABC):
+    """One way to use a product. `servers`, `send` and `receive` run in different processes."""
+
+    metered: tuple[str, ...] = ("source", "servers", "receiver")
 
     @abstractmethod
     def servers(self, count: int) -> AbstractAsyncContextManager[Servers]:
         """Run a cluster on free ports of loopback. With none, the URL is for the receiver."""
 
     @abstractmethod
-    async def send(self, url: str, event: str, supply: Supply) -> None:
+    async def send(self, url: str, supply: Supply) -> None:
         """Wait until the path to the receiver is open, then publish the supply and flush."""
 
     @abstractmethod
-    async def receive(
-        self, url: str, event: str, tally: Tally, subscribed: Callable[[], None]
-    ) -> None:
-        """Subscribe, say so, and give the tally every message for as long as the process lives."""
+    async def receive(self, url: str, inbox: Inbox) -> None:
+        """Subscribe, say so, and give the inbox every message for as long as the process lives."""

@@ -3,8 +3,8 @@
 import json
 from typing import TYPE_CHECKING
 
-from nexusnotify_tools.bench.systems.nats_core import QUEUE_LIMITS, NatsCore, counting
-from nexusnotify_tools.bench.tally import Tally
+from nexusnotify_tools.bench.systems.nats_core import QUEUE_LIMITS, NatsCore, counting, subject
+from nexusnotify_tools.bench.tally import Inbox
 from nexusnotify_tools.bench.workload import Supply
 
 if TYPE_CHECKING:
@@ -12,27 +12,27 @@ if TYPE_CHECKING:
 
 
 class JetStream(NatsCore):
+    name = "NATS JetStream"
     family = "jetstream"
-
-    def __init__(self, name: str, window: int) -> None:
-        self.name = name
-        self._window = window  # how many may await their acknowledgement
 
     def _config(self, common: str, folder: str) -> str:
         return f"{common}jetstream {{store_dir: {json.dumps(folder)}}}\n"
 
-    async def _publish(self, client: "Client", event: str, supply: Supply) -> None:
-        stream = client.jetstream(publish_async_max_pending=self._window)
+    async def _publish(self, client: "Client", supply: Supply) -> None:
+        stream, event = client.jetstream(), subject(supply.workload.prefix)
         for payload in supply.payloads():
             await stream.publish_async(event, payload)
             if supply.paced:
                 await supply.pause()
         await stream.publish_async_completed()
 
-    async def _subscribe(self, client: "Client", event: str, tally: Tally) -> None:
+    async def _subscribe(self, client: "Client", inbox: Inbox) -> None:
         from nats.js.api import StorageType
 
-        stream = client.jetstream()
+        stream, event = client.jetstream(), subject(inbox.workload.prefix)
+        ((_, add),) = inbox.subscriptions()
         await stream.add_stream(name="bench", subjects=[event], storage=StorageType.MEMORY)
         # An ordered consumer sends no acknowledgement for each message.
-        await stream.subscribe(event, cb=counting(tally), ordered_consumer=True, **QUEUE_LIMITS)
+        await stream.subscribe(
+            event, cb=counting(add, inbox), ordered_consumer=True, **QUEUE_LIMITS
+        )

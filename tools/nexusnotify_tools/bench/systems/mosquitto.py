@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from nexusnotify import NexusNotifyError
 from nexusnotify_tools.bench.systems import programs
 from nexusnotify_tools.bench.systems.base import Servers, System
-from nexusnotify_tools.bench.tally import Tally
+from nexusnotify_tools.bench.tally import Inbox
 from nexusnotify_tools.bench.workload import Supply
 
 if TYPE_CHECKING:
@@ -35,9 +35,9 @@ class Mosquitto(System):
     def missing(self) -> list[str]:
         return programs.missing_program("mosquitto") + programs.missing_library("paho", "paho-mqtt")
 
-    async def versions(self) -> dict[str, str]:
+    async def version(self) -> str:
         server = await programs.program_version("mosquitto", "-h")
-        return {"mosquitto": server, "paho-mqtt": metadata.version("paho-mqtt")}
+        return f"{server}, paho-mqtt {metadata.version('paho-mqtt')}"
 
     @asynccontextmanager
     async def servers(self, count: int) -> AsyncIterator[Servers]:
@@ -47,8 +47,8 @@ class Mosquitto(System):
         async with programs.server("mosquitto", port, lambda _: config) as pid:
             yield Servers([f"mqtt://127.0.0.1:{port}"], [pid])
 
-    async def send(self, url: str, event: str, supply: Supply) -> None:
-        client = _connected(url)
+    async def send(self, url: str, supply: Supply) -> None:
+        client, event = _connected(url), supply.workload.prefix
         # With no network thread, paho writes at once and does not compete with us for the GIL.
         for number, payload in enumerate(supply.payloads(), 1):
             sending = client.publish(event, payload, _QOS)
@@ -58,12 +58,10 @@ class Mosquitto(System):
                 await supply.pause()
         _serve_until(client, sending.is_published)
 
-    async def receive(
-        self, url: str, event: str, tally: Tally, subscribed: Callable[[], None]
-    ) -> None:
-        client = _connected(url)
-        client.on_message = lambda _, __, message: tally.add(message.payload)
-        client.on_subscribe = lambda *_: subscribed()
+    async def receive(self, url: str, inbox: Inbox) -> None:
+        client, ((event, add),) = _connected(url), inbox.subscriptions()
+        client.on_message = lambda _, __, message: add(message.payload)
+        client.on_subscribe = lambda *_: inbox.ready()
         client.subscribe(event, _QOS)
         await asyncio.to_thread(client.loop_forever)
 

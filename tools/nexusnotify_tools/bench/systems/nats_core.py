@@ -5,14 +5,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from importlib import metadata
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
-
-import msgpack
 
 from nexusnotify_tools.bench.systems import programs
 from nexusnotify_tools.bench.systems.base import PATIENCE_S, Servers, System
-from nexusnotify_tools.bench.tally import Tally
-from nexusnotify_tools.bench.workload import Supply
+from nexusnotify_tools.bench.tally import Add, Inbox
+from nexusnotify_tools.bench.workload import Supply, decode, encode
 
 if TYPE_CHECKING:
     from nats.aio.client import Client
@@ -31,9 +30,9 @@ class NatsCore(System):
     def missing(self) -> list[str]:
         return programs.missing_program("nats-server") + programs.missing_library("nats", "nats-py")
 
-    async def versions(self) -> dict[str, str]:
+    async def version(self) -> str:
         server = await programs.program_version("nats-server", "--version")
-        return {"nats-server": server, "nats-py": metadata.version("nats-py")}
+        return f"{server}, nats-py {metadata.version('nats-py')}"
 
     @asynccontextmanager
     async def servers(self, count: int) -> AsyncIterator[Servers]:
@@ -52,66 +51,65 @@ class NatsCore(System):
                 urls.append(f"nats://127.0.0.1:{port}")
             yield Servers(urls, pids)
 
-    async def send(self, url: str, event: str, supply: Supply) -> None:
+    async def send(self, url: str, supply: Supply) -> None:
         import nats
 
-        async with await nats.connect(url, pending_size=_FLUSH_BYTES) as client:
-            # A subscription takes a moment to reach another server, and until then is missed.
-            async with asyncio.timeout(PATIENCE_S):
-                while True:
-                    with suppress(nats.errors.NoRespondersError, nats.errors.TimeoutError):
-                        await client.request(f"open.{event}")
-                        break
-                    await asyncio.sleep(0.01)
-            await self._publish(client, event, supply)
-            await client.flush(PATIENCE_S)
+        workload = supply.workload
+        clients = [await nats.connect(url, pending_size=_FLUSH_BYTES) for _ in workload.by_source()]
+        # A subscription takes a moment to reach another server, and until then is missed.
+        async with asyncio.timeout(PATIENCE_S):
+            while True:
+                with suppress(nats.errors.NoRespondersError, nats.errors.TimeoutError):
+                    await clients[0].request("open")
+                    break
+                await asyncio.sleep(0.01)
+        if workload.size_bytes:
+            await self._publish(clients[0], supply)
+        else:
+            last = clients[-1] if len(clients) > 1 else None
+            readings = supply.readings([subject(event) for event in workload.event_ids()])
+            for client, (event, key, location, data) in zip(cycle(clients), readings):
+                await client.publish(event, encode((key, location, data)))
+                if client is last:
+                    await asyncio.sleep(0)
+        await asyncio.gather(*(client.flush(PATIENCE_S) for client in clients))
 
-    async def receive(
-        self, url: str, event: str, tally: Tally, subscribed: Callable[[], None]
-    ) -> None:
+    async def receive(self, url: str, inbox: Inbox) -> None:
         import nats
 
         async def answer(message: "Msg") -> None:
             await message.respond(b"")
 
         async with await nats.connect(url) as client:
-            await self._subscribe(client, event, tally)
-            await client.subscribe(f"open.{event}", cb=answer)
+            await self._subscribe(client, inbox)
+            await client.subscribe("open", cb=answer)
             await client.flush()
-            subscribed()
-            await asyncio.Event().wait()
+            await inbox.stay()
 
     def _config(self, common: str, folder: str) -> str:
         return common
 
-    async def _publish(self, client: "Client", event: str, supply: Supply) -> None:
+    async def _publish(self, client: "Client", supply: Supply) -> None:
+        event = subject(supply.workload.prefix)
         for payload in supply.payloads():
             await client.publish(event, payload)
             if supply.paced:
                 await supply.pause()
 
-    async def _subscribe(self, client: "Client", event: str, tally: Tally) -> None:
-        await client.subscribe(event, cb=counting(tally), **QUEUE_LIMITS)
+    async def _subscribe(self, client: "Client", inbox: Inbox) -> None:
+        for pattern, add in inbox.subscriptions():
+            await client.subscribe(subject(pattern), cb=counting(add, inbox), **QUEUE_LIMITS)
 
 
-class NatsRecords(NatsCore):
-    name = "NATS core with msgpack"
-
-    async def _publish(self, client: "Client", event: str, supply: Supply) -> None:
-        pack = msgpack.Packer(datetime=True).pack
-        for subject, key, time, data in supply.records(f"{event}."):
-            await client.publish(subject, pack((key, time, data)))
-
-    async def _subscribe(self, client: "Client", event: str, tally: Tally) -> None:
-        async def count(message: "Msg") -> None:
-            key, time, data = msgpack.unpackb(message.data, timestamp=3)  # 3: as a datetime
-            tally.add_record(message.subject, key, time, data)
-
-        await client.subscribe(f"{event}.*", cb=count, **QUEUE_LIMITS)
+def subject(event: str) -> str:
+    return event.replace("/", ".")
 
 
-def counting(tally: Tally) -> Callable[["Msg"], Awaitable[None]]:
-    async def count(message: "Msg") -> None:
-        tally.add(message.data)
+def counting(add: Add, inbox: Inbox) -> Callable[["Msg"], Awaitable[None]]:
+    async def count_payload(message: "Msg") -> None:
+        add(message.data)
 
-    return count
+    async def count_reading(message: "Msg") -> None:
+        add(decode(message.data)[2])
+
+    return count_payload if inbox.workload.size_bytes else count_reading

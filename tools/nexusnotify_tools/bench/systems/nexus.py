@@ -1,21 +1,21 @@
-"""NexusNotify as a user would first write it: the public interface, with default settings."""
+"""NexusNotify as a user would write it: the public interface, with default settings."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from itertools import cycle
 
 import nexusnotify
 from nexusnotify import (
     FlushResult,
     NexusNotifyError,
+    Notification,
     NotificationReceiver,
     NotificationSource,
-    Subscription,
 )
-from nexusnotify.security.authority import new_secret
-from nexusnotify.version import VERSION
 from nexusnotify_tools.bench.systems.base import Servers, System
 from nexusnotify_tools.bench.systems.programs import free_port
-from nexusnotify_tools.bench.tally import Tally
+from nexusnotify_tools.bench.tally import Add, Inbox
 from nexusnotify_tools.bench.workload import Supply
 from nexusnotify_tools.processes import local_cluster
 
@@ -23,35 +23,27 @@ _Node = AbstractAsyncContextManager["str | nexusnotify.NotificationNode"]
 
 
 class Nexus(System):
+    name = "NexusNotify"
     family = "nexusnotify"
-    _secret: str | None = None
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    async def versions(self) -> dict[str, str]:
-        return {"NexusNotify": VERSION}
+    ours = True
 
     @asynccontextmanager
-    async def servers(self, count: int) -> AsyncIterator[Servers]:
-        variables = {"NEXUSNOTIFY_SECRET": self._secret} if self._secret else {}
-        async with local_cluster(count, secret=self._secret) as nodes:
+    async def servers(self, count: int, secret: str | None = None) -> AsyncIterator[Servers]:
+        variables = {"NEXUSNOTIFY_SECRET": secret} if secret else {}
+        async with local_cluster(count, secret=secret) as nodes:
             yield Servers([node.url for node in nodes], [node.pid for node in nodes], variables)
 
-    async def send(self, url: str, event: str, supply: Supply) -> None:
-        async with self._source_node(url) as node, NotificationSource(node) as source:
-            await source.publish(self._opener(event))  # opens the path, and is not counted
-            check_open(await source.flush(), url)
-            await self._publish(source, event, supply)
+    async def send(self, url: str, supply: Supply) -> None:
+        async with self._source_node(url) as node:
+            shares = supply.workload.by_source()
+            sources = [NotificationSource(node) for _ in shares]
+            await asyncio.gather(*map(_open, sources, shares))
+            await self._publish(sources, supply)
+            await asyncio.gather(*(source.flush() for source in sources))
 
-    async def receive(
-        self, url: str, event: str, tally: Tally, subscribed: Callable[[], None]
-    ) -> None:
+    async def receive(self, url: str, inbox: Inbox) -> None:
         async with self._receiver_node(url) as node, NotificationReceiver(node) as receiver:
-            subscription = await receiver.subscribe(self._pattern(event))
-            subscribed()
-            await subscription.receive()  # the one that opens the path
-            await self._count(subscription, tally)
+            await self._read(receiver, inbox)
 
     def _source_node(self, url: str) -> _Node:
         return nullcontext(url)
@@ -59,33 +51,63 @@ class Nexus(System):
     def _receiver_node(self, url: str) -> _Node:
         return nullcontext(url)
 
-    def _opener(self, event: str) -> str:
-        return event
+    async def _publish(self, sources: list[NotificationSource], supply: Supply) -> None:
+        events = supply.workload.event_ids()
+        if supply.workload.size_bytes:
+            (source,), (event,) = sources, events
+            for payload in supply.payloads():
+                await source.publish(event, payload)
+                if supply.paced:
+                    await supply.pause()
+            return
+        last = sources[-1] if len(sources) > 1 else None
+        for source, (event, key, location, data) in zip(cycle(sources), supply.readings(events)):
+            await source.publish(event, data, key=key, location=location)
+            if source is last:
+                await asyncio.sleep(0)
 
-    def _pattern(self, event: str) -> str:
-        return event
+    async def _read(self, receiver: NotificationReceiver, inbox: Inbox) -> None:
+        def callback(add: Add) -> Callable[[Notification], None]:
+            return lambda notification: add(notification.data)
 
-    async def _publish(self, source: NotificationSource, event: str, supply: Supply) -> None:
-        for payload in supply.payloads():
-            await source.publish(event, payload)
-            if supply.paced:
-                await supply.pause()
+        wanted = inbox.subscriptions()
+        await asyncio.gather(*(receiver.subscribe(p, callback(add)) for p, add in wanted))
+        await inbox.stay()
 
-    async def _count(self, subscription: Subscription, tally: Tally) -> None:
-        async for notification in subscription:
-            tally.add(notification.data)
+
+class NexusAsyncFor(Nexus):
+    name = "NexusNotify, async for"
+    family = "async-for"
+
+    async def _read(self, receiver: NotificationReceiver, inbox: Inbox) -> None:
+        async def count(subscription: nexusnotify.Subscription, add: Add) -> None:
+            async for notification in subscription:
+                add(notification.data)
+
+        patterns, adds = zip(*inbox.subscriptions(), strict=True)
+        subscriptions = await asyncio.gather(*map(receiver.subscribe, patterns))
+        await asyncio.gather(*map(count, subscriptions, adds), inbox.stay())
 
 
 class NexusWithTls(Nexus):
+    name = "NexusNotify, TLS"
     family = "tls"
-    _secret = new_secret()
+
+    @asynccontextmanager
+    async def servers(self, count: int, secret: str | None = None) -> AsyncIterator[Servers]:
+        from nexusnotify.security.authority import new_secret
+
+        async with super().servers(count, new_secret()) as servers:
+            yield servers
 
 
 class NexusEmbedded(Nexus):
     """The source and the receiver each have a node in their own process."""
 
+    name = "NexusNotify, embedded"
+
     @asynccontextmanager
-    async def servers(self, count: int) -> AsyncIterator[Servers]:
+    async def servers(self, count: int, secret: str | None = None) -> AsyncIterator[Servers]:
         yield Servers([f"tcp://127.0.0.1:{free_port()}"])
 
     def _source_node(self, url: str) -> _Node:
@@ -95,24 +117,45 @@ class NexusEmbedded(Nexus):
         return nexusnotify.NotificationNode(listen=url)
 
 
-class NexusRecords(Nexus):
-    def _opener(self, event: str) -> str:
-        return f"{event}/open"
+class NexusSync(Nexus):
+    """`nexusnotify.sync` at both ends, for one source and one subscription."""
 
-    def _pattern(self, event: str) -> str:
-        return f"{event}/*"
+    name = "NexusNotify, sync"
 
-    async def _publish(self, source: NotificationSource, event: str, supply: Supply) -> None:
-        for name, key, time, data in supply.records(f"{event}/"):
-            await source.publish(name, data, key=key, time=time)
+    async def send(self, url: str, supply: Supply) -> None:
+        from nexusnotify import sync
 
-    async def _count(self, subscription: Subscription, tally: Tally) -> None:
-        async for each in subscription:
-            tally.add_record(each.event, each.key, each.time, each.data)
+        events = supply.workload.event_ids()
+        with sync.NotificationSource(url) as source:
+            for event in events:
+                source.advertise(event)
+            _check_open(source.flush())
+            if supply.workload.size_bytes:
+                for payload in supply.payloads():
+                    source.publish(event, payload)
+            else:
+                for event, key, location, data in supply.readings(events):
+                    source.publish(event, data, key=key, location=location)
+
+    async def receive(self, url: str, inbox: Inbox) -> None:
+        from nexusnotify import sync
+
+        def read() -> None:
+            ((pattern, add),) = inbox.subscriptions()
+            with sync.NotificationReceiver(url) as receiver:
+                subscription = receiver.subscribe(pattern)
+                inbox.ready()
+                for notification in subscription:
+                    add(notification.data)
+
+        await asyncio.to_thread(read)
 
 
-def check_open(opening: FlushResult, url: str) -> None:
+async def _open(source: NotificationSource, events: list[str]) -> None:
+    await asyncio.gather(*map(source.advertise, events))
+    _check_open(await source.flush())
+
+
+def _check_open(opening: FlushResult) -> None:
     if not opening.delivered:
-        raise NexusNotifyError(
-            f"nothing reaches the receiver from {url}; are both nodes in one cluster?"
-        )
+        raise NexusNotifyError("nothing reaches the receiver; are both nodes in one cluster?")

@@ -6,15 +6,15 @@ import shutil
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 
 from nexusnotify.errors import NexusNotifyError
-from nexusnotify_tools.bench.children import foreign_program
 from nexusnotify_tools.bench.systems.base import PATIENCE_S
+from nexusnotify_tools.processes import ChildProcess
 
 # Packages put servers in these, which are often on root's PATH only.
 _SERVER_FOLDERS = ("/usr/sbin", "/usr/local/sbin", "/opt/homebrew/sbin")
@@ -35,8 +35,21 @@ def missing_library(module: str, package: str) -> list[str]:
 
 async def program_version(name: str, flag: str) -> str:
     """The last word of the first line that it prints."""
-    async with foreign_program(str(find_program(name)), flag) as program:
-        return (await program.line()).rpartition(" ")[2].removeprefix("v")
+    async with _foreign_program(name, flag) as program:
+        return (await program.hear()).decode().strip().rpartition(" ")[2].removeprefix("v")
+
+
+@asynccontextmanager
+async def python_module(module: str, *arguments: str) -> AsyncIterator[ChildProcess]:
+    child = await ChildProcess.spawn(module, *arguments)
+    try:
+        yield child
+    finally:
+        await child.stop()
+
+
+def _foreign_program(name: str, *arguments: str) -> AbstractAsyncContextManager[ChildProcess]:
+    return python_module("nexusnotify_tools.bench.keeper", str(find_program(name)), *arguments)
 
 
 def free_port() -> int:
@@ -53,10 +66,10 @@ async def server(name: str, port: int, config: Callable[[str], str]) -> AsyncIte
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "server.conf")
         path.write_text(config(folder))
-        async with foreign_program(str(find_program(name)), "-c", str(path)) as keeper:
+        async with _foreign_program(name, "-c", str(path)) as keeper:
             deadline = asyncio.get_running_loop().time() + PATIENCE_S
             while not _listening(port):
-                if not keeper.running or asyncio.get_running_loop().time() > deadline:
+                if keeper.exit_code is not None or asyncio.get_running_loop().time() > deadline:
                     raise NexusNotifyError(f"{name} did not start; run it by itself to see why")
                 await asyncio.sleep(0.01)
             yield psutil.Process(keeper.pid).children()[0].pid

@@ -20,7 +20,10 @@ async def _serve(mailbox: Path) -> None:
         loop.call_soon_threadsafe(calls.put_nowait, line)
 
     follow_parent(note_call)
-    held = pickle.loads(mailbox.read_bytes())()
+    kind, usual_gc = pickle.loads(mailbox.read_bytes())
+    if not usual_gc:
+        collect_garbage_rarely()
+    held = kind()
     print("done", flush=True)
     while await calls.get():
         method, args, kwargs = pickle.loads(mailbox.read_bytes())
@@ -32,7 +35,6 @@ async def _serve(mailbox: Path) -> None:
 
 
 if __name__ == "__main__":
-    collect_garbage_rarely()
     allow_open_files()
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt, BrokenPipeError):  # either means that the parent has gone
         run(_serve(Path(sys.argv[1])))

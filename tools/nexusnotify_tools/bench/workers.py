@@ -5,7 +5,7 @@ Calls and answers run to many megabytes, so they pass through a file in a privat
 
 import asyncio
 import pickle
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +23,7 @@ class Worker(Generic[H]):
     def __init__(self, child: ChildProcess, mailbox: Path) -> None:
         self._child = child
         self._mailbox = mailbox
+        self.pid = child.pid
 
     async def call(
         self, method: Callable[Concatenate[H, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
@@ -35,12 +36,19 @@ class Worker(Generic[H]):
 
 
 @asynccontextmanager
-async def worker(kind: type[H]) -> AsyncIterator[Worker[H]]:
-    """Run a process that holds a `kind()`. It is killed on leaving, and closes nothing."""
-    with TemporaryDirectory(prefix="nexusnotify-scale-") as folder:
+async def worker(
+    kind: type[H], variables: Mapping[str, str] | None = None, *, usual_gc: bool = False
+) -> AsyncIterator[Worker[H]]:
+    """Run a process that holds a `kind()`. It is killed on leaving, and closes nothing.
+
+    It collects garbage rarely, as a node does, unless it is to stand for a user's program.
+    """
+    with TemporaryDirectory(prefix="nexusnotify-bench-") as folder:
         mailbox = Path(folder, "mailbox")
-        mailbox.write_bytes(pickle.dumps(kind))
-        child = await ChildProcess.spawn(f"{__package__}.serving", str(mailbox))
+        mailbox.write_bytes(pickle.dumps((kind, usual_gc)))
+        child = await ChildProcess.spawn(
+            f"{__package__}.serving", str(mailbox), variables=variables
+        )
         try:
             await _until_done(child)
             yield Worker(child, mailbox)
