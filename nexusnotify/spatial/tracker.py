@@ -89,9 +89,15 @@ class Tracker(Detector, ABC, Generic[T]):
         return self._take()
 
     def finish(self) -> list[Detection]:
+        # No delayed position can come now, so deadlines no longer wait for one.
+        for key, track in self._tracks.items():
+            if 0 < track.lag_us <= _APART_US:
+                track.lag_us = 0
+                self._schedule(key, track)
+        self._run_to(self._clock_us)
         for key, track in sorted(self._tracks.items()):
             # An object of an old file does not last until the time of live ones beside it.
-            own_us = self._clock_us - track.lag_us * (track.lag_us > _APART_US)
+            own_us = self._clock_us - track.lag_us
             self._lost(key, track, max(own_us, track.time_us), "ended")
             self._forget(key)
         return self._take()

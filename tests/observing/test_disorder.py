@@ -265,3 +265,26 @@ async def test_zero_is_no_fix_unless_it_is_kept(cluster, keep_zero, kinds) -> No
         await report(source, "a", second, place)
     assert (len(await drain(observation, 2)), gaps) == (kinds, [])
     assert observation.skipped["no_fix"] == (not keep_zero)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"dwell": 3}, [("enter", 13, None), ("leave", 20, "ended")]),
+        ({"timeout": 5}, [("enter", 10, None), ("leave", 15, "timeout")]),
+    ],
+    ids=["dwell", "timeout"],
+)
+@virtual
+async def test_finishing_gives_what_fell_due_for_a_delayed_one(cluster, options, expected) -> None:
+    observation, source, gaps = await observing(cluster, Zones(YARD, **options))
+    for second in (19, 20):
+        await report(source, "a", second, WEST)
+    await asyncio.sleep(2)
+    await report(source, "b", 10, INSIDE)
+    await asyncio.sleep(1)
+    await observation.finish()
+    found = [
+        (one.data["kind"], *seconds([one]), one.data.get("reason")) async for one in observation
+    ]
+    assert (found, gaps) == (expected, [])
