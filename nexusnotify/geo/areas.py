@@ -129,17 +129,22 @@ class _Table(Generic[T]):
         figures = figures_of(places, self._crs)
         rows, slots = self._tree.search(figures.numbers[:, :X])
         codes = self._relations[slots]
-        found: dict[int, list[int]] = {}
+        items, found = self._items, dict[T, list[int]]()
         for code in set(codes.tobytes()):
             its_rows, its_slots = rows[codes == code], slots[codes == code]
             holds = judge(RELATIONS[code], figures, its_rows, self._areas, its_slots, self._crs)
-            for row, slot in zip(its_rows[holds].tolist(), its_slots[holds].tolist(), strict=True):
-                found.setdefault(slot, []).append(row)
+            hit = [items[slot] for slot in its_slots[holds].tolist()]
+            for item, row in zip(hit, its_rows[holds].tolist(), strict=True):
+                if item in found:
+                    found[item].append(row)
+                else:
+                    found[item] = [row]
         if self._disjoint:
             sound = _sound(figures)
             for slot in self._disjoint:
-                found[slot] = _all_but(sound, found.get(slot, []))
-        return {self._items[slot]: hits for slot, hits in found.items() if hits}
+                if apart := _all_but(sound, found.pop(items[slot], [])):
+                    found[items[slot]] = apart
+        return found
 
 
 def _judged(relation: str) -> str:

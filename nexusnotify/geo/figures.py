@@ -79,12 +79,13 @@ def cached_figure_of(area: Location, crs: str | None) -> Figure:
 
 def figures_of(places: Sequence[Any], crs: str | None) -> Figures:
     """For locations, which may be anything. A faulty one has a box of NaN."""
-    others = [at for at, place in enumerate(places) if type(place) is bytes]
-    pairs = places
-    if others or set(map(len, places)) != {2}:
+    others, pairs = [], places
+    if bytes in set(map(type, places)) or set(map(len, places)) != {2}:
+        others = [at for at, place in enumerate(places) if type(place) is bytes]
         pairs = [_NOWHERE.numbers[:2] if type(one) is bytes else one[:2] for one in places]
     points = np.fromiter(chain.from_iterable(pairs), float, 2 * len(pairs)).reshape(-1, 2)
-    points[~(np.abs(points) <= extent_of(crs)).all(axis=1)] = np.nan
+    is_sound = np.abs(points) <= extent_of(crs)
+    points[~(is_sound[:, 0] & is_sound[:, 1])] = np.nan
     figures = Figures(
         np.concatenate([points, points, points, points[:, :1] * 0], axis=1),
         np.empty(len(places), object),

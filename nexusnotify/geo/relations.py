@@ -7,6 +7,7 @@ import shapely
 
 from nexusnotify.geo.circles import distances
 from nexusnotify.geo.figures import RADIUS, Figures, X, Y
+from nexusnotify.geo.rings import is_ring, sides
 
 _CONVERSES = {
     "within": "contains",
@@ -14,6 +15,8 @@ _CONVERSES = {
     "covers": "covered_by",
     "covered_by": "covers",
 }
+# These hold for a point that is inside a polygon, and not for one that is outside.
+_OF_THE_INSIDE = ("intersects", "within", "covered_by")
 
 
 def judge(
@@ -32,6 +35,10 @@ def judge(
             return verdicts
     is_rest = ~(radii > 0)
     is_point = here[:, RADIUS] == 0
+    if relation in _OF_THE_INSIDE and len(at := (is_rest & is_point).nonzero()[0]):
+        forms = areas.forms[slots[at]]
+        if len(at := at[rings := is_ring(forms)]):
+            verdicts[at], is_rest[at] = sides(forms[rings], here[at, X], here[at, Y])
     if len(at := (is_rest & is_point).nonzero()[0]):
         verdicts[at] = _of_points(relation, here[at], areas.shapes(slots[at], crs), radii[at] == 0)
     if len(at := (is_rest & ~is_point).nonzero()[0]):

@@ -11,7 +11,7 @@ import numpy as np
 
 from nexusnotify.wire.places import Box
 
-_FANOUT = 32
+_FANOUT = 32  # a search has a bit for each in a word
 _LEAST = 11  # entries on either side of a split
 _QUERIES_AT_ONCE = 256  # so that the nodes they visit fit in the processor's cache
 # Boxes are kept with their least x and y negated. A union is then a maximum, and an overlap is
@@ -78,7 +78,9 @@ class RTree:
             found = np.full(len(rows), self._root)
             for _ in range(self._height + 1):
                 sides = self._boxes.take(found, axis=0) >= wanted.take(rows, axis=0)
-                hits = np.logical_and.reduce(sides, axis=1).ravel().nonzero()[0]
+                bits = np.packbits(sides).view(np.uint32)  # a word for each side of a node
+                overlaps = bits[0::4] & bits[1::4] & bits[2::4] & bits[3::4]
+                hits = np.unpackbits(overlaps.view(np.uint8)).view(bool).nonzero()[0]
                 rows, found = rows[hits // _FANOUT], self._entries.take(found, axis=0).take(hits)
             all_rows.append(rows)
             all_found.append(found)

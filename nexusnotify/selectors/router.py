@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain, compress, count
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from msgspec.structs import replace
 
@@ -72,29 +72,26 @@ class _Sieve(Generic[T]):
         if not self._conditions[rest]:
             self._unplace(self._conditions.pop(rest), filter)
 
-    def sift(self, view: Rows, rows: Sequence[int]) -> Iterator[tuple[T, Sequence[int]]]:
+    def sift(self, view: Rows, rows: Sequence[int]) -> dict[T, Sequence[int]]:
+        """The rows of each item that has any."""
+        found = self._inside(view, rows)
+        if self._conditions:
+            for one in [one for one in found if isinstance(one, _Conditions)]:
+                found.update(one.passing(view, found.pop(one)))
         if skipped := view.skipped(rows):
-            found = dict(self._passing(view, rows))
-            return ((item, sorted({*found.get(item, ()), *skipped})) for item in self.filters)
-        return self._passing(view, rows)
+            return {item: sorted({*found.get(item, ()), *skipped}) for item in self.filters}
+        return found
 
-    def _passing(self, view: Rows, rows: Sequence[int]) -> Iterator[tuple[T, Sequence[int]]]:
-        for one, inside in self._inside(view, rows):
-            if isinstance(one, _Conditions):
-                yield from one.passing(view, inside).items()
-            else:
-                yield one, inside
-
-    def _inside(
-        self, view: Rows, rows: Sequence[int]
-    ) -> Iterator[tuple[T | _Conditions[T], Sequence[int]]]:
-        for one in self._anywhere:
-            yield one, rows
+    def _inside(self, view: Rows, rows: Sequence[int]) -> dict[Any, Sequence[int]]:
+        """By item, or by the `_Conditions` that have yet to judge them."""
+        found = dict.fromkeys(self._anywhere, rows)
         for crs, areas in self._areas.items():
             placed, places = view.placed(rows, crs)
-            is_all = isinstance(placed, range)
-            for one, found in areas.match(places).items() if places else ():
-                yield one, found if is_all else [placed[at] for at in found]
+            hits = areas.match(places) if places else {}
+            if not isinstance(placed, range):
+                hits = {one: [placed[at] for at in its] for one, its in hits.items()}
+            found.update(hits)
+        return found
 
     def _place(self, one: T | _Conditions[T], filter: Filter) -> None:
         if filter.area is None:
@@ -184,9 +181,11 @@ class Router(Generic[T]):
     def _sift(batch: Batch, sieves: dict[_Sieve[T], Sequence[int]]) -> dict[T, Sequence[int]]:
         if not sieves:
             return {}
-        view = Rows(batch)
-        sifted = chain.from_iterable(sieve.sift(view, rows) for sieve, rows in sieves.items())
-        return {item: rows for item, rows in sifted if rows}
+        view, found = Rows(batch), dict[T, Sequence[int]]()
+        for sieve, rows in sieves.items():
+            if rows:
+                found.update(sieve.sift(view, rows))
+        return found
 
 
 def _rows_by_item(index: PatternIndex[T], batch: Batch) -> dict[T, Sequence[int]]:

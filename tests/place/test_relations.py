@@ -10,8 +10,10 @@ import shapely
 
 from nexusnotify.geo.areas import AreaIndex, related
 from nexusnotify.geo.geometry import encode_place
+from nexusnotify.geo.reach import reaches
 from nexusnotify.geo.rtree import RTree
 from nexusnotify.limits import MAX_LOCATION_BYTES
+from nexusnotify.spatial import Circle
 from nexusnotify.wire.places import RELATIONS
 from tests.place.test_subscribing import box
 
@@ -109,6 +111,54 @@ def test_the_index_agrees_with_shapely_while_areas_come_and_go(seed) -> None:
         }
         assert index.match(places) == {item: rows for item, rows in expected.items() if rows}
         assert (len(index), index.match([])) == (size, {})
+
+
+def star(rng, x, y, size):
+    """A polygon of a few corners, which is seldom convex."""
+    count = rng.randint(3, 14)
+    corners = [
+        (2 * math.pi * (at + 0.4 * rng.random()) / count, size * rng.uniform(0.2, 1))
+        for at in range(count)
+    ]
+    ring = [(x + far * math.cos(angle), y + far * math.sin(angle)) for angle, far in corners]
+    return shapely.Polygon(ring[:: rng.choice((1, -1))])
+
+
+@pytest.mark.parametrize("relation", ["intersects", "within", "covered_by", "disjoint"])
+@pytest.mark.parametrize(("origin", "size"), [(0, 1), (0, 1e-6), (5e6, 10)])
+def test_points_on_and_beside_the_edges_of_small_polygons(relation, origin, size) -> None:
+    rng, index = random.Random(relation), AreaIndex("floor")
+    shapes = [star(rng, origin, origin, size) for _ in range(30)]
+    for item, shape in enumerate(shapes):
+        index.add(item, encode(shape, "floor"), relation)
+    corners = shapely.get_coordinates(shapes)
+    on_edges = corners[:-1] + (corners[1:] - corners[:-1]) * 0.3
+    level = corners + np.array([size / 10, 0])
+    points = np.vstack([corners, on_edges, np.nextafter(on_edges, np.inf), level])
+    holds = getattr(shapely, relation)(shapely.points(points), np.array(shapes)[:, None])
+    expected = {item: row.nonzero()[0].tolist() for item, row in enumerate(holds)}
+    assert index.match(list(map(tuple, points.tolist()))) == expected
+
+
+@pytest.mark.parametrize(
+    ("crs", "x", "y", "size"),
+    [
+        (None, 0, 60, 0.01),
+        (None, 179.989, -5, 0.01),
+        ("floor", 0, 0, 900),
+        ("EPSG:3857", 0, 7e6, 900),
+    ],
+)
+def test_one_point_reaches_what_its_circle_intersects(crs, x, y, size) -> None:
+    rng, verdicts = random.Random(1), []
+    for _ in range(200):
+        area = encode(star(rng, x, y, size) if rng.random() < 0.8 else Circle((x, y), 500), crs)
+        point = x + rng.uniform(-size, size), y + rng.uniform(-size, size)
+        radius = rng.choice([0, 100, 400])
+        circle = encode(Circle(point, radius), crs) if radius else point
+        verdicts.append(reaches(*point, radius, area, crs))
+        assert verdicts[-1] == bool(related([circle], area, "intersects", crs))
+    assert 30 < sum(verdicts) < 170
 
 
 @pytest.mark.parametrize("spread", [0, 100], ids=["all alike", "scattered"])
