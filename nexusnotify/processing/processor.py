@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from nexusnotify.client.intake import Intake
-from nexusnotify.model import Gap, Notification
+from nexusnotify.model import Context, Gap, Notification, assemble
 from nexusnotify.processing.results import ResultQueue
 from nexusnotify.processing.transformation import Derived, Transformation
 
@@ -53,23 +53,17 @@ class Processor:
             self.steps += 1
 
     def _number(self, results: Iterable[Derived | Gap]) -> None:
-        for result in results:
-            if isinstance(result, Gap):
-                self.made.append(result)
+        context = Context("", "")
+        for one in results:
+            if isinstance(one, Gap):
+                self.made.append(one)
                 continue
-            event, data, key, time, location, crs, headers = result
+            if (
+                one.headers
+                or context.headers
+                or (one.event, one.crs) != (context.source_name, context.crs)
+            ):
+                context = Context(self.source, one.event, one.headers, one.crs)
             self.seq += 1
-            self.made.append(
-                Notification(
-                    event,
-                    data,
-                    key=key,
-                    time=time,
-                    location=location,
-                    crs=crs,
-                    headers=headers,
-                    source=self.source,
-                    source_name=event,
-                    seq=self.seq,
-                )
-            )
+            row = one.event, one.data, one.key, self.seq, one.time_us, one.location, context
+            self.made += assemble([row])

@@ -1,24 +1,25 @@
 """What a derived subscription runs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
+
+import msgspec
 
 from nexusnotify.client.intake import Intake
 from nexusnotify.model import Gap, Notification
 
 
-class Derived(NamedTuple):
+class Derived(msgspec.Struct):
     """A notification that has yet to be given its source and number."""
 
     event: str
     data: Any
     key: str | None
-    time: datetime
+    time_us: int
     location: Any = None
     crs: str | None = None
-    headers: Mapping[str, str] | None = None
+    headers: dict[str, str] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from nexusnotify.client.intake import Intake
-from nexusnotify.model import Gap, Notification, time_at
+from nexusnotify.model import Gap, Notification
 from nexusnotify.processing.splitter import SourceSplitter
 from nexusnotify.processing.transformation import Derived, Late, gaps_for
 from nexusnotify.query.aggregation import Aggregation
@@ -105,5 +105,4 @@ class LocalQuery:
 
     def _derived(self, row: Row) -> Derived:
         headers = {"revision": str(row.revision)} if row.revision else None
-        time = time_at(row.time_us)
-        return Derived(self.event, row.data, row.key, time, row.location, row.crs, headers)
+        return Derived(self.event, row.data, row.key, row.time_us, row.location, row.crs, headers)

@@ -1,9 +1,8 @@
 """Detectors made of others: all of them, any of them, or one after another."""
 
 import dataclasses
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import abc
-from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -13,7 +12,7 @@ from nexusnotify.limits import quoted
 from nexusnotify.model import FIRST_US, microseconds, time_at
 from nexusnotify.spatial.arguments import MAX_PARTS, check_room_for_object, duration_us
 from nexusnotify.spatial.deadlines import Deadlines
-from nexusnotify.spatial.detector import Detection, Detector, Position, Verdict
+from nexusnotify.spatial.detector import BuiltIn, Detection, Detector, Fix, Verdict
 from nexusnotify.spatial.selection import DetectorPart, Reports, plain_reports, selected, split_part
 from nexusnotify.spatial.tracker import restored, unfit
 
@@ -23,7 +22,7 @@ _ENDINGS = frozenset({"leave", "stop", "part"})
 _GRACE_US = 3600 * 1_000_000
 
 
-class _Composite(Detector, ABC):
+class _Composite(BuiltIn):
     """Feeds each detector once, even if several parts select from it."""
 
     _kind: str
@@ -55,18 +54,18 @@ class _Composite(Detector, ABC):
         self.crs = frames[0]
         self._order = max(one._order for one in self._detectors)
 
-    def prepare(self, positions: abc.Sequence[Position]) -> None:
+    def _prepare(self, fixes: abc.Sequence[Fix]) -> None:
         for detector in self._detectors:
-            detector.prepare(positions)
+            detector._give_batch(fixes)
 
-    def update(self, position: Position) -> list[Detection]:
-        return self._gather(lambda detector: detector.update(position))
+    def _update(self, fix: Fix) -> list[Detection]:
+        return self._gather([one._give_fix(fix) for one in self._detectors])
 
-    def advance(self, time: datetime) -> list[Detection]:
-        return self._gather(lambda detector: detector.advance(time))
+    def _advance(self, time_us: int) -> list[Detection]:
+        return self._gather([one._give_time(time_us) for one in self._detectors])
 
     def finish(self) -> list[Detection]:
-        return self._gather(lambda detector: detector.finish())
+        return self._gather([one.finish() for one in self._detectors])
 
     def save(self) -> Any:
         return [[one.describe().get("kind"), one.save()] for one in self._detectors]
@@ -82,12 +81,12 @@ class _Composite(Detector, ABC):
     def describe(self) -> dict[str, Any]:
         return {"kind": self._kind, "parts": [[one.describe(), only] for one, only in self._parts]}
 
-    def _expect(self, positions: abc.Sequence[Position]) -> None:
+    def _expect(self, fixes: abc.Sequence[Fix]) -> None:
         for detector in self._detectors:
-            detector._expect(positions)
+            detector._expect(fixes)
 
-    def _update_behind(self, position: Position) -> Verdict:
-        return self._gather_verdicts(lambda detector: detector._update_behind(position))
+    def _update_behind(self, fix: Fix) -> Verdict:
+        return self._gather_verdicts(lambda detector: detector._update_behind(fix))
 
     def _count_open(self) -> int:
         return sum(detector._count_open() for detector in self._detectors)
@@ -100,22 +99,22 @@ class _Composite(Detector, ABC):
             detector._load_history(data and data[number])
 
     def _gather_verdicts(self, step: abc.Callable[[Detector], Verdict]) -> Verdict:
-        verdicts = {id(detector): step(detector) for detector in self._detectors}
-        found = self._gather(lambda detector: verdicts[id(detector)][0])
-        return found, all(is_whole for _, is_whole in verdicts.values())
+        results, are_whole = zip(*map(step, self._detectors), strict=True)
+        return self._gather(results), all(are_whole)
 
     @abstractmethod
     def _combine(self, detection: Detection, parts: list[int]) -> Detection | None:
         """`parts` are those that gave the detection."""
 
-    def _gather(
-        self, step: abc.Callable[[Detector], abc.Iterable[Detection] | None]
-    ) -> list[Detection]:
+    def _gather(self, results: abc.Sequence[abc.Iterable[Detection] | None]) -> list[Detection]:
+        """From what each detector has returned."""
+        if not any(results):
+            return []
         found: list[tuple[Detection, list[int]]] = []
-        for detector in self._detectors:
+        for detector, result in zip(self._detectors, results, strict=True):
             # What two detectors both report is one occurrence, of both their parts.
             earlier = {repr(one): parts for one, parts in found} if self._joins_alike else {}
-            for one in step(detector) or ():
+            for one in result or ():
                 parts = self._parts_of(one, detector)
                 if earlier and (same := earlier.get(repr(one))):
                     same[:] = sorted({*same, *parts})
@@ -145,8 +144,8 @@ class AnyOf(_Composite):
     def __init__(self, *parts: DetectorPart) -> None:
         super().__init__(parts)
 
-    def _update_backlog(self, positions: abc.Sequence[Position]) -> Verdict:
-        return self._gather_verdicts(lambda detector: detector._update_backlog(positions))
+    def _update_backlog(self, fixes: abc.Sequence[Fix]) -> Verdict:
+        return self._gather_verdicts(lambda detector: detector._update_backlog(fixes))
 
     def _combine(self, detection: Detection, parts: list[int]) -> Detection | None:
         return dataclasses.replace(detection, data={**detection.data, "part": parts[0]})
@@ -180,9 +179,9 @@ class _Pattern(_Composite):
         self._deadlines = Deadlines()
         self._clock_us = FIRST_US
 
-    def advance(self, time: datetime) -> list[Detection]:
-        found = super().advance(time)
-        self._clock_us = max(self._clock_us, microseconds(time))
+    def _advance(self, time_us: int) -> list[Detection]:
+        found = super()._advance(time_us)
+        self._clock_us = max(self._clock_us, time_us)
         while passed := self._deadlines.pop_before(self._clock_us):
             del self._progress[passed[1]]
         return found
@@ -203,11 +202,11 @@ class _Pattern(_Composite):
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "within": self._within_us and self._within_us / 1e6}
 
-    def _update_behind(self, position: Position) -> Verdict:
+    def _update_behind(self, fix: Fix) -> Verdict:
         """A part's late detection may have missed its turn in the pattern."""
 
         def step(detector: Detector) -> Verdict:
-            found, is_whole = detector._update_behind(position)
+            found, is_whole = detector._update_behind(fix)
             found = list(found or ())
             return found, is_whole and not any(one.late for one in found)
 

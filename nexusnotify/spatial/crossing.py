@@ -1,5 +1,6 @@
 """Crossing a line."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -7,7 +8,7 @@ import msgspec
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
 from nexusnotify.spatial.arguments import Keys
-from nexusnotify.spatial.detector import Position
+from nexusnotify.spatial.detector import Fix
 from nexusnotify.spatial.fences import FenceReader, digest
 from nexusnotify.spatial.lines import Lines, Segment
 from nexusnotify.spatial.measures import turn
@@ -58,17 +59,28 @@ class Crossing(TrailTracker[_Walk]):
         self._lines = Lines(lines, self.crs)
         self._described["lines"] = digest(lines)
 
-    def _moved(self, position: Position, now_us: int, track: _Walk | None) -> None:
-        start = track or Track(now_us, position.x, position.y)
-        start_us = min(start.time_us, now_us)
-        same_meridian = self.crs is None and abs(position.x - start.x) == 360
-        hop = self._lines.short_way(
-            (position.x if same_meridian else start.x, start.y, position.x, position.y)
-        )
-        walk = self._follow(position, now_us, track)
+    def _prepare(self, fixes: Sequence[Fix]) -> None:
+        last: dict[str, Fix] = {}
+        hops = []
+        for fix in fixes:
+            if self._follows(fix.key):
+                hops.append(self._hop(last.get(fix.key) or self._tracks.get(fix.key) or fix, fix))
+                last[fix.key] = fix
+        self._lines.prepare(hops)
+
+    def _hop(self, start: Track | Fix, end: Fix) -> Segment:
+        same_meridian = self.crs is None and abs(end.x - start.x) == 360
+        return self._lines.short_way((end.x if same_meridian else start.x, start.y, end.x, end.y))
+
+    def _moved(self, fix: Fix, track: _Walk | None) -> None:
+        start, now_us = track or fix, fix.time_us
+        start_us, hop = start.time_us, self._hop(start, fix)
+        walk = self._follow(fix, track)
         was_on, walk.on = walk.on, {}
+        if not (contacts := self._lines.contacts(hop)):
+            return
         crossings = []
-        for line, (passages, ends_on_line) in self._lines.contacts(hop).items():
+        for line, (passages, ends_on_line) in contacts.items():
             before = was_on.get(line, 0) if track else None
             stepping_off = passages.pop(0, 0)
             so_far = None if before is None else before + stepping_off
@@ -83,8 +95,8 @@ class Crossing(TrailTracker[_Walk]):
         for share, line, sign in sorted(crossings):
             direction = DIRECTIONS[sign < 0]
             if self._direction in (None, direction):
-                at = self._along(hop, start_us, now_us, share)
-                self._emit("cross", position.key, at.time_us, at, line=line, direction=direction)
+                at = self._along(hop, min(start_us, now_us), now_us, share)
+                self._emit("cross", fix.key, at.time_us, at, line=line, direction=direction)
 
     def _along(self, hop: Segment, start_us: int, end_us: int, share: float) -> Track:
         x, y, to_x, to_y = hop

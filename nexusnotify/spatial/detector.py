@@ -1,12 +1,15 @@
 """What a detector is given and what it returns."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import IntEnum
 from typing import Any
 
-from nexusnotify.model import Notification
+import msgspec
+
+from nexusnotify.model import Notification, microseconds, time_at
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +22,31 @@ class Position:
     y: float
     crs: str | None = None
     notification: Notification = field(default_factory=lambda: Notification("position"))
+
+
+class Fix(msgspec.Struct, order=True, gc=False):
+    """A position as it is held and judged. It costs a tenth of a `Position`, and has no datetime.
+
+    They sort by time, then by key, and then by `number`, which is the order of arrival.
+    """
+
+    time_us: int
+    key: str
+    number: int
+    x: float
+    y: float
+    notification: Notification
+    given: Position | None = None
+
+    @classmethod
+    def of(cls, one: Position) -> "Fix":
+        return cls(microseconds(one.time), one.key, 0, one.x, one.y, one.notification, one)
+
+    def position(self) -> Position:
+        if self.given is None:
+            one = self.notification
+            self.given = Position(self.key, one.time, self.x, self.y, one.crs, one)
+        return self.given
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,14 +122,23 @@ class Detector:
 
     # The rest is between an observation and the built-in detectors.
 
-    def _expect(self, positions: Sequence[Position]) -> None:
+    def _give_batch(self, fixes: Sequence[Fix]) -> None:
+        self.prepare([one.position() for one in fixes])
+
+    def _give_fix(self, fix: Fix) -> Iterable[Detection]:
+        return self.update(fix.position())
+
+    def _give_time(self, time_us: int) -> Iterable[Detection]:
+        return self.advance(time_at(time_us))
+
+    def _expect(self, fixes: Sequence[Fix]) -> None:
         """These come next, in time order. No other of their times is expected."""
 
-    def _update_behind(self, position: Position) -> Verdict:
+    def _update_behind(self, fix: Fix) -> Verdict:
         """As `update`, for one that the clock or another object's position has passed."""
-        return self.update(position), True
+        return self._give_fix(fix), True
 
-    def _update_backlog(self, positions: Sequence[Position]) -> Verdict:
+    def _update_backlog(self, fixes: Sequence[Fix]) -> Verdict:
         """For positions of one object, in time order, that are older than its last."""
         return (), False
 
@@ -115,3 +152,35 @@ class Detector:
 
     def _load_history(self, data: Any) -> None:
         """After `load`. It is None if the checkpoint has none."""
+
+
+class BuiltIn(Detector, ABC):
+    """Works on fixes and microseconds, which an observation gives it as they are."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Where a user's subclass overrides a public method, the observation must call that."""
+        super().__init_subclass__(**options)
+        for entry, public in _ENTRIES.items():
+            is_ours = getattr(cls, public) is getattr(BuiltIn, public)
+            setattr(cls, entry, getattr(cls, f"_{public}") if is_ours else getattr(Detector, entry))
+
+    def prepare(self, positions: Sequence[Position]) -> None:
+        self._prepare(list(map(Fix.of, positions)))
+
+    def update(self, position: Position) -> list[Detection]:
+        return self._update(Fix.of(position))
+
+    def advance(self, time: datetime) -> list[Detection]:
+        return self._advance(microseconds(time))
+
+    def _prepare(self, fixes: Sequence[Fix]) -> None:
+        pass
+
+    @abstractmethod
+    def _update(self, fix: Fix) -> list[Detection]: ...
+
+    @abstractmethod
+    def _advance(self, time_us: int) -> list[Detection]: ...
+
+
+_ENTRIES = {"_give_batch": "prepare", "_give_fix": "update", "_give_time": "advance"}

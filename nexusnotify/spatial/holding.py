@@ -1,11 +1,14 @@
 """Positions that wait to be put in time order."""
 
 import heapq
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from operator import attrgetter
 
 from nexusnotify.processing.packing import packed
-from nexusnotify.processing.times import SECOND_US, wall_us
-from nexusnotify.spatial.detector import Position
+from nexusnotify.processing.times import MAX_TIME, SECOND_US, wall_us
+from nexusnotify.spatial.detector import Fix
 
 MAX_HELD = 1_000_000
 MAX_BURST = 250_000
@@ -13,9 +16,7 @@ MAX_BURST_S = 30.0
 _PAUSE_S = 0.4
 _TRICKLE = 100  # positions in the length of a pause
 _RECORDED_US = 300 * SECOND_US
-
-# The time, the key, the number in order of arrival, and the position.
-Held = tuple[int, str, int, Position]
+_TIME = attrgetter("time_us")
 
 
 class Burst:
@@ -50,32 +51,63 @@ class Burst:
 
 
 class HeldPositions:
+    """Most are in a sorted list, from which a batch is one slice.
+
+    New ones wait in a heap until they are enough to be worth sorting the list again.
+    """
+
     def __init__(self) -> None:
-        self.heap: list[Held] = []
-        self._arrivals = 0
+        self._sorted: list[Fix] = []  # the oldest last
+        self._heap: list[Fix] = []
         self._packed: dict[int, str] = {}
 
-    def add(self, positions: Iterable[Position]) -> None:
-        heap, number = self.heap, self._arrivals
-        for one in positions:
-            number += 1
-            heapq.heappush(heap, (one.notification._time_us, one.key, number, one))
-        self._arrivals = number
+    def __len__(self) -> int:
+        return len(self._sorted) + len(self._heap)
 
-    def take(self, before: int, enough: int) -> list[Held]:
+    def __iter__(self) -> Iterator[Fix]:
+        return chain(self._sorted, self._heap)
+
+    @property
+    def oldest_us(self) -> int:
+        return min(map(_TIME, self._sorted[-1:] + self._heap[:1]), default=MAX_TIME)
+
+    def add(self, fixes: Iterable[Fix]) -> None:
+        heap = self._heap
+        for one in fixes:
+            heapq.heappush(heap, one)
+
+    def take(self, before: int, enough: int) -> list[Fix]:
         """The oldest, also if too many are held. Those of one time stay together."""
-        heap, due = self.heap, list[Held]()
-        while heap and (heap[0][0] < before or len(heap) > MAX_HELD):
-            if len(due) >= enough and heap[0][0] != due[-1][0]:
-                break
-            due.append(heapq.heappop(heap))
+        due = self._oldest(before, enough)
+        if (excess := min(len(self) - MAX_HELD, enough - len(due))) > 0:
+            due += self._oldest(MAX_TIME, excess)
         return due
 
-    def save(self, others: Iterable[Held]) -> list[str]:
+    def save(self, others: Iterable[Fix]) -> list[str]:
         """In order of arrival. Each is encoded once, though it may be held for many saves."""
         known = self._packed
         self._packed = {
-            number: known.get(number) or packed(position.notification)
-            for _, _, number, position in (*self.heap, *others)
+            one.number: known.get(one.number) or packed(one.notification)
+            for one in chain(self, others)
         }
         return [self._packed[number] for number in sorted(self._packed)]
+
+    def _oldest(self, before: int, enough: int) -> list[Fix]:
+        held, heap = self._sorted, self._heap
+        if len(heap) > len(held) // 8:
+            held += heap
+            held.sort(reverse=True)
+            heap.clear()
+        if len(held) >= enough:
+            before = min(before, held[-enough].time_us + 1)
+        start = bisect_right(held, -before, key=lambda one: -one.time_us)
+        due, held[start:] = held[start:], []
+        most = len(due) + enough
+        while heap and heap[0].time_us < before:
+            due.append(heapq.heappop(heap))
+            if len(due) == most:
+                before = due[-1].time_us + 1
+        due.sort()
+        end = bisect_right(due, due[enough - 1].time_us, key=_TIME) if due[enough:] else enough
+        self.add(due[end:])
+        return due[:end]

@@ -5,7 +5,7 @@ point then lies on a line, and no hop goes through a corner, so each passage is 
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from nexusnotify.errors import InvalidGeometry
@@ -14,6 +14,7 @@ from nexusnotify.limits import quoted
 from nexusnotify.spatial.fences import Geometry
 
 Segment = tuple[float, float, float, float]
+_Near = tuple[str, Segment, Segment]  # a line's name, a segment of it, and the hop as moved there
 
 
 class Contact(NamedTuple):
@@ -40,6 +41,12 @@ class Lines:
         drawn = shapely.linestrings([(one[:2], one[2:]) for _, one in self._segments])
         self._tree = shapely.STRtree(drawn)
         self._bounds: list[float] = shapely.total_bounds(drawn).tolist()
+        self._shifts = (0, -360, 360) if crs is None else (0,)
+        self._prepared: dict[Segment, list[_Near]] = {}
+
+    def prepare(self, hops: Iterable[Segment]) -> None:
+        """These are likely to be asked for next, and are cheaper to search for together."""
+        self._prepared = self._near(hops)
 
     def short_way(self, segment: Segment) -> Segment:
         """Let it end beyond ±180° if that is shorter. From -180° to 180° is round the world."""
@@ -50,7 +57,8 @@ class Lines:
 
     def contacts(self, hop: Segment) -> dict[str, Contact]:
         found: dict[str, Contact] = {}
-        for name, segment, shifted in self._near(hop):
+        near = self._prepared.get(hop)
+        for name, segment, shifted in self._near([hop])[hop] if near is None else near:
             passages, on_line = found.get(name) or Contact({}, False)
             before, before_left = _side(segment, *shifted[:2], 1)
             after, after_left = _side(segment, *shifted[2:], 1)
@@ -62,19 +70,25 @@ class Lines:
             found[name] = Contact(passages, on_line)
         return found
 
-    def _near(self, hop: Segment) -> Iterator[tuple[str, Segment, Segment]]:
+    def _near(self, hops: Iterable[Segment]) -> dict[Segment, list[_Near]]:
         import shapely
 
-        x, y, to_x, to_y = hop
         west, south, east, north = self._bounds
-        if max(y, to_y) < south or min(y, to_y) > north:
-            return
-        for shift in (0, -360, 360) if self._crs is None else (0,):
-            if max(x, to_x) + shift >= west and min(x, to_x) + shift <= east:
-                shifted = x + shift, y, to_x + shift, to_y
-                for at in self._tree.query(shapely.box(*shifted)).tolist():
-                    name, segment = self._segments[at]
-                    yield name, segment, shifted
+        found: dict[Segment, list[_Near]] = {hop: [] for hop in hops}
+        asked = [
+            (near, (x + shift, y, to_x + shift, to_y))
+            for (x, y, to_x, to_y), near in found.items()
+            if (y >= south or to_y >= south) and (y <= north or to_y <= north)
+            for shift in self._shifts
+            if x + shift >= west or to_x + shift >= west
+            if x + shift <= east or to_x + shift <= east
+        ]
+        if asked:
+            boxes = shapely.box(*zip(*(shifted for _, shifted in asked), strict=True))
+            for row, at in self._tree.query(boxes).T.tolist():
+                near, shifted = asked[row]
+                near.append((*self._segments[at], shifted))
+        return found
 
 
 def _paths(name: str, geometries: list[Geometry]) -> Iterator[list[list[float]]]:

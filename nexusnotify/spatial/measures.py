@@ -22,11 +22,11 @@ def turn(start: float, end: float) -> float:
     return (end - start + 180) % 360 - 180
 
 
-def in_space(x: float, y: float, crs: str | None) -> tuple[float, ...]:
+def in_space(x: float, y: float, crs: str | None) -> tuple[float, float, float]:
     """Coordinates in metres that have no seam or pole, and never overstate a distance."""
     if crs is not None:
         if (projection := projection_of(crs)) is None:
-            return x, y
+            return x, y, 0.0
         x, y = projection.lon_lat(x, y)
     longitude, latitude = math.radians(x), math.radians(y)
     sine = math.sin(latitude)

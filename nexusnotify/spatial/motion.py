@@ -12,7 +12,7 @@ from nexusnotify.spatial.arguments import (
     metres_a_second,
     number,
 )
-from nexusnotify.spatial.detector import Position
+from nexusnotify.spatial.detector import Fix
 from nexusnotify.spatial.measures import course, turn
 from nexusnotify.spatial.tracker import Track, Tracker
 
@@ -36,8 +36,8 @@ class _Motion(Tracker[_Leg]):
     @abstractmethod
     def _holds(self, speed: float, bearing: float) -> bool: ...
 
-    def _moved(self, position: Position, now_us: int, track: _Leg | None) -> None:
-        leg = self._follow(position, now_us, track)
+    def _moved(self, fix: Fix, track: _Leg | None) -> None:
+        leg, now_us = self._follow(fix, track), fix.time_us
         start = leg.start
         if start is not None and start.time_us <= now_us:  # else its time was a glitch
             if now_us - start.time_us < self._window_us:
@@ -48,7 +48,7 @@ class _Motion(Tracker[_Leg]):
                 leg.holds = not leg.holds
                 kind = "start" if leg.holds else "stop"
                 data = {"speed": speed, "bearing": bearing if distance else None}
-                self._emit(kind, position.key, now_us, leg, **data)
+                self._emit(kind, fix.key, now_us, leg, **data)
         leg.start = Track(now_us, leg.x, leg.y)
 
     def _count_open(self) -> int:
@@ -151,11 +151,11 @@ class Updates(Tracker[_Leg]):
             keys, timeout, crs, interval=interval and float(interval), distance=self._distance_m
         )
 
-    def _moved(self, position: Position, now_us: int, track: _Leg | None) -> None:
-        leg = self._follow(position, now_us, track)
+    def _moved(self, fix: Fix, track: _Leg | None) -> None:
+        leg, now_us = self._follow(fix, track), fix.time_us
         if leg.start is None or self._is_news(leg.start, leg):
             leg.start = Track(now_us, leg.x, leg.y)
-            self._emit("position", position.key, now_us, leg, data=position.notification.data)
+            self._emit("position", fix.key, now_us, leg, data=fix.notification.data)
 
     def _is_news(self, last: Track, now: Track) -> bool:
         if self._interval_us and abs(now.time_us - last.time_us) >= self._interval_us:

@@ -2,9 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Iterator
 
-Point = tuple[float, ...]
+Point = tuple[float, float, float]
+
+# A cell's number is the sum of its place along each axis times these. Cells far apart may share
+# one, which only adds candidates.
+_ROW, _LAYER = 1021, 1021 * 1019
+_BLOCK = [x + y + z for x, y, z in itertools.product((0, 1), (0, _ROW), (0, _LAYER))]
 
 
 class _Grid:
@@ -12,79 +16,92 @@ class _Grid:
 
     def __init__(self, reach_m: float) -> None:
         self._width_m = 2 * reach_m
-        self._cells: dict[tuple[int, ...], set[str]] = {}
+        self._cells: dict[int, set[str]] = {}
+        self._cell_of: dict[str, int] = {}
 
-    def add(self, key: str, point: Point) -> None:
-        self._cells.setdefault(self._cell(point), set()).add(key)
+    def put(self, key: str, point: Point) -> None:
+        cell = self._cell(point, 0.0)
+        if self._cell_of.get(key) != cell:
+            self.discard(key)
+            self._cell_of[key] = cell
+            self._cells.setdefault(cell, set()).add(key)
 
-    def remove(self, key: str, point: Point) -> None:
-        cell = self._cell(point)
-        self._cells[cell].remove(key)
-        if not self._cells[cell]:
-            del self._cells[cell]
+    def discard(self, key: str) -> None:
+        if (cell := self._cell_of.pop(key, None)) is not None:
+            self._cells[cell].remove(key)
+            if not self._cells[cell]:
+                del self._cells[cell]
 
-    def around(self, point: Point) -> Iterator[str]:
-        lows = (math.floor(one / self._width_m - 0.5) for one in point)
-        for cell in itertools.product(*((low, low + 1) for low in lows)):
-            yield from self._cells.get(cell, ())
+    def around(self, point: Point) -> list[str]:
+        cells, low = self._cells, self._cell(point, 0.5)
+        return [key for step in _BLOCK if low + step in cells for key in cells[low + step]]
 
-    def _cell(self, point: Point) -> tuple[int, ...]:
-        return tuple([math.floor(one / self._width_m) for one in point])
+    def _cell(self, point: Point, back: float) -> int:
+        (x, y, z), width_m = point, self._width_m
+        return (
+            math.floor(x / width_m - back)
+            + math.floor(y / width_m - back) * _ROW
+            + math.floor(z / width_m - back) * _LAYER
+        )
 
 
 class ProximityIndex:
-    """For each size of reach, there is a grid of those anchors and a grid of all subjects."""
+    """For each size of reach, there is a grid of those anchors and a grid of all subjects.
+
+    Adding a key again moves it.
+    """
 
     def __init__(self) -> None:
         self._subjects: dict[str, Point] = {}
-        self._anchors: dict[str, tuple[Point, float]] = {}
+        self._anchors: dict[str, tuple[Point, float, int]] = {}
         self._subject_grids: dict[int, _Grid] = {}
         self._anchor_grids: dict[int, _Grid] = {}
 
     def add_subject(self, key: str, point: Point) -> None:
         self._subjects[key] = point
         for grid in self._subject_grids.values():
-            grid.add(key, point)
+            grid.put(key, point)
 
     def add_anchor(self, key: str, point: Point, reach_m: float) -> None:
         reach_m += 0.001  # for rounding
-        level = _level(reach_m)
+        level = math.frexp(reach_m)[1]
         if level not in self._anchor_grids:
             self._anchor_grids[level] = _Grid(2.0**level)
             grid = self._subject_grids[level] = _Grid(2.0**level)
             for subject in self._subjects.items():
-                grid.add(*subject)
-        self._anchors[key] = point, reach_m
-        self._anchor_grids[level].add(key, point)
+                grid.put(*subject)
+        if (before := self._anchors.get(key)) and before[2] != level:
+            self.discard_anchor(key)
+        self._anchors[key] = point, reach_m, level
+        self._anchor_grids[level].put(key, point)
 
     def discard(self, key: str) -> None:
-        if point := self._subjects.pop(key, None):
+        if self._subjects.pop(key, None):
             for grid in self._subject_grids.values():
-                grid.remove(key, point)
+                grid.discard(key)
+        self.discard_anchor(key)
+
+    def discard_anchor(self, key: str) -> None:
         if anchor := self._anchors.pop(key, None):
-            self._anchor_grids[_level(anchor[1])].remove(key, anchor[0])
+            self._anchor_grids[anchor[2]].discard(key)
 
     def anchors_near(self, subject: str) -> set[str]:
-        point = self._subjects.get(subject)
+        point, anchors = self._subjects.get(subject), self._anchors
         if point is None:
             return set()
         return {
             key
             for grid in self._anchor_grids.values()
             for key in grid.around(point)
-            if key != subject and math.dist(point, self._anchors[key][0]) <= self._anchors[key][1]
+            if key != subject and math.dist(point, anchors[key][0]) <= anchors[key][1]
         }
 
     def subjects_near(self, anchor: str) -> set[str]:
         if anchor not in self._anchors:
             return set()
-        point, reach_m = self._anchors[anchor]
+        (point, reach_m, level), subjects = self._anchors[anchor], self._subjects
         return {
             key
-            for key in self._subject_grids[_level(reach_m)].around(point)
-            if key != anchor and math.dist(point, self._subjects[key]) <= reach_m
+            for key in self._subject_grids[level].around(point)
+            if key != anchor and math.dist(point, subjects[key]) <= reach_m
         }
-
-
-def _level(reach_m: float) -> int:
-    return math.frexp(reach_m)[1]

@@ -8,16 +8,16 @@ from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import event_id
 from nexusnotify.geo.geometry import normal_crs
 from nexusnotify.limits import MAX_LATENESS_S, check_seconds, quoted
-from nexusnotify.model import FIRST_US, LAST_US, Gap, Notification, time_at
+from nexusnotify.model import FIRST_US, LAST_US, Gap, Notification, microseconds
 from nexusnotify.processing.event_time import EventTime
 from nexusnotify.processing.packing import packed, unpacked
 from nexusnotify.processing.splitter import SourceSplitter
 from nexusnotify.processing.times import DAY_US, MAX_TIME, MIN_TIME, SECOND_US
 from nexusnotify.processing.transformation import Derived
 from nexusnotify.spatial.clock import JITTER_S, MAX_STEP_US, Clock
-from nexusnotify.spatial.detector import Detection, Detector, Order, Position
-from nexusnotify.spatial.holding import MAX_HELD, Burst, Held, HeldPositions
-from nexusnotify.spatial.positions import Skips, position_of
+from nexusnotify.spatial.detector import Detection, Detector, Fix, Order
+from nexusnotify.spatial.holding import MAX_HELD, Burst, HeldPositions
+from nexusnotify.spatial.positions import FixReader, Skips
 from nexusnotify.wire.places import Units
 
 MAX_OBJECTS = 2_000_000
@@ -63,7 +63,7 @@ class Observer:
         self.skips = Skips(self.name)
         self._detector = detector
         self._crs = normal_crs(detector.crs)
-        self._keep_zero = keep_zero
+        self._reader = FixReader(self._crs, keep_zero, self.event, self.skips)
         self.has_backlog = False
         self._splitter = SourceSplitter()
         self._time = EventTime(lateness, Intake.heartbeat_s + _FAILOVER_S)
@@ -76,8 +76,8 @@ class Observer:
         self._burst = Burst()
         self._held = HeldPositions()
         self._latest: dict[str, tuple[int, float]] = {}  # each held object's last arrival, and when
-        self._leaps: dict[str, Held] = {}  # far ahead of the stream, and not borne out yet
-        self._backlog: list[Held] = []  # older than their objects' last
+        self._leaps: dict[str, Fix] = {}  # far ahead of the stream, and not borne out yet
+        self._backlog: list[Fix] = []  # older than their objects' last
         self._backlog_s = 0.0, 0.0  # when the first and the last of them came
         self._last: dict[str, int] = {}
         # Objects whose last position was ahead of the stream: the time before it, and itself.
@@ -88,9 +88,9 @@ class Observer:
         if not self.has_backlog:
             self._take(batch, gap, intake)
             is_waiting = self._burst.goes_on(time.now_s) or time.is_meeting
-            intake.is_collecting = len(self._held.heap) > _BATCH
+            intake.is_collecting = len(self._held) > _BATCH
             # A gap is passed on at once, so what came before it must go first.
-            if is_waiting and not gap and len(self._held.heap) <= MAX_HELD:
+            if is_waiting and not gap and len(self._held) <= MAX_HELD:
                 return
             self._clock.begin()
             if self._splitter.has_reviewed:
@@ -108,17 +108,17 @@ class Observer:
             or len(self._backlog) >= MAX_BACKLOG
         ):
             yield from self._judge_backlog()
-        heap = self._held.heap
-        is_due_soon = self._detector._order and heap and heap[0][0] < self._complete + SECOND_US
+        oldest = self._held.oldest_us
+        is_due_soon = self._detector._order and self._held and oldest < self._complete + SECOND_US
         intake.tick_s = JITTER_S / 2 if is_due_soon else TICK_S
-        if not heap and not self._leaps:
+        if not self._held and not self._leaps:
             self._latest.clear()
-        yield from self._advance(min(self._reach, heap[0][0] if heap else LAST_US))
+        yield from self._advance(min(self._reach, oldest, LAST_US))
 
     def finish(self) -> Results:
         self._clock.begin()
         self._is_ordered = True
-        while self._held.heap:
+        while self._held:
             yield from self._release(MAX_TIME)
         yield from self._settle_leaps(is_final=True)
         yield from self._judge_backlog()
@@ -130,7 +130,7 @@ class Observer:
 
     def unfinished(self) -> tuple[int, int]:
         """How many positions wait to be judged, and how many detections wait for their ending."""
-        waiting = len(self._held.heap) + len(self._leaps) + len(self._backlog)
+        waiting = len(self._held) + len(self._leaps) + len(self._backlog)
         return waiting, self._detector._count_open()
 
     def save(self) -> dict[str, Any]:
@@ -164,13 +164,13 @@ class Observer:
         for key, (before, text) in state["unproven"].items():
             self._unproven[key] = int(before), _notifications([text])[0]
         self.skips.counts.update(state["skipped"])
-        self._hold(self._positions(_notifications(state["held"])))
+        self._hold(self._reader.read(_notifications(state["held"])))
 
     def _take(self, batch: Sequence[Notification], gap: Gap | None, intake: Intake) -> None:
         time = self._time
         time.idle_s = intake.heartbeat_s + _FAILOVER_S
         time.listen(intake.listened_s, intake.spell)
-        arrived: list[Position] = []
+        arrived: list[Fix] = []
         for update in self._splitter.step(batch, gap, intake):
             if update.is_cut_off:
                 place = intake.arrived[bytes.fromhex(update.source)]
@@ -179,74 +179,68 @@ class Observer:
                 self._next_of_cut_off.pop(update.source, None)
                 time.end(update.source)
             elif update.source:
-                positions = self._positions(update.readings)
+                positions = self._reader.read(update.readings)
                 # One that sends only other things must not hold up the clock.
                 if positions or not update.readings:
                     source = time.hear(update.source, update.name, is_cut_off=update.is_cut_off)
-                    time.note(source, [one.notification._time_us for one in positions[-3:]])
+                    time.note(source, [one.time_us for one in positions[-3:]])
                     arrived += positions
         if arrived:
-            readings = [one.notification._time_us for one in arrived]
+            readings = [one.time_us for one in arrived]
             self._clock.note(readings)
             self._burst.note(readings, time.now_s, is_behind=time.is_meeting or intake.has_queue)
             self._hold(arrived)
 
-    def _positions(self, batch: Iterable[Notification]) -> list[Position]:
-        made, crs, own, keep_zero = [], self._crs, self.event, self._keep_zero
-        for one in batch:
-            position = position_of(one, crs, keep_zero)
-            if isinstance(position, str):
-                self.skips.add(position, one)
-            elif one.event != own:  # or what is republished would come round for ever
-                made.append(position)
-        return made
-
-    def _hold(self, positions: list[Position]) -> None:
-        now_s = self._time.now_s
-        self._latest.update({one.key: (one.notification._time_us, now_s) for one in positions})
+    def _hold(self, positions: list[Fix]) -> None:
+        latest, now_s = self._latest, self._time.now_s
+        for one in positions:
+            latest[one.key] = one.time_us, now_s
         if len(self._latest) > MAX_OBJECTS:
-            waiting = (*self._held.heap, *self._leaps.values())
+            waiting = (*self._held, *self._leaps.values())
             self._latest = {
-                one[1]: self._latest[one[1]] for one in waiting if one[1] in self._latest
+                one.key: self._latest[one.key] for one in waiting if one.key in self._latest
             }
         self._held.add(positions)
 
     def _release(self, before: int) -> Results:
         """Judge a batch of the held. Those far ahead of the stream wait to be borne out."""
         near = self._clock.running + MAX_STEP_US
-        for key in [key for key, one in self._leaps.items() if one[0] <= near]:
-            self._held.add([self._leaps.pop(key)[3]])
+        for key in [key for key, one in self._leaps.items() if one.time_us <= near]:
+            self._held.add([self._leaps.pop(key)])
         due = self._held.take(min(before, near + 1), _BATCH)
         self.has_backlog = len(due) >= _BATCH
         yield from self._feed(due)
-        heap = self._held.heap
-        if self.has_backlog or not heap or heap[0][0] <= near:
+        if self.has_backlog or not self._held or self._held.oldest_us <= near:
             return
         for one in self._held.take(MAX_TIME, MAX_HELD):
-            if earlier := self._leaps.get(one[1]):
+            if earlier := self._leaps.get(one.key):
                 yield from self._settle(earlier, near)
-            self._leaps[one[1]] = one
+            self._leaps[one.key] = one
 
     def _settle_leaps(self, *, is_final: bool) -> Results:
         near = self._clock.running + MAX_STEP_US
         is_patient = self._detector._order is Order.CLOCK
         for one in sorted(self._leaps.values()):
-            latest, since_s = self._latest.get(one[1], (one[0], 0.0))
+            latest, since_s = self._latest.get(one.key, (one.time_us, 0.0))
             is_over = self._time.now_s - since_s >= _LULL_S and not is_patient
             if latest <= near or is_final or is_over:
-                del self._leaps[one[1]]
-                if is_final and near < latest and one[0] <= min(near + DAY_US, self._clock.wall):
-                    yield from self._advance(one[0])  # there is no later position to be harmed
+                del self._leaps[one.key]
+                if (
+                    is_final
+                    and near < latest
+                    and one.time_us <= min(near + DAY_US, self._clock.wall)
+                ):
+                    yield from self._advance(one.time_us)  # there is no later position to be harmed
                 yield from self._settle(one, near)
 
-    def _settle(self, leap: Held, near: int) -> Results:
+    def _settle(self, leap: Fix, near: int) -> Results:
         """Its time was wrong if its object has gone back to where the stream is."""
-        if self._latest.get(leap[1], (MAX_TIME,))[0] <= near:
-            yield from self.skips.gaps("ahead", [leap[3].notification])
+        if self._latest.get(leap.key, (MAX_TIME,))[0] <= near:
+            yield from self.skips.gaps("ahead", [leap.notification])
         else:
             yield from self._feed([leap])
 
-    def _feed(self, due: list[Held]) -> Results:
+    def _feed(self, due: list[Fix]) -> Results:
         """The clock moves with each position, so results do not depend on where batches end."""
         proven = min(self._clock.stream, self._clock.wall)
         due, wrong = self._in_order(due, proven)
@@ -254,33 +248,34 @@ class Observer:
             yield from self.skips.gaps("ahead", wrong)
         if not due:
             return
-        detector, positions, in_doubt = self._detector, [one[3] for one in due], []
-        detector.prepare(positions)
-        detector._expect(positions)
+        detector, in_doubt = self._detector, []
+        detector._give_batch(due)
+        detector._expect(due)
         reach = proven if self._is_ordered else self._reach
         passed = max(self._now - 1, self._newest)
-        self._newest = max(self._newest, min(due[-1][0], self._clock.stream))
-        for at, _, _, position in due:
+        self._newest = max(self._newest, min(due[-1].time_us, self._clock.stream))
+        for fix in due:
+            at = fix.time_us
             if self._now < at <= reach:
                 self._now = at
-                if found := detector.advance(position.time):
+                if found := detector._give_time(at):
                     yield from self._derived(found)
             if at > passed:
-                found = detector.update(position)
+                found = detector._give_fix(fix)
             else:
-                found, is_whole = detector._update_behind(position)
+                found, is_whole = detector._update_behind(fix)
                 if not is_whole:
-                    in_doubt.append(position.notification)
+                    in_doubt.append(fix.notification)
             if found:
                 yield from self._derived(found)
         if in_doubt:
             yield from self.skips.gaps("late", in_doubt)
 
-    def _in_order(self, arrived: list[Held], proven: int) -> tuple[list[Held], list[Notification]]:
+    def _in_order(self, arrived: list[Fix], proven: int) -> tuple[list[Fix], list[Notification]]:
         """Set aside those older than their objects' last, unless that one's time was wrong."""
         last, unproven, due, wrong = self._last, self._unproven, [], []
         for one in arrived:
-            at, key, _, position = one
+            at, key = one.time_us, one.key
             before = last.get(key, MIN_TIME)
             if at < before:
                 if before <= proven or key not in unproven or at < unproven[key][0]:
@@ -291,7 +286,7 @@ class Observer:
                 before, outdated = unproven.pop(key)
                 wrong.append(outdated)
             if at > proven:
-                unproven[key] = before, position.notification
+                unproven[key] = before, one.notification
             elif unproven:
                 unproven.pop(key, None)
             last[key] = at
@@ -303,9 +298,9 @@ class Observer:
         return due, wrong
 
     def _judge_backlog(self) -> Results:
-        by_object: dict[str, list[Position]] = {}
-        for _, key, _, position in sorted(self._backlog):
-            by_object.setdefault(key, []).append(position)
+        by_object: dict[str, list[Fix]] = {}
+        for fix in sorted(self._backlog):
+            by_object.setdefault(fix.key, []).append(fix)
         self._backlog, in_doubt = [], []
         for positions in by_object.values():
             found, is_whole = self._detector._update_backlog(positions)
@@ -317,7 +312,7 @@ class Observer:
     def _advance(self, time: int) -> Results:
         if time > self._now:
             self._now = time
-            yield from self._derived(self._detector.advance(time_at(time)))
+            yield from self._derived(self._detector._give_time(time))
 
     def _derived(self, found: Iterable[Detection]) -> Results:
         for one in found or ():
@@ -328,7 +323,8 @@ class Observer:
             data = {"kind": one.kind, **one.data}
             location = tuple(one.location) if isinstance(one.location, list) else one.location
             headers = dict(_LATE) if one.late else None
-            yield Derived(self.event, data, one.key, one.time, location, self._crs, headers)
+            time_us = microseconds(one.time)
+            yield Derived(self.event, data, one.key, time_us, location, self._crs, headers)
 
 
 def _notifications(texts: Iterable[str]) -> list[Notification]:

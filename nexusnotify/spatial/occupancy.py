@@ -1,11 +1,10 @@
 """Periodic lists of who is in an area."""
 
-from datetime import datetime
 from typing import Any
 
-from nexusnotify.model import FIRST_US, microseconds, time_at
+from nexusnotify.model import FIRST_US, time_at
 from nexusnotify.spatial.arguments import Keys, duration_us
-from nexusnotify.spatial.detector import Detection, Order, Position, Verdict
+from nexusnotify.spatial.detector import Detection, Fix, Order, Verdict
 from nexusnotify.spatial.zones import Zones, _Stay
 
 MAX_CATCH_UP_LISTS = 100_000
@@ -39,22 +38,22 @@ class Occupancy(Zones):
         )
         self._described["interval"] = float(interval)
 
-    def advance(self, time: datetime) -> list[Detection]:
+    def _advance(self, time_us: int) -> list[Detection]:
         self._apply_changes()
-        self._list_until(microseconds(time))
-        return super().advance(time)
+        self._list_until(time_us)
+        return super()._advance(time_us)
 
     def finish(self) -> list[Detection]:
         self._apply_changes()
         self._list_until(self._clock_us + 1)
         return super().finish()
 
-    def _update_behind(self, position: Position) -> Verdict:
+    def _update_behind(self, fix: Fix) -> Verdict:
         """A list that has been given is wrong if the position would have changed it."""
-        now_us, key = microseconds(position.time), position.key
+        now_us, key = fix.time_us, fix.key
         was_listed = now_us + -now_us % self._interval_us < self._clock_us
-        before, was_overtaken = self._zones_of(key), self._was_overtaken(position)
-        found = self.update(position)
+        before, was_overtaken = self._zones_of(key), self._was_overtaken(fix)
+        found = self._give_fix(fix)
         return found, not (was_overtaken or (was_listed and self._zones_of(key) != before))
 
     def _schedule(self, key: str, track: _Stay) -> None:
@@ -65,7 +64,7 @@ class Occupancy(Zones):
         stay = self._tracks.get(key)
         return (stay.inside, set(stay.turning)) if stay else (set(), set())
 
-    def _applied(self, position: Position, now_us: int) -> None:
+    def _applied(self, fix: Fix) -> None:
         """It keeps no trails, since a list is not given again."""
 
     def _count_open(self) -> int:

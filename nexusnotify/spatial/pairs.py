@@ -9,7 +9,7 @@ import msgspec
 from nexusnotify.errors import LimitExceeded
 from nexusnotify.model import FIRST_US
 from nexusnotify.spatial.arguments import MAX_PAIRS, Keys, duration_us, key_set
-from nexusnotify.spatial.detector import Order, Position, Verdict, marked_late
+from nexusnotify.spatial.detector import Fix, Order, Verdict, marked_late
 from nexusnotify.spatial.measures import course, in_space
 from nexusnotify.spatial.neighbours import ProximityIndex
 from nexusnotify.spatial.past import PastPositions
@@ -70,12 +70,12 @@ class Pairs(Tracker[PairedTrack]):
         for key, member in self._tracks.items():
             self._place(key, member)
 
-    def _expect(self, positions: Sequence[Position]) -> None:
-        self._expected = {(one.key, one.notification._time_us) for one in positions}
+    def _expect(self, fixes: Sequence[Fix]) -> None:
+        self._expected = {(one.key, one.time_us) for one in fixes}
 
-    def _update_behind(self, position: Position) -> Verdict:
+    def _update_behind(self, fix: Fix) -> Verdict:
         self._is_behind = self._is_whole = True
-        found, is_whole = super()._update_behind(position)
+        found, is_whole = super()._update_behind(fix)
         self._is_behind = False
         return marked_late(found), is_whole and self._is_whole
 
@@ -94,7 +94,7 @@ class Pairs(Tracker[PairedTrack]):
     @abstractmethod
     def _holds(self, subject: PairedTrack, anchor: PairedTrack, held: bool) -> bool: ...
 
-    def _area_of(self, position: Position) -> bytes | None:
+    def _area_of(self, fix: Fix) -> bytes | None:
         return None
 
     def _is_anchor(self, key: str) -> bool:
@@ -104,7 +104,6 @@ class Pairs(Tracker[PairedTrack]):
         return course(anchor.x, anchor.y, subject.x, subject.y, self.crs)
 
     def _place(self, key: str, member: PairedTrack) -> None:
-        self._neighbours.discard(key)
         self._place_in(self._neighbours, key, key, member)
 
     def _place_in(self, index: ProximityIndex, name: str, key: str, member: PairedTrack) -> None:
@@ -113,21 +112,25 @@ class Pairs(Tracker[PairedTrack]):
             index.add_subject(name, point)
         if self._is_anchor(key) and (reach_m := self._reach_m(member)) is not None:
             index.add_anchor(name, point, reach_m)
+        else:
+            index.discard_anchor(name)
 
-    def _moved(self, position: Position, now_us: int, track: PairedTrack | None) -> None:
-        key, expected = position.key, self._expected
+    def _moved(self, fix: Fix, track: PairedTrack | None) -> None:
+        key, now_us, expected = fix.key, fix.time_us, self._expected
         expected.discard((key, now_us))
         if track:
             self._past.add(key, _place_of(track), now_us, self._clock_us)
-        member = self._follow(position, now_us, track)
-        member.area = self._area_of(position) if self._is_anchor(key) else None
+        member = self._follow(fix, track)
+        member.area = self._area_of(fix) if self._is_anchor(key) else None
         self._place(key, member)
-        near = {(key, other) for other in self._neighbours.anchors_near(key)}
-        near |= {(other, key) for other in self._neighbours.subjects_near(key)}
+        anchors, subjects = self._neighbours.anchors_near(key), self._neighbours.subjects_near(key)
+        if not (anchors or subjects or member.anchors or member.subjects or self._is_behind):
+            return
+        near = _pairs(key, anchors, subjects)
         # Where the other has a position of the same time, the pair is judged at that one.
         pairs = [
             pair
-            for pair in near | _pairs_of(key, member)
+            for pair in near | _pairs(key, member.anchors, member.subjects)
             if (pair[pair[0] == key], now_us) not in expected
         ]
         if self._is_behind:
@@ -195,7 +198,7 @@ class Pairs(Tracker[PairedTrack]):
     def _lost(self, key: str, track: PairedTrack, time_us: int, reason: str) -> None:
         self._neighbours.discard(key)
         changes = []
-        for pair in sorted(_pairs_of(key, track)):
+        for pair in sorted(_pairs(key, track.anchors, track.subjects)):
             last_us = max(time_us, *(self._tracks[one].time_us for one in pair))
             changes.append(Change(False, *pair, last_us, reason))
         self._apply(changes)
@@ -203,6 +206,8 @@ class Pairs(Tracker[PairedTrack]):
         self._past.add(key, _place_of(track), time_us + 1, self._clock_us)
 
     def _apply(self, changes: list[Change]) -> None:
+        if not changes:
+            return
         count = self._pair_count + sum(1 if change.begins else -1 for change in changes)
         if count > max(MAX_PAIRS, self._pair_count):
             raise LimitExceeded(
@@ -232,5 +237,5 @@ def _place_of(member: PairedTrack) -> PairedTrack:
     return PairedTrack(member.time_us, member.x, member.y, 0, _NOBODY, _NOBODY, member.area)
 
 
-def _pairs_of(key: str, member: PairedTrack) -> set[tuple[str, str]]:
-    return {(key, other) for other in member.anchors} | {(other, key) for other in member.subjects}
+def _pairs(key: str, anchors: set[str], subjects: set[str]) -> set[tuple[str, str]]:
+    return {(key, other) for other in anchors} | {(other, key) for other in subjects}

@@ -1,12 +1,13 @@
 """Makes positions of notifications, and accounts for those that cannot be used."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
 from nexusnotify.limits import quoted
 from nexusnotify.model import Gap, Notification
 from nexusnotify.processing.transformation import gaps_for
-from nexusnotify.spatial.detector import Position
+from nexusnotify.spatial.detector import Fix
 from nexusnotify.tasks import log
 
 _REASONS = {
@@ -45,20 +46,31 @@ class Skips:
             )
 
 
-def position_of(one: Notification, crs: str | None, keep_zero: bool) -> Position | str:
-    """The position, or the reason why there is none."""
-    point = one._location
-    if type(point) is not tuple:
-        point = _representative_point(one.location)
-        if point is None:
-            return "no_location"
-    if one.key is None:
-        return "no_key"
-    if one._context.crs != crs:
-        return "other_crs"
-    if point[0] == 0 == point[1] and crs is None and not keep_zero:
-        return "no_fix"
-    return Position(one.key, one.time, point[0], point[1], crs, one)
+class FixReader:
+    """Numbers them as they come. `own_event` is left out, or it would come round for ever."""
+
+    def __init__(self, crs: str | None, keep_zero: bool, own_event: str, skips: Skips) -> None:
+        self._crs, self._own_event, self._skips = crs, own_event, skips
+        self._skips_zero = crs is None and not keep_zero
+        self._numbers = itertools.count(1)
+
+    def read(self, batch: Iterable[Notification]) -> list[Fix]:
+        fixes, skip = [], self._skips.add
+        for one, number in zip(batch, self._numbers, strict=False):
+            point = one._location
+            if type(point) is not tuple:
+                point = _representative_point(one.location)
+            if point is None:
+                skip("no_location", one)
+            elif one.key is None:
+                skip("no_key", one)
+            elif one._context.crs != self._crs:
+                skip("other_crs", one)
+            elif not point[0] and not point[1] and self._skips_zero:
+                skip("no_fix", one)
+            elif one.event != self._own_event:
+                fixes.append(Fix(one._time_us, one.key, number, point[0], point[1], one))
+        return fixes
 
 
 def _representative_point(location: Any) -> Any:

@@ -10,7 +10,7 @@ from nexusnotify.geo.frames import projection_of
 from nexusnotify.geo.geometry import checked_geometry
 from nexusnotify.limits import quoted
 from nexusnotify.spatial.arguments import MAX_OBJECTS, Keys, degrees, key_set, metres, number
-from nexusnotify.spatial.detector import Position
+from nexusnotify.spatial.detector import Fix
 from nexusnotify.spatial.fences import digest, has_inside
 from nexusnotify.spatial.measures import turn
 from nexusnotify.spatial.pairs import Change, PairedTrack, Pairs
@@ -158,8 +158,8 @@ class MovingZones(Pairs):
             self._shape_reach_m = _furthest_m(self._shape, 0, 0, _SHAPE_PLANE)
         super().__init__(of, keys, timeout, crs, shape=self._shape and digest(self._shape))
 
-    def _area_of(self, position: Position) -> bytes | None:
-        location = None if self._shape else position.notification.location
+    def _area_of(self, fix: Fix) -> bytes | None:
+        location = None if self._shape else fix.notification.location
         if location is None:
             return None
         try:
@@ -174,17 +174,17 @@ class MovingZones(Pairs):
         return _furthest_m(anchor.area, anchor.x, anchor.y, self.crs) if anchor.area else None
 
     def _holds(self, subject: PairedTrack, anchor: PairedTrack, held: bool) -> bool:
-        from nexusnotify.geo.areas import related
+        from nexusnotify.geo.reach import reaches
 
         if self._shape is None:
             assert anchor.area
-            return bool(related([(subject.x, subject.y)], anchor.area, "intersects", self.crs))
+            return reaches(subject.x, subject.y, 0, anchor.area, self.crs)
         offset = subject.x - anchor.x, subject.y - anchor.y
         if self.crs is None or projection_of(self.crs):
             distance, bearing = self._course(anchor, subject)
             angle = math.radians(bearing)
             offset = distance * math.sin(angle), distance * math.cos(angle)
-        return bool(related([offset], self._shape, "intersects", _SHAPE_PLANE))
+        return reaches(*offset, 0, self._shape, _SHAPE_PLANE)
 
 
 def _furthest_m(area: bytes, x: float, y: float, crs: str | None) -> float:

@@ -1,19 +1,19 @@
 """What detectors share: the latest position of each object, time-outs, and saved state."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from collections import deque
 from collections.abc import Sequence
 from copy import copy
-from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
 
 import msgspec
 
 from nexusnotify.errors import InvalidCursor
 from nexusnotify.geo.geometry import normal_crs
-from nexusnotify.model import EPOCH, FIRST_US, microseconds, time_at
+from nexusnotify.model import FIRST_US, time_at
 from nexusnotify.spatial.arguments import Keys, check_room_for_object, duration_us, key_set
 from nexusnotify.spatial.deadlines import Deadlines
-from nexusnotify.spatial.detector import Detection, Detector, Position, Verdict, marked_late
+from nexusnotify.spatial.detector import BuiltIn, Detection, Detector, Fix, Verdict, marked_late
 
 MAX_OVERTAKEN = 100_000
 _APART_US = 3600 * 1_000_000
@@ -48,7 +48,7 @@ def unfit(detector: Detector, why: str) -> InvalidCursor:
     )
 
 
-class Tracker(Detector, ABC, Generic[T]):
+class Tracker(BuiltIn, Generic[T]):
     """A subclass handles `_moved`, reports with `_emit`, and closes what is open in `_lost`."""
 
     _kind: str
@@ -69,26 +69,27 @@ class Tracker(Detector, ABC, Generic[T]):
         self._tracks: dict[str, T] = {}
         self._deadlines = Deadlines()
         self._clock_us = FIRST_US
-        # The clock is usually moved to a position's own time, which then needs no second reckoning.
-        self._time, self._time_us = EPOCH, 0
         self._found: list[Detection] = []
         # By object, the time of the last deadline that the clock passed in place of a position.
         self._overtaken: dict[str, int] = {}
+        self._changed: deque[str] = deque()  # fences, which any thread may add to
 
-    def update(self, position: Position) -> list[Detection]:
-        key = position.key
-        if self._keys is None or key in self._keys:
-            now_us = self._time_us if position.time is self._time else microseconds(position.time)
-            self._apply_position(position, now_us)
-            self._applied(position, now_us)
-        return self._take()
+    def _update(self, fix: Fix) -> list[Detection]:
+        if self._changed:
+            self._apply_changes()
+        if self._keys is None or fix.key in self._keys:
+            self._apply_position(fix)
+            self._applied(fix)
+        return self._take() if self._found else []
 
-    def advance(self, time: datetime) -> list[Detection]:
-        self._time, self._time_us = time, microseconds(time)
-        self._run_to(self._time_us)
-        return self._take()
+    def _advance(self, time_us: int) -> list[Detection]:
+        if self._changed:
+            self._apply_changes()
+        self._run_to(time_us)
+        return self._take() if self._found else []
 
     def finish(self) -> list[Detection]:
+        self._apply_changes()
         # No delayed position can come now, so deadlines no longer wait for one.
         for key, track in self._tracks.items():
             if 0 < track.lag_us <= _APART_US:
@@ -115,14 +116,14 @@ class Tracker(Detector, ABC, Generic[T]):
     def describe(self) -> dict[str, Any]:
         return {"kind": self._kind, **self._described}
 
-    def _update_behind(self, position: Position) -> Verdict:
-        if self._was_overtaken(position):
-            del self._overtaken[position.key]
-            return marked_late(self.update(position)), False
-        return self.update(position), True
+    def _update_behind(self, fix: Fix) -> Verdict:
+        if self._was_overtaken(fix):
+            del self._overtaken[fix.key]
+            return marked_late(self._give_fix(fix)), False
+        return self._give_fix(fix), True
 
-    def _update_backlog(self, positions: Sequence[Position]) -> Verdict:
-        return (), not self._follows(positions[0].key)
+    def _update_backlog(self, fixes: Sequence[Fix]) -> Verdict:
+        return (), not self._follows(fixes[0].key)
 
     def _save_history(self) -> Any:
         return self._overtaken
@@ -133,9 +134,9 @@ class Tracker(Detector, ABC, Generic[T]):
     def _follows(self, key: str) -> bool:
         return self._keys is None or key in self._keys
 
-    def _was_overtaken(self, position: Position) -> bool:
-        due_us = self._overtaken.get(position.key)
-        return due_us is not None and microseconds(position.time) <= due_us
+    def _was_overtaken(self, fix: Fix) -> bool:
+        due_us = self._overtaken.get(fix.key)
+        return due_us is not None and fix.time_us <= due_us
 
     def _twin(self, tracks: dict[str, T]) -> Self:
         """One with the same parameters, to try positions on."""
@@ -143,19 +144,22 @@ class Tracker(Detector, ABC, Generic[T]):
         twin._tracks, twin._deadlines, twin._found = tracks, Deadlines(), []
         return twin
 
-    def _apply_position(self, position: Position, now_us: int) -> None:
-        key = position.key
+    def _apply_position(self, fix: Fix) -> None:
+        key, now_us = fix.key, fix.time_us
         track = self._tracks.get(key)
         if track is not None and (due_us := self._due(track)) is not None and due_us < now_us:
             self._catch_up(key, track, now_us)
             track = self._tracks.get(key)
-        self._moved(position, now_us, track)
+        self._moved(fix, track)
 
-    def _applied(self, position: Position, now_us: int) -> None:
+    def _apply_changes(self) -> None:
+        """Take up what `_changed` names."""
+
+    def _applied(self, fix: Fix) -> None:
         """The position has been judged."""
 
     @abstractmethod
-    def _moved(self, position: Position, now_us: int, track: T | None) -> None:
+    def _moved(self, fix: Fix, track: T | None) -> None:
         """`track` is as the object's last position left it."""
 
     def _lost(self, key: str, track: T, time_us: int, reason: str) -> None:
@@ -185,15 +189,16 @@ class Tracker(Detector, ABC, Generic[T]):
             if key in self._tracks:
                 self._schedule(key, track)
 
-    def _follow(self, position: Position, now_us: int, track: T | None) -> T:
+    def _follow(self, fix: Fix, track: T | None) -> T:
         """Keep this as the object's latest position."""
+        now_us = fix.time_us
         if track is None:
             check_room_for_object(self, len(self._tracks))
-            track = self._tracks[position.key] = self._track_type(now_us, position.x, position.y)
+            track = self._tracks[fix.key] = self._track_type(now_us, fix.x, fix.y)
         else:
-            track.time_us, track.x, track.y = now_us, position.x, position.y
+            track.time_us, track.x, track.y = now_us, fix.x, fix.y
         track.lag_us = self._clock_us - now_us if self._clock_us > now_us else 0
-        self._schedule(position.key, track)
+        self._schedule(fix.key, track)
         return track
 
     def _schedule(self, key: str, track: T) -> None:

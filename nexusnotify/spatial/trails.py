@@ -4,24 +4,28 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from copy import copy
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from nexusnotify.model import FIRST_US, microseconds, time_at
+from nexusnotify.model import FIRST_US, Notification
 from nexusnotify.spatial.arguments import Keys
-from nexusnotify.spatial.detector import Detection, Position, Verdict, marked_late
-from nexusnotify.spatial.tracker import T, Tracker, restored
+from nexusnotify.spatial.detector import Detection, Fix, Verdict, marked_late
+from nexusnotify.spatial.tracker import T, Track, Tracker, restored
 
 MAX_TRAIL = 1000
 MAX_STEPS = 250_000  # of all trails
 SAVED_STEPS = 4  # of each, since the whole state is written at each save
-_TIME = itemgetter(0)
+_TIME = attrgetter("time_us")
+_NOT_KEPT = Notification("position")
 
-# The time, x and y of a position, and the object's track after it.
-_Step = tuple[int, float, float, T | None]
-_BEGINNING = FIRST_US - 1, 0.0, 0.0, None  # of a trail that lacks nothing
+
+class _Untracked(Track):
+    """A position after which the object had no track. Any other step is a copy of its track."""
+
+
+_BEGINNING = _Untracked(FIRST_US - 1, 0.0, 0.0)  # of a trail that lacks nothing
 
 
 class TrailTracker(Tracker[T]):
@@ -31,19 +35,17 @@ class TrailTracker(Tracker[T]):
         self, keys: Keys, timeout: float | None, crs: str | None, **described: Any
     ) -> None:
         super().__init__(keys, timeout, crs, **described)
-        self._trails: dict[str, list[_Step[T]]] = {}
+        self._trails: dict[str, list[Track]] = {}
         self._steps = 0
         self._has_all = True  # an object with no trail has never been seen
 
-    def _applied(self, position: Position, now_us: int) -> None:
-        key = position.key
-        trail = self._trails.get(key)
+    def _applied(self, fix: Fix) -> None:
+        trail = self._trails.get(fix.key)
         if trail is None:
-            trail = self._trails[key] = [_BEGINNING] if self._has_all else []
-        while trail and trail[-1][0] > now_us:  # its time was wrong
+            trail = self._trails[fix.key] = [_BEGINNING] if self._has_all else []
+        while trail and trail[-1].time_us > fix.time_us:  # its time was wrong
             trail.pop()
-        track = self._tracks.get(key)
-        trail.append((now_us, position.x, position.y, track and copy(track)))
+        trail.append(self._step_after(fix))
         self._steps += 1
         if len(trail) > 2 * MAX_TRAIL:
             del trail[:-MAX_TRAIL]
@@ -51,10 +53,18 @@ class TrailTracker(Tracker[T]):
         if self._steps > MAX_STEPS:
             self._shorten()
 
+    def _step_after(self, fix: Fix) -> Track:
+        track: Any = self._tracks.get(fix.key)
+        # `copy` takes several times as long to find this method.
+        return track.__copy__() if track else _Untracked(fix.time_us, fix.x, fix.y)
+
+    def _track_in(self, step: Track) -> T | None:
+        return step if isinstance(step, self._track_type) else None
+
     def _shorten(self) -> None:
         trails = self._trails
         if len(trails) > MAX_STEPS // 4:
-            recent = sorted(trails, key=lambda key: trails[key][-1][0])[-MAX_STEPS // 8 :]
+            recent = sorted(trails, key=lambda key: trails[key][-1].time_us)[-MAX_STEPS // 8 :]
             trails = self._trails = {key: trails[key] for key in recent}
             self._has_all = False
         for trail in trails.values():
@@ -65,36 +75,36 @@ class TrailTracker(Tracker[T]):
         if self._trails:
             self._trails, self._steps, self._has_all = {}, 0, False
 
-    def _update_behind(self, position: Position) -> Verdict:
-        if not self._was_overtaken(position):
-            return self.update(position), True
-        if verdict := self._replay([position]):
+    def _update_behind(self, fix: Fix) -> Verdict:
+        if not self._was_overtaken(fix):
+            return self._give_fix(fix), True
+        if verdict := self._replay([fix]):
             return verdict
         # What the clock brought about cannot be taken back, so the trail no longer explains it.
-        self._trails[position.key] = []
-        return super()._update_behind(position)
+        self._trails[fix.key] = []
+        return super()._update_behind(fix)
 
-    def _update_backlog(self, positions: Sequence[Position]) -> Verdict:
-        if not self._follows(positions[0].key):
+    def _update_backlog(self, fixes: Sequence[Fix]) -> Verdict:
+        if not self._follows(fixes[0].key):
             return [], True
-        trail = self._trails.get(positions[0].key)
-        usable = [one for one in positions if trail and microseconds(one.time) >= trail[0][0]]
+        trail = self._trails.get(fixes[0].key)
+        usable = [one for one in fixes if trail and one.time_us >= trail[0].time_us]
         found, is_whole = (usable and self._replay(usable)) or ([], False)
-        return found, is_whole and len(usable) == len(positions)
+        return found, is_whole and len(usable) == len(fixes)
 
-    def _replay(self, positions: Sequence[Position]) -> Verdict | None:
+    def _replay(self, fixes: Sequence[Fix]) -> Verdict | None:
         """None, with nothing changed, if they show that a detection should not have been given."""
-        key = positions[0].key
+        key = fixes[0].key
         trail = self._trails.get(key, [])
-        added: list[_Step[T]] = [(microseconds(one.time), one.x, one.y, None) for one in positions]
-        start = bisect_right(trail, added[0][0], key=_TIME)
+        added = [_Untracked(one.time_us, one.x, one.y) for one in fixes]
+        start = bisect_right(trail, added[0].time_us, key=_TIME)
         if not start:
             return None
-        last = trail[-1][3]
-        lag_us = last.lag_us if last else max(self._clock_us - trail[-1][0], 0)
-        first, until_us = trail[start - 1][3], self._clock_us - lag_us
+        last = self._track_in(trail[-1])
+        lag_us = last.lag_us if last else max(self._clock_us - trail[-1].time_us, 0)
+        first, until_us = self._track_in(trail[start - 1]), self._clock_us - lag_us
         merged = sorted([*trail[start:], *added], key=_TIME)
-        self.prepare([Position(key, positions[0].time, x, y) for _, x, y, _ in merged])
+        self._prepare([_fix_of(key, step) for step in merged])
         given, _, _ = self._walk(key, first, trail[start:], until_us, lag_us)
         right, steps, track = self._walk(key, first, merged, until_us, lag_us)
         new = _without(right, given)
@@ -117,21 +127,24 @@ class TrailTracker(Tracker[T]):
         return [*self._take(), *marked_late(new)], not wrong
 
     def _walk(
-        self, key: str, track: T | None, steps: list[_Step[T]], until_us: int, lag_us: int
-    ) -> tuple[list[Detection], list[_Step[T]], T | None]:
-        """What a detector with only this track finds, the steps with their tracks, and the last."""
+        self, key: str, track: T | None, steps: list[Track], until_us: int, lag_us: int
+    ) -> tuple[list[Detection], list[Track], T | None]:
+        """What a detector with only this track finds, the steps, and the last track."""
         twin = self._twin({key: copy(track)} if track else {})
-        walked: list[_Step[T]] = []
-        for time_us, x, y, _ in steps:
-            twin._clock_us = time_us + lag_us
-            twin._apply_position(Position(key, time_at(time_us), x, y, self.crs), time_us)
-            walked.append((time_us, x, y, copy(twin._tracks.get(key))))
+        walked: list[Track] = []
+        for step in steps:
+            twin._clock_us = step.time_us + lag_us
+            twin._apply_position(fix := _fix_of(key, step))
+            walked.append(twin._step_after(fix))
         if key in twin._tracks:
             twin._catch_up(key, twin._tracks[key], until_us)
         return twin._take(), walked, twin._tracks.get(key)
 
     def _save_history(self) -> Any:
-        trails = {key: trail[-SAVED_STEPS:] for key, trail in self._trails.items()}
+        trails = {
+            key: [(one.time_us, one.x, one.y, self._track_in(one)) for one in trail[-SAVED_STEPS:]]
+            for key, trail in self._trails.items()
+        }
         return [super()._save_history(), self._has_all, msgspec.to_builtins(trails)]
 
     def _load_history(self, data: Any) -> None:
@@ -140,9 +153,17 @@ class TrailTracker(Tracker[T]):
             return
         step = tuple[int, float, float, self._track_type | None]  # type: ignore[name-defined]
         form = tuple[Any, bool, dict[str, list[step]]]
-        inherited, self._has_all, self._trails = restored(self, data, form)
+        inherited, self._has_all, trails = restored(self, data, form)
+        self._trails = {
+            key: [track or _Untracked(time_us, x, y) for time_us, x, y, track in trail]
+            for key, trail in trails.items()
+        }
         self._steps = sum(map(len, self._trails.values()))
         super()._load_history(inherited)
+
+
+def _fix_of(key: str, step: Track) -> Fix:
+    return Fix(step.time_us, key, 0, step.x, step.y, _NOT_KEPT)
 
 
 def _without(these: list[Detection], those: list[Detection]) -> list[Detection]:

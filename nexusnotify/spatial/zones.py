@@ -1,17 +1,14 @@
 """Entering and leaving fixed areas."""
 
-from collections import deque
 from collections.abc import Collection, Sequence
-from datetime import datetime
 from typing import Any
 
 import msgspec
 
 from nexusnotify.errors import InvalidArgument
-from nexusnotify.geo.geometry import encode_place
 from nexusnotify.limits import quoted
 from nexusnotify.spatial.arguments import Keys, duration_us, metres
-from nexusnotify.spatial.detector import Detection, Position
+from nexusnotify.spatial.detector import Fix
 from nexusnotify.spatial.fences import FenceReader, check_fence_count, digest
 from nexusnotify.spatial.tracker import Track
 from nexusnotify.spatial.trails import TrailTracker
@@ -54,9 +51,8 @@ class Zones(TrailTracker[_Stay]):
         super().__init__(keys, timeout, crs, margin=self._margin_m, dwell=float(dwell))
         self._name = name
         self._reader = FenceReader("zone", self.crs)
-        # `add` and `remove` may run on another thread, so they touch only these two.
+        # `add` and `remove` may run on another thread, so they touch only this and `_changed`.
         self._wanted: dict[str, list[bytes]] = {}
-        self._changed: deque[str] = deque()
         self._zones: dict[str, list[bytes]] = {}
         self._index: AreaIndex[tuple[str, int]] = AreaIndex(self.crs)
         self._prepared: dict[_Point, frozenset[str]] = {}
@@ -81,24 +77,10 @@ class Zones(TrailTracker[_Stay]):
             raise InvalidArgument(f"there is no zone {quoted(zone)}; give one of `names`")
         self._changed.append(zone)
 
-    def prepare(self, positions: Sequence[Position]) -> None:
+    def _prepare(self, fixes: Sequence[Fix]) -> None:
         self._apply_changes()
         keys = self._keys
-        self._look_up([(one.x, one.y) for one in positions if keys is None or one.key in keys])
-
-    def update(self, position: Position) -> list[Detection]:
-        if self._changed:
-            self._apply_changes()
-        return super().update(position)
-
-    def advance(self, time: datetime) -> list[Detection]:
-        if self._changed:
-            self._apply_changes()
-        return super().advance(time)
-
-    def finish(self) -> list[Detection]:
-        self._apply_changes()
-        return super().finish()
+        self._look_up([(one.x, one.y) for one in fixes if keys is None or one.key in keys])
 
     def load(self, data: Any) -> None:
         super().load(data)
@@ -159,36 +141,32 @@ class Zones(TrailTracker[_Stay]):
                     found[at] = found[at] | alone if found[at] else alone
         return found
 
-    def _moved(self, position: Position, now_us: int, track: _Stay | None) -> None:
-        point = position.x, position.y
+    def _moved(self, fix: Fix, track: _Stay | None) -> None:
+        point = fix.x, fix.y
         here = self._prepared.get(point)
         if here is None:
             here = self._zones_at([point])[0]
         if track is None and not here:
             return
-        stay = self._follow(position, now_us, track)
+        stay = self._follow(fix, track)
         if here == stay.inside and not stay.turning:
             return
         if self._margin_m:
             here = here | self._near(point, stay.inside.union(stay.turning) - here)
-        due_us = now_us + self._dwell_us
+        due_us = fix.time_us + self._dwell_us
         stay.turning = {
             zone: min(stay.turning.get(zone, due_us), due_us) for zone in here ^ stay.inside
         }
-        self._turn(position.key, stay, now_us)
+        self._turn(fix.key, stay, fix.time_us)
 
     def _near(self, point: _Point, zones: Collection[str]) -> set[str]:
         """Those of the zones that lie within the margin."""
-        from nexusnotify.geo.areas import related
+        from nexusnotify.geo.reach import reaches
 
-        if not zones:
-            return set()
-        circle = {"type": "Circle", "coordinates": point, "radius": self._margin_m}
-        around = [encode_place(circle, self.crs, "position")]
         return {
             zone
             for zone in zones
-            if any(related(around, part, "intersects", self.crs) for part in self._zones[zone])
+            if any(reaches(*point, self._margin_m, part, self.crs) for part in self._zones[zone])
         }
 
     def _turn(self, key: str, stay: _Stay, until_us: int) -> None:
@@ -211,7 +189,7 @@ class Zones(TrailTracker[_Stay]):
             self._forget(key)
 
     def _due(self, track: _Stay) -> int | None:
-        timeout_us = super()._due(track)
+        timeout_us = self._timeout_us and track.time_us + self._timeout_us
         if not track.turning:
             return timeout_us
         turn_us = min(track.turning.values())

@@ -6,7 +6,17 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from nexusnotify.spatial import AllOf, Crossing, Meeting, Occupancy, Proximity, Speed, Zones, trails
+from nexusnotify.spatial import (
+    AllOf,
+    AnyOf,
+    Crossing,
+    Meeting,
+    Occupancy,
+    Proximity,
+    Speed,
+    Zones,
+    trails,
+)
 from tests.observing.watching import East, Echo, report, seconds, told
 from tests.spatial.walks import FLOOR, rectangle, wander
 from tests.support import drain, virtual
@@ -288,3 +298,32 @@ async def test_finishing_gives_what_fell_due_for_a_delayed_one(cluster, options,
         (one.data["kind"], *seconds([one]), one.data.get("reason")) async for one in observation
     ]
     assert (found, gaps) == (expected, [])
+
+
+@pytest.mark.parametrize("is_part", [False, True])
+@virtual
+async def test_a_subclass_of_a_built_in_detector_gets_every_call(cluster, is_part) -> None:
+    calls = []
+
+    class Noting(Zones):
+        def prepare(self, positions):
+            calls.append(("prepare", *(one.key for one in positions)))
+            super().prepare(positions)
+
+        def update(self, position):
+            calls.append(("update", position.key))
+            return super().update(position)
+
+        def advance(self, time):
+            calls.append(("advance", time))
+            return super().advance(time)
+
+    detector = AnyOf(Noting(YARD), Speed(above=1)) if is_part else Noting(YARD)
+    observation, source, _ = await observing(cluster, detector)
+    for key, second in (("a", 20), ("b", 10)):
+        await report(source, key, second, INSIDE)
+        assert told(await drain(observation, 2)) == [f"enter {key}"]
+    assert [one for one in calls if one[0] != "advance"] == [
+        (name, key) for key in "ab" for name in ("prepare", "update")
+    ]
+    assert any(name == "advance" for name, _ in calls)
