@@ -34,7 +34,7 @@ class History(Log):
         super().append(batch)
         mark = Mark(batch.last, batch.time)
         if batch.only_event is None:
-            self.latest.update(dict.fromkeys(batch.events(), mark))
+            self.latest.update(zip(batch.events(), repeat(mark)))
         else:
             self.latest[batch.only_event] = mark
 

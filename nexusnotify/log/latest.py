@@ -60,9 +60,9 @@ class LatestValues:
                 for one in columns.extras.columns()[:-1]  # but for parameters
             ]
             keys = optional.pop(0)
-            names = list(zip(columns.events, keys, strict=False))
-            if all(map(newest.__contains__, names)):
+            if all(map(newest.__contains__, zip(columns.events, keys, strict=False))):
                 continue
+            names = zip(columns.events, keys, strict=False)
             optional.insert(2, repeat(born))
             entries = zip(columns.seqs, columns.times_us, columns.values, *optional, strict=False)
             newest = dict(zip(names, entries, strict=True)) | newest

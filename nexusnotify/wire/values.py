@@ -47,8 +47,7 @@ def encode(data: Any) -> bytes:
     try:
         value = packb(data, None, _ONLY_PLAIN)
     except TypeError:
-        value = b""
-    value = value or _encode_typed(data)
+        value = _encode_typed(data)
     if len(value) > _MOST_BYTES:
         raise too_large(len(value))
     return value
