@@ -7,6 +7,7 @@ from collections.abc import Callable
 from itertools import islice
 
 _SLICE_S = 0.005
+_LONGEST_SLICE_S = 0.045
 _LEAST_WOKEN = 16
 # One turn of the loop is not enough to dial a node, so a long stall is followed by a real pause.
 _STALL_S = 0.02
@@ -22,7 +23,7 @@ class TimeSlice:
 
     def __init__(self) -> None:
         self.clock: Callable[[], float] = lambda: 0.0  # until there is a loop
-        self.ends_at = -math.inf
+        self.ends_at = self._latest_end = -math.inf
         self._handle: asyncio.Handle | None = None
         self._waiting: OrderedDict[object, asyncio.Future[None]] = OrderedDict()
         self._admitted = 0
@@ -32,16 +33,23 @@ class TimeSlice:
         """Whether it has been used since the loop last turned."""
         return self._handle is not None
 
-    async def renew(self) -> None:
+    def begin(self, extra_s: float = 0.0) -> None:
+        """If it has begun in this turn of the loop, it only grows by `extra_s`, up to a limit."""
         if self._handle is None:
             loop = asyncio.get_running_loop()
-            self.clock, self._handle = loop.time, loop.call_soon(self._turned)
-            self.ends_at = loop.time() + _SLICE_S
+            self.clock, self._handle, time = loop.time, loop.call_soon(self._turned), loop.time()
+            self.ends_at, self._latest_end = time + _SLICE_S, time + _LONGEST_SLICE_S
+        self.ends_at = min(self.ends_at + extra_s, self._latest_end)
+
+    def end(self) -> None:
+        self.begin()
+        self.ends_at = self._latest_end = self.clock()
+
+    async def renew(self) -> None:
+        if self._handle is None:
+            self.begin()
         elif self.clock() >= self.ends_at:
             await self._wait_in_line()
-
-    def extend(self, by_s: float) -> None:
-        self.ends_at += by_s
 
     async def _wait_in_line(self) -> None:
         place, loop = object(), asyncio.get_running_loop()
@@ -69,3 +77,7 @@ class TimeSlice:
                     waiter.set_result(None)
             self._admitted = 0
             self._handle = asyncio.get_running_loop().call_soon(self._turned)
+
+
+UNLIMITED = TimeSlice()
+UNLIMITED.ends_at = math.inf

@@ -13,6 +13,7 @@ from nexusnotify.wire.values import LARGE_BYTES
 
 _FRAME_BYTES = 64 * KIB
 _LARGE_FRAME_BYTES = 256 * KIB
+_FRAME_ROWS = 500  # many more, decoded at once, would keep a receiver's garbage collector busy
 _MAX_LOOSE = _LARGE_FRAME_BYTES // LARGE_BYTES
 _FIELDS = 5
 _JOIN_COUNT = 64
@@ -73,7 +74,8 @@ class Outbox:
 
     def open(self, size_bytes: int) -> None:
         free_bytes = self.limit_bytes - BATCH_BYTES - self.log.size_bytes
-        self.room = max(size_bytes, min(self._frame_bytes, free_bytes))
+        frame_bytes = min(self._frame_bytes, max(_FRAME_BYTES, _FRAME_ROWS * size_bytes))
+        self.room = max(size_bytes, min(frame_bytes, free_bytes))
 
     def add(self, row: EncodedRow, begin_batch: Callable[[], None]) -> bool:
         """False if the open batch has no room for it."""
@@ -101,7 +103,7 @@ class Outbox:
             size_bytes += batch.size if batch else 0
             if run and (
                 not batch
-                or size_bytes > self._frame_bytes
+                or size_bytes > min(self._frame_bytes, _FRAME_BYTES)
                 or batch.time - run[0].time > _JOIN_SPAN_S
             ):
                 # An event or traits that a batch names once may have to be named for every row.

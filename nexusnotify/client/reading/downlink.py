@@ -6,6 +6,7 @@ from nexusnotify.client.reading.age import LinkClock
 from nexusnotify.client.reading.inbox import Inbox, JournalState
 from nexusnotify.client.reading.sources import SourceTable
 from nexusnotify.client.reading.unpacking import Part
+from nexusnotify.client.time_slice import TimeSlice
 from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import ACK_DELAY_S, KIB
 from nexusnotify.selectors.boxes import may_match
@@ -20,6 +21,7 @@ _ACK_AT_FRAMES = 1024
 _IDLE_REPORT_S = 1.0
 _PER_ACK = 20_000
 _MANY = 50
+_CALL_S = 2e-5  # allowed for each subscription, so that only slow callbacks need their tasks
 
 
 class Downlink(Session):
@@ -31,7 +33,9 @@ class Downlink(Session):
         sources: SourceTable,
         on_neighbours: Callable[[m.Neighbours], None],
         limit_bytes: int,
+        arrival_slice: TimeSlice,
     ) -> None:
+        self._arrival_slice = arrival_slice
         self.channel = channel
         self.clock = LinkClock(welcome.retention_s)
         self.lease_s = welcome.lease_s
@@ -70,6 +74,10 @@ class Downlink(Session):
                 self._rows(journal, item, batch)
             elif item.note:
                 self._note(journal, item, members)
+                if item is not frame.items[-1]:
+                    # A callback might read a cursor that lacks a source which has just ended,
+                    # and whose position is still before that source's rows.
+                    self._arrival_slice.end()
         if members is None:
             journal.position = frame.position
         else:
@@ -123,6 +131,7 @@ class Downlink(Session):
         assert item.source
         part, inboxes = Part(journal.id, item.position, item.source, batch), self._inboxes
         self._unacknowledged_bytes += batch.size
+        self._arrival_slice.begin(_CALL_S * (len(item.whole) + len(item.partial)))
         add = Inbox.add_rows
         if self._sources.is_superseded(item.source, batch.first - 1):
             add = Inbox.drop_rows
@@ -202,6 +211,7 @@ class Downlink(Session):
 
     def _move(self, journal: JournalState, frame: m.Frame, members: dict[Inbox, int]) -> None:
         joined, readers = set(frame.joined), self._sources.readers
+        members = {one: at for one, at in members.items() if one.open}  # callbacks have run
         if len(members) >= _MANY:
             placed = [readers[one] for one in members if journal.id not in readers[one].targets]
             if sum(not one.was_placed_to_move for one in placed) >= _MANY:

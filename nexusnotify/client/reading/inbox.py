@@ -50,7 +50,7 @@ class JournalState:
 class Inbox:
     __slots__ = (
         *("_at_end", "_backlogs", "_gap_origins", "_last_arrival", "_origins", "_passes", "_queue"),
-        *("arrived", "changed", "closed_at", "dispatch", "doubts", "live", "number", "on_doubt"),
+        *("arrived", "call", "changed", "closed_at", "doubts", "live", "number", "on_doubt"),
         *(
             "on_moved",
             "on_place",
@@ -81,7 +81,8 @@ class Inbox:
         self.unit_error: InvalidUnits | None = None  # from a source's advertisement
         # The next notifications to hand over, last first. Popping one is the whole hot path.
         self.ready: list[Notification] = []
-        self.dispatch: Callable[[], None] | None = None  # hears of arrivals in place of `changed`
+        # Hands `ready` to a callback that waits. If it gives False, `changed` must be told.
+        self.call: Callable[[], bool] | None = None
         self.on_progress = on_progress
         self.on_moved: Callable[[], None] | None = None  # the cursor has, with nothing to hand over
         self.on_place: Callable[[Inbox, bytes, bool], None] = _ignore
@@ -105,13 +106,14 @@ class Inbox:
         return bool(self._queue)
 
     @property
-    def has_decoded(self) -> bool:
-        return bool(self.ready or (self._queue and type(self._queue[0].content) is list))
+    def is_direct(self) -> bool:
+        """Whether a few rows may skip the queue, for a reader who waits for them."""
+        return self.is_plain and self.saved is None and not (self.watchdog or self.units)
 
     @property
     def _is_idle(self) -> bool:
         """Its callback has dealt with all that came, and no checkpoint lags behind that."""
-        return bool(self.dispatch) and not (self.ready or self._queue or self.saved is not None)
+        return bool(self.call) and not (self.ready or self._queue)
 
     def is_queued(self, source: bytes) -> bool:
         return source in self._backlogs
@@ -200,20 +202,19 @@ class Inbox:
             place = place or self.add_place(part.source, Place(0, name=part.info.name))
         elif place is None or place.home != part.home:
             place = self.place_of(part.info, part.home[0])
-        # For a reader who waits for them, a few rows skip the queue.
+        call = self.call
         if (
-            (self.dispatch or self.changed)
-            and self.is_plain
-            and not (self._queue or self.watchdog or self.units or self.read)
-            and self.saved is None
+            (call or (self.changed and self.is_direct))
+            and not self._queue
             and place.seq < batch.first
             and size_bytes <= (_DIRECT_BYTES_MORE if ready else _DIRECT_BYTES)
-            and (count := part.hand_to(ready, rows))
+            and (count := part.hand_to(ready, rows, self.read))
         ):
             self._last_arrival, place.seq, place.state = part.arrival, batch.last, _LIVE
             self.taken_bytes += size_bytes
             self.taken_count += count
-            (self.dispatch or self.changed.notify)()
+            if not (call and call()):
+                self.changed.notify()
             if self.taken_bytes >= self.quiet_below or self.positions:
                 self.on_progress(self)
             return
@@ -296,7 +297,7 @@ class Inbox:
             self._last_arrival = origin[2]
         self.queued_bytes += item.size_bytes
         self._queue.append(item)
-        (self.dispatch or self.changed.notify)()
+        self.changed.notify()
 
     def advance(self, *, past_gaps: bool = True) -> Gap | None:
         """Fill `ready`, which must be empty, or return a gap that comes first."""

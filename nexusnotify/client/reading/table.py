@@ -14,7 +14,6 @@ from typing import Generic, Protocol, TypeVar
 from msgspec.structs import replace
 
 from nexusnotify.client.connection import Connection
-from nexusnotify.client.dispatcher import Dispatcher
 from nexusnotify.client.reading.age import Stamp
 from nexusnotify.client.reading.downlink import Downlink
 from nexusnotify.client.reading.inbox import Inbox
@@ -77,7 +76,7 @@ class SubscriptionTable(Generic[S]):
         self._id = self.new_id()
         self.numbers = itertools.count(1)
         self.time_slice = TimeSlice()
-        self.dispatcher = Dispatcher(self.time_slice)
+        self.arrival_slice = TimeSlice()  # for the callbacks that are called as rows arrive
         # What has ended subscriptions and no read has raised, each with its checkpoint.
         self.failures: dict[NexusNotifyError, Path | None] = {}
         self._clocks = (0.0, 0.0)  # ours when the node's arrived, and that
@@ -226,7 +225,6 @@ class SubscriptionTable(Generic[S]):
         await self.connection.close(deadline)
         self._sources.pause()
         await self._tasks.stop()
-        await self.dispatcher.stop()
 
     async def _finish_move(
         self, placement: _Placement[S], answer: Awaitable[None], downlink: Downlink, old_number: int
@@ -299,6 +297,7 @@ class SubscriptionTable(Generic[S]):
             self._sources,
             self.connection.seeker.learn,
             self._credit_bytes,
+            self.arrival_slice,
         )
         self._clocks = now(), welcome.clock
         self._journals = self._journals[1], m.journal_id(welcome.node.id)

@@ -1,7 +1,7 @@
 """Cuts a batch into the items that a subscription hands over."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple, cast
 
@@ -71,35 +71,35 @@ class Part:
         self._columns = self._columns or self.batch.columns()
         return self._columns.part_of(self.batch, [rows] if isinstance(rows, int) else rows)
 
-    def hand_to(self, ready: list[Notification], rows: Rows) -> int:
+    def hand_to(self, ready: list[Notification], rows: Rows, read: Read | None) -> int:
         """Put them at the front, last first, and return how many. No two lists get one object.
 
         It gives none if they are too many, or need a closer look.
         """
-        made = self._made
-        if (
-            type(rows) is int
-            and made
-            and len(ready) < RUN_LENGTH
-            and (one := made[rows]) is not None
-        ):
-            made[rows] = None
+        if len(ready) >= RUN_LENGTH:
+            return 0
+        if type(rows) is int and self._made and (one := self._made[rows]) and not read:
+            self._made[rows] = None
             ready.insert(0, one)
             return 1
         if self.count_of(rows) + len(ready) > RUN_LENGTH:
             return 0
-        if rows is None:
-            taken = self._decode()[::-1]
-        else:
-            made = self._made = self._decode() if made is None else made
-            numbers = [rows] if isinstance(rows, int) else rows
-            taken = [made[row] for row in reversed(numbers)] if made else []
-            if not all(taken):
-                return 0
-            for row in numbers if taken else ():
-                made[row] = None
+        taken = self._decode() if rows is None else self._take(rows)
+        if read and Gap in map(type, _typed(taken, read, ())):
+            return 0
+        taken.reverse()
         ready[:0] = taken
         return len(taken)
+
+    def _take(self, rows: int | Sequence[int]) -> list[Any]:
+        made = self._made = self._decode() if self._made is None else self._made
+        numbers = [rows] if isinstance(rows, int) else rows
+        taken = [made[row] for row in numbers] if made else []
+        if not (taken and all(taken)):
+            return []
+        for row in numbers:
+            made[row] = None
+        return taken
 
     def _decode(self) -> list[Any]:
         extras = self.batch.extras()
@@ -170,7 +170,7 @@ def _converted(
 
 
 def _typed(
-    singles: list[Notification | Gap], read: Read, skipped: set[int]
+    singles: list[Notification | Gap], read: Read, skipped: Container[int]
 ) -> list[Notification | Gap]:
     for row, one in enumerate(singles):
         if isinstance(one, Notification) and row not in skipped:

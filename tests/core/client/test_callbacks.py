@@ -6,7 +6,7 @@ import contextvars
 import pytest
 
 from nexusnotify import Gap, InvalidArgument, QoS
-from tests.support import until, virtual
+from tests.support import drain, until, virtual
 
 
 async def publish(source, count: int) -> None:
@@ -152,12 +152,11 @@ async def test_a_gap_of_unknown_sources_is_logged_without_numbers(cluster, node,
 
 @pytest.mark.parametrize("options", [{}, {"qos": QoS(max_silence=60)}], ids=["direct", "queued"])
 @virtual
-async def test_plain_callbacks_share_one_task_and_keep_their_contexts(cluster, options) -> None:
-    node, heard, tasks = await cluster.node(), [], set()
+async def test_plain_callbacks_keep_their_contexts(cluster, options) -> None:
+    node, heard = await cluster.node(), []
     receiver, owner = cluster.receiver(node), contextvars.ContextVar("owner")
 
     def callback(notification) -> None:
-        tasks.add(asyncio.current_task())
         heard.append((owner.get(), notification.data))
 
     for number in range(20):
@@ -167,7 +166,6 @@ async def test_plain_callbacks_share_one_task_and_keep_their_contexts(cluster, o
     await publish(cluster.source(node), 3)
     await until(lambda: len(heard) == 60)
     assert sorted(heard, key=lambda one: one[0]) == [(n, d) for n in range(20) for d in (1, 2, 3)]
-    assert len(tasks) == 1
 
 
 @virtual
@@ -203,12 +201,22 @@ async def test_a_plain_callback_may_return_the_closing_of_its_receiver(cluster, 
 
 
 @virtual
-async def test_a_callback_that_cancels_its_task_stops_no_other(cluster) -> None:
-    node, heard = await cluster.node(), []
-    receiver, source = cluster.receiver(node), cluster.source(node)
-    await receiver.subscribe("e", lambda _: asyncio.current_task().cancel())
-    await receiver.subscribe("e", heard.append)
-    for _ in range(3):
-        await asyncio.sleep(1)
-        await publish(source, 1)
-    await until(lambda: len(heard) == 3)
+async def test_a_cursor_read_in_a_callback_resumes_straight_after_it(cluster) -> None:
+    """The rows and ends of several sources come in one frame, for one who catches up."""
+    node, cursors, subscriptions = await cluster.node(), [], []
+    receiver = cluster.receiver(node)
+    for first in range(0, 12, 3):
+        async with cluster.source(node) as source:
+            for number in range(first, first + 3):
+                await source.publish("e", number)
+
+    def callback(_) -> None:
+        cursors.append(subscriptions[0].cursor)
+
+    subscriptions.append(await receiver.subscribe("e", callback, start="retained"))
+    await until(lambda: len(cursors) == 12)
+    await publish(cluster.source(node), 3)
+    await until(lambda: len(cursors) == 15)
+    for handed, cursor in enumerate(cursors, 1):
+        rest = await drain(await receiver.subscribe("e", start=cursor), 1)
+        assert [one.data for one in rest] == [*range(12), 1, 2, 3][handed:]
