@@ -9,7 +9,6 @@ import contextlib
 import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import partial
 from itertools import islice
 
 from msgspec.structs import replace
@@ -239,8 +238,8 @@ class CatchUp:
         bodies: list[Bytes] = []
         time, end, count, size_bytes, seen = now(), scan.end, 0, 0, 0
         due, page_bytes = time + step_s(len(chosen)), _page_bytes(chosen)
-        route = partial(self._view.index.route, among=interests)
-        for entry, found in routed(scan.entries if chosen else (), route if interests else None):
+        route = self._view.index.route_among(interests) if interests else None
+        for entry, found in routed(scan.entries if chosen else (), route):
             is_of_page = entry.note and entry.note.kind in (m.Kind.GAP, m.Kind.PRESENT)
             if interests is not None and not is_of_page and (seen := seen + 1) > 1:
                 is_late = seen >= MAX_ENTRIES or now() > due
@@ -251,6 +250,8 @@ class CatchUp:
                 if item := self._note_item(entry, lowest, time):
                     items.append(item)
                     size_bytes += _ITEM_BYTES
+                continue
+            if route and not found:
                 continue
             routes = self._routes(entry, takers, found, stopped, time)
             weight = weight_of(routes, entry.batch.count)

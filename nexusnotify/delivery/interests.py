@@ -7,7 +7,8 @@ from itertools import repeat
 
 from nexusnotify.delivery.link import ReceiverLink
 from nexusnotify.delivery.pace import Pace
-from nexusnotify.events import watch_name
+from nexusnotify.delivery.scanning import Route
+from nexusnotify.events import has_wildcard, watch_name
 from nexusnotify.selectors.filters import is_costly
 from nexusnotify.selectors.patterns import wanted_rows
 from nexusnotify.selectors.router import Router
@@ -117,12 +118,20 @@ class InterestIndex:
             self._router.remove(interest, interest.selector)
             self._sharded -= interest.selector.shard is not None
 
-    def route(
-        self, batch: Batch, among: Collection[Interest] | None = None
-    ) -> Mapping[Interest, Sequence[int]]:
-        """The rows that each interest wants. With `among`, others may or may not be left out."""
-        if among is not None and len(among) <= _FEW:
-            return {one: rows for one in among if (rows := wanted_rows(one.selector, batch))}
+    def route_among(self, interests: Collection[Interest]) -> Route[Interest]:
+        """As `route`, but other interests may or may not be left out."""
+        if len(interests) <= _FEW:
+            return lambda batch: {
+                one: rows for one in interests if (rows := wanted_rows(one.selector, batch))
+            }
+        events = {pattern for one in interests for pattern in one.selector.patterns}
+        if any(map(has_wildcard, events)):
+            return self.route
+        # Or hundreds of links that are behind would each route the rows of all the others.
+        return lambda batch: {} if events.isdisjoint(batch.events()) else self.route(batch)
+
+    def route(self, batch: Batch) -> Mapping[Interest, Sequence[int]]:
+        """The rows that each interest wants."""
         found = self._router.route(batch)
         if self._sharded:
             _share_out(found, batch)

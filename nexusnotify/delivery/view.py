@@ -14,7 +14,7 @@ from nexusnotify.delivery.scanning import Scan
 from nexusnotify.limits import ACK_DELAY_S, MIB
 from nexusnotify.log.journal import Entry
 from nexusnotify.multimap import MultiMap
-from nexusnotify.tasks import Later, Soon
+from nexusnotify.tasks import Later, Soon, now
 from nexusnotify.wire import messages as m
 
 # With hold=0 a source never waits, but its `flush` still needs to know whom to give up on.
@@ -26,6 +26,9 @@ _PASSING_S_PER_FEED = 0.002  # so that telling them all takes a few percent of t
 _FEW_BEHIND = 200
 _PAUSE_S_PER_LAG = 3e-5
 _LONGEST_PAUSE_S = 0.2
+# On a node that is short of processor time it takes longer, and so must the pause.
+_PAUSE_PER_STOCK = 20
+_STARVED_PAUSE_S = 2.0
 NOWHERE = 2**63 - 1
 
 Routes = dict[Member, Sequence[int]]
@@ -324,7 +327,7 @@ class JournalView(ABC):
         if self._pause:
             self._is_stock_due = True
             return
-        self._grown_bytes = 0
+        began, self._grown_bytes = now(), 0
         if self._unpassed and any(one in self._unpassed_sources for one in self._pressed):
             self._pass_over()
         if self.has_new_lags:
@@ -341,6 +344,7 @@ class JournalView(ABC):
         behind = sum(lag.members or 1 for lags in self.lags.values() for lag in lags)
         if behind > _FEW_BEHIND:
             pause_s = min(behind * _PAUSE_S_PER_LAG, _LONGEST_PAUSE_S)
+            pause_s = max(pause_s, min(_PAUSE_PER_STOCK * (now() - began), _STARVED_PAUSE_S))
             self._pause = asyncio.get_running_loop().call_later(pause_s, self._end_pause)
 
     def _end_pause(self) -> None:

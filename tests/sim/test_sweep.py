@@ -109,8 +109,8 @@ def slow_receiver_never_overrun(patch):
 def no_filter(patch):
     route = InterestIndex.route
 
-    def everything(index, batch, among=None):
-        return dict.fromkeys(route(index, batch, among), range(batch.count))
+    def everything(index, batch):
+        return dict.fromkeys(route(index, batch), range(batch.count))
 
     patch(InterestIndex, "route", everything)
 

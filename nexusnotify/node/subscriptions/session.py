@@ -20,6 +20,8 @@ _MAX_LINGERING = 20
 # Among hundreds of links reviews are rarer, or those that lag would add much to the load.
 _LINKS_PER_STEP = 50
 _MAX_STEPS = 5
+_WAIT_PER_STALL = 8
+_MAX_WAIT_S = 3.0
 _JUDGED_PER_REVIEW = 2000  # on average, so that judging never takes most of the time
 
 
@@ -198,8 +200,11 @@ class ReceiverSession(Session):
             member.pace = member.pace or Pace()
         if self._timer is None:
             steps = min(1 + len(self._table.sessions) // _LINKS_PER_STEP, _MAX_STEPS)
-            loop = asyncio.get_running_loop()
-            self._timer = loop.call_later(steps * REVIEW_S, self._review, steps)
+            # The time that this node is short of is not held against a receiver.
+            wait_s = steps * REVIEW_S + min(
+                _WAIT_PER_STALL * self.link.channel.stall_s, _MAX_WAIT_S
+            )
+            self._timer = asyncio.get_running_loop().call_later(wait_s, self._review, steps)
 
     def _review(self, steps: int) -> None:
         self._timer, link = None, self.link
