@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import islice
 
 _SLICE_S = 0.005
-_LONGEST_SLICE_S = 0.045
+_LONGEST_SLICE_S = 0.5
 _LEAST_WOKEN = 16
 # One turn of the loop is not enough to dial a node, so a long stall is followed by a real pause.
 _STALL_S = 0.02

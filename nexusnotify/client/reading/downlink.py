@@ -21,7 +21,8 @@ _ACK_AT_FRAMES = 1024
 _IDLE_REPORT_S = 1.0
 _PER_ACK = 20_000
 _MANY = 50
-_CALL_S = 2e-5  # allowed for each subscription, so that only slow callbacks need their tasks
+# The time allowed for calls on arrival, so that only slow callbacks need their tasks.
+_TAKER_S, _ROW_S = 2e-5, 5e-6
 
 
 class Downlink(Session):
@@ -131,7 +132,8 @@ class Downlink(Session):
         assert item.source
         part, inboxes = Part(journal.id, item.position, item.source, batch), self._inboxes
         self._unacknowledged_bytes += batch.size
-        self._arrival_slice.begin(_CALL_S * (len(item.whole) + len(item.partial)))
+        takers, rows_taken = len(item.whole) + len(item.partial), len(item.whole) * batch.count
+        self._arrival_slice.begin(_TAKER_S * takers + _ROW_S * (rows_taken + batch.count))
         add = Inbox.add_rows
         if self._sources.is_superseded(item.source, batch.first - 1):
             add = Inbox.drop_rows

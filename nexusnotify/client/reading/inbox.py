@@ -224,6 +224,8 @@ class Inbox:
             place.seq, place.state = batch.last, State.LIVE
             if self.watchdog:
                 self.watchdog.arrived(batch.born, place.name)
+            while self.call and self.top_up() and self.call():
+                pass
         else:
             if origin := part.context.origin:
                 self.note_pass(*origin[:2])
