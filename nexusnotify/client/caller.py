@@ -19,7 +19,7 @@ Unfinished = tuple[Awaitable[object], Notification | Gap]  # what a callback ret
 class Caller:
     """Its task works off the queue, awaits what callbacks return, and sees to the end.
 
-    While that task sleeps, a plain callback is called as its rows arrive. Waking the task would
+    Meanwhile a plain callback is called as its rows arrive. Waking the task would
     cost more than all the rest of a delivery.
     """
 
@@ -41,11 +41,13 @@ class Caller:
 
     async def _run(self) -> None:
         consumer, inbox, time_slice = self._consumer, self._inbox, self._consumer.table.time_slice
+        inbox.call = self._call_on_arrival
         try:
             while True:
                 if self._unfinished:
                     unfinished, self._unfinished = self._unfinished, None
                     await finish(consumer, *unfinished)
+                    inbox.call = self._call_on_arrival
                 elif time_slice.clock() >= time_slice.ends_at:
                     await time_slice.renew()
                     continue
@@ -57,9 +59,7 @@ class Caller:
                 elif found:
                     self._call(self._callback, found, UNLIMITED)
                 else:
-                    inbox.call = self._call_on_arrival
                     await consumer.wait(None)
-                    inbox.call = None
                 if not self._unfinished:
                     consumer.ask_for_more()
         except NexusNotifyError:
@@ -88,9 +88,7 @@ class Caller:
                 self._consumer.callback_failed(item, error)
                 continue
             except BaseException as error:
-                if not self._inbox.call:
-                    raise
-                result = _raising(error)  # through the link, it would only close that
+                result = _raising(error)  # on arrival, `sys.exit` would only close the link
             self._unfinished, self._inbox.call = (result, item), None
             return False
         return True

@@ -81,7 +81,7 @@ class Inbox:
         self.unit_error: InvalidUnits | None = None  # from a source's advertisement
         # The next notifications to hand over, last first. Popping one is the whole hot path.
         self.ready: list[Notification] = []
-        # Hands `ready` to a callback that waits. If it gives False, `changed` must be told.
+        # Hands `ready` to a callback that is free. If it gives False, `changed` must be told.
         self.call: Callable[[], bool] | None = None
         self.on_progress = on_progress
         self.on_moved: Callable[[], None] | None = None  # the cursor has, with nothing to hand over
