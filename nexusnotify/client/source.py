@@ -38,6 +38,7 @@ DEFAULT_BUFFER_BYTES = 64 * MIB
 # How long closing may take when the `with` block is already ending in an exception.
 HURRIED_CLOSE_S = 1.0
 _KEY_BYTES = 3  # the msgpack around a key
+_LOCATION_BYTES = 26  # what three coordinates take beyond their number, and more than a shape does
 
 WhenFull = Literal["wait", "drop_oldest"]
 
@@ -138,10 +139,10 @@ class NotificationSource:
         row = self._add(event, data, key, time, headers, lifetime, location, self._begin_batch, now)
         if row is not None:
             await self._publisher.put(row, timeout)
-        elif self._outbox.is_lone:
-            self._publisher.send_open_batch()
         time_slice = self._publisher.time_slice
         if time_slice.clock() >= time_slice.ends_at:
+            if self._outbox.is_lone:  # and so the first of this turn
+                self._publisher.send_open_batch()
             await time_slice.renew()
 
     async def flush(self, timeout: float | None = None) -> FlushResult:
@@ -207,9 +208,7 @@ class NotificationSource:
                 location = checked_location(location, event, self._descriptions[event])
             else:
                 location = encode_location(location, None)
-            size_bytes += 5 + (
-                9 * len(location) if type(location) is tuple else len(location or b"")
-            )
+            size_bytes += len(location or b"") + _LOCATION_BYTES
         if outbox.traits:
             size_bytes += len(outbox.traits.get(event, b""))
         if headers is not None:

@@ -53,7 +53,7 @@ def encode_location(place: Any, crs: str | None) -> Location | None:
     """An empty geometry is no location."""
     if type(place) is tuple and len(place) == 2:
         x, y = place
-        if type(x) is type(y) is float and -180 <= x <= 180 and -90 <= y <= 90:
+        if type(x) is type(y) is float and -180.0 <= x <= 180.0 and -90.0 <= y <= 90.0:
             return place
     place = getattr(place, "__geo_interface__", place)
     if not is_list(place):

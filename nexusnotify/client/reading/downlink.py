@@ -1,6 +1,7 @@
 """A receiver's side of its link: frames come in, and acknowledgements go out when they are due."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, repeat
 
 from nexusnotify.client.reading.age import LinkClock
 from nexusnotify.client.reading.inbox import Inbox, JournalState
@@ -96,6 +97,7 @@ class Downlink(Session):
 
     def progressed(self, inbox: Inbox) -> None:
         reported_bytes = inbox.reported[0]
+        inbox.quiet_below = reported_bytes + self._step_bytes
         if inbox.taken_bytes - reported_bytes >= self._step_bytes:
             self._due[inbox] = None
             self._ack_soon()
@@ -106,8 +108,8 @@ class Downlink(Session):
         ):
             self._due[inbox] = None
             self._ack_later()
-        elif inbox not in self._idle:
-            self._idle[inbox], inbox.quiet_below = None, reported_bytes + self._step_bytes
+        else:
+            self._idle[inbox] = None
             self._report_idle_later()
 
     def saved(self, inbox: Inbox) -> None:
@@ -132,25 +134,22 @@ class Downlink(Session):
         assert item.source
         part, inboxes = Part(journal.id, item.position, item.source, batch), self._inboxes
         self._unacknowledged_bytes += batch.size
-        takers, rows_taken = len(item.whole) + len(item.partial), len(item.whole) * batch.count
-        self._arrival_slice.begin(_TAKER_S * takers + _ROW_S * (rows_taken + batch.count))
-        add = Inbox.add_rows
-        if self._sources.is_superseded(item.source, batch.first - 1):
-            add = Inbox.drop_rows
-        for number in item.whole:
-            if (inbox := inboxes.get(number)) and inbox.open:
-                add(inbox, part, None, batch.size)
-        if len(item.partial) != len(item.rows):
+        whole, partial = item.whole, item.partial
+        if len(partial) != len(item.rows):
             raise ProtocolError("a frame's subscriptions and rows do not agree")
-        row_bytes = batch.size // max(1, batch.count)
-        one_bytes = row_bytes + m.PART_BYTES
+        takers = chain(
+            zip(map(inboxes.get, whole), repeat(None)),
+            zip(map(inboxes.get, partial), item.rows, strict=False),
+        )
+        if self._sources.is_superseded(item.source, batch.first - 1):
+            for inbox, rows in takers:
+                if inbox and inbox.open:
+                    inbox.drop_rows(part, rows)
+            return
+        rows_s = _ROW_S * batch.count * (len(whole) + 1)
+        self._arrival_slice.begin(rows_s + _TAKER_S * (len(whole) + len(partial)))
         try:
-            for number, rows in zip(item.partial, item.rows, strict=False):
-                if (inbox := inboxes.get(number)) and inbox.open:
-                    if isinstance(rows, int):
-                        add(inbox, part, rows, one_bytes)
-                    else:
-                        add(inbox, part, rows, len(rows) * row_bytes + m.PART_BYTES)
+            Inbox.add_rows(part, takers)
         except IndexError:
             raise ProtocolError("a frame names a row that its batch does not have") from None
 
@@ -241,8 +240,6 @@ class Downlink(Session):
                 inbox.slow_s = slow_s
 
     def _report_idle(self) -> None:
-        for inbox in self._idle:
-            inbox.quiet_below = 0
         self._due, self._idle = self._due | self._idle, {}
         self._ack()
 
@@ -250,6 +247,7 @@ class Downlink(Session):
         due, self._due = self._due, {}
         taken = []
         for inbox in due:
+            inbox.quiet_below = 0
             (size_bytes, count), inbox.reported = (
                 inbox.reported,
                 (inbox.taken_bytes, inbox.taken_count),

@@ -5,14 +5,13 @@ Batches stay encoded until the application is ready for them, so the byte limit 
 
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from nexusnotify.client.reading.passes import Passes, arrivals
 from nexusnotify.client.reading.unpacking import Item, Part, Read, Rows, unpack
 from nexusnotify.client.reading.watchdog import Watchdog
 from nexusnotify.errors import InvalidUnits
-from nexusnotify.limits import KIB
 from nexusnotify.log.cursor import Cursor, Place
 from nexusnotify.model import Context, Gap, Notification, Origin
 from nexusnotify.tasks import Signal, now
@@ -25,8 +24,6 @@ from nexusnotify.wire.terms import SKIPPED
 _SKIPPED = "lost: the deployed query lacks some of its input, so rows may be missing here"
 _LATE = "late: the deployed query no longer keeps the window (raise max_state to keep more)"
 _EXPIRED = "expired: its lifetime was over before it could be handed over"
-_DIRECT_BYTES = 64 * KIB
-_DIRECT_BYTES_MORE = KIB  # when some are ready already, since none of these count as queued
 _REMEMBERED_GAPS = 1000
 _LIVE = State.LIVE  # looking it up costs a tenth of a delivery
 
@@ -161,8 +158,9 @@ class Inbox:
 
     def move_to(self, journal: JournalState, position: int, *, is_live: bool) -> None:
         self.closed_at.pop(journal.id, None)
-        self.live.pop(journal.id, None)
         self.positions.pop(journal.id, None)
+        if self.live.pop(journal.id, None):
+            self.quiet_below = 0  # the node watches the pace of one who is behind
         if is_live:
             self.live[journal.id] = journal
         elif position >= 0:
@@ -196,28 +194,47 @@ class Inbox:
         del self.arrived[source]
         self.on_place(self, source, False)
 
-    def add_rows(self, part: Part, rows: Rows, size_bytes: int) -> None:
-        place, batch, ready = self.arrived.get(part.source), part.batch, self.ready
-        if part.is_latest:  # no position says that these have been had
-            place = place or self.add_place(part.source, Place(0, name=part.info.name))
-        elif place is None or place.home != part.home:
-            place = self.place_of(part.info, part.home[0])
-        call = self.call
-        if (
-            (call or (self.changed and self.is_direct))
-            and not self._queue
-            and place.seq < batch.first
-            and size_bytes <= (_DIRECT_BYTES_MORE if ready else _DIRECT_BYTES)
-            and (count := part.hand_to(ready, rows, self.read))
-        ):
-            self._last_arrival, place.seq, place.state = part.arrival, batch.last, _LIVE
-            self.taken_bytes += size_bytes
-            self.taken_count += count
+    @staticmethod
+    def add_rows(part: Part, takers: Iterable[tuple["Inbox | None", Rows]]) -> None:
+        """To many at once, since a call for each would be a third of a delivery's cost."""
+        source, home, arrival, made = part.source, part.home, part.arrival, part.made
+        first, last, one_bytes = part.batch.first, part.batch.last, part.size_of(0)
+        for inbox, rows in takers:
+            if inbox is None or not inbox.open:
+                continue
+            place, ready, call = inbox.arrived.get(source), inbox.ready, inbox.call
+            if place is None or place.home != home:
+                place = inbox._place_for(part)
+            # For a reader who waits for them, a few rows skip the queue.
+            is_direct = call or (inbox.changed and inbox.is_direct)
+            if not is_direct or inbox._queue or place.seq >= first:
+                inbox._enqueue_rows(part, rows, place)
+                continue
+            if type(rows) is int and made and not (ready or inbox.read) and (one := made[rows]):
+                ready.append(one)
+                made[rows], size_bytes, count = None, one_bytes, 1
+            elif count := part.hand_to(ready, rows, inbox.read):
+                size_bytes = part.size_of(rows)
+            else:
+                inbox._enqueue_rows(part, rows, place)
+                continue
+            inbox._last_arrival, place.seq, place.state = arrival, last, _LIVE
+            inbox.taken_bytes += size_bytes
+            inbox.taken_count += count
             if not (call and call()):
-                self.changed.notify()
-            if self.taken_bytes >= self.quiet_below or self.positions:
-                self.on_progress(self)
-            return
+                inbox.changed.notify()
+            if inbox.taken_bytes >= inbox.quiet_below:
+                inbox.on_progress(inbox)
+
+    def _place_for(self, part: Part) -> Place:
+        if part.home:
+            return self.place_of(part.info, part.home[0])
+        # No position says that latest values have been had.
+        place = self.arrived.get(part.source)
+        return place or self.add_place(part.source, Place(0, name=part.info.name))
+
+    def _enqueue_rows(self, part: Part, rows: Rows, place: Place) -> None:
+        batch, size_bytes = part.batch, part.size_of(rows)
         new = part.subset(rows).after(place.seq)
         if new and new.count:
             self.enqueue(Item(part.source, new, batch.last, size_bytes, context=part.context))
@@ -229,11 +246,11 @@ class Inbox:
         else:
             if origin := part.context.origin:
                 self.note_pass(*origin[:2])
-            self.drop_rows(part, rows, size_bytes)
+            self.drop_rows(part, rows)
 
-    def drop_rows(self, part: Part, rows: Rows, size_bytes: int) -> None:
+    def drop_rows(self, part: Part, rows: Rows) -> None:
         """Only their credit is given back."""
-        self.taken_bytes += size_bytes
+        self.taken_bytes += part.size_of(rows)
         self.taken_count += part.count_of(rows)
         self.on_progress(self)
 

@@ -7,16 +7,18 @@ from typing import Any, NamedTuple, cast
 
 from nexusnotify.client.reading.passes import arrivals
 from nexusnotify.errors import InvalidUnits
-from nexusnotify.limits import quoted
+from nexusnotify.limits import KIB, quoted
 from nexusnotify.model import Context, Gap, Notification
 from nexusnotify.printable import printable
 from nexusnotify.wire import values
 from nexusnotify.wire.batch import Batch, Columns
-from nexusnotify.wire.messages import SourceInfo
+from nexusnotify.wire.messages import PART_BYTES, SourceInfo
 from nexusnotify.wire.places import Units
 
 # Progress is reported after each run, so this is the grain at which a receiver's pace is seen.
 RUN_LENGTH = 128
+_DIRECT_BYTES = 64 * KIB
+_DIRECT_BYTES_MORE = KIB  # when some are ready already, since none of these count as queued
 UNITS = "units: "
 _UNDECODABLE = "undecodable: the source sent a malformed value"
 _CAUSE_CHARACTERS = 500
@@ -40,27 +42,24 @@ class Item(NamedTuple):
 class Part:
     """A batch as it arrives, for all the subscriptions that take some of it."""
 
-    __slots__ = (
-        "_columns",
-        "_made",
-        "arrival",
-        "batch",
-        "context",
-        "home",
-        "info",
-        "is_latest",
-        "source",
-    )
+    __slots__ = ("_columns", "arrival", "batch", "context", "home", "info", "made", "source")
 
     def __init__(self, journal: int, position: int, info: SourceInfo, batch: Batch) -> None:
+        """Latest values have the position 0, and so no `home`."""
         self.info, self.source, self.batch = info, info.id, batch
-        self.is_latest = not position
-        self.home = journal, info.attachment
+        self.home = (journal, info.attachment) if position else None
         self.arrival = next(arrivals)
         origin = (journal, position - 1, self.arrival) if position else None
-        self.context = Context(info.id.hex(), info.name, origin=origin)
+        self.context = Context(info.id.hex(), info.name, None, None, origin)
+        self.made: list[Any] = []  # once decoded; a row that has been taken is None
         self._columns: Columns | None = None
-        self._made: list[Any] | None = None
+
+    def size_of(self, rows: Rows) -> int:
+        """The credit that the node has spent on them."""
+        batch = self.batch
+        if rows is None:
+            return batch.size
+        return self.count_of(rows) * (batch.size // (batch.count or 1)) + PART_BYTES
 
     def count_of(self, rows: Rows) -> int:
         return self.batch.count if rows is None else 1 if isinstance(rows, int) else len(rows)
@@ -76,13 +75,8 @@ class Part:
 
         It gives none if they are too many, or need a closer look.
         """
-        if len(ready) >= RUN_LENGTH:
-            return 0
-        if type(rows) is int and self._made and (one := self._made[rows]) and not read:
-            self._made[rows] = None
-            ready.insert(0, one)
-            return 1
-        if self.count_of(rows) + len(ready) > RUN_LENGTH:
+        is_large = self.size_of(rows) > (_DIRECT_BYTES_MORE if ready else _DIRECT_BYTES)
+        if is_large or self.count_of(rows) + len(ready) > RUN_LENGTH:
             return 0
         taken = self._decode() if rows is None else self._take(rows)
         if read and Gap in map(type, _typed(taken, read, ())):
@@ -92,10 +86,11 @@ class Part:
         return len(taken)
 
     def _take(self, rows: int | Sequence[int]) -> list[Any]:
-        made = self._made = self._decode() if self._made is None else self._made
-        numbers = [rows] if isinstance(rows, int) else rows
-        taken = [made[row] for row in numbers] if made else []
-        if not (taken and all(taken)):
+        made, numbers = self.made, [rows] if isinstance(rows, int) else rows
+        if not made:
+            made += self._decode() or [None] * self.batch.count
+        taken = [made[row] for row in numbers]
+        if not all(taken):
             return []
         for row in numbers:
             made[row] = None
