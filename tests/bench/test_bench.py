@@ -28,7 +28,7 @@ TINY = ("bench", "--count", "50", "--runs", "1")
 
 
 async def delivered(case: str, family: str, **choice) -> list[tuple[int, int, int]]:
-    systems = CASES[case].systems + CASES[case].on_request
+    systems = CASES[case].possible_systems()
     if remedies := [why for one in systems if one.family == family for why in one.missing()]:
         pytest.skip("; ".join(remedies))
     report = await run_suite(Choice([case], [family], **choice), 1, lambda _: None)
@@ -73,7 +73,15 @@ async def test_zones_finds_the_enters_and_leaves_that_shapely_does(tmp_path) -> 
     assert received > 1000 and faults == [0, 0]  # more than each object's first enter
 
 
-@pytest.mark.parametrize("text", ["", "a,b\n1,2\n", '{"type": "Point", "coordinates": [1, 2]}'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "a,b\n1,2\n",
+        "vehicle_id,timestamp,longitude,latitude\n7,2016-02-07 00:02,1,2\n",
+        '{"type": "Point", "coordinates": [1, 2]}',
+    ],
+)
 @pytest.mark.parametrize(("flag", "remedy"), [("--csv", "vehicle_id"), ("--zones", "GeoJSON")])
 def test_an_input_that_does_not_fit_is_refused_at_once(tmp_path, text, flag, remedy) -> None:
     (tmp_path / "input").write_text(text)

@@ -60,7 +60,7 @@ def test_even_a_total_loss_is_tabled_and_drawn() -> None:
     assert "| a (1.0) | 500 | 500 to 500 | best |" in peer
     assert len(second.rows[0]) == len(second.headings)
     texts = set(ElementTree.fromstring(plot(whole)).itertext())
-    assert {"A <title>, 64 B", "a (1.0)", "0, lost 8", "nothing arrived"} <= texts
+    assert {"one-node: A <title>, 64 B", "a (1.0)", "0, lost 8", "nothing arrived"} <= texts
 
 
 def test_a_choice_keeps_only_what_it_names() -> None:

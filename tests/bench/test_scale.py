@@ -14,7 +14,6 @@ from nexusnotify_tools.bench.scale.fences import fences
 from nexusnotify_tools.bench.scale.growth import growth
 from nexusnotify_tools.bench.scale.mall import Mall, mall, mall_script
 from nexusnotify_tools.bench.scale.overlay import overlay_findings
-from nexusnotify_tools.bench.scale.query import query
 from nexusnotify_tools.bench.scale.script import Client
 from nexusnotify_tools.bench.scale.speakers import Speakers
 from nexusnotify_tools.bench.workers import worker
@@ -70,14 +69,6 @@ async def test_fences_get_the_positions_that_shapely_finds_in_them() -> None:
     assert found["delivered"].met
     assert 110 < found["delivered"].value < 200
     assert found["gaps"].value == 0
-
-
-async def test_a_query_counts_all_that_a_plain_subscription_gets() -> None:
-    found = {one.figure: one for one in await query(count=250, runs=1)}
-    assert (found["counted"].value, found["counted"].met) == (250 + 250 + 2500, True)
-    assert found["gaps"].value == 0
-    assert found["the query's share of that rate"].target == "at least 40"
-    assert found["querying process at its peak, by 2,500 readings"].value > 0
 
 
 def test_the_mall_has_the_stated_mix_and_publishes_every_new_event() -> None:

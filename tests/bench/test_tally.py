@@ -1,3 +1,5 @@
+from time import perf_counter
+
 import pytest
 
 from nexusnotify_tools.bench.tally import Inbox
@@ -76,3 +78,13 @@ def test_readings_take_turns_among_the_events_and_each_event_has_one_source() ->
     readings = Supply(workload).readings(workload.event_ids())
     assert [event for event, *_ in readings] == ["e/0", "e/1", "e/2", "e/3", "e/0"]
     assert workload.by_source() == [["e/0", "e/2"], ["e/1", "e/3"]]
+
+
+def test_the_time_ends_with_whichever_event_finishes_last() -> None:
+    inbox = Inbox(Workload(10, events=2, wildcards=0))
+    (_, even), (_, odd) = inbox.subscriptions()
+    for number in 1, 3, 5, 7, 9, 0, 2, 4, 6:
+        (odd if number % 2 else even)(reading_data(number))
+    before = perf_counter()
+    even(reading_data(8))
+    assert inbox.ended >= before and judged(inbox, 10) == (10, 10, 0)

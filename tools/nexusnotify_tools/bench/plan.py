@@ -27,8 +27,8 @@ def local_cases(choice: Choice) -> list[Case]:
     for name in dict.fromkeys(choice.cases or USUAL_CASES):
         case = CASES[name]
         if choice.families:
-            chosen = [s for s in case.systems + case.on_request if s.family in choice.families]
-            case = replace(case, systems=tuple(sorted(chosen, key=lambda s: not s.ours)))
+            chosen = [s for s in case.possible_systems() if s.family in choice.families]
+            case = replace(case, systems=tuple(chosen))
         if case.systems:
             cases.append(_resized(case, choice))
     if not cases:

@@ -55,10 +55,10 @@ def _panel(case: CaseReport) -> Iterator[str]:
     legend = (
         "microseconds: the median, with a line to the 99th percentile; shorter is better"
         if case.paced
-        else "a second: the median, with a line from the slowest run to the fastest"
+        else "rate a second: the median, with a line from the slowest run to the fastest"
     )
     yield (
-        f'<text class="title" x="15" y="16">{escape(case.title + size_note(case))}'
+        f'<text class="title" x="15" y="16">{case.name}: {escape(case.title)}{size_note(case)}'
         f'<tspan class="faint" dx="10">{legend}</tspan></text>'
     )
     for tick in axis.ticks:
@@ -69,7 +69,7 @@ def _panel(case: CaseReport) -> Iterator[str]:
         )
     for row, (result, bar) in enumerate(zip(case.results, bars, strict=True), 1):
         middle = (row + 0.8) * _ROW
-        ratio = f" ({result.ratio:.2f} times the best other)" if result.ratio else ""
+        ratio = f" ({result.ratio:#.3g} times the best)" if result.ratio else ""
         yield (
             f'<text x="{_LEFT - 8}" y="{middle + 4}" text-anchor="end">'
             f"{escape(result.system)}</text>"

@@ -15,6 +15,7 @@ from nexusnotify_tools.bench.cases import Case
 from nexusnotify_tools.bench.plan import Choice, local_cases, own_cluster_cases
 from nexusnotify_tools.bench.results import CaseReport, Report, Result
 from nexusnotify_tools.bench.systems.base import Loop, Servers, Subject, System
+from nexusnotify_tools.bench.systems.nexus import NexusSync
 from nexusnotify_tools.bench.trial import Delivery, run_trial
 
 Say = Callable[[str], None]
@@ -60,7 +61,10 @@ async def _measure(case: Case, runs: int, given: Servers | None, say: Say) -> Ca
             trials[system].append(await _trial(case, system, given))
     results = [Result.of(names[system], system.ours, trials[system]) for system in trials]
     size_bytes, paced = case.workload.size_bytes, bool(case.workload.interval_s)
-    peers = [names[system] for system in trials if system in case.against or not system.ours]
+    if isinstance(case.systems[0], NexusSync):  # its yardstick is our own async client
+        peers = [result.system for result in results[1:]]
+    else:
+        peers = [result.system for result in results if not result.ours]
     return CaseReport(case.name, case.title, size_bytes, paced, results).compared(peers)
 
 

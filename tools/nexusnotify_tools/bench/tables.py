@@ -65,7 +65,7 @@ def _row(case: CaseReport, result: Result) -> list[str]:
         case.name + size_note(case),
         result.system,
         *figures,
-        f"{result.ratio:.2f}" if result.ratio else "best" * (result.system == case.best_peer),
+        f"{result.ratio:#.3g}" if result.ratio else "best" * (result.system == case.best_peer),
         f"{result.lost:,}" + (f" (and {result.faulty:,} faulty)" if result.faulty else ""),
         _by_role(result.processor_us, ",.1f"),
         _by_role(megabytes, ",.0f"),

@@ -13,6 +13,7 @@ from nexusnotify_tools.bench.workload import HEADER, NUMBER, Workload, reading_d
 Add = Callable[[Any], None]
 
 DAMAGED = -1  # in place of a number
+_SAMPLE_EVERY = 61
 _read_number = NUMBER.unpack_from
 
 
@@ -28,7 +29,8 @@ class Arrivals:
 class Tally:
     """The numbers of the messages that arrive, each of which should come once."""
 
-    def __init__(self, size_bytes: int | None) -> None:
+    def __init__(self, size_bytes: int | None, sampled: set[int]) -> None:
+        self._sampled = sampled
         self._size_bytes = size_bytes
         self.numbers = array("q")
         self.delays_s: list[float] = []
@@ -50,9 +52,11 @@ class Tally:
 
     def add_reading(self, data: dict[str, Any]) -> None:
         number = data["number"]
-        # To compare every one would cost more than the fastest systems take to deliver it.
-        self.numbers.append(number if number % 61 or data == reading_data(number) else DAMAGED)
-        self.ended = perf_counter()
+        # To check and time every one would cost as much as the fastest systems take to deliver it.
+        if number in self._sampled:
+            self.add(number if data == reading_data(number) else DAMAGED)
+        else:
+            self.numbers.append(number)
 
     def in_order(self, owed: int, lanes: int) -> int:
         """How many came whole and in turn. Only numbers equal modulo `lanes` have an order."""
@@ -70,7 +74,10 @@ class Inbox:
     def __init__(self, workload: Workload, ready: Callable[[], None] = lambda: None) -> None:
         self.workload = workload
         self.ready = ready  # to be called, from any thread, once it has subscribed
-        self.tallies = [Tally(workload.size_bytes) for _ in range(workload.wildcards or 1)]
+        count = workload.count or 1
+        # The last to arrive is the last of some event.
+        sampled = {*range(0, count, _SAMPLE_EVERY), *range(count - workload.events, count)}
+        self.tallies = [Tally(workload.size_bytes, sampled) for _ in range(workload.wildcards or 1)]
         self.lanes = workload.sources if workload.wildcards else workload.events
         self._answers: int | None = None
 

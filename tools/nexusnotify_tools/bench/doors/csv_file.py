@@ -36,7 +36,7 @@ class PubFile(Nexus):
 
     async def _read(self, receiver: NotificationReceiver, inbox: Inbox) -> None:
         (tally,), rows = inbox.tallies, _parsed(_lines(inbox.workload))
-        owed = enumerate(cycle([(key, time) for key, time, _ in rows]))
+        owed = enumerate(cycle([(key.strip(), time) for key, time, _ in rows]))
 
         def count(notification: Notification) -> None:
             number, row = next(owed)
@@ -59,12 +59,13 @@ class CsvLoop(Loop):
 
 def check_csv(path: Path) -> None:
     try:
-        if not list(_parsed(_lines(Workload(csv=path)))):
-            raise ValueError("it has no rows")
-    except (KeyError, ValueError, TypeError, OSError, EOFError, csv.Error) as error:
+        rows = list(_parsed(_lines(Workload(csv=path))))
+        if not rows or not all(key.strip() and time.tzinfo for key, time, _ in rows):
+            raise ValueError("it has no rows, a blank key or a time with no zone")
+    except (KeyError, ValueError, TypeError, AttributeError, OSError, EOFError, csv.Error) as error:
         raise InvalidArgument(
-            f"{path} cannot be used ({error!r}); it needs commas, UTF-8, and the columns "
-            f"{', '.join(_FLAGS.values())}, filled in every row and with times as in RFC 3339"
+            f"{path} cannot be used ({type(error).__name__}: {str(error)[:200]}); it needs commas, "
+            f"UTF-8, and in every row {', '.join(_FLAGS.values())}, with times as in RFC 3339"
         ) from None
 
 

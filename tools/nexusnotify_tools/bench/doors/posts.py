@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import cast
 from urllib.parse import urlsplit
 
 from msgspec import json
@@ -23,17 +23,14 @@ _ENVELOPE = (
     "</s:Envelope>"
 )
 
-
-class Post(NamedTuple):
-    target: str
-    content_type: bytes
-    body: bytes
+Post = tuple[str, bytes, bytes]  # target, content type, body
+Writer = Callable[[Sequence[Reading[str]]], Post]
 
 
 def as_json(readings: Sequence[Reading[str]]) -> Post:
     ((event, key, (x, y), data),) = readings
     target = f"/v1/events/{event}?key={key}&location={x:.4f},{y:.4f}"
-    return Post(target, b"application/json", json.encode(data))
+    return target, b"application/json", json.encode(data)
 
 
 def as_soap(readings: Sequence[Reading[str]]) -> Post:
@@ -45,14 +42,14 @@ def as_soap(readings: Sequence[Reading[str]]) -> Post:
         for event, key, (x, y), data in readings
     )
     call = f'<deliverNotification xmlns="{NAMESPACE}">{notifications}</deliverNotification>'
-    return Post("/soap", b"text/xml; charset=utf-8", _ENVELOPE.format(call).encode())
+    return "/soap", b"text/xml; charset=utf-8", _ENVELOPE.format(call).encode()
 
 
 @dataclass(eq=False)
 class _Posting:
     """Each connection has one request under way. All are written beforehand, to keep it light."""
 
-    write: Callable[[Sequence[Reading[str]]], Post]
+    write: Writer
     batch: int = 1
 
     async def send(self, url: str, supply: Supply) -> None:

@@ -75,7 +75,7 @@ def districts(path: Path | None) -> Any:
         files = sorted(path.glob("*json")) if path.is_dir() else [path]
         try:
             shapes = shapely.get_parts([shapely.from_geojson(f.read_bytes()) for f in files])
-        except shapely.GEOSException as error:
+        except (shapely.GEOSException, ValueError) as error:
             raise InvalidArgument(f"{path} is not plain GeoJSON: {error}") from None
     if not len(shapes := shapes[shapely.area(shapes) > 0]):
         raise InvalidArgument(f"{path} has no polygon; give a GeoJSON file or a folder of them")

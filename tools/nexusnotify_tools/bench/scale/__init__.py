@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from nexusnotify_tools.bench.scale import crowd, events, fences, growth, mall, overlay, query
+from nexusnotify_tools.bench.scale import crowd, events, fences, growth, mall, overlay
 from nexusnotify_tools.bench.scale.finding import Finding
 
 __all__ = ["CASES", "Finding", "run_scale"]
@@ -17,7 +17,6 @@ _RUNS: dict[str, Callable[[], Awaitable[list[Finding]]]] = {
     "overlay": overlay.overlay,
     "fences": partial(fences.fences, "fences", 23_000, 100_000),
     "areas": partial(fences.fences, "areas", 1_000_000, 50_000),
-    "query": query.query,
 }
 CASES: tuple[str, ...] = tuple(_RUNS)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 MB = 1_000_000
-_OF_DELIVERY = ("delivered", "counted", "repeated or out of order")
+_OF_DELIVERY = ("delivered", "repeated or out of order")
 
 
 @dataclass(frozen=True)
