@@ -88,5 +88,6 @@ def test_files_that_go_together_agree_on_types(tmp_path: Path) -> None:
     (tmp_path / "a").write_text("v,n\n803,NA\n")
     (tmp_path / "b").write_text("v,n\n10A,1\n")
     rows = FileInput([str(tmp_path / name) for name in "ab"], "e", ReadOptions())
-    assert [row.data for _, row in rows] == [{"v": "803", "n": None}, {"v": "10A", "n": 1}]
+    data = [row.data for _, batch in rows for row in batch]
+    assert data == [{"v": "803", "n": None}, {"v": "10A", "n": 1}]
     assert rows.bytes_done == rows.total_bytes

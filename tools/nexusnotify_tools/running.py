@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_READ_AHEAD = 128  # items; each can be as large as a notification
+_READ_AHEAD = 2  # items; each is a batch of rows
 
 
 def run(command: Coroutine[Any, Any, T]) -> T:

@@ -10,17 +10,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nexusnotify_tools.cli.output import say
-from nexusnotify_tools.files import BadRow, ReadOptions, Row, RowReader, UnreadableFile
+from nexusnotify_tools.files import BadRow, ReadOptions, RowReader, UnreadableFile
 from nexusnotify_tools.files.cells import Survey
 from nexusnotify_tools.files.columns import EventTemplate
-from nexusnotify_tools.files.jsonlines import parse_json, read_json_lines
-from nexusnotify_tools.files.lines import Lines
+from nexusnotify_tools.files.jsonlines import read_json_lines, read_values
+from nexusnotify_tools.files.lines import Block, Lines
+from nexusnotify_tools.files.model import Rows
+from nexusnotify_tools.files.records import Records
 from nexusnotify_tools.files.rows import STDIN_NAME, RowMaker
 
 _STDIN = "-"
 
-# A row, and the name of the place that it came from.
-Item = tuple[str, Row | BadRow]
+# Rows, and the name of the place that they came from.
+Item = tuple[str, Rows]
 
 
 class OneInput(NamedTuple):
@@ -39,19 +41,15 @@ class LineInput:
     def __iter__(self) -> Iterator[Item]:
         _prompt()
         with opened(_STDIN) as (name, stream):
-            for item in Lines(stream, self._encoding, partial(note, name)):
-                if isinstance(item, BadRow):
-                    yield name, item
-                elif not self._as_json:
-                    yield name, Row(item[0], self._event, item[1])
-                elif item[1].strip():
-                    yield name, self._json_row(*item)
+            for block in Lines(stream, self._encoding, partial(note, name)).blocks():
+                yield name, [block] if isinstance(block, BadRow) else self._rows(block)
 
-    def _json_row(self, number: int, text: str) -> Row | BadRow:
-        try:
-            return Row(number, self._event, parse_json(text))
-        except ValueError as error:
-            return BadRow(number, str(error))
+    def _rows(self, block: Block) -> Rows:
+        if self._as_json:
+            records = read_values(block)
+        else:
+            records = Records(range(block.line, block.line + len(block.texts)), block.texts)
+        return records.rows([self._event] * len(records.lines))
 
 
 class ObjectInput:
@@ -66,15 +64,15 @@ class ObjectInput:
         with opened(_STDIN) as (name, stream):
             warn = partial(note, name)
             maker = RowMaker(self._template, self._options, (), warn)  # it cannot look ahead
-            for row in maker.make_all(read_json_lines(Lines(stream, self._options.encoding, warn))):
-                yield name, row
+            for records in read_json_lines(Lines(stream, self._options.encoding, warn).blocks()):
+                yield name, maker.make(records)
 
 
 class FileInput:
     """The rows of several files, one file after another."""
 
     def __init__(self, paths: Sequence[str], event: str, options: ReadOptions) -> None:
-        """Raises UnreadableFile at once for any of them, so that a second try repeats no row."""
+        """Each is checked before any gives a row, so that a second try repeats none."""
         EventTemplate(event)
         self._paths = paths
         self._event = event
@@ -85,13 +83,13 @@ class FileInput:
 
         # A pipe can be read only once, and has no size.
         files = [path for path in paths if not _is_pipe(path)]
-        for path in files:
+        for path in files if len(paths) > 1 else ():  # one alone is checked as it is read
             with opened(path) as (name, stream):
                 next(
                     iter(RowReader(stream, name, event, options, lambda _: None, self._survey)),
                     None,
                 )
-        sizes = [Path(path).stat().st_size for path in files]
+        sizes = list(map(_size_of, files))
         self.total_bytes = sum(sizes) if len(files) == len(paths) else None
 
     @property
@@ -105,9 +103,9 @@ class FileInput:
                 self._reader = RowReader(
                     stream, name, self._event, self._options, partial(note, name), self._survey
                 )
-                for row in self._reader:
-                    self._line = row.line
-                    yield name, row
+                for rows in filter(None, self._reader.batches()):
+                    self._line = rows[-1].line
+                    yield name, rows
 
 
 Input = OneInput | LineInput | ObjectInput | FileInput
@@ -128,6 +126,11 @@ def note(name: str, message: str) -> None:
 def _prompt() -> None:
     if sys.stdin and sys.stdin.isatty():
         say("each line that you type is published; end with Ctrl-D")
+
+
+def _size_of(path: str) -> int:
+    with opened(path):  # for its errors
+        return Path(path).stat().st_size
 
 
 def _is_pipe(path: str) -> bool:

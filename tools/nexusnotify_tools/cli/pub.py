@@ -39,6 +39,7 @@ from nexusnotify_tools.files.times import TimeReader, check_time_format
 from nexusnotify_tools.files.zones import parse_zone
 from nexusnotify_tools.running import run
 from nexusnotify_tools.settings.values import parse_duration
+from nexusnotify_tools.tuning import collect_garbage_rarely
 
 _FOR_TABLES = ("columns", "text", "number", "delimiter", "decimal")
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": SPACES, "none": WHOLE_LINE}
@@ -271,11 +272,12 @@ def command(
         _refuse_fields(event, template, options)
         common = common._replace(key=_literal_key(options), time=_literal_time(options))
         if data is None:
-            rows = LineInput(template.fill({}), as_json, options.encoding)
+            rows = LineInput(template.text, as_json, options.encoding)
         else:
-            rows = OneInput(template.fill({}), _json_argument(data) if as_json else data)
+            rows = OneInput(template.text, _json_argument(data) if as_json else data)
             if isinstance(rows.data, dict) and options.key in rows.data:
                 note("--key", f"the key is {quoted(options.key)} itself, not that field of DATA")
+    collect_garbage_rarely()
     if not run(publish_all(rows, nodes, access, rate, common)):
         click.get_current_context().exit(2)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from nexusnotify_tools.cli.options import Access
 from nexusnotify_tools.cli.output import counted, overrun_text, report_lost_nodes, say
 from nexusnotify_tools.cli.streams import for_styles
 from nexusnotify_tools.files import BadRow, Row, UnreadableFile
-from nexusnotify_tools.files.model import in_part
+from nexusnotify_tools.files.model import Rows, in_part
 from nexusnotify_tools.running import read_in_thread
 
 _LAST_FLUSH_S = 1.0  # after Ctrl-C or a failure
@@ -57,6 +57,7 @@ class _Sender:
     def __init__(self, source: NotificationSource, rate: float | None, common: Common) -> None:
         self._source = source
         self._common = common
+        self._is_described = bool(common.area or common.crs or common.units)
         self._advertised: set[str] = set()
         self._interval_s = 1 / rate if rate else 0
         self._due = 0.0
@@ -67,26 +68,12 @@ class _Sender:
 
     async def send(self, rows: Input) -> None:
         if isinstance(rows, OneInput):
+            await self._advertise(rows.event)
             await self._publish(Row(0, rows.event, rows.data))
             return
         try:
-            async for name, row in read_in_thread(rows):
-                if isinstance(row, BadRow):
-                    self._fault(f"{name}:{row.line}: {row.cause}")
-                    continue
-                if self._interval_s and self.sent:
-                    await self._pace()
-                try:
-                    await self._publish(row)
-                except InvalidArgument as error:
-                    self._fault(f"{name}:{row.line}: {in_part(row.part, error)}")
-                    continue
-                self.sent += 1
-                if self.sent == 1:
-                    # Otherwise a missing node would be noticed only when the input ends.
-                    self._overrun = (await self._source.flush()).overrun
-                    self._has_reached_node = True
-                    self._due = asyncio.get_running_loop().time()
+            async for name, batch in read_in_thread(rows):
+                await self._send_batch(name, batch)
         except UnreadableFile as error:
             if not self.sent:
                 raise
@@ -109,17 +96,42 @@ class _Sender:
         if self._has_reached_node:
             say(f"stopped after publishing {counted(self.sent, 'row')}{doubt}")
 
-    async def _publish(self, row: Row) -> None:
-        area, crs, units, location, headers, lifetime, key, time = self._common
-        if (area or crs or units) and row.event not in self._advertised:
-            await self._source.advertise(row.event, area=area, crs=crs, units=units)
-            self._advertised.add(row.event)
-        await self._source.publish(
-            row.event,
-            row.data,
-            key=row.key or key,
-            time=row.time or time,
-            location=row.location or location,
+    async def _send_batch(self, name: str, rows: Rows) -> None:
+        for row in rows:
+            if isinstance(row, BadRow):
+                self._fault(f"{name}:{row.line}: {row.cause}")
+                continue
+            if self._interval_s and self.sent:
+                await self._pace()
+            try:
+                if self._is_described and row.event not in self._advertised:
+                    await self._advertise(row.event)
+                await self._publish(row)
+            except InvalidArgument as error:
+                self._fault(f"{name}:{row.line}: {in_part(row.part, error)}")
+                continue
+            self.sent += 1
+            if self.sent == 1:
+                # Otherwise a missing node would be noticed only when the input ends.
+                self._overrun = (await self._source.flush()).overrun
+                self._has_reached_node = True
+                self._due = asyncio.get_running_loop().time()
+
+    async def _advertise(self, event: str) -> None:
+        if self._is_described:
+            area, crs, units, *_ = self._common
+            await self._source.advertise(event, area=area, crs=crs, units=units)
+            self._advertised.add(event)
+
+    def _publish(self, row: Row) -> Awaitable[None]:
+        _, event, data, own_key, own_time, own_location, _ = row
+        _, _, _, location, headers, lifetime, key, time = self._common
+        return self._source.publish(
+            event,
+            data,
+            key=own_key or key,
+            time=own_time or time,
+            location=own_location or location,
             headers=headers,
             lifetime=lifetime,
         )

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from nexusnotify.limits import quoted
@@ -15,11 +15,12 @@ from nexusnotify_tools.files.numbers import (
     Style,
     is_number,
     plain_number,
+    plain_numbers,
     with_mark,
 )
+from nexusnotify_tools.files.records import Records
 
-# Cells, one on each line, that are numbers beyond doubt.
-_SIMPLE = re.compile(r"(?:(?=.{0,15}\n)(?:-?(?:0|[1-9]\d*+)(?:\.\d++)?)?\n)*+", re.ASCII)
+_MOST_MISSING = 4  # spellings of no value
 _DRESSED_UP = re.compile(
     r"-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+\s?[%$€£¥]|-?[\d.,]+\s[A-Za-z°/]{1,4}|\([\d.,]+\)|[\d.,]+-"
     r"|-?\d{1,3}(?: \d{3})+[.,]\d+"
@@ -65,6 +66,8 @@ class CellReader(dict[str, Number | str | None]):
         self.seen = seen
         self.is_named = False  # its type was given by an option
         self._was_blank = False
+        # As JSON. Reading takes a spelling of no value as such only once it has given its note.
+        self._surveyed_missing, self._missing = {"": "null"}, {"": "null"}
         self._remember = remember
         self._style = style
         self._warn: Warn | None = warn
@@ -73,16 +76,33 @@ class CellReader(dict[str, Number | str | None]):
             style is not Style.UNKNOWN or delimiter != ";"
         )
 
-    def survey(self, cells: Collection[str]) -> set[str]:
+    def read(self, cells: Sequence[str], records: Records) -> Sequence[Number | str | None]:
+        """The column's values. A cell that does not fit it makes its row one of the bad ones."""
+        if self.is_text and not self._was_blank:
+            return cells if all(cells) else [cell or None for cell in cells]
+        # A bad row must not settle the type of a column that has been blank so far.
+        may_be_plain = not self.is_text and (self.seen.has_fractions or not records.faults)
+        if may_be_plain and (values := self._plain(cells, self._missing)):
+            return values
+        return records.each(self.__getitem__, cells)
+
+    def _plain(self, cells: Sequence[str], missing: dict[str, str]) -> list[Number | None] | None:
+        seen = self.seen
+        values = plain_numbers(cells, missing)
+        if values and not (seen.has_fractions and self._point_is_decimal):
+            has_fractions = "." in "".join(cells) and float in map(type, values)
+            if has_fractions and not self._point_is_decimal:
+                return None
+            seen.has_numbers = seen.has_numbers or values.count(None) < len(values)
+            seen.has_fractions |= has_fractions
+        return values
+
+    def survey(self, cells: Sequence[str]) -> set[str]:
         """Take note of cells to come, and return those that are neither numbers nor missing."""
-        joined = "\n".join(cells) + "\n"
-        is_simple = (self._point_is_decimal or "." not in joined) and _SIMPLE.fullmatch(joined)
-        if is_simple and joined.count("\n") == len(cells):
-            self.seen.has_numbers |= len(joined) > len(cells)
-            self.seen.has_fractions |= "." in joined
+        if self._plain(cells, self._surveyed_missing):
             return set()
         others = set()
-        for cell in cells:
+        for cell in set(cells):
             try:
                 value = self._parse(cell)
             except Ambiguous:
@@ -90,6 +110,8 @@ class CellReader(dict[str, Number | str | None]):
             if value is None:
                 if not NO_VALUE.fullmatch(cell):
                     others.add(cell)
+                elif len(self._surveyed_missing) < _MOST_MISSING:
+                    self._surveyed_missing[cell] = "null"
             elif LIKE_A_CODE.fullmatch(cell):
                 self.seen.like_a_code = min(cell, self.seen.like_a_code or cell)
             else:
@@ -141,6 +163,8 @@ class CellReader(dict[str, Number | str | None]):
         if self._warn:
             self._warn(f"{where} is among numbers, so it is sent as no value (see --text)")
             self._warn = None  # once a column is enough
+        if len(self._missing) < _MOST_MISSING:
+            self._missing[cell] = "null"
         return None
 
     def _parse(self, cell: str) -> Number | None:

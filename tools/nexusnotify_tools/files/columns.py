@@ -2,19 +2,24 @@
 
 import difflib
 import json
+import math
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from nexusnotify.errors import InvalidEvent
 from nexusnotify.events import normal_event
 from nexusnotify.limits import quoted
 from nexusnotify_tools.files.model import Ambiguous
+from nexusnotify_tools.files.records import Records
 
 _TEMPLATE_PART = re.compile(r"\{\{|\}\}|\{[^{}]+\}|[{}]|[^{}]+")
 
 
+@lru_cache(maxsize=1024)
 def folded(name: str) -> str:
     """A name without the differences that people do not mean: `# Vehicle ID` is `vehicle_id`."""
     return re.sub(r"^#+(?=.)|[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
@@ -43,9 +48,26 @@ class Column:
         value = cells[self.name] if self.name in cells else self.value(cells)
         if isinstance(value, str):
             return value if value.isascii() else unicodedata.normalize("NFC", value)
+        if type(value) is int or (type(value) is float and math.isfinite(value)):
+            return repr(value).removesuffix(".0")
         if isinstance(value, dict | list):
             raise ValueError(f"{quoted(self.name)} holds a list or an object, not a single value")
-        return "" if value is None else json.dumps(value).removesuffix(".0")
+        return "" if value is None else json.dumps(value)
+
+    def texts(self, records: Records) -> Sequence[str]:
+        """The `text` of each row. One that has none becomes a bad row."""
+        if records.columns:
+            with suppress(ValueError):
+                cells: Sequence[str] = self.value(records.columns)
+                return cells
+        return records.each(self.text, records.cells, bad="")
+
+    def filled(self, texts: Sequence[str], records: Records, user: str) -> Sequence[str]:
+        """Make a bad row of each blank."""
+        if not all(texts):
+            error = ValueError(f"column {quoted(self.name)} is blank, but {user} needs it")
+            records.faults = {at: error for at, t in enumerate(texts) if not t} | records.faults
+        return texts
 
     def spelling_in(self, names: Collection[str]) -> str:
         """Raises ValueError, with the choices, unless exactly one of the names is this column."""
@@ -79,17 +101,16 @@ class EventTemplate:
             else:
                 self._parts.append(Column(part[1:-1]) if part.startswith("{") else part)
         self.columns = [part for part in self._parts if isinstance(part, Column)]
+        self.text = "".join(p if isinstance(p, str) else f"{{{p.name}}}" for p in self._parts)
         # A fault in the fixed parts would otherwise be reported once for every row.
-        normal_event("".join(p if isinstance(p, str) else f"{{{p.name}}}" for p in self._parts))
+        normal_event(self.text)
 
-    def fill(self, cells: Mapping[str, Any]) -> str:
-        """Raises ValueError if a field's cell is blank or missing."""
-        event = ""
-        for part in self._parts:
-            if isinstance(part, str):
-                event += part
-            elif text := part.text(cells):
-                event += text
-            else:
-                raise ValueError(f"column {quoted(part.name)} is blank, but the event needs it")
-        return event
+    def fill(self, records: Records) -> list[str]:
+        """Each row's event. One whose cell for a field is blank or missing becomes a bad row."""
+        parts = [
+            [part] * len(records.lines)
+            if isinstance(part, str)
+            else part.filled(part.texts(records), records, "the event")
+            for part in self._parts
+        ]
+        return list(map("".join, zip(*parts, strict=True)) if len(parts) > 1 else parts[0])

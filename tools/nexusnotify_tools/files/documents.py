@@ -78,14 +78,19 @@ class Document(NamedTuple):
             counted, at = at, after(at)
 
 
-def read_documents(lines: Lines) -> Iterator[Document | BadRow]:
-    """Broken JSON is a BadRow where the next value can be found, and else UnreadableFile."""
+def read_documents(lines: Lines) -> Iterator[Document | BadRow | None]:
+    """Broken JSON is a BadRow where the next value can be found, and else UnreadableFile.
+
+    None comes before each wait for input.
+    """
     if has_one_on_each_line(lines.start()):
-        for item in lines.up_to(MAX_DOCUMENT_CHARS):
-            if isinstance(item, BadRow):
-                yield item
-            else:
-                yield from _values(item[1].replace(RECORD_SEPARATOR, " "), item[0])
+        for block in lines.blocks(MAX_DOCUMENT_CHARS):
+            if isinstance(block, BadRow):
+                yield block
+                continue
+            for line, text in enumerate(block.texts, block.line):
+                yield from _values(text.replace(RECORD_SEPARATOR, " "), line)
+            yield None
         return
     records = lines.whole(MAX_DOCUMENT_CHARS).split(RECORD_SEPARATOR)
     line = 1

@@ -1,17 +1,21 @@
-"""From lines to lists of cells: delimiters and quoting."""
+"""From lines to cells: delimiters and quoting."""
 
 import csv
-import unicodedata
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, compress, groupby, repeat
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
-from nexusnotify_tools.files.lines import Line
+from nexusnotify_tools.files.lines import Block, Line, as_blocks
 from nexusnotify_tools.files.model import MAX_ROW_CHARS, MAX_ROW_LINES, BadRow
 
 # Two delimiters that are not characters.
 SPACES = "spaces"  # any run of spaces, as in columns that are lined up
 WHOLE_LINE = "none"  # a table of one column
+
+_CHARACTERS = {SPACES: " ", WHOLE_LINE: "\x1f"}
+_WHITESPACE = " \t\v\f\x1c\x1d\x1e\x1f"  # of ASCII, within a line
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
 
@@ -21,78 +25,142 @@ class Fields(NamedTuple):
     cells: list[str]
 
 
+class Grid(NamedTuple):
+    """Rows that follow one another and have the same number of cells."""
+
+    lines: Sequence[int]
+    columns: list[list[str]]
+
+    def row(self, index: int) -> Fields:
+        return Fields(self.lines[index], [column[index] for column in self.columns])
+
+    def only(self, keep: Sequence[object]) -> "Grid":
+        columns = [list(compress(column, keep)) for column in self.columns]
+        return Grid(list(compress(self.lines, keep)), columns)
+
+
+class _Split(NamedTuple):
+    """The rows of some lines, up to the first row whose quotes are wrong or still open."""
+
+    lines: Sequence[int]
+    widths: Iterable[int]
+    cells: list[str]  # row after row
+    lines_used: int
+    lines_read: int  # with those of the row that failed
+    wants_more: bool = False
+
+
 def split_lines(lines: Iterable[Line | BadRow], delimiter: str) -> Iterator[Fields | BadRow]:
-    """Give each row that is not blank, with its cells trimmed and in NFC form.
+    """As `split_blocks`, but row by row, for a sample."""
+    for grid in split_blocks(as_blocks(lines), delimiter):
+        if isinstance(grid, BadRow):
+            yield grid
+        else:
+            yield from map(Fields, grid.lines, map(list, zip(*grid.columns, strict=True)))
+
+
+def split_blocks(blocks: Iterable[Block | BadRow], delimiter: str) -> Iterator[Grid | BadRow]:
+    """Give the rows that are not blank, with their cells trimmed and in NFC form.
 
     A quote that is never closed costs only its own line: the lines that it swallowed are read
     again as rows.
     """
-    source = iter(lines)
-    again: deque[Line | BadRow] = deque()
-    taken: list[Line | BadRow] = []  # the further lines of a row with line breaks in its quotes
-    feed: list[str] = []
-    text = ""
-
-    def texts() -> Iterator[str]:
-        size = 0
-        while True:
-            if feed:
-                yield feed.pop()
-                continue
-            size = size if taken else len(text)
-            if size >= MAX_ROW_CHARS or len(taken) >= MAX_ROW_LINES - 1:
-                return
-            if not (more := again.popleft() if again else next(source, None)):
-                return
-            taken.append(more)
-            if isinstance(more, BadRow):
-                return
-            size += len(more[1])
-            yield more[1] + "\n"
-
-    reader = _reader(texts(), delimiter)
-    while item := again.popleft() if again else next(source, None):
-        if isinstance(item, BadRow):
-            yield item
-            continue
-        number, text = item
-        if delimiter == SPACES:
-            text = text.strip() if '"' in text else " ".join(text.split())
-        feed.append(text + "\n")
-        try:
-            cells = next(reader)
-        except csv.Error:
-            cause = _unclosed(text, taken)
-            again.extendleft(reversed(taken))
-            taken.clear()
-            reader = _reader(texts(), delimiter)
-            if delimiter not in ("\t", WHOLE_LINE):
-                yield BadRow(number, cause)
-                continue
-            cells = next(_reader([text], delimiter, csv.QUOTE_NONE))  # as much TSV is written
-        if taken or not text.isascii():
-            cells = [unicodedata.normalize("NFC", cell) for cell in cells]
-            taken.clear()
-        cells = list(map(str.strip, cells))
-        if any(cells):
-            yield Fields(number, cells)
+    line = 0
+    held: list[str] = []
+    for block in chain(blocks, [None]):
+        if isinstance(block, Block):
+            line, held = block.line - len(held), held + block.texts
+        while texts := held[:MAX_ROW_LINES]:
+            split = _split(line, texts, delimiter)
+            if not split.lines_used:
+                limit = _limit_reached(texts[: split.lines_read])
+                if split.wants_more and not limit and isinstance(block, Block):
+                    break
+                if delimiter in ("\t", WHOLE_LINE):  # as much TSV is written
+                    split = _split_quoted(line, texts[:1], delimiter, csv.QUOTE_NONE)
+                else:
+                    how = limit or ", or has text after its quote"
+                    yield BadRow(line, f"a quoted field is not closed{how}")
+            yield from _grids(split)
+            line += split.lines_used or 1
+            del held[: split.lines_used or 1]
+        if isinstance(block, BadRow):
+            yield block
 
 
-def _reader(
-    texts: Iterable[str], delimiter: str, quoting: Any = csv.QUOTE_MINIMAL
-) -> Iterator[list[str]]:
-    return csv.reader(
-        texts,
-        delimiter={SPACES: " ", WHOLE_LINE: "\x1f"}.get(delimiter, delimiter),
+def _split(line: int, texts: list[str], delimiter: str) -> _Split:
+    mark = _CHARACTERS.get(delimiter, delimiter)
+    if '"' in (whole := mark.join(texts)):
+        return _split_quoted(line, texts, delimiter, csv.QUOTE_MINIMAL)
+    count = len(texts)
+    lines: Sequence[int] = range(line, line + count)
+    if delimiter == SPACES:
+        texts = list(map(" ".join, map(str.split, texts)))
+        whole = mark.join(texts)
+    if not all(texts):  # or a file with a blank line after each row would have grids of one row
+        lines, texts = list(compress(lines, texts)), list(filter(None, texts))
+        whole = mark.join(texts)
+    cells = whole.split(mark)
+    if not whole.isascii() or any(space in whole for space in _WHITESPACE if space != mark):
+        cells = _trimmed(cells, whole)
+    widths = [marks + 1 for marks in map(str.count, texts, repeat(mark))]
+    return _Split(lines, widths, cells, count, count)
+
+
+def _split_quoted(line: int, texts: list[str], delimiter: str, quoting: Any) -> _Split:
+    lines, rows = [], []
+    used = 0
+    wants_more = False
+
+    def feed() -> Iterator[str]:
+        nonlocal wants_more
+        for index, text in enumerate(texts):
+            if delimiter == SPACES and index == used:
+                yield (text.strip() if '"' in text else " ".join(text.split())) + "\n"
+            else:
+                yield text + "\n"
+        wants_more = True
+
+    reader = csv.reader(
+        feed(),
+        delimiter=_CHARACTERS.get(delimiter, delimiter),
         skipinitialspace=delimiter != " ",
         quoting=quoting,
         strict=True,
     )
+    with suppress(csv.Error):
+        for row in reader:
+            if row:
+                lines.append(line + used)
+                rows.append(row)
+            used = reader.line_num
+    cells = _trimmed(chain.from_iterable(rows), "".join(texts[:used]))
+    return _Split(lines, map(len, rows), cells, used, reader.line_num, wants_more)
 
 
-def _unclosed(text: str, taken: list[Line | BadRow]) -> str:
-    if len(taken) >= MAX_ROW_LINES - 1:
-        return f"a quoted field is not closed within the limit of {MAX_ROW_LINES:,} lines"
-    if taken and len(text) + sum(len(line[1]) + 1 for line in taken) >= MAX_ROW_CHARS:
-        return f"a quoted field is not closed within the limit of {MAX_ROW_CHARS:,} characters"
-    return "a quoted field is not closed, or has text after its quote"
+def _trimmed(cells: Iterable[str], whole: str) -> list[str]:
+    if not whole.isascii():
+        cells = map(normalize, repeat("NFC"), cells)
+    return list(map(str.strip, cells))
+
+
+def _grids(split: _Split) -> Iterator[Grid]:
+    row = start = 0
+    for width, run in groupby(split.widths):
+        count = len(list(run))
+        end = start + count * width
+        columns = [split.cells[first:end:width] for first in range(start, start + width)]
+        grid = Grid(split.lines[row : row + count], columns)
+        if not any(map(all, columns)):
+            grid = grid.only(list(map(any, zip(*columns, strict=True))))
+        if grid.lines:
+            yield grid
+        row, start = row + count, end
+
+
+def _limit_reached(texts: list[str]) -> str:
+    if len(texts) >= MAX_ROW_LINES:
+        return f" within the limit of {MAX_ROW_LINES:,} lines"
+    if len(texts) > 1 and len("\n".join(texts)) >= MAX_ROW_CHARS:
+        return f" within the limit of {MAX_ROW_CHARS:,} characters"
+    return ""

@@ -51,7 +51,7 @@ def read_geojson(path: str | os.PathLike[str]) -> dict[str, Any]:
             lines = Lines(stream, None, lambda note: _log.warning("%s: %s", path, note))
             if lines.start().lstrip().startswith("<"):
                 raise UnreadableFile("this is XML, not GeoJSON; convert it, as with ogr2ogr")
-            return _as_one(list(read_documents(lines)))
+            return _as_one(list(filter(None, read_documents(lines))))
     except UnreadableFile as error:
         raise UnreadableFile(f"{path}: {error}") from None
     except OSError as error:
@@ -106,11 +106,11 @@ def _has_content(value: dict[str, Any]) -> bool:
     return kind is not None and _CONTENT[kind] in value
 
 
-def read_features(lines: Lines, crs: str | None) -> Iterator[Record | BadRow]:
+def read_features(lines: Lines, crs: str | None) -> Iterator[Record | BadRow | None]:
     """A record for each feature. A geometry by itself is a feature with no properties."""
     for document in read_documents(lines):
-        for item in [document] if isinstance(document, BadRow) else _features(document):
-            if isinstance(item, BadRow):
+        for item in _features(document) if isinstance(document, Document) else [document]:
+            if item is None or isinstance(item, BadRow):
                 yield item
                 continue
             line, part, feature = item

@@ -37,15 +37,17 @@ def is_gpx(start: str) -> bool:
     return bool(root and root[1] == "gpx")
 
 
-def read_gpx(lines: Lines, start: str, file: str | None, warn: Warn) -> Iterator[Record | BadRow]:
+def read_gpx(
+    lines: Lines, start: str, file: str | None, warn: Warn
+) -> Iterator[Record | BadRow | None]:
     """`file` goes into the keys of nameless tracks, since other files number theirs alike."""
     prefix = f"{file}:" if file else ""
     seen: Counter[str] = Counter()
     name = None  # of the track or route that is open
     for item in _elements(lines, start):
-        if isinstance(item, BadRow):
+        if item is None or isinstance(item, BadRow):
             yield item
-            return
+            continue
         tag, parent = _tag(item), item.getparent()
         if tag in _STRUCTURE and any(_tag(above) in _LEAVES for above in item.iterancestors()):
             continue
@@ -78,7 +80,7 @@ def read_gpx(lines: Lines, start: str, file: str | None, warn: Warn) -> Iterator
 
 
 def _elements(lines: Lines, start: str) -> Iterator[Any]:
-    """Each element as it ends, and then a BadRow if the file does not end well."""
+    """Each element as it ends, None before each wait, and a last BadRow if the file ends badly."""
     from lxml import etree
 
     declared = _DECLARED.match(start)
@@ -115,6 +117,7 @@ def _elements(lines: Lines, start: str) -> Iterator[Any]:
                 cause = "the text is in another encoding, and the rest is unread (see --encoding)"
                 yield BadRow(lines_fed + 1, cause)
                 return
+            yield None
         parser.close()  # its events are not read: it ends what was cut short as if it were whole
     except etree.XMLSyntaxError as error:
         # A lesser fault, such as an extension's undeclared prefix, has lost nothing.

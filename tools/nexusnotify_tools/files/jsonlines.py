@@ -4,16 +4,22 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress, count
 from typing import Any
 
+import msgspec
+
 from nexusnotify.limits import quoted
-from nexusnotify_tools.files.lines import Line
-from nexusnotify_tools.files.model import BadRow, Record, UnreadableFile
+from nexusnotify_tools.files.lines import Block, Line
+from nexusnotify_tools.files.model import BadRow, UnreadableFile
 from nexusnotify_tools.files.numbers import plain_number
+from nexusnotify_tools.files.records import Records
 
 _NAME = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
 _OBJECT = re.compile(r"""\{\s*["'}]""")
 _DOCUMENT = re.compile(r"\{$|\[\s*(\{|\]?$)")
+_SHAPES = bytes.maketrans(b"123456789", b"000000000")
+_BEYOND_64_BITS = (b"0" * 20, b"-" + b"0" * 19)
 
 
 def _integer(text: str) -> int | float | str:
@@ -52,6 +58,29 @@ def parse_json(text: str) -> Any:
         raise ValueError("the JSON is nested too deeply") from None
 
 
+def parse_usual(texts: Sequence[str]) -> list[Any] | None:
+    """Their values, several times as fast. None if any may need what `parse_json` adds or says."""
+    try:
+        values = list(map(msgspec.json.decode, texts))
+        written, again = "\n".join(texts).encode(), msgspec.json.encode(values)
+    except (ValueError, RecursionError):
+        return None
+    # A name that comes twice is kept once, so a colon is lost, unless an escape makes up for it.
+    if again.count(b":") != written.count(b":") or b"\\u003a" in written.lower():
+        return None
+    shapes = written.translate(_SHAPES)
+    return None if any(digits in shapes for digits in _BEYOND_64_BITS) else values
+
+
+def read_values(block: Block) -> Records:
+    """The JSON value of each line that is not blank."""
+    filled = list(map(str.strip, block.texts))
+    texts = list(compress(block.texts, filled))
+    records = Records(list(compress(count(block.line), filled)))
+    records.data = parse_usual(texts) or records.each(parse_json, texts, bad={})
+    return records
+
+
 def is_json_lines(name: str, sample: Sequence[Line | BadRow]) -> bool:
     """Go by the content, and by the name where the first line is damaged."""
     texts = [item[1].strip() for item in sample if not isinstance(item, BadRow)]
@@ -67,20 +96,18 @@ def is_json_lines(name: str, sample: Sequence[Line | BadRow]) -> bool:
     return bool(_NAME.search(name)) and (any(objects) or not texts or "," not in texts[0])
 
 
-def read_json_lines(lines: Iterable[Line | BadRow]) -> Iterator[Record | BadRow]:
-    for item in lines:
-        if isinstance(item, BadRow):
-            yield item
-            continue
-        number, text = item
-        if not text.strip():
-            continue
-        try:
-            value = parse_json(text)
-        except ValueError as error:
-            yield BadRow(number, str(error))
-            continue
-        if isinstance(value, dict):
-            yield Record(number, value, value)
-        else:
-            yield BadRow(number, f"{quoted(text.strip())} is not a JSON object")
+def read_json_lines(blocks: Iterable[Block | BadRow]) -> Iterator[Records | BadRow]:
+    for block in blocks:
+        if isinstance(block, BadRow):
+            yield block
+        elif (records := read_values(block)).lines:
+            if {*map(type, records.data)} != {dict}:
+                texts = [block.texts[line - block.line] for line in records.lines]
+                records.data = records.each(_an_object, records.data, texts, bad={})
+            yield records
+
+
+def _an_object(value: Any, text: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f"{quoted(text.strip())} is not a JSON object")
+    return value

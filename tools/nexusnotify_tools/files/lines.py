@@ -5,8 +5,8 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain
-from typing import Any
+from itertools import chain, groupby
+from typing import Any, NamedTuple
 
 from xopen import xopen
 
@@ -22,6 +22,23 @@ _TO_FIRST_OTHER_LINE = re.compile(rb"[\x00-\x7f]*+[^\n]*+")
 _CONTROLS = bytes(range(32))
 # Western text has accented letters here and there. Other scripts make whole words of such bytes.
 _OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}")
+
+
+class Block(NamedTuple):
+    """Lines that follow one another and have arrived together. `line` is the first one's number."""
+
+    line: int
+    texts: list[str]
+
+
+def as_blocks(lines: Iterable[Line | BadRow]) -> Iterator[Block | BadRow]:
+    for is_bad, run in groupby(lines, lambda item: isinstance(item, BadRow)):
+        items: list[Any] = list(run)
+        yield from items if is_bad else [Block(items[0][0], [text for _, text in items])]
+
+
+def lines_of(block: Block | BadRow) -> Iterable[Line | BadRow]:
+    return [block] if isinstance(block, BadRow) else enumerate(block.texts, block.line)
 
 
 class ReadFailure(Exception):
@@ -114,23 +131,20 @@ class Lines:
         """All of the text, in place of the lines. Raises UnreadableFile."""
         parts = []
         size = 0
-        for item in self.up_to(limit_chars):
-            if isinstance(item, BadRow):
-                raise UnreadableFile(f"line {item.line}: {item.cause}")
-            parts.append(item[1])
-            size += len(item[1]) + 1
+        for block in self.blocks(limit_chars):
+            if isinstance(block, BadRow):
+                raise UnreadableFile(f"line {block.line}: {block.cause}")
+            parts.append("\n".join(block.texts))
+            size += len(parts[-1]) + 1
             if size > limit_chars:
                 raise UnreadableFile(f"the text is over {limit_chars:,} characters long")
         return "\n".join(parts)
 
     def __iter__(self) -> Iterator[Line | BadRow]:
-        return self.up_to(MAX_ROW_CHARS)
+        return chain.from_iterable(map(lines_of, self.blocks()))
 
-    def up_to(self, limit_chars: int) -> Iterator[Line | BadRow]:
-        """The lines, with another limit on their length."""
-        return chain.from_iterable(self._batches(limit_chars))
-
-    def _batches(self, limit_chars: int) -> Iterator[Iterable[Line | BadRow]]:
+    def blocks(self, limit_chars: int = MAX_ROW_CHARS) -> Iterator[Block | BadRow]:
+        """The lines in blocks. One that is longer than the limit is a BadRow."""
         number, size = 1, 0
         begun: list[str] = []  # the line whose end has not come yet
         try:
@@ -138,18 +152,19 @@ class Lines:
                 *ended, rest = text.split("\n")
                 if ended:
                     ended[0] = "".join([*begun, ended[0]])
-                    if text.isascii() and ended[0].isascii() and size + len(text) <= limit_chars:
-                        yield enumerate(ended, number)
+                    if size + len(text) <= limit_chars and _is_sound(text) and _is_sound(ended[0]):
+                        yield Block(number, ended)
                     else:
-                        yield [self._check(*line, limit_chars) for line in enumerate(ended, number)]
+                        lines = enumerate(ended, number)
+                        yield from as_blocks(self._check(*line, limit_chars) for line in lines)
                     number, size, begun = number + len(ended), 0, []
                 if size <= limit_chars:
                     begun.append(rest)
                     size += len(rest)
         except ReadFailure as failure:
-            yield [BadRow(number, str(failure))]
+            yield BadRow(number, str(failure))
         else:
-            yield [self._check(number, "".join(begun), limit_chars)] if size else []
+            yield from as_blocks([self._check(number, "".join(begun), limit_chars)] if size else [])
 
     def _check(self, number: int, line: str, limit_chars: int) -> Line | BadRow:
         if len(line) > limit_chars:
@@ -201,6 +216,10 @@ class Lines:
                 )
             self._warn(f"line {line} is not UTF-8, so it is read as Windows-1252 (see --encoding)")
         return encoding
+
+
+def _is_sound(text: str) -> bool:
+    return text.isascii() or not ("\ufeff" in text or UNDECODED.search(text))
 
 
 def _is_cut(chunk: bytes) -> bool:

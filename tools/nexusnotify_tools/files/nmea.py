@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from nexusnotify.limits import quoted
-from nexusnotify_tools.files.lines import Line
+from nexusnotify_tools.files.lines import Block, Line, lines_of
 from nexusnotify_tools.files.model import MAX_HELD_POINTS, BadRow, Record, UnreadableFile, Warn
 
 # Loggers put their own time or a tag block before a sentence, or after its checksum.
@@ -45,14 +45,15 @@ def is_nmea(sample: Sequence[Line | BadRow]) -> bool:
 
 
 def read_nmea(
-    sample: Sequence[Line | BadRow], lines: Iterable[Line | BadRow], key: str | None, warn: Warn
-) -> Iterator[Record | BadRow]:
-    """The positions of `lines`, which start with `sample`."""
+    sample: Sequence[Line | BadRow], blocks: Iterable[Block | BadRow], key: str | None, warn: Warn
+) -> Iterator[Record | BadRow | None]:
+    """The positions of `blocks`, which start with `sample`, and None before each wait."""
+    lines = (line for block in blocks for line in (*lines_of(block), None))
     found = [match for item in sample if (match := _SENTENCE.search(item[1]))]
     has_checksums = sum(bool(match[2]) for match in found) * 2 >= len(found)
     positions = no_fix = 0
     for item in _dated(_moments(lines, has_checksums, warn)):
-        if isinstance(item, BadRow):
+        if item is None or isinstance(item, BadRow):
             yield item
         elif item.no_fix:
             no_fix += 1
@@ -72,12 +73,12 @@ def read_nmea(
 
 
 def _moments(
-    lines: Iterable[Line | BadRow], has_checksums: bool, warn: Warn
-) -> Iterator[_Moment | BadRow]:
+    lines: Iterable[Line | BadRow | None], has_checksums: bool, warn: Warn
+) -> Iterator[_Moment | BadRow | None]:
     moment = None
     has_begun = has_warned = False
     for item in lines:
-        if isinstance(item, BadRow):
+        if item is None or isinstance(item, BadRow):
             yield item
             continue
         number, text = item[0], item[1].strip()
@@ -153,7 +154,7 @@ def _read_sentence(line: int, match: re.Match[str], has_checksums: bool) -> _Mom
     return moment
 
 
-def _dated(items: Iterable[_Moment | BadRow]) -> Iterator[_Moment | BadRow]:
+def _dated(items: Iterable[_Moment | BadRow | None]) -> Iterator[_Moment | BadRow | None]:
     """GGA has no date, so it takes that of its neighbour, also across midnight."""
     held: list[_Moment | BadRow] = []
     last = None
@@ -162,6 +163,8 @@ def _dated(items: Iterable[_Moment | BadRow]) -> Iterator[_Moment | BadRow]:
             if isinstance(item, _Moment):
                 last = _date_by(item, last)
             yield item
+            continue
+        if item is None:
             continue
         held.append(item)
         if isinstance(item, _Moment) and item.day:

@@ -2,9 +2,11 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from enum import Enum, auto
+
+import msgspec
 
 from nexusnotify.limits import quoted
 from nexusnotify_tools.files.model import Ambiguous
@@ -37,6 +39,10 @@ NO_VALUE = re.compile(
 # Part numbers and hexadecimal ids look so. Programs write 1.2e4 or 12e+03.
 LIKE_A_CODE = re.compile(r"\d+[eE]\d+")
 
+_SHAPES = bytes.maketrans(b"123456789.-", b"00000000000")
+_LONG = b"0" * 16  # from here on, a float may lose digits
+_decode_numbers = msgspec.json.Decoder(list[Number | None]).decode
+
 
 class Style(Enum):
     PLAIN = auto()  # 1234.5; "101,102" may be a list, so it stays text
@@ -56,6 +62,27 @@ def plain_number(text: str) -> Number | None:
     if len(text) <= 15 and not match[2]:
         return value
     return value if math.isfinite(value) and _same_digits(text, value) else None
+
+
+def plain_numbers(cells: Sequence[str], missing: Mapping[str, str]) -> list[Number | None] | None:
+    """`plain_number` of a whole column, or None unless all are numbers beyond doubt, or missing.
+
+    `missing` turns each spelling of no value into `null`. JSON's numbers are the plain ones.
+    """
+    nulls = sum(map(cells.count, missing)) if len(missing) > 1 or not all(cells) else 0
+    text = ",".join(map(missing.get, cells, cells) if nulls else cells).encode()
+    shapes = text.translate(_SHAPES)
+    if shapes.translate(None, b"0,") != b"null" * nulls:
+        return None
+    try:
+        values = _decode_numbers(b"[%b]" % text)
+    except ValueError:
+        return None
+    if _LONG in shapes:  # each must be the shortest spelling of its value, and within 64 bits
+        largest = max(map(abs, filter(None, values)), default=0)
+        if largest >= 2**63 or msgspec.json.encode(values)[1:-1] != text:
+            return None
+    return values if len(values) == len(cells) else None
 
 
 def _same_digits(text: str, value: float) -> bool:

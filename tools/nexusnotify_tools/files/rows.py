@@ -1,10 +1,9 @@
 """Joins the readers: from a stream of any supported format to rows that are ready to publish."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from datetime import UTC
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from itertools import chain
 from pathlib import PurePath
 from typing import Any
 from unicodedata import normalize
@@ -17,7 +16,7 @@ from nexusnotify_tools.files.columns import Column, EventTemplate
 from nexusnotify_tools.files.geojson import is_geojson, read_features
 from nexusnotify_tools.files.gpx import is_gpx, read_gpx
 from nexusnotify_tools.files.jsonlines import is_json_lines, read_json_lines
-from nexusnotify_tools.files.lines import Line, Lines
+from nexusnotify_tools.files.lines import Block, Line, Lines, as_blocks, lines_of
 from nexusnotify_tools.files.model import (
     SAMPLE_CHARS,
     SAMPLE_LINES,
@@ -26,12 +25,14 @@ from nexusnotify_tools.files.model import (
     ReadOptions,
     Record,
     Row,
+    Rows,
     UnreadableFile,
     Warn,
     in_part,
 )
 from nexusnotify_tools.files.nmea import is_nmea, read_nmea
 from nexusnotify_tools.files.places import PointColumns, checked_place
+from nexusnotify_tools.files.records import Records, grouped
 from nexusnotify_tools.files.table import read_table
 from nexusnotify_tools.files.times import TimeReader
 from nexusnotify_tools.files.untimed import with_times
@@ -70,18 +71,22 @@ class RowReader:
         return self._lines.position_of(line)
 
     def __iter__(self) -> Iterator[Row | BadRow]:
-        if records := self._located_records():
-            first = list(islice(records, SAMPLE_LINES))
+        return chain.from_iterable(self.batches())
+
+    def batches(self) -> Iterator[Rows]:
+        """The rows, as many at a time as have arrived together."""
+        if located := self._located_records():
+            first, batches = _look_ahead(grouped(located), lambda count, _: count >= SAMPLE_LINES)
         else:
-            first, records = self._plain_records()
+            first, batches = self._plain_records()
         if not first:
             self._warn("there are no rows")
         sample = [item for item in first if isinstance(item, Record)]
-        maker = RowMaker(self._template, self._options, sample, self._warn)
-        rows = maker.make_all(chain(first, records))
+        rows = map(RowMaker(self._template, self._options, sample, self._warn).make, batches)
+        del first, sample
         yield from with_times(rows, self._warn) if self._is_gpx else rows
 
-    def _located_records(self) -> Iterator[Record | BadRow] | None:
+    def _located_records(self) -> Iterator[Record | BadRow | None] | None:
         """The records of GPX or GeoJSON. None for any other format."""
         options = self._options
         if options.columns or options.delimiter:
@@ -112,42 +117,57 @@ class RowReader:
         path = PurePath(self._name).as_posix().encode(errors="replace")
         return path[-MAX_KEY_BYTES // 2 :].decode(errors="ignore")
 
-    def _plain_records(self) -> tuple[list[Record | BadRow], Iterator[Record | BadRow]]:
-        """The records of the first lines, and the rest."""
-        lines = iter(self._lines)
-        sample = _take_sample(lines)
-        records = self._records(sample, lines) if sample else iter(())
-        first: list[Record | BadRow] = []
-        for record in records:
-            first.append(record)
-            if record.line >= sample[-1][0]:
-                break
-        return first, records
+    def _plain_records(self) -> tuple[list[Record | BadRow], Iterator[Records | BadRow]]:
+        """The records of the first lines, and all the batches."""
+        sample, rest = _take_sample(self._lines.blocks())
+        batches = self._records(sample, rest) if sample else iter(())
+        return _look_ahead(batches, lambda _, line: line >= sample[-1][0])
 
     def _records(
-        self, sample: list[Line | BadRow], rest: Iterable[Line | BadRow]
-    ) -> Iterator[Record | BadRow]:
+        self, sample: list[Line | BadRow], rest: Iterable[Block | BadRow]
+    ) -> Iterator[Records | BadRow]:
         options = self._options
         if not (options.columns or options.delimiter):
+            blocks = chain(as_blocks(sample), rest)
             if is_json_lines(self._name, sample):
                 self._refuse_options("JSON", has_locations=False)
-                return read_json_lines(chain(sample, rest))
+                return read_json_lines(blocks)
             if is_nmea(sample):
                 self._refuse_options("NMEA", has_locations=True)
-                return read_nmea(sample, chain(sample, rest), self._file_as_key(), self._warn)
+                return grouped(read_nmea(sample, blocks, self._file_as_key(), self._warn))
         return read_table(self._name, self._lines, sample, rest, options, self._survey, self._warn)
 
 
-def _take_sample(lines: Iterator[Line | BadRow]) -> list[Line | BadRow]:
+def _take_sample(
+    blocks: Iterator[Block | BadRow],
+) -> tuple[list[Line | BadRow], Iterator[Block | BadRow]]:
+    """The first lines, and the rest."""
     sample: list[Line | BadRow] = []
     size = 0
-    for item in lines:
-        if sample or item[1].strip():
-            sample.append(item)
-            size += len(item[1])
-        if len(sample) >= SAMPLE_LINES or size >= SAMPLE_CHARS:
-            break
-    return sample
+    for block in blocks:
+        lines = iter(lines_of(block))
+        for item in lines:
+            if sample or item[1].strip():
+                sample.append(item)
+                size += len(item[1])
+            if len(sample) >= SAMPLE_LINES or size >= SAMPLE_CHARS:
+                return sample, chain(as_blocks(lines), blocks)
+    return sample, blocks
+
+
+def _look_ahead(
+    batches: Iterator[Records | BadRow], is_enough: Callable[[int, int], bool]
+) -> tuple[list[Record | BadRow], Iterator[Records | BadRow]]:
+    """The first records, until their count and last line are enough, and all the batches."""
+    taken = []
+    first = []
+    for batch in batches:
+        taken.append(batch)
+        for record in [batch] if isinstance(batch, BadRow) else batch:
+            first.append(record)
+            if is_enough(len(first), record.line):
+                return first, chain(iter(taken), batches)
+    return first, iter(taken)
 
 
 def _is_no_fix(place: Any) -> bool:
@@ -186,76 +206,95 @@ class RowMaker:
                     raise UnreadableFile(str(error)) from None
 
         times = {}
-        for record in sample if options.time else ():
-            with suppress(ValueError):  # reported when the row's turn comes
-                times[record.line] = self._time_text(record.cells)
+        if options.time:
+            records = Records.of(sample)
+            texts = enumerate(self._time_texts(records))
+            times = {sample[at].line: text for at, text in texts if at not in records.faults}
         zone = options.timezone if options.time else UTC  # as GPX defines its own times
         self._times = TimeReader(times.values(), zone, options.time_format)
         self._refuse_unsettled(times)
         self._refuse_misplaced(sample)
 
-    def make_all(self, records: Iterable[Record | BadRow]) -> Iterator[Row | BadRow]:
-        for record in records:
-            if isinstance(record, BadRow):
-                yield record
-                continue
-            try:
-                yield self._make(record)
-            except ValueError as error:
-                yield BadRow(record.line, in_part(record.part, error))
+    def make(self, records: Records | BadRow) -> Rows:
+        if isinstance(records, BadRow):
+            return [records]
+        keys, times = self._keys(records), self._read_times(records)
+        events, locations = self._template.fill(records), self._locations(records)
+        if self._warn_of_no_fix:
+            self._note_no_fix(records, locations, self._warn_of_no_fix)
+        records.keys, records.locations = keys, locations
+        return records.rows(events, times)
 
-    def _make(self, record: Record) -> Row:
-        """Raises ValueError with the cause."""
-        cells = record.cells
-        key = self._key.text(cells) if self._key else normalize("NFC", record.key or "")
-        time = None
-        if text := self._time_text(cells) if self._time_columns else record.time:
-            try:
-                time = self._times.read(text)
-            except ValueError as error:
-                raise ValueError(f"the time {quoted(text)} {error}") from None
-        event, location = self._template.fill(cells), self._location(record)
-        if location and self._warn_of_no_fix and _is_no_fix(location):
-            self._warn_of_no_fix(
-                f"line {record.line} is at 0,0, which trackers write when they have no fix; such "
-                "rows are sent as they are, and detectors skip them"
-            )
-            self._warn_of_no_fix = None
-        return Row(record.line, event, record.data, key or None, time, location, record.part)
+    def _keys(self, records: Records) -> Sequence[str | None]:
+        if not self._key:
+            return [normalize("NFC", key) if key else None for key in records.keys]
+        keys = self._key.texts(records)
+        return keys if all(keys) else [key or None for key in keys]
 
-    def _location(self, record: Record) -> Any:
-        place = self._point.read(record) if self._point else record.location
+    def _read_times(self, records: Records) -> Sequence[datetime | None]:
+        texts: Sequence[Any] = self._time_texts(records) if self._time_columns else records.times
+        if not any(texts):
+            return [None] * len(texts)
+        return (all(texts) and self._times.read_iso(texts)) or records.each(self._time, texts)
+
+    def _time(self, text: str | None) -> datetime | None:
+        try:
+            return self._times.read(text) if text else None
+        except ValueError as error:
+            raise ValueError(f"the time {quoted(text)} {error}") from None
+
+    def _locations(self, records: Records) -> Sequence[Any]:
+        places: Sequence[Any] = self._point.read(records) if self._point else records.locations
+        return records.each(self._checked, places) if any(places) else places
+
+    def _checked(self, place: Any) -> Any:
         if isinstance(place, dict):
             return None if is_empty(place) else checked_place(place, self._crs, "geometry")
         if place is not None and not (abs(place[0]) <= 180 and abs(place[1]) <= 90):
             checked_place(place, self._crs, "the location")
         return place
 
+    def _note_no_fix(self, records: Records, places: Sequence[Any], warn: Warn) -> None:
+        if self._point and (0.0, 0.0) not in places:
+            return
+        for index, place in enumerate(places):
+            if place and _is_no_fix(place) and index not in records.faults:
+                warn(
+                    f"line {records.lines[index]} is at 0,0, which trackers write when they have "
+                    "no fix; such rows are sent as they are, and detectors skip them"
+                )
+                self._warn_of_no_fix = None
+                return
+
     def _refuse_misplaced(self, sample: Sequence[Record]) -> None:
         """Swapped or projected coordinates are one fault of the file, not one in each row."""
         failed = []
         no_fix = 0
         for record in sample:
-            try:
-                if place := self._location(record):
-                    if not _is_no_fix(place):
-                        return
-                    no_fix += 1
-            except ValueError as error:
-                failed.append(f"line {record.line}: {in_part(record.part, error)}")
+            if not (self._point or record.location):
+                continue
+            records = Records.of([record])
+            [place] = self._locations(records)
+            if records.faults:
+                failed.append(f"line {record.line}: {in_part(record.part, records.faults[0])}")
+            elif _is_no_fix(place):
+                no_fix += 1
+            elif place:
+                return
         if len(failed) > 1 and len(failed) * 2 > len(sample) - no_fix:
             raise UnreadableFile(failed[0])
 
-    def _time_text(self, cells: Mapping[str, Any]) -> str:
-        texts = []
-        for column in self._time_columns:
-            texts.append(column.text(cells).strip())
-            if not texts[-1]:
-                raise ValueError(f"column {quoted(column.name)} is blank, but --time needs it")
-        return " ".join(texts)
+    def _time_texts(self, records: Records) -> Sequence[str]:
+        parts = [
+            column.filled(list(map(str.strip, column.texts(records))), records, "--time")
+            for column in self._time_columns
+        ]
+        return list(map(" ".join, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
 
     def _refuse_unsettled(self, times: Mapping[int, str]) -> None:
         """Stop if an option is missing for most rows, so that the second try repeats nothing."""
+        if self._times.read_iso(list(times.values())):
+            return
         unsettled = []
         failed = []
         for line, text in times.items():

@@ -3,13 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
-from operator import getitem, itemgetter
+from itertools import chain
 
 from nexusnotify.limits import quoted
 from nexusnotify_tools.files.cells import CellReader, Survey
 from nexusnotify_tools.files.columns import Column, folded
-from nexusnotify_tools.files.fields import Fields, split_lines
+from nexusnotify_tools.files.fields import Fields, Grid, split_blocks, split_lines
 from nexusnotify_tools.files.layout import (
     find_delimiter,
     find_header,
@@ -20,23 +19,20 @@ from nexusnotify_tools.files.layout import (
     used_width,
     without_mark,
 )
-from nexusnotify_tools.files.lines import Line, Lines
+from nexusnotify_tools.files.lines import Block, Line, Lines, as_blocks
 from nexusnotify_tools.files.model import (
-    SAMPLE_CHARS,
     Ambiguous,
     BadRow,
     ReadOptions,
-    Record,
     UnreadableFile,
     Warn,
 )
 from nexusnotify_tools.files.numbers import NO_VALUE, Style, choose_styles, is_number
 from nexusnotify_tools.files.places import is_plane
+from nexusnotify_tools.files.records import Records, as_dicts
 
 _CELLS_REMEMBERED = 50_000
-_CELLS_SURVEYED_AT_ONCE = 2000
 _EXCEL_HINT = re.compile(r'"?sep=([^"])"?[,;\t]*', re.IGNORECASE)
-_CELLS = itemgetter(1)
 _COMMENT = "this is a comment, not a row of the table"
 _TOTALS = {"total", "totals", "total:", "grand total", "subtotal", "sum", "summe", "gesamt"}
 
@@ -45,11 +41,11 @@ def read_table(
     name: str,
     lines: Lines,
     sample: Sequence[Line | BadRow],
-    rest: Iterable[Line | BadRow],
+    rest: Iterable[Block | BadRow],
     options: ReadOptions,
     survey: Survey,
     warn: Warn,
-) -> Iterator[Record | BadRow]:
+) -> Iterator[Records | BadRow]:
     """Learn the table's conventions from `sample`, then give its rows and those of `rest`.
 
     Both are from `lines`. Unless that is a pipe, it is first read through for the columns' types.
@@ -73,16 +69,26 @@ def read_table(
     table = _Table(header, names, rows, delimiter, options, survey, warn)
     if name not in survey.files:
         with lines.again() as whole:
-            table.survey(split_lines(whole, delimiter) if whole else rows, name)
+            blocks = whole.blocks() if whole else as_blocks(sample)
+            table.survey(_below(header.line, split_blocks(blocks, delimiter)), name)
         survey.files |= {name} if whole else set()
     table.settle(warn)
-    for row in split_lines(chain(sample, rest), delimiter):
-        if row.line <= header.line:
-            continue
-        if isinstance(row, BadRow):
-            yield row
-        elif row.cells not in table.headers:
-            yield table.read(row)
+    for grid in _below(header.line, split_blocks(chain(as_blocks(sample), rest), delimiter)):
+        if isinstance(grid, BadRow):
+            yield grid
+        elif (records := table.read(grid)).lines:
+            yield records
+
+
+def _below(line: int, grids: Iterable[Grid | BadRow]) -> Iterator[Grid | BadRow]:
+    for grid in grids:
+        if isinstance(grid, BadRow):
+            if grid.line > line:
+                yield grid
+        elif grid.lines[0] > line:
+            yield grid
+        elif grid.lines[-1] > line:
+            yield grid.only([number > line for number in grid.lines])
 
 
 def _take_header(
@@ -132,8 +138,7 @@ class _Table:
         warn: Warn,
     ) -> None:
         self._names = names
-        self._header_line = header.line
-        self.headers = [header.cells] if len(names) > 1 else []  # joined files repeat theirs
+        self._headers = [header.cells] if len(names) > 1 else []  # joined files repeat theirs
         # Spare delimiters are forgiven only as the file's habit. In one row alone, an extra one
         # means that its cells have shifted.
         widths = Counter(len(row.cells) for row in sample if used_width(row.cells) <= len(names))
@@ -181,27 +186,25 @@ class _Table:
             reader.is_named = reader.name in texts | numbers
         self._sample = [row for row in rows if self._is_data(row)]
 
-    def survey(self, rows: Iterable[Fields | BadRow], file: str) -> None:
+    def survey(self, grids: Iterable[Grid | BadRow], file: str) -> None:
         """Look for a cell in each column that is not a number."""
         undecided = {
             index: reader
             for index, reader in enumerate(self._readers)
             if not reader.is_named and not reader.seen.text
         }
-        width = len(self._names)
-        full = (row for row in rows if isinstance(row, Fields) and len(row.cells) >= width)
-        size = _CELLS_SURVEYED_AT_ONCE // (width or 1) + 1
-        while undecided and (batch := _take(full, size)):
-            if batch[0].line <= self._header_line:
-                batch = [row for row in batch if row.line > self._header_line]
-            columns = list(zip(*map(_CELLS, batch), strict=False))
-            for index, reader in list(undecided.items()) if batch else ():
-                others = reader.survey(set(columns[index]))
-                for row in batch if others else ():
-                    if row.cells[index] in others and self._is_data(row):
-                        reader.seen.text = row.cells[index], f" at {file}:{row.line}"
+        for grid in grids if undecided else ():
+            if isinstance(grid, BadRow) or len(grid.columns) < len(self._names):
+                continue
+            for index, reader in list(undecided.items()):
+                others = reader.survey(grid.columns[index])
+                for at, cell in enumerate(grid.columns[index] if others else ()):
+                    if cell in others and self._is_data(grid.row(at)):
+                        reader.seen.text = cell, f" at {file}:{grid.lines[at]}"
                         del undecided[index]
                         break
+            if not undecided:
+                return
 
     def settle(self, warn: Warn) -> None:
         """Fix each column's type, and say where it may not be the one that is expected."""
@@ -218,25 +221,42 @@ class _Table:
             if why:
                 warn(f"column {quoted(reader.name)} stays text: {quoted(cell)}{place} {why}")
         # Better to stop before the first row than to send the rows that happen to be clear.
-        for row in self._sample:
-            try:
-                self._values(row.cells)
-            except Ambiguous as error:
-                raise UnreadableFile(f"line {row.line}: {error}") from None
-            except ValueError:
-                continue  # reported when the row's turn comes
+        if self._sample:
+            records = Records([row.line for row in self._sample])
+            self._values(list(zip(*(row.cells for row in self._sample), strict=False)), records)
+            for index, error in sorted(records.faults.items()):
+                if isinstance(error, Ambiguous):  # the others are reported when their turn comes
+                    raise UnreadableFile(f"line {records.lines[index]}: {error}")
 
-    def read(self, row: Fields) -> Record | BadRow:
-        line, cells = row
-        if cause := self._fault(line, cells):
-            return BadRow(line, cause)
-        try:
-            return Record(line, self._values(cells), dict(zip(self._names, cells, strict=False)))
-        except ValueError as error:
-            return BadRow(line, str(error))
+    def read(self, grid: Grid) -> Records:
+        suspects = {index: grid.row(index) for index in self._suspects(grid)}
+        if repeats := {row.line for row in suspects.values() if row.cells in self._headers}:
+            return self.read(grid.only([line not in repeats for line in grid.lines]))
+        records = Records(grid.lines)
+        for index, row in suspects.items():
+            if cause := self._fault(*row):
+                records.faults[index] = ValueError(cause)
+        if len(records.faults) == len(grid.lines):
+            records.data = [{}] * len(grid.lines)
+        else:
+            records.columns = dict(zip(self._names, grid.columns, strict=False))
+            records.data = as_dicts(self._values(grid.columns, records))
+        return records
+
+    def _suspects(self, grid: Grid) -> Iterable[int]:
+        """The rows that may not be data. Their shape, or else their first cell, gives them away."""
+        width, first = len(self._names), grid.columns[0]
+        if not width <= len(grid.columns) <= self._max_cells or any(map(any, grid.columns[width:])):
+            return range(len(first))
+        odd = {cell for cell in set(first) if cell.lower() in _TOTALS or cell[:2] == "# "}
+        odd.update(cells[0] for cells in self._headers if cells[0] in first)
+        found = [index for index, cell in enumerate(first) if cell in odd] if odd else []
+        if self._first_line in grid.lines:
+            found.append(grid.lines.index(self._first_line))
+        return found
 
     def _is_data(self, row: Fields) -> bool:
-        return row.cells not in self.headers and not self._fault(*row)
+        return row.cells not in self._headers and not self._fault(*row)
 
     def _fault(self, line: int, cells: Sequence[str]) -> str | None:
         """Why a row is not one of data."""
@@ -259,8 +279,11 @@ class _Table:
             width < len(cells) <= self._max_cells and not any(cells[width:])
         )
 
-    def _values(self, cells: Sequence[str]) -> dict[str, object]:
-        return dict(zip(self._names, map(getitem, self._readers, cells), strict=False))
+    def _values(
+        self, columns: Sequence[Sequence[str]], records: Records
+    ) -> dict[str, Sequence[object]]:
+        pairs = zip(self._readers, columns, strict=False)
+        return {reader.name: reader.read(cells, records) for reader, cells in pairs}
 
     def _is_second_header(self, cells: Sequence[str]) -> bool:
         """Whether the row has words, and no values, where the rows below it have values."""
@@ -270,16 +293,6 @@ class _Table:
         if len(cells) > 1 and not "".join(cells).strip("-"):  # a rule, or "no unit" throughout
             return True
         return enough and not has_values(cells) and not any(cell[:1].isdigit() for cell in cells)
-
-
-def _take(rows: Iterator[Fields], most: int) -> list[Fields]:
-    """Up to `most` rows, and fewer if they are long."""
-    batch: list[Fields] = []
-    size = 0
-    while len(batch) < most and size < SAMPLE_CHARS and (more := list(islice(rows, 16))):
-        batch += more
-        size += len("".join(chain.from_iterable(map(_CELLS, more))))
-    return batch
 
 
 def _named(given: Iterable[str], names: Sequence[str]) -> set[str]:

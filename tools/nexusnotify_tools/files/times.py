@@ -5,9 +5,11 @@ row. This one settles the order once for the file, and refuses what it would hav
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
+from functools import lru_cache
 
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
@@ -29,6 +31,9 @@ _ISO = re.compile(
     r"|\d{8}T\d{4}(?:\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d(?::?[0-5]\d)?)?",
     re.ASCII,
 )
+_SHAPES = str.maketrans("123456789", "000000000")
+_ODD_OFFSET = re.compile(r"\n(?:(?<=[-+]\d\d:[6-9]\d\n)|(?<=[-+]\d\d[6-9]\d\n))")
+_DATES_REMEMBERED = 4096
 _NUMBER = re.compile(r"-?\d{1,20}(?:[.,]\d{1,20})?(?:[eE]\+?\d\d?)?", re.ASCII)
 _DIGITS_OF_A_DATE = re.compile(
     r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-2]\d|3[01])([01]\d|2[0-3])?([0-5]\d)?([0-5]\d)?"
@@ -73,6 +78,21 @@ class TimeReader:
         self._order = time_format or _order_shown(cells)
         # 2024030110 is an hour in 2024 or a second in 2034. A column full of such is no accident.
         self._all_like_dates = all(_DIGITS_OF_A_DATE.fullmatch(cell) for cell in cells)
+        self._date = lru_cache(_DATES_REMEMBERED)(self._read_date)
+
+    def read_iso(self, texts: Sequence[str]) -> list[datetime] | None:
+        """A whole column at once, or None unless it is all in ISO 8601 and has no fault."""
+        if self._format and self._format not in NAMED_FORMATS:
+            return None
+        whole = "\n".join(texts)
+        # A column has few shapes, but they do not show an offset with over 59 minutes.
+        shapes = whole.translate(_SHAPES).split("\n")
+        is_iso = len(shapes) == len(texts) and all(map(_ISO.fullmatch, set(shapes)))
+        if is_iso and not _ODD_OFFSET.search(whole + "\n"):
+            with suppress(ValueError, OverflowError):
+                moments = list(map(datetime.fromisoformat, texts))
+                return [one if one.tzinfo else place(one, self._zone) for one in moments]
+        return None
 
     def read(self, text: str) -> datetime:
         """Raises ValueError, or Ambiguous, with words that follow the cell in a sentence."""
@@ -137,7 +157,7 @@ class TimeReader:
         zone = fixed_zone(clock["zone"] or "")
         return moment.replace(tzinfo=zone), clock["zone"] or ""
 
-    def _date(self, text: str) -> tuple[int, int, int]:
+    def _read_date(self, text: str) -> tuple[int, int, int]:
         parts = _DATE_PART.findall(_WEEKDAY.sub("", text))
         numbers = [number for number, _ in parts if number]
         words = [word.lower() for _, word in parts if word]

@@ -5,28 +5,30 @@ Published without one, they would get the present time, and so outdate every rec
 
 from collections.abc import Iterable, Iterator
 
-from nexusnotify_tools.files.model import MAX_HELD_POINTS, BadRow, Row, Warn
+from nexusnotify_tools.files.model import MAX_HELD_POINTS, BadRow, Row, Rows, Warn
 
 
-def with_times(items: Iterable[Row | BadRow], warn: Warn) -> Iterator[Row | BadRow]:
-    """The same items in the same order. If no point has a time, none is given one."""
-    held: list[Row | BadRow] = []
+def with_times(batches: Iterable[Rows], warn: Warn) -> Iterator[Rows]:
+    """The same rows in the same order. If no point has a time, none is given one."""
+    held: Rows = []
     last = None
     filled = unfilled = 0
-    for item in items:
-        if isinstance(item, Row) and item.time:
-            yield from _between(last, held, item)
-            yield item
-            held, last = [], item
-        elif isinstance(item, BadRow) and not held:
-            yield item
-        else:
-            held.append(item)
-            filled += isinstance(item, Row)
-            if len(held) > MAX_HELD_POINTS:
-                yield from _between(last, held, None)
-                held, unfilled = [], unfilled if last else filled
-    yield from _between(last, held, None)
+    for batch in batches:
+        ready: Rows = []
+        for item in batch:
+            if isinstance(item, Row) and item.time:
+                ready += *_between(last, held, item), item
+                held, last = [], item
+            elif isinstance(item, BadRow) and not held:
+                ready.append(item)
+            else:
+                held.append(item)
+                filled += isinstance(item, Row)
+                if len(held) > MAX_HELD_POINTS:
+                    ready += _between(last, held, None)
+                    held, unfilled = [], unfilled if last else filled
+        yield ready
+    yield list(_between(last, held, None))
     if last and unfilled:
         warn(
             f"the first {unfilled:,} points have no time and got the present one; the limit for "
@@ -36,9 +38,7 @@ def with_times(items: Iterable[Row | BadRow], warn: Warn) -> Iterator[Row | BadR
         warn(f"{filled - unfilled:,} of the points have no time, and take it from their neighbours")
 
 
-def _between(
-    before: Row | None, held: list[Row | BadRow], after: Row | None
-) -> Iterator[Row | BadRow]:
+def _between(before: Row | None, held: Rows, after: Row | None) -> Iterator[Row | BadRow]:
     for number, item in enumerate(held, 1):
         if isinstance(item, BadRow):
             yield item

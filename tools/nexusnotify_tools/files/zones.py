@@ -1,7 +1,8 @@
 """Time zones: naming one, and placing a local time in it."""
 
 import re
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from nexusnotify.errors import InvalidArgument
@@ -11,6 +12,7 @@ from nexusnotify_tools.files.model import Ambiguous
 _OFFSET = re.compile(r"(?:UTC|GMT)?([-+])([01]?\d|2[0-3])(?::?([0-5]\d))?", re.IGNORECASE)
 
 
+@lru_cache(maxsize=64)
 def fixed_zone(text: str) -> tzinfo | None:
     """The zone for `Z`, `UTC` or an offset such as `+05:30`; None for anything else."""
     if text.upper() in ("Z", "UTC", "GMT"):
@@ -46,6 +48,8 @@ def place(local: datetime, zone: tzinfo | None, abbreviation: str = "") -> datet
         raise Ambiguous(f"{lacks}; give one with --timezone, such as UTC or Europe/Berlin")
     # This runs for every row, and `replace` takes several times as long.
     first = datetime.combine(local, local.time(), zone)
+    if not abbreviation and _is_steady(zone, local.date()):
+        return first
     second = first.replace(fold=1)
     if abbreviation:
         for candidate in (first, second):
@@ -59,3 +63,10 @@ def place(local: datetime, zone: tzinfo | None, abbreviation: str = "") -> datet
         f"{what} in {zone} when the clocks changed; a fixed --timezone such as "
         f"{first:%z} settles it"
     )
+
+
+@lru_cache(maxsize=4096)
+def _is_steady(zone: tzinfo, day: date) -> bool:
+    """Whether the clocks do not change on that day."""
+    start, end = datetime.combine(day, time.min), datetime.combine(day, time.max.replace(fold=1))
+    return zone.utcoffset(start) == zone.utcoffset(end)
