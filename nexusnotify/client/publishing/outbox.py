@@ -1,7 +1,7 @@
 """A source's buffer: the log of what it published, and the batch that it is filling."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nexusnotify.limits import KIB, MIN_PACE_BYTES
@@ -92,6 +92,28 @@ class Outbox:
         if expires_at is not None:
             self.expiries[len(fields)] = expires_at
         return True
+
+    def extend(
+        self,
+        columns: Sequence[Sequence[Any]],
+        headers: Mapping[str, str] | None,
+        expires_at: float | None,
+        size_bytes: int,
+        begin_batch: Callable[[], None],
+    ) -> None:
+        """Add rows for which there is `room`. They have a column for each of the `fields`."""
+        if not self.fields:
+            begin_batch()
+        self.room -= size_bytes
+        start = len(self.fields)
+        self.fields += [None] * (_FIELDS * len(columns[0]))
+        for at, column in enumerate(columns, start):
+            self.fields[at::_FIELDS] = column
+        ends = range(start + _FIELDS, len(self.fields) + 1, _FIELDS)
+        if headers:
+            self.headers |= dict.fromkeys(ends, headers)
+        if expires_at is not None:
+            self.expiries |= dict.fromkeys(ends, expires_at)
 
     def compact(self) -> None:
         """Join small settled batches, or a trickle's log would take seconds to upload again."""

@@ -1,0 +1,102 @@
+"""How a command publishes many rows at once, a column at a time."""
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from itertools import accumulate, repeat
+from operator import add, sub
+from time import time_ns
+from typing import Any, NamedTuple
+
+from nexusnotify.client.publishing.descriptions import NOT_DESCRIBED, checked_location
+from nexusnotify.client.publishing.outbox import ROW_BYTES
+from nexusnotify.client.source import NotificationSource
+from nexusnotify.limits import MAX_DATA_BYTES, MAX_KEY_BYTES
+from nexusnotify.model import EPOCH, FIRST_US, LAST_US, time_at
+from nexusnotify.tasks import now
+from nexusnotify.wire.values import checked_headers
+
+_OTHER_BYTES = 49  # at most, for a point, a lifetime and the msgpack around a key
+
+
+class Bulk(NamedTuple):
+    """Columns of one length. The values are encoded, and times are aware."""
+
+    events: Sequence[str]
+    values: Sequence[bytes]
+    keys: Sequence[str | None]
+    times: Sequence[datetime | None]
+    locations: Sequence[Any]
+    has_checked_points: bool = False  # each location is None, or a longitude and a latitude
+
+
+async def publish_bulk(
+    source: NotificationSource,
+    rows: Bulk,
+    headers: Mapping[str, str] | None = None,
+    lifetime_s: float | None = None,
+) -> bool:
+    """Publish all the rows, or none if any needs `publish`, to be refused or to add its event.
+
+    Nothing else may use the source meanwhile. The caller has checked the lifetime.
+    """
+    publisher, outbox = source._publisher, source._outbox
+    events, keys = set(rows.events), set(filter(None, rows.keys))
+    if not events <= source._events.keys():
+        return False
+    try:
+        key_bytes = max(map(len, map(str.encode, keys)), default=0)
+        times_us, locations = _microseconds(rows.times), _locations(source, rows)
+    except ValueError:
+        return False
+    sizes = list(map(len, rows.values))
+    if key_bytes > MAX_KEY_BYTES or max(sizes) > MAX_DATA_BYTES:
+        return False
+    headers, header_bytes = checked_headers(headers or {})
+    # Each row counts as much as the largest, but for its value and its geometry.
+    other_bytes = ROW_BYTES + _OTHER_BYTES + key_bytes + header_bytes
+    other_bytes += max(len(event) + len(outbox.traits.get(event, b"")) for event in events)
+    if locations is not rows.locations:
+        sizes = [size + len(place or ()) for size, place in zip(sizes, locations, strict=True)]
+    ends = list(accumulate(map(add, sizes, repeat(other_bytes))))
+    columns = rows.events, rows.values, times_us, rows.keys, locations
+
+    start = 0
+    while start < len(ends):
+        # The first row of each frame waits for room, and opens it.
+        event, value, time_us, key, place = (column[start] for column in columns)
+        expires_at = None if lifetime_s is None else now() + lifetime_s
+        size_bytes = sizes[start] + other_bytes
+        row = event, value, time_us, key, headers, expires_at, place, size_bytes
+        await publisher.put(row, None)
+        end = bisect_right(ends, ends[start] + outbox.room, start + 1)
+        if end > start + 1:
+            more = [column[start + 1 : end] for column in columns]
+            size_bytes = ends[end - 1] - ends[start]
+            outbox.extend(more, headers, expires_at, size_bytes, publisher.begin_batch)
+        start = end
+    return True
+
+
+def _microseconds(times: Sequence[Any]) -> list[int]:
+    """One that is missing is the present."""
+    if not any(times):
+        return [time_ns() // 1000] * len(times)
+    if not all(times):
+        present = time_at(time_ns() // 1000)
+        times = [time or present for time in times]
+    spans = map(sub, times, repeat(EPOCH))
+    counts = [(one.days * 86_400 + one.seconds) * 1_000_000 + one.microseconds for one in spans]
+    if min(counts) < FIRST_US or max(counts) > LAST_US:
+        raise ValueError("a time lies outside the years 1 to 9999")
+    return counts
+
+
+def _locations(source: NotificationSource, rows: Bulk) -> Sequence[Any]:
+    descriptions = source._descriptions
+    if not any(rows.locations) or (rows.has_checked_points and not descriptions):
+        return rows.locations
+    return [
+        place and checked_location(place, event, descriptions.get(event, NOT_DESCRIBED))
+        for place, event in zip(rows.locations, rows.events, strict=True)
+    ]
