@@ -6,6 +6,7 @@ import pytest
 from nexusnotify_tools.cli.inputs import FileInput
 from nexusnotify_tools.files import ReadOptions, UnreadableFile
 from nexusnotify_tools.files.model import SAMPLE_LINES
+from nexusnotify_tools.files.records import rows_of
 from tests.files.reading import Reading, read
 
 MANY = ["803"] * (2 * SAMPLE_LINES)
@@ -88,6 +89,6 @@ def test_files_that_go_together_agree_on_types(tmp_path: Path) -> None:
     (tmp_path / "a").write_text("v,n\n803,NA\n")
     (tmp_path / "b").write_text("v,n\n10A,1\n")
     rows = FileInput([str(tmp_path / name) for name in "ab"], "e", ReadOptions())
-    data = [row.data for _, batch in rows for row in batch]
+    data = [row.data for _, batch in rows for row in rows_of(batch)]
     assert data == [{"v": "803", "n": None}, {"v": "10A", "n": 1}]
     assert rows.bytes_done == rows.total_bytes

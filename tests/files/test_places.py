@@ -4,6 +4,7 @@ from nexusnotify_tools.files import ReadOptions, UnreadableFile
 from nexusnotify_tools.files.columns import EventTemplate
 from nexusnotify_tools.files.jsonlines import read_json_lines
 from nexusnotify_tools.files.lines import Block
+from nexusnotify_tools.files.records import rows_of
 from nexusnotify_tools.files.rows import RowMaker
 from tests.files.reading import Reading, read
 
@@ -111,7 +112,7 @@ def test_hemispheres_count_in_a_live_stream_too() -> None:
     maker = RowMaker(EventTemplate("e"), ReadOptions(lon="lon", lat="lat"), (), print)
     texts = ['{"lat": 3, "lon": 7}', '{"lat": 3, "ns": "S", "lon": 7, "ew": "W"}']
     [rows] = map(maker.make, read_json_lines([Block(1, texts)]))
-    assert [row.location for row in rows] == [(7, 3), (-7, -3)]
+    assert [row.location for row in rows_of(rows)] == [(7, 3), (-7, -3)]
 
 
 @pytest.mark.parametrize(("crs", "y"), [("EPSG:4267", -33), ("EPSG:32719", 33)])

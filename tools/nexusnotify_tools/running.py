@@ -2,16 +2,13 @@
 
 import asyncio
 import os
-import queue
 import signal
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-
-_READ_AHEAD = 2  # items; each is a batch of rows
 
 
 def run(command: Coroutine[Any, Any, T]) -> T:
@@ -67,40 +64,3 @@ async def in_thread(function: Callable[[], T]) -> T:
 
     threading.Thread(target=call, daemon=True).start()
     return await asyncio.wrap_future(result)
-
-
-async def read_in_thread(items: Iterable[T]) -> AsyncIterator[T]:
-    """Iterate over something that blocks, giving each item as soon as it is there."""
-    # None is the end, so items travel in tuples.
-    ahead: queue.SimpleQueue[tuple[T] | Exception | None] = queue.SimpleQueue()
-    # A token for each free place: a bounded Queue costs several times as much for each item.
-    room: queue.SimpleQueue[None] = queue.SimpleQueue()
-    for _ in range(_READ_AHEAD):
-        room.put(None)
-
-    def produce() -> None:
-        try:
-            for item in items:
-                room.get()
-                ahead.put((item,))
-            ahead.put(None)
-        except Exception as error:
-            ahead.put(error)
-
-    threading.Thread(target=produce, daemon=True).start()
-    while True:
-        # Await once for each batch, or a quick reader would keep the loop from its other work.
-        if ahead.empty():
-            batch = [await in_thread(ahead.get)]
-        else:
-            await asyncio.sleep(0)
-            batch = []
-        batch += [ahead.get_nowait() for _ in range(ahead.qsize())]
-        for _ in batch:
-            room.put(None)
-        for entry in batch:
-            if entry is None:
-                return
-            if isinstance(entry, Exception):
-                raise entry
-            yield entry[0]

@@ -15,14 +15,13 @@ from nexusnotify_tools.files.cells import Survey
 from nexusnotify_tools.files.columns import EventTemplate
 from nexusnotify_tools.files.jsonlines import read_json_lines, read_values
 from nexusnotify_tools.files.lines import Block, Lines
-from nexusnotify_tools.files.model import Rows
-from nexusnotify_tools.files.records import Records
+from nexusnotify_tools.files.records import Batch, Records
 from nexusnotify_tools.files.rows import STDIN_NAME, RowMaker
 
 _STDIN = "-"
 
 # Rows, and the name of the place that they came from.
-Item = tuple[str, Rows]
+Item = tuple[str, Batch]
 
 
 class OneInput(NamedTuple):
@@ -32,6 +31,8 @@ class OneInput(NamedTuple):
 
 class LineInput:
     """A notification for each line of standard input, as soon as the line is complete."""
+
+    may_wait = True
 
     def __init__(self, event: str, as_json: bool, encoding: str | None) -> None:
         self._event = event
@@ -44,16 +45,19 @@ class LineInput:
             for block in Lines(stream, self._encoding, partial(note, name)).blocks():
                 yield name, [block] if isinstance(block, BadRow) else self._rows(block)
 
-    def _rows(self, block: Block) -> Rows:
+    def _rows(self, block: Block) -> Batch:
         if self._as_json:
             records = read_values(block)
         else:
             records = Records(range(block.line, block.line + len(block.texts)), block.texts)
-        return records.rows([self._event] * len(records.lines))
+        count = len(records.lines)
+        return list(records.rows([self._event] * count, [None] * count))
 
 
 class ObjectInput:
     """A row for each JSON object on standard input, as soon as its line is complete."""
+
+    may_wait = True
 
     def __init__(self, event: str, options: ReadOptions) -> None:
         self._template = EventTemplate(event)
@@ -80,6 +84,7 @@ class FileInput:
         self._survey = Survey()
         self._reader: RowReader | None = None
         self._bytes_before = self._line = 0
+        self.may_wait = True  # for the next item: from a pipe, or while a file is surveyed
 
         # A pipe can be read only once, and has no size.
         files = [path for path in paths if not _is_pipe(path)]
@@ -103,9 +108,13 @@ class FileInput:
                 self._reader = RowReader(
                     stream, name, self._event, self._options, partial(note, name), self._survey
                 )
-                for rows in filter(None, self._reader.batches()):
-                    self._line = rows[-1].line
-                    yield name, rows
+                for batch in self._reader.batches():
+                    for run in batch[-1:]:
+                        self._line = run.line if isinstance(run, BadRow) else run.lines[-1]
+                    self.may_wait = not stream.seekable()
+                    yield name, batch
+            self.may_wait = True
+            yield name, []
 
 
 Input = OneInput | LineInput | ObjectInput | FileInput

@@ -20,6 +20,7 @@ from nexusnotify.wire.jsonform import gap_to_json, notification_to_json
 from nexusnotify_tools.cli.options import positive_number, seconds, shard_value
 from nexusnotify_tools.cli.output import counted, report_lost_nodes, say, short_id
 from nexusnotify_tools.running import in_thread, run, write_stdout
+from nexusnotify_tools.tuning import collect_garbage_rarely
 
 _BATCH = 1024
 _LAST_WRITE_S = 2.0
@@ -95,6 +96,7 @@ class Printer:
             self._deadline = deadline_in(self._timeout_s)
             await work
 
+        collect_garbage_rarely()
         problems = []
         try:
             run(timed())
@@ -147,7 +149,7 @@ class Printer:
         if self._as_json:
             lines = printable_json(b"\n".join(map(notification_to_json, batch)))
         else:
-            lines = "\n".join([printable(self._as_text(one)) for one in batch]).encode()
+            lines = "\n".join(map(printable, map(self._as_text, batch))).encode()
         await in_thread(partial(write_stdout, lines + b"\n"))
 
     async def gap(self, gap: Gap) -> None:

@@ -1,5 +1,6 @@
 """`nexusnotify pub`: its arguments. The work is in `inputs` and `publishing`."""
 
+import gc
 import re
 from contextlib import suppress
 from datetime import datetime
@@ -39,8 +40,8 @@ from nexusnotify_tools.files.times import TimeReader, check_time_format
 from nexusnotify_tools.files.zones import parse_zone
 from nexusnotify_tools.running import run
 from nexusnotify_tools.settings.values import parse_duration
-from nexusnotify_tools.tuning import collect_garbage_rarely
 
+_YOUNG_OBJECTS = 100_000  # more than the rows in hand, which the collector would scan in vain
 _FOR_TABLES = ("columns", "text", "number", "delimiter", "decimal")
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": SPACES, "none": WHOLE_LINE}
 
@@ -277,7 +278,7 @@ def command(
             rows = OneInput(template.text, _json_argument(data) if as_json else data)
             if isinstance(rows.data, dict) and options.key in rows.data:
                 note("--key", f"the key is {quoted(options.key)} itself, not that field of DATA")
-    collect_garbage_rarely()
+    gc.set_threshold(_YOUNG_OBJECTS)
     if not run(publish_all(rows, nodes, access, rate, common)):
         click.get_current_context().exit(2)
 

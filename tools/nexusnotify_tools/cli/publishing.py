@@ -2,20 +2,26 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+import msgspec
+
 from nexusnotify import NotificationSource
+from nexusnotify.client.in_bulk import Bulk, publish_bulk
 from nexusnotify.errors import InvalidArgument, NexusNotifyError
+from nexusnotify.wire.values import encode, encode_plain
 from nexusnotify_tools.cli.inputs import FileInput, Input, OneInput
 from nexusnotify_tools.cli.options import Access
 from nexusnotify_tools.cli.output import counted, overrun_text, report_lost_nodes, say
 from nexusnotify_tools.cli.streams import for_styles
 from nexusnotify_tools.files import BadRow, Row, UnreadableFile
-from nexusnotify_tools.files.model import Rows, in_part
-from nexusnotify_tools.running import read_in_thread
+from nexusnotify_tools.files.model import in_part
+from nexusnotify_tools.files.records import ByColumn, Rows
+from nexusnotify_tools.running import in_thread
 
 _LAST_FLUSH_S = 1.0  # after Ctrl-C or a failure
 
@@ -57,7 +63,6 @@ class _Sender:
     def __init__(self, source: NotificationSource, rate: float | None, common: Common) -> None:
         self._source = source
         self._common = common
-        self._is_described = bool(common.area or common.crs or common.units)
         self._advertised: set[str] = set()
         self._interval_s = 1 / rate if rate else 0
         self._due = 0.0
@@ -68,12 +73,19 @@ class _Sender:
 
     async def send(self, rows: Input) -> None:
         if isinstance(rows, OneInput):
-            await self._advertise(rows.event)
             await self._publish(Row(0, rows.event, rows.data))
             return
+        read = partial(next, iter(rows), None)
         try:
-            async for name, batch in read_in_thread(rows):
-                await self._send_batch(name, batch)
+            # Rows that are made in another thread cost a quarter more.
+            while item := await in_thread(read) if rows.may_wait else read():
+                name, batch = item
+                for run in batch:
+                    if isinstance(run, BadRow):
+                        self._fault(f"{name}:{run.line}: {run.cause}")
+                    elif not await self._send_together(run):
+                        await self._send_each(name, run)
+                await asyncio.sleep(0)
         except UnreadableFile as error:
             if not self.sent:
                 raise
@@ -96,16 +108,32 @@ class _Sender:
         if self._has_reached_node:
             say(f"stopped after publishing {counted(self.sent, 'row')}{doubt}")
 
-    async def _send_batch(self, name: str, rows: Rows) -> None:
-        for row in rows:
-            if isinstance(row, BadRow):
-                self._fault(f"{name}:{row.line}: {row.cause}")
-                continue
+    async def _send_together(self, rows: Rows) -> bool:
+        """False, with nothing sent, if the rows are paced, or any has a new event or is refused."""
+        if self._interval_s or len(rows.lines) == 1:
+            return False
+        try:
+            values = _encoded(rows.data)
+        except InvalidArgument:
+            return False
+        common = self._common
+        bulk = Bulk(
+            rows.events,
+            values,
+            _or_else(rows.keys, common.key),
+            _or_else(rows.times, common.time),
+            _or_else(rows.locations, common.location),
+            rows.has_points,
+        )
+        is_sent = await publish_bulk(self._source, bulk, common.headers, common.lifetime)
+        self.sent += is_sent * len(values)
+        return is_sent
+
+    async def _send_each(self, name: str, rows: Rows) -> None:
+        for row in rows.one_by_one():
             if self._interval_s and self.sent:
                 await self._pace()
             try:
-                if self._is_described and row.event not in self._advertised:
-                    await self._advertise(row.event)
                 await self._publish(row)
             except InvalidArgument as error:
                 self._fault(f"{name}:{row.line}: {in_part(row.part, error)}")
@@ -117,21 +145,17 @@ class _Sender:
                 self._has_reached_node = True
                 self._due = asyncio.get_running_loop().time()
 
-    async def _advertise(self, event: str) -> None:
-        if self._is_described:
-            area, crs, units, *_ = self._common
-            await self._source.advertise(event, area=area, crs=crs, units=units)
-            self._advertised.add(event)
-
-    def _publish(self, row: Row) -> Awaitable[None]:
-        _, event, data, own_key, own_time, own_location, _ = row
-        _, _, _, location, headers, lifetime, key, time = self._common
-        return self._source.publish(
-            event,
-            data,
-            key=own_key or key,
-            time=own_time or time,
-            location=own_location or location,
+    async def _publish(self, row: Row) -> None:
+        area, crs, units, location, headers, lifetime, key, time = self._common
+        if (area or crs or units) and row.event not in self._advertised:
+            await self._source.advertise(row.event, area=area, crs=crs, units=units)
+            self._advertised.add(row.event)
+        await self._source.publish(
+            row.event,
+            row.data,
+            key=row.key or key,
+            time=row.time or time,
+            location=row.location or location,
             headers=headers,
             lifetime=lifetime,
         )
@@ -146,6 +170,26 @@ class _Sender:
     def _fault(self, message: str) -> None:
         self.faults += 1
         say(message)
+
+
+def _or_else(column: Sequence[Any], default: object) -> Sequence[Any]:
+    return [own or default for own in column] if default else column
+
+
+def _encoded(data: Sequence[Any]) -> list[bytes]:
+    """A table's cells need no check. A struct costs less than a dict, and gives the same bytes."""
+    if isinstance(data, ByColumn) and (row_type := _row_type(tuple(data.columns))):
+        return list(map(encode_plain, map(row_type, *data.columns.values())))
+    return list(map(encode, data))
+
+
+@lru_cache(maxsize=1)
+def _row_type(names: tuple[str, ...]) -> type | None:
+    renamed = {f"field_{index}": name for index, name in enumerate(names)}
+    try:
+        return msgspec.defstruct("Row", list(renamed), rename=renamed, gc=False)
+    except ValueError:  # a name has a quote, a backslash or a control character
+        return None
 
 
 @contextmanager

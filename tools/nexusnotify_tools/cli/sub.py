@@ -94,24 +94,21 @@ def command(
 
 
 def _as_text(notification: Notification) -> str:
-    data = notification.data
-    if isinstance(data, bytes):
-        data = repr(data)
-    elif not isinstance(data, str):
-        data = value_to_json(data).decode()
-    key = "" if notification.key is None else f" [{notification.key}]"
-    return f"{notification.event}{key} {data}{_place(notification)}"
+    data, key, location = notification.data, notification.key, notification.location
+    if not isinstance(data, str):
+        data = repr(data) if isinstance(data, bytes) else value_to_json(data).decode()
+    key = "" if key is None else f" [{key}]"
+    place = "" if location is None else _place(location, notification.crs)
+    return f"{notification.event}{key} {data}{place}"
 
 
-def _place(notification: Notification) -> str:
+def _place(location: dict[str, Any], crs: str | None) -> str:
     """A point's coordinates. Any other geometry could fill the screen, so it gets its type."""
-    location = notification.location
-    if location is None:
-        return ""
     place = location["type"]
     if place == "Point":
-        place = ",".join(f"{number:.10g}" for number in location["coordinates"])
-    return f" @ {place}" + (f" ({notification.crs})" if notification.crs else "")
+        numbers = tuple(location["coordinates"])
+        place = (",%.10g" * len(numbers) % numbers)[1:]
+    return f" @ {place} ({crs})" if crs else f" @ {place}"
 
 
 async def _subscribe(

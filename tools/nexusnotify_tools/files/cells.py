@@ -83,6 +83,7 @@ class CellReader(dict[str, Number | str | None]):
         # A bad row must not settle the type of a column that has been blank so far.
         may_be_plain = not self.is_text and (self.seen.has_fractions or not records.faults)
         if may_be_plain and (values := self._plain(cells, self._missing)):
+            records.numbers[self.name] = values
             return values
         return records.each(self.__getitem__, cells)
 

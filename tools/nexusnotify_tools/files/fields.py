@@ -4,6 +4,7 @@ import csv
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, compress, groupby, repeat
+from operator import add
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
@@ -103,7 +104,7 @@ def _split(line: int, texts: list[str], delimiter: str) -> _Split:
     cells = whole.split(mark)
     if not whole.isascii() or any(space in whole for space in _WHITESPACE if space != mark):
         cells = _trimmed(cells, whole)
-    widths = [marks + 1 for marks in map(str.count, texts, repeat(mark))]
+    widths = map(add, map(str.count, texts, repeat(mark)), repeat(1))
     return _Split(lines, widths, cells, count, count)
 
 

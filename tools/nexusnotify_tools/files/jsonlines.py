@@ -104,6 +104,7 @@ def read_json_lines(blocks: Iterable[Block | BadRow]) -> Iterator[Records | BadR
             if {*map(type, records.data)} != {dict}:
                 texts = [block.texts[line - block.line] for line in records.lines]
                 records.data = records.each(_an_object, records.data, texts, bad={})
+            records.cells = records.data
             yield records
 
 

@@ -77,8 +77,5 @@ class BadRow(NamedTuple):
     cause: str
 
 
-Rows = list[Row | BadRow]  # that have arrived together
-
-
 def in_part(part: str, cause: object) -> str:
     return f"{part}: {cause}" if part else str(cause)

@@ -165,6 +165,7 @@ def _dated(items: Iterable[_Moment | BadRow | None]) -> Iterator[_Moment | BadRo
             yield item
             continue
         if item is None:
+            yield item
             continue
         held.append(item)
         if isinstance(item, _Moment) and item.day:

@@ -69,8 +69,11 @@ def plain_numbers(cells: Sequence[str], missing: Mapping[str, str]) -> list[Numb
 
     `missing` turns each spelling of no value into `null`. JSON's numbers are the plain ones.
     """
-    nulls = sum(map(cells.count, missing)) if len(missing) > 1 or not all(cells) else 0
-    text = ",".join(map(missing.get, cells, cells) if nulls else cells).encode()
+    joined, nulls = ",".join(cells), 0
+    if any(f",{spelling}," in f",{joined}," for spelling in missing):
+        nulls = sum(map(cells.count, missing))
+        joined = ",".join(map(missing.get, cells, cells))
+    text = joined.encode()
     shapes = text.translate(_SHAPES)
     if shapes.translate(None, b"0,") != b"null" * nulls:
         return None

@@ -43,6 +43,15 @@ def checked_place(place: Any, crs: str | None, what: str) -> dict[str, Any]:
         return checked_geometry(place, normal_crs(crs), what)
 
 
+def check_point(point: Sequence[float], crs: str | None) -> None:
+    if not _is_on_earth(point[0], point[1]):
+        checked_place(point, crs, "the location")
+
+
+def _is_on_earth(x: float, y: float) -> bool:
+    return abs(x) <= 180 and abs(y) <= 90
+
+
 def check_frame(feature: Mapping[str, Any], crs: str | None) -> None:
     """Refuse a feature whose file says that it is projected, unless the plane was named."""
     if "crs" in feature:
@@ -88,6 +97,7 @@ class PointColumns:
         self, lon: str, lat: str, crs: str | None, sample: Sequence[Record], warn: Warn
     ) -> None:
         self.columns = (Column(lon), Column(lat))
+        self._crs = crs
         self._on_plane = is_plane(crs)
         self._warn: Warn | None = warn
         if folded(lon) in ("lat", "latitude") or folded(lat) in ("lon", "lng", "longitude"):
@@ -106,7 +116,12 @@ class PointColumns:
         lon, lat = self.columns
         xs = self._numbers(lon, "longitude", records, sides)
         ys = self._numbers(lat, "latitude", records, sides)
-        if all(xs) and all(ys):
+        if (
+            all(xs)
+            and all(ys)
+            and _is_on_earth(min(xs), min(ys))
+            and _is_on_earth(max(xs), max(ys))
+        ):
             return list(zip(xs, ys, strict=True))
         return records.each(self._point, records.lines, xs, ys)
 
@@ -117,6 +132,7 @@ class PointColumns:
 
     def _point(self, line: int, x: float | None, y: float | None) -> tuple[float, float] | None:
         if x is not None and y is not None:
+            check_point((x, y), self._crs)
             return x, y
         if self._warn and (x is not None or y is not None):
             self._warn(f"line {line} has one coordinate only; such rows get no location")
@@ -126,6 +142,9 @@ class PointColumns:
     def _numbers(
         self, column: Column, axis: str, records: Records, sides: Sequence[dict[str, str]]
     ) -> list[Any]:
+        numbers = records.numbers.get(column.name)
+        if numbers and all(numbers) and not self._sides:
+            return list(map(float, numbers))
         if records.columns and column.is_among(records.columns):
             texts = column.texts(records)
         else:

@@ -25,14 +25,13 @@ from nexusnotify_tools.files.model import (
     ReadOptions,
     Record,
     Row,
-    Rows,
     UnreadableFile,
     Warn,
     in_part,
 )
 from nexusnotify_tools.files.nmea import is_nmea, read_nmea
-from nexusnotify_tools.files.places import PointColumns, checked_place
-from nexusnotify_tools.files.records import Records, grouped
+from nexusnotify_tools.files.places import PointColumns, check_point, checked_place
+from nexusnotify_tools.files.records import Batch, Records, grouped, rows_of
 from nexusnotify_tools.files.table import read_table
 from nexusnotify_tools.files.times import TimeReader
 from nexusnotify_tools.files.untimed import with_times
@@ -71,9 +70,9 @@ class RowReader:
         return self._lines.position_of(line)
 
     def __iter__(self) -> Iterator[Row | BadRow]:
-        return chain.from_iterable(self.batches())
+        return chain.from_iterable(map(rows_of, self.batches()))
 
-    def batches(self) -> Iterator[Rows]:
+    def batches(self) -> Iterator[Batch]:
         """The rows, as many at a time as have arrived together."""
         if located := self._located_records():
             first, batches = _look_ahead(grouped(located), lambda count, _: count >= SAMPLE_LINES)
@@ -162,7 +161,8 @@ def _look_ahead(
     taken = []
     first = []
     for batch in batches:
-        taken.append(batch)
+        if isinstance(batch, BadRow) or batch.lines:
+            taken.append(batch)
         for record in [batch] if isinstance(batch, BadRow) else batch:
             first.append(record)
             if is_enough(len(first), record.line):
@@ -215,7 +215,7 @@ class RowMaker:
         self._refuse_unsettled(times)
         self._refuse_misplaced(sample)
 
-    def make(self, records: Records | BadRow) -> Rows:
+    def make(self, records: Records | BadRow) -> Batch:
         if isinstance(records, BadRow):
             return [records]
         keys, times = self._keys(records), self._read_times(records)
@@ -223,10 +223,12 @@ class RowMaker:
         if self._warn_of_no_fix:
             self._note_no_fix(records, locations, self._warn_of_no_fix)
         records.keys, records.locations = keys, locations
-        return records.rows(events, times)
+        return list(records.rows(events, times, bool(self._point and not self._crs)))
 
     def _keys(self, records: Records) -> Sequence[str | None]:
         if not self._key:
+            if not any(records.keys):
+                return [None] * len(records.keys)
             return [normalize("NFC", key) if key else None for key in records.keys]
         keys = self._key.texts(records)
         return keys if all(keys) else [key or None for key in keys]
@@ -244,18 +246,20 @@ class RowMaker:
             raise ValueError(f"the time {quoted(text)} {error}") from None
 
     def _locations(self, records: Records) -> Sequence[Any]:
-        places: Sequence[Any] = self._point.read(records) if self._point else records.locations
+        if self._point:
+            return self._point.read(records)
+        places = records.locations
         return records.each(self._checked, places) if any(places) else places
 
     def _checked(self, place: Any) -> Any:
         if isinstance(place, dict):
             return None if is_empty(place) else checked_place(place, self._crs, "geometry")
-        if place is not None and not (abs(place[0]) <= 180 and abs(place[1]) <= 90):
-            checked_place(place, self._crs, "the location")
+        if place is not None:
+            check_point(place, self._crs)
         return place
 
     def _note_no_fix(self, records: Records, places: Sequence[Any], warn: Warn) -> None:
-        if self._point and (0.0, 0.0) not in places:
+        if not any(places) or (self._point and (0.0, 0.0) not in places):
             return
         for index, place in enumerate(places):
             if place and _is_no_fix(place) and index not in records.faults:

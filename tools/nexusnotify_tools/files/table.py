@@ -29,7 +29,7 @@ from nexusnotify_tools.files.model import (
 )
 from nexusnotify_tools.files.numbers import NO_VALUE, Style, choose_styles, is_number
 from nexusnotify_tools.files.places import is_plane
-from nexusnotify_tools.files.records import Records, as_dicts
+from nexusnotify_tools.files.records import ByColumn, Records
 
 _CELLS_REMEMBERED = 50_000
 _EXCEL_HINT = re.compile(r'"?sep=([^"])"?[,;\t]*', re.IGNORECASE)
@@ -237,10 +237,10 @@ class _Table:
             if cause := self._fault(*row):
                 records.faults[index] = ValueError(cause)
         if len(records.faults) == len(grid.lines):
-            records.data = [{}] * len(grid.lines)
+            records.data = records.cells = [{}] * len(grid.lines)
         else:
-            records.columns = dict(zip(self._names, grid.columns, strict=False))
-            records.data = as_dicts(self._values(grid.columns, records))
+            records.cells = ByColumn(dict(zip(self._names, grid.columns, strict=False)))
+            records.data = ByColumn(self._values(grid.columns, records))
         return records
 
     def _suspects(self, grid: Grid) -> Iterable[int]:

@@ -33,6 +33,7 @@ _ISO = re.compile(
 )
 _SHAPES = str.maketrans("123456789", "000000000")
 _ODD_OFFSET = re.compile(r"\n(?:(?<=[-+]\d\d:[6-9]\d\n)|(?<=[-+]\d\d[6-9]\d\n))")
+_WITH_SLASHES = re.compile(r"0000/00/00(?: 00:00(?::00)?)?")
 _DATES_REMEMBERED = 4096
 _NUMBER = re.compile(r"-?\d{1,20}(?:[.,]\d{1,20})?(?:[eE]\+?\d\d?)?", re.ASCII)
 _DIGITS_OF_A_DATE = re.compile(
@@ -81,13 +82,18 @@ class TimeReader:
         self._date = lru_cache(_DATES_REMEMBERED)(self._read_date)
 
     def read_iso(self, texts: Sequence[str]) -> list[datetime] | None:
-        """A whole column at once, or None unless it is all in ISO 8601 and has no fault."""
+        """A whole column at once, or None unless it is all ISO 8601 or the like, and sound."""
         if self._format and self._format not in NAMED_FORMATS:
             return None
         whole = "\n".join(texts)
+        if whole.count("\n") >= len(texts):
+            return None
         # A column has few shapes, but they do not show an offset with over 59 minutes.
-        shapes = whole.translate(_SHAPES).split("\n")
-        is_iso = len(shapes) == len(texts) and all(map(_ISO.fullmatch, set(shapes)))
+        shapes = set(whole.translate(_SHAPES).split("\n"))
+        if all(map(_WITH_SLASHES.fullmatch, shapes)):
+            texts, is_iso = whole.replace("/", "-").split("\n"), True
+        else:
+            is_iso = all(map(_ISO.fullmatch, shapes))
         if is_iso and not _ODD_OFFSET.search(whole + "\n"):
             with suppress(ValueError, OverflowError):
                 moments = list(map(datetime.fromisoformat, texts))

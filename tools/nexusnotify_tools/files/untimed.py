@@ -5,17 +5,18 @@ Published without one, they would get the present time, and so outdate every rec
 
 from collections.abc import Iterable, Iterator
 
-from nexusnotify_tools.files.model import MAX_HELD_POINTS, BadRow, Row, Rows, Warn
+from nexusnotify_tools.files.model import MAX_HELD_POINTS, BadRow, Row, Warn
+from nexusnotify_tools.files.records import Batch, batch_of, rows_of
 
 
-def with_times(batches: Iterable[Rows], warn: Warn) -> Iterator[Rows]:
+def with_times(batches: Iterable[Batch], warn: Warn) -> Iterator[Batch]:
     """The same rows in the same order. If no point has a time, none is given one."""
-    held: Rows = []
+    held: list[Row | BadRow] = []
     last = None
     filled = unfilled = 0
     for batch in batches:
-        ready: Rows = []
-        for item in batch:
+        ready: list[Row | BadRow] = []
+        for item in rows_of(batch):
             if isinstance(item, Row) and item.time:
                 ready += *_between(last, held, item), item
                 held, last = [], item
@@ -27,8 +28,8 @@ def with_times(batches: Iterable[Rows], warn: Warn) -> Iterator[Rows]:
                 if len(held) > MAX_HELD_POINTS:
                     ready += _between(last, held, None)
                     held, unfilled = [], unfilled if last else filled
-        yield ready
-    yield list(_between(last, held, None))
+        yield batch_of(ready)
+    yield batch_of(_between(last, held, None))
     if last and unfilled:
         warn(
             f"the first {unfilled:,} points have no time and got the present one; the limit for "
@@ -38,7 +39,9 @@ def with_times(batches: Iterable[Rows], warn: Warn) -> Iterator[Rows]:
         warn(f"{filled - unfilled:,} of the points have no time, and take it from their neighbours")
 
 
-def _between(before: Row | None, held: Rows, after: Row | None) -> Iterator[Row | BadRow]:
+def _between(
+    before: Row | None, held: list[Row | BadRow], after: Row | None
+) -> Iterator[Row | BadRow]:
     for number, item in enumerate(held, 1):
         if isinstance(item, BadRow):
             yield item
