@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 from nexusnotify.client.publishing.descriptions import NOT_DESCRIBED, checked_location
 from nexusnotify.client.publishing.outbox import ROW_BYTES
 from nexusnotify.client.source import NotificationSource
+from nexusnotify.events import normal_event
 from nexusnotify.limits import MAX_DATA_BYTES, MAX_KEY_BYTES
-from nexusnotify.model import EPOCH, FIRST_US, LAST_US, time_at
+from nexusnotify.model import EPOCH, FIRST_US, LAST_US
 from nexusnotify.tasks import now
 from nexusnotify.wire.values import checked_headers
 
-_OTHER_BYTES = 49  # at most, for a point, a lifetime and the msgpack around a key
+_OTHER_BYTES = 41  # at most, for a point, a lifetime and the msgpack around a key
 
 
 class Bulk(NamedTuple):
@@ -33,20 +34,23 @@ class Bulk(NamedTuple):
 async def publish_bulk(
     source: NotificationSource,
     rows: Bulk,
-    headers: Mapping[str, str] | None = None,
-    lifetime_s: float | None = None,
+    headers: Mapping[str, str] | None,
+    lifetime_s: float | None,
+    since_us: int,
 ) -> bool:
-    """Publish all the rows, or none if any needs `publish`, to be refused or to add its event.
+    """Publish all the rows, or none if `publish` may refuse any of them.
 
-    Nothing else may use the source meanwhile. The caller has checked the lifetime.
+    Nothing else may use the source meanwhile. The caller has checked the lifetime. Rows without a
+    time get the last microseconds after `since_us`, one each as far as those go.
     """
     publisher, outbox = source._publisher, source._outbox
     events, keys = set(rows.events), set(filter(None, rows.keys))
-    if not events <= source._events.keys():
-        return False
+    new = events.difference(source._events)
     try:
+        if any(normal_event(event) != event for event in new):
+            return False
         key_bytes = max(map(len, map(str.encode, keys)), default=0)
-        times_us, locations = _microseconds(rows.times), _locations(source, rows)
+        times_us, locations = _microseconds(rows.times, since_us), _locations(source, rows)
     except ValueError:
         return False
     sizes = list(map(len, rows.values))
@@ -59,7 +63,7 @@ async def publish_bulk(
     if locations is not rows.locations:
         sizes = [size + len(place or ()) for size, place in zip(sizes, locations, strict=True)]
     ends = list(accumulate(map(add, sizes, repeat(other_bytes))))
-    columns = rows.events, rows.values, times_us, rows.keys, locations
+    columns: list[Sequence[Any]] = [rows.events, rows.values, times_us, rows.keys, locations]
 
     start = 0
     while start < len(ends):
@@ -70,6 +74,9 @@ async def publish_bulk(
         row = event, value, time_us, key, headers, expires_at, place, size_bytes
         await publisher.put(row, None)
         end = bisect_right(ends, ends[start] + outbox.room, start + 1)
+        if new:  # only `put` adds an event, and it may drop another to make way
+            unknown = (at for at in range(start + 1, end) if rows.events[at] not in source._events)
+            end = next(unknown, end)
         if end > start + 1:
             more = [column[start + 1 : end] for column in columns]
             size_bytes = ends[end - 1] - ends[start]
@@ -78,13 +85,13 @@ async def publish_bulk(
     return True
 
 
-def _microseconds(times: Sequence[Any]) -> list[int]:
-    """One that is missing is the present."""
+def _microseconds(times: Sequence[Any], since_us: int) -> list[int]:
     if not any(times):
-        return [time_ns() // 1000] * len(times)
+        present = time_ns() // 1000
+        distinct = range(max(since_us, present - len(times)) + 1, present + 1)
+        return [*distinct, *repeat(present, len(times) - len(distinct))]
     if not all(times):
-        present = time_at(time_ns() // 1000)
-        times = [time or present for time in times]
+        raise ValueError("only some have a time")
     spans = map(sub, times, repeat(EPOCH))
     counts = [(one.days * 86_400 + one.seconds) * 1_000_000 + one.microseconds for one in spans]
     if min(counts) < FIRST_US or max(counts) > LAST_US:
