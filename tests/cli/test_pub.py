@@ -3,7 +3,7 @@ import json
 import os
 import signal
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -54,6 +54,47 @@ def test_files_go_in_order_with_their_events_keys_and_times(url: str, tmp_path: 
     assert {got["time"] for got in received} == {"2024-03-21T14:05:00Z"}
     assert result.returncode == 2
     assert result.stderr.startswith("a:3: event id 'car/*'")
+
+
+@pytest.mark.parametrize(("name", "flags"), [("note", ()), ("a\\b", ("--unit", "n=m"))])
+def test_rows_that_go_together_arrive_as_those_that_go_alone(
+    url: str, tmp_path: Path, name: str, flags: tuple[str, ...]
+) -> None:
+    lines = [
+        f"{n // 1500},{'é' * (n % 3)},{n},2024-03-21T14:05:00.{n:06}-06:00,{n % 90}.5,2,{'x' * 80}"
+        for n in range(6000)
+    ]
+    lines[3000] = "*" + lines[3000][1:]
+    lines[4000] = "2,,1,0001-01-01T00:00+01:00,1,2,"
+    lines[5000] = f"3,{'k' * 2000},1,2024-03-21T14:05Z,1,2,"
+    (tmp_path / "a").write_text("\n".join([f"e,k,n,at,x,y,{name}", *lines]), "utf-8")
+    arguments = "pub bulk/{e} --file a --key k --time at --lon x --lat y --header h=1 --lifetime 1h"
+    arguments += " --text e"
+    outcomes = []
+    for pace in ((), ("--rate", "1e9")):
+        with (
+            subscribed(url, "bulk/*", "--json", "--count", "5997") as sub,
+            started(*arguments.split(), *flags, *pace, "--node", url, cwd=tmp_path) as pub,
+        ):
+            own = dict.fromkeys(("source", "source_name", "id"))
+            outcomes.append(([got | own for got in json_lines(sub)], pub.stderr.read()))
+    assert outcomes[0] == outcomes[1]
+    places = [line.split(" ")[0] for line in outcomes[0][1].splitlines()]
+    assert places == ["a:3002:", "a:4002:", "a:5002:", "published"]
+
+
+def test_lines_get_the_present_time_in_their_order(url: str, tmp_path: Path) -> None:
+    (tmp_path / "a").write_text("".join(f"{n}\n" for n in range(30_000)))
+    before = datetime.now(UTC)
+    with (
+        subscribed(url, "many", "--json", "--count", "30000") as sub,
+        (tmp_path / "a").open() as lines,
+        started("pub", "many", "--node", url, stdin=lines),
+    ):
+        received, after = json_lines(sub), datetime.now(UTC)
+    assert [got["data"] for got in received] == list(map(str, range(30_000)))
+    times = [before, *(datetime.fromisoformat(got["time"]) for got in received), after]
+    assert times == sorted(times)
 
 
 def test_text_and_number_fix_the_types_of_columns(url: str) -> None:

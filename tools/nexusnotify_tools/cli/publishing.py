@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import lru_cache, partial
+from time import time_ns
 from typing import Any, NamedTuple
 
 import msgspec
 
 from nexusnotify import NotificationSource
 from nexusnotify.client.in_bulk import Bulk, publish_bulk
+from nexusnotify.client.shared_source import publisher_of
 from nexusnotify.errors import InvalidArgument, NexusNotifyError
 from nexusnotify.wire.values import encode, encode_plain
 from nexusnotify_tools.cli.inputs import FileInput, Input, OneInput
@@ -24,6 +26,7 @@ from nexusnotify_tools.files.records import ByColumn, Rows
 from nexusnotify_tools.running import in_thread
 
 _LAST_FLUSH_S = 1.0  # after Ctrl-C or a failure
+_LEAST_TOGETHER = 4  # fewer rows are quicker one by one
 
 
 class Common(NamedTuple):
@@ -37,6 +40,10 @@ class Common(NamedTuple):
     lifetime: float | None
     key: str | None = None
     time: datetime | None = None
+
+    @property
+    def is_described(self) -> bool:
+        return bool(self.area or self.crs or self.units)
 
 
 async def publish_all(
@@ -68,8 +75,12 @@ class _Sender:
         self._due = 0.0
         self._overrun = 0
         self._has_reached_node = False
-        self.sent = 0
+        self._sent_at_us = 0
         self.faults = 0
+
+    @property
+    def sent(self) -> int:
+        return publisher_of(self._source).outbox.published
 
     async def send(self, rows: Input) -> None:
         if isinstance(rows, OneInput):
@@ -85,6 +96,7 @@ class _Sender:
                         self._fault(f"{name}:{run.line}: {run.cause}")
                     elif not await self._send_together(run):
                         await self._send_each(name, run)
+                    self._sent_at_us = time_ns() // 1000
                 await asyncio.sleep(0)
         except UnreadableFile as error:
             if not self.sent:
@@ -109,14 +121,16 @@ class _Sender:
             say(f"stopped after publishing {counted(self.sent, 'row')}{doubt}")
 
     async def _send_together(self, rows: Rows) -> bool:
-        """False, with nothing sent, if the rows are paced, or any has a new event or is refused."""
-        if self._interval_s or len(rows.lines) == 1:
+        """False, with nothing sent, if a row must be paced, advertised or refused."""
+        common = self._common
+        if self._interval_s or not self._has_reached_node or len(rows.lines) < _LEAST_TOGETHER:
+            return False
+        if common.is_described and not self._advertised.issuperset(rows.events):
             return False
         try:
             values = _encoded(rows.data)
         except InvalidArgument:
             return False
-        common = self._common
         bulk = Bulk(
             rows.events,
             values,
@@ -125,21 +139,20 @@ class _Sender:
             _or_else(rows.locations, common.location),
             rows.has_points,
         )
-        is_sent = await publish_bulk(self._source, bulk, common.headers, common.lifetime)
-        self.sent += is_sent * len(values)
-        return is_sent
+        return await publish_bulk(
+            self._source, bulk, common.headers, common.lifetime, self._sent_at_us
+        )
 
     async def _send_each(self, name: str, rows: Rows) -> None:
         for row in rows.one_by_one():
-            if self._interval_s and self.sent:
+            if self._interval_s and self._has_reached_node:
                 await self._pace()
             try:
                 await self._publish(row)
             except InvalidArgument as error:
                 self._fault(f"{name}:{row.line}: {in_part(row.part, error)}")
                 continue
-            self.sent += 1
-            if self.sent == 1:
+            if not self._has_reached_node:
                 # Otherwise a missing node would be noticed only when the input ends.
                 self._overrun = (await self._source.flush()).overrun
                 self._has_reached_node = True
@@ -147,7 +160,7 @@ class _Sender:
 
     async def _publish(self, row: Row) -> None:
         area, crs, units, location, headers, lifetime, key, time = self._common
-        if (area or crs or units) and row.event not in self._advertised:
+        if self._common.is_described and row.event not in self._advertised:
             await self._source.advertise(row.event, area=area, crs=crs, units=units)
             self._advertised.add(row.event)
         await self._source.publish(

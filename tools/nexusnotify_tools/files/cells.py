@@ -98,6 +98,13 @@ class CellReader(dict[str, Number | str | None]):
             seen.has_fractions |= has_fractions
         return values
 
+    @property
+    def expected(self) -> str:
+        """A pattern for cells that would add nothing to what is known of a column of numbers."""
+        if self.seen.has_fractions and self._point_is_decimal:
+            return r"(?:-?+(?:[1-9][0-9]{0,6}+|0)(?:\.[0-9]{1,7}+)?+)?+"
+        return r"(?:-?+[1-9][0-9]{0,14}+|0)?+" if self.seen.has_numbers else ""
+
     def survey(self, cells: Sequence[str]) -> set[str]:
         """Take note of cells to come, and return those that are neither numbers nor missing."""
         if self._plain(cells, self._surveyed_missing):

@@ -1,8 +1,9 @@
 """From lines to cells: delimiters and quoting."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, compress, groupby, repeat
 from operator import add
 from typing import Any, NamedTuple
@@ -60,16 +61,20 @@ def split_lines(lines: Iterable[Line | BadRow], delimiter: str) -> Iterator[Fiel
             yield from map(Fields, grid.lines, map(list, zip(*grid.columns, strict=True)))
 
 
-def split_blocks(blocks: Iterable[Block | BadRow], delimiter: str) -> Iterator[Grid | BadRow]:
+def split_blocks(
+    blocks: Iterable[Block | BadRow], delimiter: str, skips: Callable[[Block], bool] | None = None
+) -> Iterator[Grid | BadRow]:
     """Give the rows that are not blank, with their cells trimmed and in NFC form.
 
     A quote that is never closed costs only its own line: the lines that it swallowed are read
-    again as rows.
+    again as rows. `skips` may turn down a block that has no quotes.
     """
     line = 0
     held: list[str] = []
     for block in chain(blocks, [None]):
         if isinstance(block, Block):
+            if skips and not held and skips(block):
+                continue
             line, held = block.line - len(held), held + block.texts
         while texts := held[:MAX_ROW_LINES]:
             split = _split(line, texts, delimiter)
@@ -141,7 +146,7 @@ def _split_quoted(line: int, texts: list[str], delimiter: str, quoting: Any) -> 
 
 def _trimmed(cells: Iterable[str], whole: str) -> list[str]:
     if not whole.isascii():
-        cells = map(normalize, repeat("NFC"), cells)
+        cells = map(partial(normalize, "NFC"), cells)
     return list(map(str.strip, cells))
 
 

@@ -92,9 +92,9 @@ class Lines:
         self._stream.seek(position)
 
     def start(self) -> str:
-        """The first of the text, by which to tell its format. Call it once, before reading."""
+        """The first of the text, by which to tell its format. Call it before reading."""
         size = lines = 0
-        for chunk in self._unread:
+        for chunk in () if self._head else self._unread:
             self._head.append(chunk)
             size, lines = size + len(chunk), lines + chunk.count(b"\n")
             if size >= MAX_ROW_CHARS or lines >= SAMPLE_LINES:

@@ -138,7 +138,7 @@ def batch_of(rows: Iterable[Row | BadRow]) -> Batch:
     batch: Batch = []
     for is_bad, run in groupby(rows, lambda row: isinstance(row, BadRow)):
         items: list[Any] = list(run)
-        batch += items if is_bad else [Rows(*zip(*items, strict=True))]
+        batch += items if is_bad else [Rows._make([*zip(*items, strict=True), False])]
     return batch
 
 

@@ -33,6 +33,8 @@ from nexusnotify_tools.files.records import ByColumn, Records
 
 _CELLS_REMEMBERED = 50_000
 _EXCEL_HINT = re.compile(r'"?sep=([^"])"?[,;\t]*', re.IGNORECASE)
+_MARKS = (",", ";", "\t", "|", " ")
+_MOST_COLUMNS_IN_A_PATTERN = 64  # it is compiled again whenever something is learnt
 _COMMENT = "this is a comment, not a row of the table"
 _TOTALS = {"total", "totals", "total:", "grand total", "subtotal", "sum", "summe", "gesamt"}
 
@@ -70,7 +72,8 @@ def read_table(
     if name not in survey.files:
         with lines.again() as whole:
             blocks = whole.blocks() if whole else as_blocks(sample)
-            table.survey(_below(header.line, split_blocks(blocks, delimiter)), name)
+            grids = split_blocks(blocks, delimiter, table.is_as_expected)
+            table.survey(_below(header.line, grids), name)
         survey.files |= {name} if whole else set()
     table.settle(warn)
     for grid in _below(header.line, split_blocks(chain(as_blocks(sample), rest), delimiter)):
@@ -138,6 +141,7 @@ class _Table:
         warn: Warn,
     ) -> None:
         self._names = names
+        self._delimiter = delimiter
         self._headers = [header.cells] if len(names) > 1 else []  # joined files repeat theirs
         # Spare delimiters are forgiven only as the file's habit. In one row alone, an extra one
         # means that its cells have shifted.
@@ -188,11 +192,7 @@ class _Table:
 
     def survey(self, grids: Iterable[Grid | BadRow], file: str) -> None:
         """Look for a cell in each column that is not a number."""
-        undecided = {
-            index: reader
-            for index, reader in enumerate(self._readers)
-            if not reader.is_named and not reader.seen.text
-        }
+        undecided = self._undecided()
         for grid in grids if undecided else ():
             if isinstance(grid, BadRow) or len(grid.columns) < len(self._names):
                 continue
@@ -205,6 +205,20 @@ class _Table:
                         break
             if not undecided:
                 return
+
+    def is_as_expected(self, block: Block) -> bool:
+        """Whether a survey would learn nothing from it. This is quicker than splitting it."""
+        mark = self._delimiter
+        if mark not in _MARKS or len(self._names) > _MOST_COLUMNS_IN_A_PATTERN:
+            return False
+        expected = {index: reader.expected for index, reader in self._undecided().items()}
+        cells = (expected.get(index, f"[^{mark}\n]*+") for index in range(len(self._names)))
+        row, text = re.escape(mark).join(cells), "\n".join([*block.texts, ""])
+        return '"' not in text and bool(re.fullmatch(f"(?:{row}\n)*+", text))
+
+    def _undecided(self) -> dict[int, CellReader]:
+        readers = enumerate(self._readers)
+        return {index: one for index, one in readers if not one.is_named and not one.seen.text}
 
     def settle(self, warn: Warn) -> None:
         """Fix each column's type, and say where it may not be the one that is expected."""
