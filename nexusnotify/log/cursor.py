@@ -5,8 +5,10 @@ describes. Version 1 has only the first two members, and so starts every journal
 """
 
 import base64
+import binascii
 import re
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -16,6 +18,8 @@ from nexusnotify.limits import MAX_CURSOR_SOURCES, quoted
 from nexusnotify.wire.messages import Count, SourceId, Start, State
 
 _VERSION = 2
+_PREFIX = f"c{_VERSION}."
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _MAX_CHARACTERS = 64 * MAX_CURSOR_SOURCES
 
 
@@ -79,11 +83,22 @@ def to_text(cursor: Cursor, loop_time: float) -> str:
         for one, at in cursor.positions.items()
     ]
     since_ms = None if cursor.since is None else _count(cursor.since * 1000)
-    body = msgspec.msgpack.encode(
-        (_count(cursor.time * 1000 + 0.01), sources, journals, cursor.start, since_ms)
-    )
-    text = base64.urlsafe_b64encode(zlib.crc32(body).to_bytes(4) + body).rstrip(b"=")
-    return f"c{_VERSION}.{text.decode()}"
+    return _text((_count(cursor.time * 1000 + 0.01), sources, journals, cursor.start, since_ms))
+
+
+def renumbered(text: str, source: bytes, seqs: Iterable[int]) -> list[str]:
+    """What `to_text` would have given, had a source that it lists been at each of these numbers."""
+    members = msgspec.msgpack.decode(base64.urlsafe_b64decode(text.partition(".")[2] + "==")[4:])
+    place, texts = next(one for one in members[1] if one[0] == source), []
+    for place[1] in seqs:
+        texts.append(_text(members))
+    return texts
+
+
+def _text(members: object) -> str:
+    body = msgspec.msgpack.encode(members)
+    text = binascii.b2a_base64(zlib.crc32(body).to_bytes(4) + body).translate(_URL_SAFE, b"=\n")
+    return _PREFIX + text.decode()
 
 
 def _count(time: float) -> int:
