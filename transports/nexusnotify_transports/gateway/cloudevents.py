@@ -9,11 +9,13 @@ import json
 import re
 import uuid
 from collections.abc import Mapping
+from itertools import filterfalse
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
 from aiohttp import web
+from multidict import istr
 
 from nexusnotify.errors import InvalidArgument, InvalidData
 from nexusnotify.events import normal_event
@@ -25,6 +27,7 @@ from nexusnotify_transports.gateway.place_input import read_units
 from nexusnotify_transports.gateway.rest_input import (
     BYTES,
     JSON,
+    TooDeep,
     read_data,
     read_json,
     read_time,
@@ -38,8 +41,10 @@ MAX_BATCH_EVENTS = 1000
 MAX_HEADER_LOCATION_BYTES = 2048  # proxies take as little as 4 KiB for all of the headers
 
 _REQUIRED = ("specversion", "id", "source", "type")
+_REQUIRED_HEADERS = [istr(f"ce-{name}") for name in _REQUIRED]
 # These become the headers `ce-NAME`. An extension becomes a header of its own name.
-_KEPT = ("id", "source", "type", "datacontenttype", "dataschema")
+_KEPT = {name: f"ce-{name}" for name in ("id", "source", "type", "datacontenttype", "dataschema")}
+_NONE = dict.fromkeys(_KEPT, "")
 _STANDARD = {*_REQUIRED, *_KEPT, "subject", "time"}
 _OURS = ("nexusid", "nexusevent", "nexusheaders", "nexuslocation", "nexuscrs", "nexusunits")
 _RESERVED = {*_STANDARD, *_OURS, "data"}
@@ -56,7 +61,7 @@ _SAFE_IN_HEADER = "".join(chr(code) for code in range(0x21, 0x7F) if chr(code) n
 
 def is_cloudevent(headers: Mapping[str, str]) -> bool:
     enveloped = essence(headers.get("Content-Type", "")).startswith("application/cloudevents")
-    return enveloped or any(f"ce-{name}" in headers for name in _REQUIRED)
+    return enveloped or any(map(headers.__contains__, _REQUIRED_HEADERS))
 
 
 def read(headers: Mapping[str, str], body: bytes, event: str | None) -> list[Outgoing]:
@@ -101,16 +106,18 @@ def _read_structured(envelope: object, event: str | None) -> Outgoing:
             data = base64.b64decode(encoded, validate=True)
         except (TypeError, ValueError):
             raise InvalidData(f"data_base64 is {quoted(encoded)}, which is not base64") from None
-    attributes = {name: _text(name, value) for name, value in envelope.items() if value is not None}
+    attributes = {
+        name: value if isinstance(value, str) else _text(name, value)
+        for name, value in envelope.items()
+        if value is not None
+    }
     if encoded is not None and is_json(content_type := attributes.get("datacontenttype", "")):
         data = read_json(data, content_type, "data_base64, whose type is JSON,") if data else None
     return _outgoing(attributes, data, event)
 
 
 def _text(name: str, value: object) -> str:
-    """An attribute's canonical string."""
-    if isinstance(value, str):
-        return value
+    """The canonical string of an attribute that is not one."""
     if name in _STANDARD:
         raise InvalidData(f"the attribute {name} is {quoted(value)}; it must be a string")
     if isinstance(value, int):
@@ -123,15 +130,17 @@ def _text(name: str, value: object) -> str:
 def _header_attributes(headers: Mapping[str, str]) -> dict[str, str]:
     attributes: dict[str, str] = {}
     for header, value in headers.items():
-        if not header.lower().startswith("ce-"):
+        if header[:3].lower() != "ce-":
             continue
         name = header[3:].lower()
         if name in attributes:
             raise InvalidData(f"the header {quoted(header)} is given twice; give it once")
-        if inside := _QUOTED_STRING.fullmatch(value):
+        if value.startswith('"') and (inside := _QUOTED_STRING.fullmatch(value)):
             value = re.sub(r"\\(.)", r"\1", inside[1])
         try:
-            attributes[name] = unquote_to_bytes(value).decode()
+            attributes[name] = (
+                unquote_to_bytes(value) if "%" in value else value.encode()
+            ).decode()
         except UnicodeError:
             raise InvalidData(f"the header {quoted(header)} is not percent-encoded UTF-8") from None
     if content_type := headers.get("Content-Type"):
@@ -146,6 +155,8 @@ def _binary_data(body: bytes, content_type: str) -> Any:
         return read_data(body, content_type)
     try:
         return read_json(body, JSON)  # the SDKs send JSON with no type unless they are given one
+    except TooDeep:
+        raise
     except InvalidData:
         return body
 
@@ -153,39 +164,40 @@ def _binary_data(body: bytes, content_type: str) -> Any:
 def _outgoing(attributes: dict[str, str], data: Any, event: str | None) -> Outgoing:
     _check(attributes)
     event = normal_event(attributes["type"] if event is None else event)
-    headers = _unpacked_headers(attributes.get("nexusheaders", "{}"))
-    headers |= {name: value for name, value in attributes.items() if name not in _RESERVED}
-    headers |= {f"ce-{name}": attributes[name] for name in _KEPT if name in attributes}
+    headers = _unpacked_headers(attributes["nexusheaders"]) if "nexusheaders" in attributes else {}
+    if not attributes.keys() <= _RESERVED:
+        headers |= {name: value for name, value in attributes.items() if name not in _RESERVED}
+    for name, header in _KEPT.items():
+        if name in attributes:
+            headers[header] = attributes[name]
     if attributes["type"] == event:
         del headers["ce-type"]
     time = read_time(attributes["time"]) if "time" in attributes else None
-    return Outgoing(
-        event,
-        data,
-        key=attributes.get("subject"),
-        time=time,
-        headers=headers,
-        location=attributes.get("nexuslocation"),
-        crs=attributes.get("nexuscrs"),
-        units=read_units(attributes.get("nexusunits")),
-    )
+    given = attributes.get
+    key, location, crs = given("subject"), given("nexuslocation"), given("nexuscrs")
+    units = read_units(given("nexusunits"))
+    return Outgoing(event, data, key, time, headers, None, location, crs, units)
 
 
 def _check(attributes: dict[str, str]) -> None:
-    if missing := [name for name in _REQUIRED if name not in attributes]:
+    if missing := list(filterfalse(attributes.__contains__, _REQUIRED)):
         raise InvalidData(f"the CloudEvent lacks {', '.join(missing)}, which every one must have")
     if attributes["specversion"] != "1.0":
         raise InvalidData(f"specversion is {quoted(attributes['specversion'])}; only 1.0 is read")
     for name, value in attributes.items():
-        if not _NAME.fullmatch(name):
+        if name not in _RESERVED and not _NAME.fullmatch(name):
             raise InvalidData(f"the attribute name {quoted(name)} may have only a-z and 0-9")
         if not value and name in _STANDARD:
             raise InvalidData(f"the attribute {name} is empty; it must have a value")
-        if _FORBIDDEN.search(value):
+        if _has_forbidden(value):
             raise InvalidData(
                 f"the attribute {quoted(name)} holds a control character or a noncharacter, "
                 "which CloudEvents forbids"
             )
+
+
+def _has_forbidden(text: str) -> bool:
+    return not text.isprintable() and bool(_FORBIDDEN.search(text))  # the first is far quicker
 
 
 def _unpacked_headers(text: str) -> dict[str, str]:
@@ -200,9 +212,9 @@ def _unpacked_headers(text: str) -> dict[str, str]:
 def structured(item: Notification | Gap) -> bytes:
     """One line of JSON."""
     attributes, data = _parts(item)
-    if data is None and "datacontenttype" not in attributes:
-        return value_to_json(attributes)
-    return value_to_json({**attributes, "data_base64" if isinstance(data, bytes) else "data": data})
+    if data is not None or "datacontenttype" in attributes:
+        attributes["data_base64" if isinstance(data, bytes) else "data"] = data
+    return value_to_json(attributes)
 
 
 def binary(item: Notification | Gap) -> tuple[dict[str, str], bytes]:
@@ -231,27 +243,36 @@ def _parts(item: Notification | Gap) -> tuple[dict[str, str], Any]:
         attributes |= {"id": str(uuid.uuid4()), "type": GAP_TYPE, "datacontenttype": JSON}
         return attributes, item
 
-    headers = dict(item.headers)
-    kept = {name: headers.pop(f"ce-{name}", "") for name in _KEPT}
-    attributes |= {"id": item.id, "type": kept["type"] or item.event, "nexusid": item.id}
-    attributes["time"] = item.time.isoformat().replace("+00:00", "Z")
+    headers, data = dict(item.headers), item.data
+    kept = {name: headers.pop(header, "") for name, header in _KEPT.items()} if headers else _NONE
+    attributes["id"] = own_id = item.id
+    attributes["type"] = kept["type"] or item.event
+    attributes["nexusid"] = own_id
+    attributes["time"] = value_to_json(item.time)[1:-1].decode()
+    declared = kept["datacontenttype"]
     if kept["id"] and kept["source"]:
-        attributes |= {"id": kept["id"], "source": quote(kept["source"], _SAFE_IN_URI)}
-        if isinstance(item.data, str):  # a CloudEvent that names no type holds JSON
-            kept["datacontenttype"] = kept["datacontenttype"] or JSON
-    optional = {
-        "subject": item.key,
-        "datacontenttype": _content_type(item.data, kept["datacontenttype"]),
-        "dataschema": quote(kept["dataschema"], _SAFE_IN_URI),
-        "nexusevent": kept["type"] and item.event,
-        "nexuslocation": (location := item.location) and value_to_json(location).decode(),
-        "nexuscrs": item.crs,
-        "nexusunits": json.dumps(units, separators=(",", ":")) if (units := item.units) else None,
-    }
-    attributes |= {name: value for name, value in optional.items() if value}
-    attributes |= _extensions(headers)
-    escaped = {name: _FORBIDDEN.sub(_percent, value) for name, value in attributes.items()}
-    return escaped, item.data
+        attributes["id"], attributes["source"] = kept["id"], quote(kept["source"], _SAFE_IN_URI)
+        if isinstance(data, str):  # a CloudEvent that names no type holds JSON
+            declared = declared or JSON
+    if item.key:
+        attributes["subject"] = item.key
+    if content_type := _content_type(data, declared):
+        attributes["datacontenttype"] = content_type
+    if kept["dataschema"]:
+        attributes["dataschema"] = quote(kept["dataschema"], _SAFE_IN_URI)
+    if kept["type"]:
+        attributes["nexusevent"] = item.event
+    if location := item.location:
+        attributes["nexuslocation"] = value_to_json(location).decode()
+    if crs := item.crs:
+        attributes["nexuscrs"] = crs
+    if units := item.units:
+        attributes["nexusunits"] = json.dumps(units, separators=(",", ":"))
+    if headers:
+        attributes |= _extensions(headers)
+    if _has_forbidden("".join(attributes.values())):
+        attributes = {name: _FORBIDDEN.sub(_percent, value) for name, value in attributes.items()}
+    return attributes, data
 
 
 def _percent(match: re.Match[str]) -> str:
@@ -263,7 +284,7 @@ def _extensions(headers: dict[str, str]) -> dict[str, str]:
     fitting = {
         name: value
         for name, value in headers.items()
-        if _NAME.fullmatch(name) and name not in _RESERVED and not _FORBIDDEN.search(value)
+        if _NAME.fullmatch(name) and name not in _RESERVED and not _has_forbidden(value)
     }
     rest = {name: value for name, value in headers.items() if name not in fitting}
     return fitting | ({"nexusheaders": json.dumps(rest, separators=(",", ":"))} if rest else {})
@@ -271,13 +292,14 @@ def _extensions(headers: dict[str, str]) -> dict[str, str]:
 
 def _content_type(data: Any, declared: str) -> str:
     """The declared type if it can be true of the data. Any publisher may have set that header."""
-    if not _MEDIA_TYPE.fullmatch(declared):
+    if declared and not _MEDIA_TYPE.fullmatch(declared):
         declared = ""
     if isinstance(data, bytes):
         return declared or BYTES
-    declared = _CHARSET_PARAMETER.sub("", declared)  # text has been decoded, and leaves as UTF-8
-    if is_json(declared):
-        return declared
+    if declared:
+        declared = _CHARSET_PARAMETER.sub("", declared)  # text was decoded, and leaves as UTF-8
+        if is_json(declared):
+            return declared
     if isinstance(data, str):
         return declared or "text/plain"
     return "" if data is None else JSON

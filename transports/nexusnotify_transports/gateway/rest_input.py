@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 from typing import Any
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import unquote
 
 from aiohttp import web
 
@@ -14,6 +14,7 @@ from nexusnotify_transports.gateway.media import essence, is_json, parameter
 
 JSON = "application/json"
 BYTES = "application/octet-stream"
+TOO_DEEP = f"is nested too deeply; the limit is {MAX_DATA_DEPTH} (flatten it)"
 # What `curl -d` calls its data, unless it is told otherwise.
 _FORM = "application/x-www-form-urlencoded"
 _MEANT_AS_JSON = re.compile(r"\s*(\[\s*)?\{")
@@ -23,33 +24,46 @@ _CHARSET = re.compile(
     r"utf-?8|utf-(16|32)([lb]e)?|(us-)?ascii|latin-?1|iso-8859-([1-9]|1[013-6])|windows-125[0-8]"
     r"|shift_jis|euc-(jp|kr)|gbk|gb2312|gb18030|big5|koi8-[ru]"
 )
-_TIME = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d):(\d\d)(\.\d+)?(Z|[-+ ]\d\d:\d\d)", re.ASCII)
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+ ]\d\d:\d\d)", re.ASCII)
+
+
+class TooDeep(InvalidData):
+    """It is JSON as far as it was read, and so must not pass for text or bytes."""
 
 
 class Query:
     """A request's parameters. An unknown one is refused, since it is most likely misspelt."""
 
     def __init__(self, request: web.Request, *known: str) -> None:
-        raw = request.rel_url.raw_query_string
-        try:
-            self._pairs = parse_qsl(raw, keep_blank_values=True, errors="strict")
-        except UnicodeError:
-            raise InvalidArgument("the query is not percent-encoded UTF-8") from None
-        for name, _ in self._pairs:
+        self._values: dict[str, list[str]] = {}
+        for pair in request.rel_url.raw_query_string.replace("+", " ").split("&"):
+            if not pair:
+                continue
+            name, _, value = pair.partition("=")
+            if "%" in pair:
+                try:
+                    name, value = unquote(name, errors="strict"), unquote(value, errors="strict")
+                except UnicodeError:
+                    raise InvalidArgument("the query is not percent-encoded UTF-8") from None
             if name not in known:
                 raise InvalidArgument(
                     f"there is no parameter {quoted(name)} here; "
                     f"this request takes {', '.join(known) or 'none'}"
                 )
+            self._values.setdefault(name, []).append(value)
+
+    def __bool__(self) -> bool:
+        return bool(self._values)
 
     def all(self, name: str) -> list[str]:
-        return [value for given, value in self._pairs if given == name]
+        return self._values.get(name, [])
 
     def text(self, name: str) -> str | None:
-        values = self.all(name)
+        if not (values := self._values.get(name)):
+            return None
         if len(values) > 1:
             raise InvalidArgument(f"{name} is given {len(values)} times; give it once")
-        return values[0] if values else None
+        return values[0]
 
     def choice(self, name: str, *choices: str) -> str | None:
         value = self.text(name)
@@ -99,7 +113,8 @@ def _read_json_or_text(body: bytes, content_type: str) -> Any:
     try:
         return read_json(body, content_type)
     except InvalidData as error:
-        if _MEANT_AS_JSON.match(text):  # as when a shell has eaten the quotes
+        # It may be damaged, as when a shell has eaten the quotes.
+        if isinstance(error, TooDeep) or _MEANT_AS_JSON.match(text):
             raise InvalidData(f"{error}; to publish it as text, send it as text/plain") from None
         return text
 
@@ -113,14 +128,12 @@ def read_json(body: bytes, content_type: str, what: str = "the body") -> Any:
     except ValueError as error:
         raise InvalidData(f"{what} is not valid JSON ({error})") from None
     except RecursionError:
-        raise InvalidData(
-            f"the JSON is nested too deeply; the limit is {MAX_DATA_DEPTH} (flatten it)"
-        ) from None
+        raise TooDeep(f"the JSON {TOO_DEEP}") from None
 
 
 def _read_text(body: bytes, content_type: str) -> str:
     charset = (parameter(content_type, "charset") or "utf-8").lower()
-    if not _CHARSET.fullmatch(charset):
+    if charset != "utf-8" and not _CHARSET.fullmatch(charset):
         raise web.HTTPUnsupportedMediaType(
             text=f"the charset {quoted(charset)} is not supported; send UTF-8"
         )
@@ -135,13 +148,15 @@ def _read_text(body: bytes, content_type: str) -> str:
 
 def read_time(text: str) -> datetime:
     """An RFC 3339 time. A leap second becomes the second before it, as datetime has none."""
-    parts = _TIME.fullmatch(text.upper())
+    time = text.upper()
     try:
-        if not parts:
+        if not _TIME.fullmatch(time):
             raise ValueError
-        second = "59" if parts[2] == "60" else parts[2]
-        offset = parts[4].replace(" ", "+")  # which is what a query makes of a bare plus
-        return datetime.fromisoformat(f"{parts[1]}:{second}{parts[3] or ''}{offset}")
+        if time[17:19] == "60":
+            time = f"{time[:17]}59{time[19:]}"
+        if time[-6] == " ":  # which is what a query makes of a bare plus
+            time = f"{time[:-6]}+{time[-5:]}"
+        return datetime.fromisoformat(time)
     except ValueError:
         raise InvalidData(
             f"time is {quoted(text)}; give RFC 3339 with a zone, as in 2025-06-01T12:00:00Z"

@@ -1,16 +1,13 @@
-"""A set of operations in spyne's hands: their WSDL, and the reading and writing of messages."""
+"""A set of operations: their WSDL, which spyne makes, and the reading and writing of messages."""
 
-import base64
 import copy
-from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 from lxml import etree
 
 from nexusnotify.limits import quoted
-from nexusnotify_transports.soap import schema
+from nexusnotify_transports.soap import records, schema
 from nexusnotify_transports.soap.compat import Soap11, Wsdl11, spyne
 from nexusnotify_transports.soap.faults import NAMESPACE, Fault
 from nexusnotify_transports.soap.references import spell_out
@@ -34,8 +31,11 @@ class Contract:
             [service], NAMESPACE, name, in_protocol=self._protocol, out_protocol=Soap11()
         )
         application.transport = "http://schemas.xmlsoap.org/soap/http"
-        _mend(self._protocol)
-        self._methods = service.public_methods
+        self._readers, self._writers = {}, {}
+        for operation, method in service.public_methods.items():
+            self._readers[operation] = records.reader(method.in_message)
+            self._writers[operation] = records.writer(method.in_message)
+            self._writers[f"{operation}Response"] = records.writer(method.out_message)
         document = Wsdl11(application.interface)
         document.build_interface_document("")
         self._wsdl = _finished(document.get_interface_document(), name)
@@ -49,11 +49,11 @@ class Contract:
     def read(self, element: Any) -> tuple[str, Any]:
         """The name of the operation, and an object with an attribute for each of its fields."""
         name = element.tag.removeprefix(_OURS)
-        if name not in self._methods or name == element.tag:
+        if name not in self._readers or name == element.tag:
             raise Fault(
                 "UnknownOperation",
                 f"there is no operation {quoted(element.tag)}; those of namespace {NAMESPACE} "
-                f"are {', '.join(self._methods)}",
+                f"are {', '.join(self._readers)}",
             )
         if len(element) > MAX_BATCH:
             count = len(element.findall(f"{_OURS}notification"))
@@ -67,52 +67,21 @@ class Contract:
         if not validator.validate(element):
             cause = validator.error_log[0].message.replace(_OURS, "")
             raise Fault("InvalidRequest", f"the request does not follow the WSDL: {cause}")
-        kind = self._methods[name].in_message
         try:
-            asked = self._protocol.from_element(None, kind, element)
-        except (spyne.Fault, ValueError, OverflowError) as error:
-            cause = getattr(error, "faultstring", error)
-            raise Fault("InvalidRequest", f"a value cannot be read: {cause}") from None
-        # In XML Schema a default fills an empty element, but spyne gives it to an absent one too.
-        for field in set(kind._type_info) - {one.tag.removeprefix(_OURS) for one in element}:
-            setattr(asked, field, None)
-        return name, asked
+            return name, self._readers[name](element)
+        except (ValueError, OverflowError) as error:
+            raise Fault("InvalidRequest", f"a value cannot be read: {error}") from None
 
     def request(self, name: str, fields: Mapping[str, Any]) -> bytes:
-        return _message(self._methods[name].in_message, fields)
+        return f'<{name} xmlns="{NAMESPACE}">{self._writers[name](fields)}</{name}>'.encode()
 
     def response(self, name: str, fields: Mapping[str, Any]) -> bytes:
-        return _message(self._methods[name].out_message, fields)
+        return self.request(f"{name}Response", fields)
 
 
 def action(operation: str) -> str:
     """SOAP 1.2 requires an absolute URI."""
     return f"{NAMESPACE}:{operation}"
-
-
-def _message(kind: Any, fields: Mapping[str, Any]) -> bytes:
-    """Written from spyne's description, since its own writer would hold up the node for long."""
-    name = kind.get_type_name()
-    return f'<{name} xmlns="{NAMESPACE}">{_content(kind, fields)}</{name}>'.encode()
-
-
-def _content(kind: Any, value: Any) -> str:
-    """A mapping is a record. In it, a list repeats its element and None leaves it out."""
-    if isinstance(value, str):
-        text = value.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-        return text.replace("\r", "&#13;")
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, datetime):
-        return value.isoformat()
-    if isinstance(value, int | float):
-        return str(value).lower()
-    parts = []
-    for name, member in kind._type_info.items():
-        if (given := value.get(name)) is not None:
-            for one in given if isinstance(given, list) else [given]:
-                parts.append(f"<{name}>{_content(member, one)}</{name}>")
-    return "".join(parts)
 
 
 def _method(name: str, takes: schema.Fields, gives: schema.Fields) -> Any:
@@ -122,39 +91,6 @@ def _method(name: str, takes: schema.Fields, gives: schema.Fields) -> Any:
     signature.__name__ = name
     returns = {"_returns": tuple(gives.values()), "_out_variable_names": tuple(gives)}
     return spyne.srpc(*takes.values(), _args=list(takes), **(returns if gives else {}))(signature)
-
-
-def _mend(protocol: Any) -> None:
-    """spyne misreads the offset -03:30 and " true ", and decodes base64 a character at a time."""
-    readers: dict[Any, Callable[[str], Any]] = {
-        spyne.Unicode: str,
-        spyne.Integer: int,
-        spyne.Boolean: lambda text: text.strip() in ("true", "1"),
-        spyne.DateTime: _read_time,
-        spyne.ByteArray: _read_base64,
-    }
-    for kind, read in readers.items():
-        protocol.deserialization_handlers[kind] = partial(_read_value, read)
-
-
-def _read_value(read: Callable[[str], Any], _context: Any, kind: Any, element: Any) -> Any:
-    if not element.text and kind.Attributes.default is not None:
-        return kind.Attributes.default
-    return read(element.text or "")
-
-
-def _read_time(text: str) -> datetime:
-    """XML Schema also has 24:00:00, for the end of a day."""
-    time = datetime.fromisoformat(text.strip().replace("T24:", "T00:"))
-    return time + timedelta(days=1) if "T24:" in text else time
-
-
-def _read_base64(text: str) -> bytes:
-    """The schema's validator passes over foreign characters, and so would a lax decoder."""
-    try:
-        return base64.b64decode("".join(text.split()), validate=True)
-    except ValueError:
-        raise ValueError(f"{quoted(text)} is not base64 (use the alphabet with + and /)") from None
 
 
 def _finished(document: bytes, name: str) -> Any:

@@ -11,6 +11,7 @@ from nexusnotify import Gap, InvalidArgument, InvalidData, InvalidGeometry, Noti
 from nexusnotify.limits import quoted
 from nexusnotify.wire.jsonform import value_from_json, value_to_json
 from nexusnotify_transports.gateway.place_input import Place, UnitNames, Wanted, circle, unit_names
+from nexusnotify_transports.gateway.rest_input import TOO_DEEP
 from nexusnotify_transports.gateway.rows import Outgoing
 from nexusnotify_transports.soap.faults import NOT_XML
 from nexusnotify_transports.soap.reader import Page
@@ -20,20 +21,20 @@ def outgoing(publication: Any) -> Outgoing:
     name = _unescape if publication.escaped else str
     headers: dict[str, str] = {}
     for header in publication.header or ():
-        if (key := name(header.name)) in headers:
-            raise InvalidArgument(f"the header {quoted(key)} is given twice; give it once")
-        headers[key] = name(header.value)
-    return Outgoing(
-        name(publication.event),
-        _data(publication),
-        key=None if publication.key is None else name(publication.key),
-        time=publication.time,
-        headers=headers or None,
-        lifetime=publication.lifetime,
-        location=_location(publication),
-        crs=None if publication.crs is None else name(publication.crs),
-        units=_units(publication, name),
+        if (label := name(header.name)) in headers:
+            raise InvalidArgument(f"the header {quoted(label)} is given twice; give it once")
+        headers[label] = name(header.value)
+    event, data = name(publication.event), _data(publication)
+    key, time, lifetime, crs = (
+        publication.key,
+        publication.time,
+        publication.lifetime,
+        publication.crs,
     )
+    if publication.escaped:
+        key, crs = (None if one is None else _unescape(one) for one in (key, crs))
+    location, units = _location(publication), _units(publication, name)
+    return Outgoing(event, data, key, time, headers or None, lifetime, location, crs, units)
 
 
 def area(asked: Any) -> Place | None:
@@ -70,15 +71,17 @@ def _location(publication: Any) -> Place | None:
 def _location_fields(location: Any) -> dict[str, Any]:
     if location is None:
         return {}
-    match location:
-        case {"type": "Point", "coordinates": [float(), float(), *_] as position}:
-            if all(type(one) is float and math.isfinite(one) for one in position):
-                return {"point": dict(zip("xyz", position, strict=False))}
+    position = location.get("coordinates", ()) if location.get("type") == "Point" else ()
+    are_floats = len(position) > 1 and set(map(type, position)) == {float}
+    if are_floats and all(map(math.isfinite, position)):
+        return {"point": dict(zip("xyz", position, strict=False))}
     return {"geometry": _json_text(location)}
 
 
 def _units(record: Any, name: Callable[[str], str] = str) -> UnitNames:
-    return unit_names((name(one.field), name(one.name)) for one in record.unit or ())
+    if not record.unit:
+        return ()
+    return unit_names((name(one.field), name(one.name)) for one in record.unit)
 
 
 def _data(publication: Any) -> Any:
@@ -89,8 +92,10 @@ def _data(publication: Any) -> Any:
         return binary if text is None else text
     try:
         return value_from_json(as_json)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InvalidData(f"json {quoted(as_json)} cannot be read: {error}") from None
+    except RecursionError:
+        raise InvalidData(f"json {TOO_DEEP}") from None
 
 
 def _data_fields(data: Any) -> dict[str, Any]:
@@ -98,7 +103,7 @@ def _data_fields(data: Any) -> dict[str, Any]:
         return {}
     if isinstance(data, bytes):
         return {"base64": data}
-    if isinstance(data, str) and not NOT_XML.search(data):
+    if isinstance(data, str) and _is_xml(data):
         return {"text": data}
     return {"json": _json_text(data)}
 
@@ -109,25 +114,34 @@ def _json_text(value: Any) -> str:
 
 
 def _notification_fields(one: Notification) -> dict[str, Any]:
-    headers, crs, units = one.headers, one.crs, one.units
-    names = (one.event, one.key or "", crs or "", one.source_name, *headers, *headers.values())
-    escaped = NOT_XML.search("".join((*names, *units, *units.values())))
+    headers, crs, units, key = one.headers, one.crs, one.units, one.key
+    names = [one.event, key or "", crs or "", one.source_name]
+    if headers or units:
+        names += *headers, *headers.values(), *units, *units.values()
+    escaped = not _is_xml("".join(names))
     name = _escape if escaped else str
-    return {
+    fields = {
         "event": name(one.event),
-        **_data_fields(one.data),
-        "key": None if one.key is None else name(one.key),
+        "key": None if key is None else name(key),
         "time": one.time,
-        "header": [{"name": name(key), "value": name(value)} for key, value in headers.items()],
-        "escaped": True if escaped else None,
+        "escaped": escaped or None,
         "source": one.source,
         "sourceName": name(one.source_name),
         "seq": one.seq,
         "id": one.id,
-        **_location_fields(one.location),
         "crs": None if crs is None else name(crs),
-        "unit": [{"field": name(field), "name": name(unit)} for field, unit in units.items()],
+        **_data_fields(one.data),
+        **_location_fields(one.location),
     }
+    if headers:
+        fields["header"] = [{"name": name(k), "value": name(v)} for k, v in headers.items()]
+    if units:
+        fields["unit"] = [{"field": name(k), "name": name(v)} for k, v in units.items()]
+    return fields
+
+
+def _is_xml(text: str) -> bool:
+    return text.isprintable() or not NOT_XML.search(text)  # the first is far quicker
 
 
 def _gap_fields(gap: Gap) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from nexusnotify_transports.soap.faults import Fault
 
 MAX_REPEATED_BYTES = 2 * MIB
 _ENCODING_12 = "{http://www.w3.org/2003/05/soap-encoding}"
-_WITH_ATTRIBUTES = etree.XPath(".//*[@*]")
+_WITH_ATTRIBUTES = etree.XPath("descendant::*[@*]")
 
 
 def spell_out(operation: Any) -> None:
