@@ -4,9 +4,10 @@ A frame and units belong to one notification. The source has them only while its
 added, so that they can never be taken for another caller's.
 """
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from nexusnotify.client.publishing.descriptions import NOT_DESCRIBED, Description
 from nexusnotify.client.publishing.outbox import EncodedRow
@@ -19,19 +20,19 @@ from nexusnotify.tasks import now
 
 # Data, key, time, headers and lifetime.
 Fields = tuple[Any, str | None, datetime | None, Mapping[str, str] | None, float | None]
-
-
-class Checked(NamedTuple):
-    row: EncodedRow
-    traits: bytes | None
+# A row, with its frame and units.
+Checked = tuple[EncodedRow, bytes | None]
 
 
 def publisher_of(source: NotificationSource) -> Publisher:
     return source._publisher
 
 
-async def add_all(source: NotificationSource, rows: Sequence[Checked]) -> None:
-    """Nothing else may publish or advertise through the source meanwhile."""
+async def add_all(source: NotificationSource, rows: Sequence[Checked], deadline: float) -> None:
+    """Nothing else may publish or advertise through the source meanwhile.
+
+    Raises TimeoutError if there is no room by the deadline.
+    """
     publisher, in_force = source._publisher, source._outbox.traits
     in_batch: set[str] = set()
     has_earlier_rows = True
@@ -49,7 +50,8 @@ async def add_all(source: NotificationSource, rows: Sequence[Checked]) -> None:
                     in_force[event] = traits
             in_batch.add(event)
             if event not in source._events or not source._outbox.add(row, publisher.begin_batch):
-                await publisher.put(row, None)
+                async with asyncio.timeout_at(deadline):
+                    await publisher.put(row, None)
     finally:
         if in_force:
             publisher.seal()

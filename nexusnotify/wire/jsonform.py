@@ -40,23 +40,24 @@ def value_to_json(value: Any) -> bytes:
 
 def notification_to_json(notification: Notification) -> bytes:
     """An object with every field, and `units` if it has any. Bytes stand under `data_base64`."""
-    data, units = notification.data, notification.units
-    return value_to_json(
-        {
-            "event": notification.event,
-            "data_base64" if isinstance(data, bytes) else "data": data,
-            **({"units": units} if units else {}),
-            "key": notification.key,
-            "time": notification.time,
-            "location": notification.location,
-            "crs": notification.crs,
-            "headers": notification.headers,
-            "source": notification.source,
-            "source_name": notification.source_name,
-            "seq": notification.seq,
-            "id": notification.id,
-        }
-    )
+    data, context = notification.data, notification._context
+    fields = {
+        "event": notification.event,
+        "data_base64" if isinstance(data, bytes) else "data": data,
+        "units": context.units and notification.units,
+        "key": notification.key,
+        "time": notification.time,
+        "location": notification.location,
+        "crs": context.crs,
+        "headers": context.headers or {},
+        "source": context.source,
+        "source_name": context.source_name,
+        "seq": notification.seq,
+        "id": notification.id,
+    }
+    if not context.units:
+        del fields["units"]
+    return _ENCODER.encode(fields)
 
 
 def gap_to_json(gap: Gap) -> bytes:

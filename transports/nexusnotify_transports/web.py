@@ -7,13 +7,14 @@ from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from multidict import CIMultiDict
 
 from nexusnotify.client.publishing.expiry import STOP_BEFORE_EXPIRY_S
 from nexusnotify.errors import Closed, NexusNotifyError
 from nexusnotify.security.grant import Grant
 from nexusnotify.tasks import log
 from nexusnotify_transports.gateway.access import Denied, Guard
-from nexusnotify_transports.gateway.site import Site, open_route, problem, request_key
+from nexusnotify_transports.gateway.site import HINT, Site, open_route, problem, request_key
 
 # Modules of this package, each with a `mount(app, site)`.
 MOUNTS: tuple[str, ...] = (
@@ -25,6 +26,14 @@ MOUNTS: tuple[str, ...] = (
 )
 
 _BEGUN = request_key("begun")
+_HEADERS = CIMultiDict(
+    {
+        "Server": "NexusNotify",
+        "X-Content-Type-Options": "nosniff",
+        "X-Frame-Options": "DENY",
+        "Cross-Origin-Resource-Policy": "same-origin",
+    }
+)
 _CODES = {
     400: "BadRequest",
     401: "Unauthorized",
@@ -125,11 +134,11 @@ def _error_response(request: web.Request, status: int, code: str, text: str) -> 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
     request[_BEGUN] = response
-    response.headers["Server"] = "NexusNotify"
-    response.headers["X-Content-Type-Options"] = "nosniff"
-    response.headers["X-Frame-Options"] = "DENY"
-    response.headers["Cross-Origin-Resource-Policy"] = "same-origin"
-    response.headers.setdefault("Cache-Control", "no-store")
+    headers = response.headers
+    headers.update(_HEADERS)
+    headers.setdefault("Cache-Control", "no-store")
+    if hint := request.get(HINT):
+        headers["NexusNotify-Hint"] = hint.encode("ascii", "backslashreplace").decode()
 
 
 def _module(name: str) -> Any:

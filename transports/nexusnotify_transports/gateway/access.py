@@ -14,6 +14,7 @@ from nexusnotify_transports.gateway.site import CALLER, Caller
 
 _HOST = re.compile(r"(?:([\w.-]{1,253})|\[([0-9a-f:.]{2,45})\])(?::(\d{1,5}))?", re.ASCII)
 _REMEMBERED_TOKENS = 1024
+_REMEMBERED_HOSTS = 64
 
 
 class Denied(Exception):
@@ -26,6 +27,7 @@ class Guard:
     def __init__(self, settings: NodeSettings, own_names: list[str]) -> None:
         self._settings = settings
         self._names = set(own_names)
+        self._check_host = lru_cache(_REMEMBERED_HOSTS)(self._check_name)
         self._verified = lru_cache(_REMEMBERED_TOKENS)(self._verify)
 
     def admit(self, request: web.Request, *, needs_token: bool) -> Grant | None:
@@ -69,7 +71,7 @@ class Guard:
             raise Denied(400, "BadRequest", f"the Host header {quoted(host)} is malformed")
         return scheme, host
 
-    def _check_host(self, host: str) -> None:
+    def _check_name(self, host: str) -> None:
         """Whoever owns a name can point it at this node, and make it their page's own origin."""
         parts = _HOST.fullmatch(host)
         name = (parts[1] or parts[2]).rstrip(".") if parts else host

@@ -19,10 +19,11 @@ from nexusnotify.receiver import NotificationReceiver
 from nexusnotify.security.credentials import Credentials
 from nexusnotify.tasks import Signal, Tasks, log, now
 from nexusnotify_transports.gateway.allowance import Allowance
-from nexusnotify_transports.gateway.message_ids import Message, MessageIds, Progress
+from nexusnotify_transports.gateway.message_ids import Message, MessageIds
 from nexusnotify_transports.gateway.place_input import Place, Wanted, read_place
-from nexusnotify_transports.gateway.rows import Outgoing, check_all
+from nexusnotify_transports.gateway.rows import Outgoing, check_all, is_simple
 from nexusnotify_transports.gateway.shared_flush import SharedFlush
+from nexusnotify_transports.gateway.turn import Turn
 
 MAX_TOKENS = 1000
 REMEMBERED_IDS = 100_000
@@ -39,7 +40,7 @@ class _Holder:
 
     def __init__(self, url: str, token: str) -> None:
         self.grant = Credentials.of_client("", token).grant
-        self.turn = asyncio.Lock()
+        self.turn = Turn()
         self.allowance = Allowance()
         self.advertisements = 0  # how many have been made or withdrawn
         self.message_ids = MessageIds()
@@ -108,11 +109,12 @@ class Clients:
     async def advertising(self, token: str) -> AsyncIterator[NotificationSource]:
         """The source, between two batches: advertising resets an event's frame and units."""
         holder = self._holder(token)
-        async with holder.turn:
-            try:
-                yield holder.source
-            finally:
-                holder.advertisements += 1
+        await holder.turn.take(None)
+        try:
+            yield holder.source
+        finally:
+            holder.advertisements += 1
+            holder.turn.give_back()
 
     async def advertise(
         self, token: str, event: str, *, area: Place | None, crs: str | None, qos: QoS, local: bool
@@ -162,7 +164,8 @@ class Clients:
             return await holder.shared_flush.reach(position) if flush else None
         finally:
             self._publishing -= 1
-            self._published.notify()
+            if self._closed:
+                self._published.notify()
 
     async def close(self, *, flush: bool = True) -> None:
         self._closed = True
@@ -179,40 +182,51 @@ class Clients:
         self, token: str, holder: _Holder, items: Sequence[Outgoing], message_id: str | None
     ) -> int:
         """Put the items in the source's buffer, and return its number for the last."""
-        places, units = [one.location for one in items], [one.units for one in items]
-        async with holder.allowance.turn(places, units, frames={one.crs for one in items}):
-            rows = check_all(self.source(token), items)  # the node may have closed meanwhile
+        if all(map(is_simple, items)):
+            rows = check_all(holder.source, items)
+        else:
+            places, units = [one.location for one in items], [one.units for one in items]
+            async with holder.allowance.turn(places, units, frames={one.crs for one in items}):
+                rows = check_all(self.source(token), items)  # the node may have closed meanwhile
         advertisements = holder.advertisements
         if holder.grant:
             for event in {row[0] for row, _ in rows}:
                 holder.grant.check_publish(event)
         message = Message(message_id, items) if message_id else None
         # A source that the node turns away would send them later, although the call had failed.
-        connection = publisher_of(holder.source).connection
-        await connection.ready(connection.timeout_s)
+        publisher = publisher_of(holder.source)
+        await publisher.connection.ready(publisher.connection.timeout_s)
+        deadline = now() + PUBLISH_WITHIN_S
         try:
-            async with asyncio.timeout(PUBLISH_WITHIN_S), holder.turn:
+            await holder.turn.take(deadline)
+            try:
                 if holder.advertisements != advertisements:  # an area may have changed
                     rows = check_all(holder.source, items)
-                return await self._put(holder, rows, message)
+                if message:
+                    return await self._put_once(holder, rows, message, deadline)
+                await add_all(holder.source, rows, deadline)
+                return publisher.outbox.published
+            finally:
+                holder.turn.give_back()
         except TimeoutError:
             raise BufferFull(
                 f"the buffer stayed full for {PUBLISH_WITHIN_S:g} s because receivers have yet to "
                 "read it; part of a batch may be published (send it again with the same message id)"
             ) from None
 
-    async def _put(self, holder: _Holder, rows: list[Checked], message: Message | None) -> int:
+    async def _put_once(
+        self, holder: _Holder, rows: list[Checked], message: Message, deadline: float
+    ) -> int:
         outbox = publisher_of(holder.source).outbox
-        done, position = holder.message_ids.progress(message) if message else (0, 0)
+        done, position = holder.message_ids.progress(message)
         before = outbox.published
         try:
-            await add_all(holder.source, rows[done:])
+            await add_all(holder.source, rows[done:], deadline)
         finally:
             if added := outbox.published - before:
                 position = outbox.published
-                if message:
-                    keep = max(REMEMBERED_IDS // (len(self._holders) or 1), REMEMBERED_IDS_AT_LEAST)
-                    holder.message_ids.note(message, Progress(done + added, position), keep=keep)
+                keep = max(REMEMBERED_IDS // (len(self._holders) or 1), REMEMBERED_IDS_AT_LEAST)
+                holder.message_ids.note(message, (done + added, position), keep=keep)
         return position
 
     def _holder(self, token: str) -> _Holder:

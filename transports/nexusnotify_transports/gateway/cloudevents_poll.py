@@ -1,40 +1,54 @@
 """CloudEvents as the answer to a long poll. The node keeps nothing between two polls."""
 
+from collections.abc import Sequence
+
 from aiohttp import web
 
+from nexusnotify.client.consumer import Consumer
 from nexusnotify.limits import MIB
+from nexusnotify.model import Gap, Notification
+from nexusnotify.tasks import now
 from nexusnotify_transports.gateway import cloudevents
-from nexusnotify_transports.gateway.rest_reader import RestReader
 
 CURSOR_HEADER = "NexusNotify-Cursor"
 # A new subscription has yet to hear from its sources, so with no wait it would never find anything.
 MIN_TIMEOUT_S = 1.0
 _FULL_BATCH_BYTES = MIB
+_AT_A_TIME = 250  # so that a full batch leaves little decoded in vain
 
 
-async def one(reader: RestReader, wait_s: float, *, binary: bool) -> web.Response:
-    entry = await reader.next(wait_s)
-    if entry is None:
-        return web.Response(status=204, headers=_headers(reader.cursor))
+async def one(reader: Consumer, wait_s: float, *, binary: bool) -> web.Response:
+    items = await _fetch(reader, 1, wait_s)
+    if not items:
+        return web.Response(status=204, headers=_headers(reader.cursor()))
     if binary:
-        headers, body = cloudevents.binary(entry.item)
+        headers, body = cloudevents.binary(items[0])
     else:
-        headers, body = {"Content-Type": cloudevents.STRUCTURED}, cloudevents.structured(entry.item)
-    return web.Response(body=body, headers=headers | _headers(entry.cursor))
+        headers, body = {"Content-Type": cloudevents.STRUCTURED}, cloudevents.structured(items[0])
+    return web.Response(body=body, headers=headers | _headers(reader.cursor()))
 
 
-async def batch(reader: RestReader, wait_s: float, limit: int) -> web.Response:
+async def batch(reader: Consumer, wait_s: float, limit: int) -> web.Response:
     events: list[bytes] = []
-    size_bytes, cursor = 0, ""
+    size_bytes = 0
+    withheld: Sequence[Notification | Gap] = ()
     while len(events) < limit and size_bytes < _FULL_BATCH_BYTES:
-        entry = await reader.next(0 if events else wait_s)
-        if entry is None:
-            cursor = reader.cursor
+        items = await _fetch(reader, min(limit - len(events), _AT_A_TIME), 0 if events else wait_s)
+        if not items:
             break
-        events.append(cloudevents.structured(entry.item))
-        size_bytes, cursor = size_bytes + len(events[-1]), entry.cursor
-    body = b"[%b]" % b",".join(events)
-    return web.Response(body=body, content_type=cloudevents.BATCH, headers=_headers(cursor))
+        for number, item in enumerate(items, 1):
+            events.append(cloudevents.structured(item))
+            size_bytes += len(events[-1])
+            if size_bytes >= _FULL_BATCH_BYTES:
+                withheld = items[number:]
+                break
+    body, headers = b"[%b]" % b",".join(events), _headers(reader.cursor(withheld))
+    return web.Response(body=body, content_type=cloudevents.BATCH, headers=headers)
+
+
+async def _fetch(reader: Consumer, count: int, wait_s: float) -> Sequence[Notification | Gap]:
+    found = await reader.fetch(count, now() + wait_s)
+    return [found] if isinstance(found, Gap) else found
 
 
 def _headers(cursor: str) -> dict[str, str]:

@@ -18,7 +18,7 @@ def is_json(content_type: str) -> bool:
 
 def parameter(content_type: str, name: str) -> str | None:
     """Damaged parameters are passed over."""
-    for found in _PARAMETER.finditer(content_type):
+    for found in _PARAMETER.finditer(content_type) if ";" in content_type else ():
         if found[1].lower() == name:
             return found[2] or found[3]
     return None

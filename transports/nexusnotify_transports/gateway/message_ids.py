@@ -3,7 +3,6 @@
 import hashlib
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
 
@@ -12,6 +11,7 @@ from nexusnotify.limits import check_text, quoted
 from nexusnotify_transports.gateway.rows import Outgoing
 
 MAX_MESSAGE_ID_BYTES = 1024
+_encode_sorted = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
 class MessageIdReused(InvalidArgument):
@@ -26,12 +26,11 @@ class Message:
         self.id = message_id
         self.key = _digest(message_id.encode())
         # Sorted, since some languages write a map in another order each time.
-        self.content = _digest(msgspec.msgpack.encode(items, order="deterministic"))
+        self.content = _digest(_encode_sorted(items))
 
 
-class Progress(NamedTuple):
-    published: int  # how many of the message's notifications
-    position: int  # the source's number for the last of those
+# How many of a message's notifications are published, and the source's number for the last.
+Progress = tuple[int, int]
 
 
 class MessageIds:
@@ -39,7 +38,7 @@ class MessageIds:
         self._seen: OrderedDict[bytes, tuple[bytes, Progress]] = OrderedDict()  # the oldest first
 
     def progress(self, message: Message) -> Progress:
-        content, progress = self._seen.get(message.key, (message.content, Progress(0, 0)))
+        content, progress = self._seen.get(message.key, (message.content, (0, 0)))
         if content != message.content:
             raise MessageIdReused(
                 f"the Idempotency-Key or message id {quoted(message.id)} has been used for other "

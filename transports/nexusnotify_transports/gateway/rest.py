@@ -22,13 +22,12 @@ from nexusnotify_transports.gateway.rest_input import (
 )
 from nexusnotify_transports.gateway.rest_reader import AREAS, PARAMETERS, Readers, read_area
 from nexusnotify_transports.gateway.rows import Outgoing
-from nexusnotify_transports.gateway.site import Site, base_url, read_body, request_key, token_of
+from nexusnotify_transports.gateway.site import HINT, Site, base_url, read_body, token_of
 
 # Room for the largest data in base64, or in JSON with its escapes.
 MAX_BODY_BYTES = 4 * MIB
 MAX_IDEMPOTENCY_KEY_BYTES = 255
 _TAIL = r"{tail:[\s\S]*}"  # a dot would not match a line break
-_HINT = request_key("hint")
 _OF_A_NOTIFICATION = ("key", "time", "header", "lifetime", "location", "crs", "units")
 
 
@@ -43,7 +42,6 @@ def mount(app: web.Application, site: Site) -> None:
     app.router.add_post(f"/v1/unadvertise/{_TAIL}", api.unadvertise)
     app.router.add_get("/v1/status", api.status)
     app.router.add_get("/v1/openapi.json", _describe)
-    app.on_response_prepare.append(_add_hint)
 
 
 class _Api:
@@ -104,7 +102,7 @@ class _Api:
         wait_s = polls.granted_timeout_s(query.seconds("timeout"), cloudevents_poll.MIN_TIMEOUT_S)
         limit = polls.granted_count(query.count("max"))
         async with self._readers.open(request, query) as reader:
-            hint = request[_HINT] = wildcard_hint([path_tail(request)])
+            hint = request[HINT] = wildcard_hint([path_tail(request)])
             if streams:
                 render = cloudevents.structured if mode else sse.plain_json
                 return await sse.stream(request, reader, render, hint)
@@ -114,7 +112,7 @@ class _Api:
 
     async def listing(self, request: web.Request) -> web.Response:
         pattern = Query(request, "pattern").text("pattern")
-        request[_HINT] = wildcard_hint([pattern or ""])
+        request[HINT] = wildcard_hint([pattern or ""])
         listing = await list_events(
             self._site.local_url, "**" if pattern is None else pattern, **_as_caller(request)
         )
@@ -124,11 +122,6 @@ class _Api:
     async def status(self, request: web.Request) -> web.Response:
         Query(request)
         return _json(await node_status(self._site.local_url, **_as_caller(request)))
-
-
-async def _add_hint(request: web.Request, response: web.StreamResponse) -> None:
-    if hint := request.get(_HINT):
-        response.headers["NexusNotify-Hint"] = hint.encode("ascii", "backslashreplace").decode()
 
 
 async def _describe(request: web.Request) -> web.Response:
@@ -148,10 +141,13 @@ def _json(value: Any, status: int = 200, headers: Mapping[str, str] | None = Non
 def _outgoing(event: str, body: bytes, content_type: str, query: Query) -> Outgoing:
     if not body:
         raise InvalidData(f"the body is empty; to publish no data, send null as {JSON}")
+    data = read_data(body, content_type)
+    if not query:
+        return Outgoing(event, data)
     time = query.text("time")
     return Outgoing(
         event,
-        read_data(body, content_type),
+        data,
         key=query.text("key"),
         time=None if time is None else read_time(time),
         headers=_headers(query.all("header")) or None,

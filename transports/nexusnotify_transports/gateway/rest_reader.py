@@ -3,7 +3,6 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import NamedTuple
 
 from aiohttp import web
 
@@ -11,8 +10,6 @@ from nexusnotify.client.consumer import Consumer
 from nexusnotify.client.inner import consumer_of
 from nexusnotify.errors import InvalidArgument, InvalidGeometry
 from nexusnotify.limits import MAX_SHARDS, quoted
-from nexusnotify.model import Gap, Notification
-from nexusnotify.tasks import now
 from nexusnotify_transports.gateway import place_input
 from nexusnotify_transports.gateway.allowance import MAX_GEOJSON_CHARACTERS
 from nexusnotify_transports.gateway.clients import Clients
@@ -24,34 +21,13 @@ AREAS = ("area", "near", "bbox")
 PARAMETERS = ("start", "shard", *AREAS, "relation", "crs", "where", "units")
 
 
-class Entry(NamedTuple):
-    item: Notification | Gap
-    cursor: str  # covers this item, and nothing after it
-
-
-class RestReader:
-    """A subscription's notifications and gaps as one sequence."""
-
-    def __init__(self, consumer: Consumer) -> None:
-        self._consumer = consumer
-
-    @property
-    def cursor(self) -> str:
-        return self._consumer.cursor()
-
-    async def next(self, wait_s: float) -> Entry | None:
-        """None if nothing came in time."""
-        found = await self._consumer.fetch(1, now() + wait_s)
-        return Entry(found if isinstance(found, Gap) else found[0], self.cursor) if found else None
-
-
 class Readers:
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
         self._open = 0
 
     @asynccontextmanager
-    async def open(self, request: web.Request, query: Query) -> AsyncIterator[RestReader]:
+    async def open(self, request: web.Request, query: Query) -> AsyncIterator[Consumer]:
         """The promise holds from when this yields."""
         # A browser that reconnects asks for the same URL, so the header overrides the parameter.
         start = request.headers.get("Last-Event-ID") or query.text("start")
@@ -68,7 +44,7 @@ class Readers:
                 token_of(request), pattern, wanted, start=start, shard=shard
             )
             async with subscription:
-                yield RestReader(consumer_of(subscription))
+                yield consumer_of(subscription)
         finally:
             self._open -= 1
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from functools import cache
 from time import thread_time
 from typing import Any, NamedTuple
 
@@ -27,29 +26,39 @@ class Outgoing(NamedTuple):
     units: UnitNames = ()
 
 
-def check_all(source: NotificationSource, items: Sequence[Outgoing]) -> list[Checked]:
-    @cache
-    def description(crs: str | None, units: UnitNames) -> Description:
-        return describe(None, crs, dict(units) or None, None)
+def is_simple(item: Outgoing) -> bool:
+    """Whether it has no frame, no units, and at most a bare point, which cost little to check."""
+    place = item.location
+    is_point = place is None or not (isinstance(place, dict) or is_geojson(place))
+    return is_point and item.crs is None and not item.units
 
-    checked, frames, began_s = [], set[str | None]([None]), thread_time()
-    for number, item in enumerate(items, 1):
+
+def check_all(source: NotificationSource, items: Sequence[Outgoing]) -> list[Checked]:
+    checked: list[Checked] = []
+    descriptions: dict[tuple[str | None, UnitNames], Description] = {}
+    frames: set[str | None] = {None}
+    began_s = thread_time() if len(items) > 1 else 0.0
+    for item in items:
+        event, data, key, time, headers, lifetime, place, crs, units = item
         # Each geometry's cost is bounded, but many small tangled ones would add up.
-        is_costly = item.crs not in frames or is_geojson(item.location)
-        frames.add(item.crs)
-        if number > 1 and is_costly and thread_time() - began_s > MAX_CHECK_S:
+        is_costly = checked and (crs not in frames or is_geojson(place))
+        if is_costly and thread_time() - began_s > MAX_CHECK_S:
             raise InvalidGeometry(
                 f"checking the batch took more than the limit of {MAX_CHECK_S:g} s by notification "
-                f"{number} (split it, or simplify its locations)"
+                f"{len(checked) + 1} (split it, or simplify its locations)"
             )
         try:
-            is_plain = item.crs is None and not item.units
-            how = NOT_DESCRIBED if is_plain else description(item.crs, item.units)
-            fields = item.data, item.key, item.time, item.headers, item.lifetime
-            location = read_place(item.location, "location")
-            checked.append(Checked(row_of(source, item.event, fields, location, how), how.traits))
+            how = NOT_DESCRIBED
+            if crs is not None or units:
+                if (crs, units) not in descriptions:
+                    descriptions[crs, units] = describe(None, crs, dict(units) or None, None)
+                    frames.add(crs)
+                how = descriptions[crs, units]
+            location = None if place is None else read_place(place, "location")
+            row = row_of(source, event, (data, key, time, headers, lifetime), location, how)
         except InvalidArgument as error:
             if len(items) == 1:
                 raise
-            raise type(error)(f"notification {number} of the batch: {error}") from None
+            raise type(error)(f"notification {len(checked) + 1} of the batch: {error}") from None
+        checked.append((row, how.traits))
     return checked

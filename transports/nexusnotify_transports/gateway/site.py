@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -51,8 +51,7 @@ class Site:
     clients: Clients
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(NamedTuple):
     """What the guard has established about a request."""
 
     token: str | None
@@ -65,6 +64,7 @@ def request_key(name: str) -> Any:
 
 
 CALLER = request_key("caller")
+HINT = request_key("hint")  # for the header NexusNotify-Hint, whatever the answer
 
 
 def token_of(request: web.Request) -> str:
@@ -104,7 +104,10 @@ async def read_body(request: web.Request, limit_bytes: int) -> bytes:
             text="the body has a Content-Encoding (send it plain)",
             headers={"Accept-Encoding": "identity"},
         )
-    content, clock = request.content, asyncio.get_running_loop().time
+    content = request.content
+    if content.is_eof() and not content.exception() and content.total_bytes <= limit_bytes:
+        return content.read_nowait()  # it came with the headers
+    clock = asyncio.get_running_loop().time
     began, size_bytes, chunks = clock(), 0, []
     try:
         while not content.at_eof():

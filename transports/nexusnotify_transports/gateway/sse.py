@@ -5,11 +5,13 @@ from collections.abc import Callable
 
 from aiohttp import web
 
+from nexusnotify.client.consumer import Consumer
+from nexusnotify.client.runs import next_run
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import KIB
 from nexusnotify.model import Gap, Notification
+from nexusnotify.tasks import now
 from nexusnotify.wire.jsonform import gap_to_json, notification_to_json
-from nexusnotify_transports.gateway.rest_reader import RestReader
 
 EVENT_STREAM = "text/event-stream"
 HEARTBEAT_S = 10.0
@@ -33,7 +35,7 @@ def plain_json(item: Notification | Gap) -> bytes:
 
 
 async def stream(
-    request: web.Request, reader: RestReader, render: Render, hint: str | None
+    request: web.Request, reader: Consumer, render: Render, hint: str | None
 ) -> web.StreamResponse:
     """Write until the caller, the node or the token's time has gone."""
     response = web.StreamResponse(headers=_HEADERS)
@@ -56,26 +58,32 @@ async def stream(
     return response
 
 
-async def _events(reader: RestReader, render: Render, wait_s: float) -> bytearray:
+async def _events(reader: Consumer, render: Render, wait_s: float) -> bytes:
     """Wait for one event, and add those that are already there."""
-    events = bytearray()
-    while len(events) < _WRITE_BYTES and (entry := await reader.next(0 if events else wait_s)):
-        events += b"id: %b\ndata: %b\n\n" % (entry.cursor.encode(), render(entry.item))
+    parts: list[bytes] = []
+    count, size_bytes = 1, 0
+    while size_bytes < _WRITE_BYTES and (run := await next_run(reader, count, now() + wait_s)):
+        lines = [b"id: %b\ndata: %b\n\n" % (text.encode(), render(item)) for item, text in run]
+        parts += lines
+        size_bytes += sum(map(len, lines))
+        # By the size of the last, since a cursor alone may be 64 KiB.
+        count, wait_s = 1 + _WRITE_BYTES // len(lines[-1]), 0
+    events = b"".join(parts)
     if not events.isascii():
         for raw, escaped in _OTHER_LINE_ENDS:
             events = events.replace(raw, escaped)
     return events
 
 
-def _cursor_event(reader: RestReader) -> bytes:
+def _cursor_event(reader: Consumer) -> bytes:
     """It keeps proxies from closing the stream, and the cursor from growing old.
 
     Some clients ignore an id that comes with no data. The name keeps it from `onmessage`.
     """
-    return b"event: cursor\nid: %b\ndata: {}\n\n" % reader.cursor.encode()
+    return b"event: cursor\nid: %b\ndata: {}\n\n" % reader.cursor().encode()
 
 
-async def _write(response: web.StreamResponse, data: bytes | bytearray) -> None:
+async def _write(response: web.StreamResponse, data: bytes) -> None:
     for start in range(0, len(data), 2 * _WRITE_BYTES):
         async with asyncio.timeout(STALL_S):
             await response.write(data[start : start + 2 * _WRITE_BYTES])
