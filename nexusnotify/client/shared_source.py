@@ -28,6 +28,11 @@ def publisher_of(source: NotificationSource) -> Publisher:
     return source._publisher
 
 
+def hold_open_batch(source: NotificationSource) -> None:
+    """It does not leave at the end of this turn, so the caller must `send_open_batch` soon."""
+    source._publisher._loops_batcher().discard(source._outbox)
+
+
 async def add_all(source: NotificationSource, rows: Sequence[Checked], deadline: float) -> None:
     """Nothing else may publish or advertise through the source meanwhile.
 

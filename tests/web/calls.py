@@ -11,40 +11,48 @@ from aiohttp import web
 from nexusnotify import NotificationNode
 from nexusnotify.security.authority import authorities, new_secret
 from nexusnotify.security.tokens import issue_token
+from nexusnotify_transports.gateway.routes import Routes
 from nexusnotify_transports.gateway.rows import Outgoing
-from nexusnotify_transports.gateway.site import Site, base_url, open_route, read_body, token_of
+from nexusnotify_transports.gateway.site import (
+    Site,
+    base_url,
+    begin_stream,
+    open_route,
+    read_body,
+    token_of,
+)
 
 HTTP = "http://127.0.0.1:0"
 SECRET = new_secret()
 BODY_LIMIT = 1000
 
 
-def mount(app: web.Application, site: Site) -> None:
-    async def who(request: web.Request) -> web.Response:
+def mount(routes: Routes, site: Site) -> None:
+    async def who(request: web.BaseRequest) -> web.Response:
         return web.json_response({"token": token_of(request), "base": base_url(request)})
 
     @open_route
-    async def careless(request: web.Request) -> web.Response:
+    async def careless(request: web.BaseRequest) -> web.Response:
         return await who(request)
 
     @open_route
-    async def peer(request: web.Request) -> web.Response:
+    async def peer(request: web.BaseRequest) -> web.Response:
         return web.json_response({"member": bool(request.get_extra_info("peercert"))})
 
-    async def publish(request: web.Request) -> web.Response:
+    async def publish(request: web.BaseRequest) -> web.Response:
         data = await read_body(request, BODY_LIMIT)
         await site.clients.publish(token_of(request), [Outgoing(request.query["event"], data)])
         return web.json_response({})
 
-    async def stream(request: web.Request) -> web.StreamResponse:
+    async def stream(request: web.BaseRequest) -> web.StreamResponse:
         response = web.StreamResponse()
-        await response.prepare(request)
+        await begin_stream(request, response)
         while True:
             await response.write(b"." * int(request.query.get("bytes", 1)))
             await asyncio.sleep(0.01)
 
     for handler in who, careless, peer, publish, stream:
-        app.router.add_route("*", f"/probe/{handler.__name__}", handler)
+        routes.add("GET POST", f"/probe/{handler.__name__}", handler)
 
 
 class Answer(NamedTuple):

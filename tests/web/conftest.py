@@ -8,14 +8,14 @@ from tests.web import calls
 
 @pytest.fixture(autouse=True)
 def _probes(monkeypatch: pytest.MonkeyPatch) -> None:
-    application = port.application
+    application = port.Application
 
     def with_probes(site, guard, **options):
         app = application(site, guard, **options)
-        calls.mount(app, site)
+        calls.mount(app.routes, site)
         return app
 
-    monkeypatch.setattr(port, "application", with_probes)
+    monkeypatch.setattr(port, "Application", with_probes)
 
 
 @pytest.fixture

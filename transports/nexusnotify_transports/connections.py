@@ -7,12 +7,13 @@ from email.utils import formatdate
 from http import HTTPStatus
 from typing import Any, cast
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 from aiohttp.http_exceptions import LineTooLong
 
 from nexusnotify.limits import KIB, size_text
 from nexusnotify.tasks import log, now
+from nexusnotify_transports.gateway.routes import Handler
 
 MAX_CONNECTIONS = 10_000
 MAX_LINE_BYTES = 64 * KIB  # a token or a cursor has to fit
@@ -46,10 +47,10 @@ async def _refuse_expectation() -> web.StreamResponse:
 class Connections:
     """One timer watches them all, so that a request sets none."""
 
-    def __init__(self, server: web.Server) -> None:
-        self.server = server
+    def __init__(self, handle: Handler) -> None:
+        self.server = web.Server(self._begin, handler_cancellation=True)
         self.open: dict[_Connection, None] = {}
-        self._handle, server.request_handler = server.request_handler, self._begin
+        self._handle = handle
         self._sweep()
 
     def new(self) -> asyncio.Protocol:
@@ -64,7 +65,7 @@ class Connections:
         connection = cast(_Connection, request.protocol)
         connection.busy, connection.head_began_at = True, None
         # aiohttp's own refusal is not JSON, and raises if the header is not UTF-8.
-        if request.headers.get("Expect", "").lower() not in ("", "100-continue"):
+        if request.headers.get(hdrs.EXPECT, "").lower() not in ("", "100-continue"):
             return _refuse_expectation()
         return self._handle(request)
 
@@ -89,7 +90,7 @@ class _Connection(web.RequestHandler):
         )
         self.busy = False
         self.head_began_at: float | None = None
-        self._owner = owner
+        self._owner, self._clock = owner, asyncio.get_running_loop().time
         self._unsent_bytes, self._moved_at = 0, now()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -107,7 +108,7 @@ class _Connection(web.RequestHandler):
 
     def data_received(self, data: bytes) -> None:
         if data and not self.busy and self.head_began_at is None:
-            self.head_began_at = now()
+            self.head_began_at = self._clock()
         try:
             super().data_received(data)
         except ValueError:  # aiohttp lets out what its URL parser raises, here and in `start`
@@ -119,9 +120,11 @@ class _Connection(web.RequestHandler):
         except ValueError:
             self._refuse(400, "BadRequest", "the request's URL is malformed")
 
-    async def finish_response(self, *args: Any, **options: Any) -> Any:
+    async def finish_response(
+        self, request: web.BaseRequest, resp: web.StreamResponse, start_time: Any
+    ) -> Any:
         try:
-            return await super().finish_response(*args, **options)
+            return await super().finish_response(request, resp, start_time)
         finally:
             self.busy = False
 

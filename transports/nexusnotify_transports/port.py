@@ -8,8 +8,6 @@ import weakref
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from aiohttp import web
-
 from nexusnotify.errors import InvalidArgument, ListenError
 from nexusnotify.settings import NodeSettings
 from nexusnotify.transport import Link, Listener, Tls
@@ -22,7 +20,7 @@ from nexusnotify_transports.gateway.access import Guard
 from nexusnotify_transports.gateway.clients import Clients
 from nexusnotify_transports.gateway.site import Site
 from nexusnotify_transports.http_urls import address
-from nexusnotify_transports.web import application
+from nexusnotify_transports.web import Application
 
 # How long a request that is under way gets once the node has closed.
 _LAST_WORDS_S = 0.2
@@ -45,23 +43,16 @@ class HttpListener(Listener):
             raise InvalidArgument(
                 f"{url} needs a certificate; give the node a secret, or --tls-certificate"
             )
-        app = application(site, Guard(settings, self._names), links_only=links_only)
-        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=_LAST_WORDS_S)
+        self._application = Application(site, Guard(settings, self._names), links_only=links_only)
         self._ending: asyncio.Task[None] | None = None
 
     async def open(self, exposed: bool) -> None:
-        await self._runner.setup()
-        try:
-            sockets = await _bind(self._url, self._host, self._port, exposed)
-        except BaseException:
-            await self._runner.cleanup()
-            raise
+        sockets = await _bind(self._url, self._host, self._port, exposed)
         self._bound = [one.getsockname()[0] for one in sockets]
         self._port = sockets[0].getsockname()[1]
         self.exposed = not all(ipaddress.ip_address(one).is_loopback for one in self._bound)
         self.refresh()
-        assert self._runner.server
-        self._connections = Connections(self._runner.server)
+        self._connections = Connections(self._application.answer)
         members = self._site.tls.context if self._site.tls else None
         self._acceptor = Acceptor(
             self._connections.new, members, self._public, plain=self._scheme == "http"
@@ -88,8 +79,10 @@ class HttpListener(Listener):
             await self._acceptor.wait_closed()
             if self._ending:
                 await self._ending
-            if self._runner.server:
-                await self._runner.cleanup()
+            await asyncio.sleep(0)  # requests that have arrived get to begin
+            self._connections.server.pre_shutdown()
+            await self._application.close()
+            await self._connections.server.shutdown(_LAST_WORDS_S)
         finally:
             self._connections.abort()
         await asyncio.sleep(0)  # an aborted transport closes its socket on the next turn

@@ -4,15 +4,17 @@ import ipaddress
 import re
 from functools import lru_cache
 
-from aiohttp import web
+from aiohttp import hdrs, web
+from multidict import istr
 
 from nexusnotify.errors import Refused
 from nexusnotify.limits import quoted
 from nexusnotify.security.grant import Grant
 from nexusnotify.settings import NodeSettings
-from nexusnotify_transports.gateway.site import CALLER, Caller
+from nexusnotify_transports.gateway.site import CALLER
 
 _HOST = re.compile(r"(?:([\w.-]{1,253})|\[([0-9a-f:.]{2,45})\])(?::(\d{1,5}))?", re.ASCII)
+_FETCH_SITE = istr("Sec-Fetch-Site")
 _REMEMBERED_TOKENS = 1024
 _REMEMBERED_HOSTS = 64
 
@@ -30,17 +32,16 @@ class Guard:
         self._check_host = lru_cache(_REMEMBERED_HOSTS)(self._check_name)
         self._verified = lru_cache(_REMEMBERED_TOKENS)(self._verify)
 
-    def admit(self, request: web.Request, *, needs_token: bool) -> Grant | None:
+    def admit(self, request: web.BaseRequest, *, needs_token: bool) -> Grant | None:
         """Note who the caller is on the request, or raise `Denied`."""
-        scheme, host = self._address(request)
-        base_url = f"{scheme}://{host}"
+        host, base_url = self._address(request)
         if not self._settings.secret:
-            if not _by_any_name(request):
+            if needs_token or not _by_any_name(request):
                 self._check_host(host)
                 _check_origin(request, host, needs_token)
-            request[CALLER] = Caller("", base_url)
+            request[CALLER] = "", base_url
             return None
-        request[CALLER] = Caller(None, base_url)
+        request[CALLER] = None, base_url
         if not needs_token:
             return None
         if not (request.secure or self._settings.behind_proxy or _is_loopback(request.remote)):
@@ -51,11 +52,12 @@ class Guard:
                 "or give the node --behind-proxy if a proxy ends TLS for it)",
             )
         token, grant = self._bearer(request)
-        request[CALLER] = Caller(token, base_url)
+        request[CALLER] = token, base_url
         return grant
 
-    def _address(self, request: web.Request) -> tuple[str, str]:
-        scheme, host = "https" if request.secure else "http", request.headers.get("Host")
+    def _address(self, request: web.BaseRequest) -> tuple[str, str]:
+        """The host, and the base URL."""
+        scheme, host = "https" if request.secure else "http", request.headers.get(hdrs.HOST)
         if self._settings.behind_proxy:
             forwarded = request.forwarded[0] if request.forwarded else {}
             said = forwarded.get("proto") or _first(request, "X-Forwarded-Proto")
@@ -67,9 +69,7 @@ class Guard:
         if host is None and request.transport:  # HTTP/1.0
             address, port = request.transport.get_extra_info("sockname")[:2]
             host = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
-        if not host or not _HOST.fullmatch(host := host.lower()):
-            raise Denied(400, "BadRequest", f"the Host header {quoted(host)} is malformed")
-        return scheme, host
+        return _well_formed(scheme, host)
 
     def _check_name(self, host: str) -> None:
         """Whoever owns a name can point it at this node, and make it their page's own origin."""
@@ -83,8 +83,8 @@ class Guard:
                 "(call it by its address, or give it that name with --http-names)",
             )
 
-    def _bearer(self, request: web.Request) -> tuple[str, Grant]:
-        kind, _, token = request.headers.get("Authorization", "").strip().partition(" ")
+    def _bearer(self, request: web.BaseRequest) -> tuple[str, Grant]:
+        kind, _, token = request.headers.get(hdrs.AUTHORIZATION, "").strip().partition(" ")
         try:
             if kind.lower() != "bearer" or not (token := token.strip()):
                 raise Refused(
@@ -104,7 +104,14 @@ class Guard:
         return verify_token(token, authorities(self._settings.secret))
 
 
-def _by_any_name(request: web.Request) -> bool:
+@lru_cache(_REMEMBERED_HOSTS)
+def _well_formed(scheme: str, host: str | None) -> tuple[str, str]:
+    if not host or not _HOST.fullmatch(host := host.lower()):
+        raise Denied(400, "BadRequest", f"the Host header {quoted(host)} is malformed")
+    return host, f"{scheme}://{host}"
+
+
+def _by_any_name(request: web.BaseRequest) -> bool:
     """Probes and other nodes may use a name that this node has never heard of.
 
     Health tells nothing. A link takes a POST, which no browser sends without an Origin.
@@ -114,13 +121,13 @@ def _by_any_name(request: web.Request) -> bool:
     return request.path in ("/healthz", "/readyz")
 
 
-def _check_origin(request: web.Request, host: str, guarded: bool) -> None:
-    origin = request.headers.get("Origin")
+def _check_origin(request: web.BaseRequest, host: str, guarded: bool) -> None:
+    origin = request.headers.get(hdrs.ORIGIN)
     if origin is not None:
         foreign = origin.lower() not in (f"http://{host}", f"https://{host}")
     else:
         # An image or a script is fetched with no Origin. A link to the dashboard may be followed.
-        foreign = guarded and request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+        foreign = guarded and request.headers.get(_FETCH_SITE) in ("cross-site", "same-site")
     if foreign:
         raise Denied(
             403,
@@ -129,7 +136,7 @@ def _check_origin(request: web.Request, host: str, guarded: bool) -> None:
         )
 
 
-def _first(request: web.Request, header: str) -> str:
+def _first(request: web.BaseRequest, header: str) -> str:
     return request.headers.get(header, "").partition(",")[0].strip().lower()
 
 

@@ -195,7 +195,10 @@ class Clients:
         message = Message(message_id, items) if message_id else None
         # A source that the node turns away would send them later, although the call had failed.
         publisher = publisher_of(holder.source)
-        await publisher.connection.ready(publisher.connection.timeout_s)
+        connection = publisher.connection
+        connection.check()
+        if not connection.connected:
+            await connection.ready(connection.timeout_s)
         deadline = now() + PUBLISH_WITHIN_S
         try:
             await holder.turn.take(deadline)

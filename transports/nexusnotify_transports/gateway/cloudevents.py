@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
-from aiohttp import web
+from aiohttp import hdrs, web
 from multidict import istr
 
 from nexusnotify.errors import InvalidArgument, InvalidData
@@ -60,7 +60,7 @@ _SAFE_IN_HEADER = "".join(chr(code) for code in range(0x21, 0x7F) if chr(code) n
 
 
 def is_cloudevent(headers: Mapping[str, str]) -> bool:
-    enveloped = essence(headers.get("Content-Type", "")).startswith("application/cloudevents")
+    enveloped = essence(headers.get(hdrs.CONTENT_TYPE, "")).startswith("application/cloudevents")
     return enveloped or any(map(headers.__contains__, _REQUIRED_HEADERS))
 
 

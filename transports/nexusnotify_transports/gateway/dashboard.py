@@ -12,6 +12,7 @@ from nexusnotify.client.survey import survey
 from nexusnotify.events import normal_pattern
 from nexusnotify.model import geometry_of
 from nexusnotify.wire import messages as m
+from nexusnotify_transports.gateway.routes import Routes
 from nexusnotify_transports.gateway.site import Site, open_route, token_of
 
 _SCRIPTS = ("main", "api", "dom", "overlay", "tables", "tail", "publish")
@@ -40,16 +41,16 @@ _HEADERS = {"Content-Security-Policy": _POLICY, "Referrer-Policy": "no-referrer"
 _SURVEYS_AT_ONCE = 4
 
 
-def mount(app: web.Application, site: Site) -> None:
+def mount(routes: Routes, site: Site) -> None:
     turns = asyncio.Semaphore(_SURVEYS_AT_ONCE)
 
-    async def cluster(request: web.Request) -> web.Response:
+    async def cluster(request: web.BaseRequest) -> web.Response:
         pattern, token = request.query.get("pattern", "**"), token_of(request)
         async with turns:
             seen = await survey(site.local_url, pattern, cluster="", secret="", token=token)
         return web.Response(body=msgspec.json.encode(seen), content_type="application/json")
 
-    async def fences(request: web.Request) -> web.Response:
+    async def fences(request: web.BaseRequest) -> web.Response:
         query = m.ListFences(normal_pattern(request.query.get("pattern", "**")))
         seeker = Seeker("inspector", site.local_url, "", "", token_of(request))
         async with turns, inspecting(seeker) as channel:
@@ -60,16 +61,16 @@ def mount(app: web.Application, site: Site) -> None:
         body = msgspec.json.encode({"fences": rows, "cut_short": found.cut_short})
         return web.Response(body=body, content_type="application/json")
 
-    app.router.add_get("/dashboard/cluster", cluster)
-    app.router.add_get("/dashboard/fences", fences)
+    routes.add("GET HEAD", "/dashboard/cluster", cluster)
+    routes.add("GET HEAD", "/dashboard/fences", fences)
     for name in _FILES:
-        _add_file(app, "/" if name == "index.html" else f"/dashboard/{name}", name)
+        _add_file(routes, "/" if name == "index.html" else f"/dashboard/{name}", name)
 
 
-def _add_file(app: web.Application, path: str, name: str) -> None:
+def _add_file(routes: Routes, path: str, name: str) -> None:
     @open_route
-    async def serve(request: web.Request) -> web.Response:
+    async def serve(request: web.BaseRequest) -> web.Response:
         body = (files("nexusnotify_transports.gateway") / "static" / name).read_bytes()
         return web.Response(body=body, content_type=_FILES[name], charset="utf-8", headers=_HEADERS)
 
-    app.router.add_get(path, serve)
+    routes.add("GET HEAD", path, serve)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from aiohttp import web
+from aiohttp import hdrs, web
+from multidict import istr
 
 from nexusnotify.client.inspection import list_events, node_status
 from nexusnotify.errors import InvalidArgument, InvalidData
@@ -12,6 +13,7 @@ from nexusnotify.limits import MIB, check_text, quoted
 from nexusnotify.model import QoS
 from nexusnotify.wire.jsonform import value_to_json
 from nexusnotify_transports.gateway import cloudevents, cloudevents_poll, media, openapi, polls, sse
+from nexusnotify_transports.gateway.answers import Answer
 from nexusnotify_transports.gateway.place_input import read_units
 from nexusnotify_transports.gateway.rest_input import (
     JSON,
@@ -21,27 +23,28 @@ from nexusnotify_transports.gateway.rest_input import (
     read_time,
 )
 from nexusnotify_transports.gateway.rest_reader import AREAS, PARAMETERS, Readers, read_area
+from nexusnotify_transports.gateway.routes import Routes
 from nexusnotify_transports.gateway.rows import Outgoing
 from nexusnotify_transports.gateway.site import HINT, Site, base_url, read_body, token_of
 
 # Room for the largest data in base64, or in JSON with its escapes.
 MAX_BODY_BYTES = 4 * MIB
 MAX_IDEMPOTENCY_KEY_BYTES = 255
-_TAIL = r"{tail:[\s\S]*}"  # a dot would not match a line break
+_IDEMPOTENCY_KEY = istr("Idempotency-Key")
 _OF_A_NOTIFICATION = ("key", "time", "header", "lifetime", "location", "crs", "units")
 
 
-def mount(app: web.Application, site: Site) -> None:
+def mount(routes: Routes, site: Site) -> None:
     api = _Api(site)
-    app.router.add_post("/v1/events", api.publish)
-    app.router.add_get("/v1/events", api.listing)
-    app.router.add_post(f"/v1/events/{_TAIL}", api.publish)
-    app.router.add_get(f"/v1/events/{_TAIL}", api.subscribe, allow_head=False)
-    app.router.add_post(f"/v1/subscribe/{_TAIL}", api.subscribe)
-    app.router.add_post(f"/v1/advertise/{_TAIL}", api.advertise)
-    app.router.add_post(f"/v1/unadvertise/{_TAIL}", api.unadvertise)
-    app.router.add_get("/v1/status", api.status)
-    app.router.add_get("/v1/openapi.json", _describe)
+    routes.add("POST", "/v1/events", api.publish)
+    routes.add("GET HEAD", "/v1/events", api.listing)
+    routes.add("POST", "/v1/events/*", api.publish)
+    routes.add("GET", "/v1/events/*", api.subscribe)
+    routes.add("POST", "/v1/subscribe/*", api.subscribe)
+    routes.add("POST", "/v1/advertise/*", api.advertise)
+    routes.add("POST", "/v1/unadvertise/*", api.unadvertise)
+    routes.add("GET HEAD", "/v1/status", api.status)
+    routes.add("GET HEAD", "/v1/openapi.json", _describe)
 
 
 class _Api:
@@ -49,30 +52,30 @@ class _Api:
         self._site = site
         self._readers = Readers(site.clients)
 
-    async def publish(self, request: web.Request) -> web.Response:
-        event = path_tail(request) if "tail" in request.match_info else None
+    async def publish(self, request: web.BaseRequest) -> Answer:
+        event = None if request.rel_url.path_safe == "/v1/events" else path_tail(request)
         body = await read_body(request, MAX_BODY_BYTES)
-        if cloudevents.is_cloudevent(request.headers):
+        headers = request.headers
+        if cloudevents.is_cloudevent(headers):
             query = Query(request, "flush")
-            items = cloudevents.read(request.headers, body, event)
+            items = cloudevents.read(headers, body, event)
         elif event is None:
             raise web.HTTPUnsupportedMediaType(
                 text="/v1/events takes only CloudEvents; post other data to /v1/events/EVENT"
             )
         else:
             query = Query(request, *_OF_A_NOTIFICATION, "flush")
-            items = [_outgoing(event, body, request.headers.get("Content-Type", ""), query)]
-        flush = query.choice("flush", "true", "false")
+            items = [_outgoing(event, body, headers.get(hdrs.CONTENT_TYPE, ""), query)]
+        flush = query.choice("flush", "true", "false") if query else None
         flushed = await self._site.clients.publish(
             token_of(request), items, message_id=_idempotency_key(request), flush=flush != "false"
         )
         if flushed is None or flush is None:  # the counts are for those who ask
-            return _json({"accepted": len(items)}, status=202)
-        return _json(
-            {"accepted": len(items), "delivered": flushed.delivered, "overrun": flushed.overrun}
-        )
+            return Answer(202, JSON, b'{"accepted":%d}\n' % len(items))
+        counts = {"delivered": flushed.delivered, "overrun": flushed.overrun}
+        return Answer(200, JSON, value_to_json({"accepted": len(items), **counts}) + b"\n")
 
-    async def advertise(self, request: web.Request) -> web.Response:
+    async def advertise(self, request: web.BaseRequest) -> web.Response:
         query = Query(request, *AREAS, "crs", "max_latency", "max_silence", "local")
         await self._site.clients.advertise(
             token_of(request),
@@ -86,13 +89,13 @@ class _Api:
         )
         return web.Response(status=204)
 
-    async def unadvertise(self, request: web.Request) -> web.Response:
+    async def unadvertise(self, request: web.BaseRequest) -> web.Response:
         Query(request)
         async with self._site.clients.advertising(token_of(request)) as source:
             await source.unadvertise(path_tail(request))
         return web.Response(status=204)
 
-    async def subscribe(self, request: web.Request) -> web.StreamResponse:
+    async def subscribe(self, request: web.BaseRequest) -> web.StreamResponse:
         query = Query(request, *PARAMETERS, "cloudevents", "timeout", "max")
         streams, mode = _negotiate(request, query)
         if streams and (query.all("timeout") or query.all("max")):
@@ -110,7 +113,7 @@ class _Api:
                 return await cloudevents_poll.batch(reader, wait_s, limit)
             return await cloudevents_poll.one(reader, wait_s, binary=mode == "binary")
 
-    async def listing(self, request: web.Request) -> web.Response:
+    async def listing(self, request: web.BaseRequest) -> web.Response:
         pattern = Query(request, "pattern").text("pattern")
         request[HINT] = wildcard_hint([pattern or ""])
         listing = await list_events(
@@ -119,23 +122,23 @@ class _Api:
         unreachable = {"NexusNotify-Unreachable": str(len(listing.unreachable))}
         return _json(listing.events, headers=unreachable)
 
-    async def status(self, request: web.Request) -> web.Response:
+    async def status(self, request: web.BaseRequest) -> web.Response:
         Query(request)
         return _json(await node_status(self._site.local_url, **_as_caller(request)))
 
 
-async def _describe(request: web.Request) -> web.Response:
+async def _describe(request: web.BaseRequest) -> web.Response:
     return _json(openapi.document(base_url(request)))
 
 
-def _as_caller(request: web.Request) -> dict[str, str]:
+def _as_caller(request: web.BaseRequest) -> dict[str, str]:
     """Empty text keeps the node's own variables, and so its secret, out of the call."""
     return {"token": token_of(request), "secret": "", "cluster": ""}
 
 
-def _json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> web.Response:
+def _json(value: Any, headers: Mapping[str, str] | None = None) -> web.Response:
     body = value_to_json(value) + b"\n"
-    return web.Response(body=body, status=status, content_type=JSON, headers=headers)
+    return web.Response(body=body, content_type=JSON, headers=headers)
 
 
 def _outgoing(event: str, body: bytes, content_type: str, query: Query) -> Outgoing:
@@ -170,14 +173,14 @@ def _headers(given: list[str]) -> dict[str, str]:
     return headers
 
 
-def _idempotency_key(request: web.Request) -> str | None:
-    key = request.headers.get("Idempotency-Key")
+def _idempotency_key(request: web.BaseRequest) -> str | None:
+    key = request.headers.get(_IDEMPOTENCY_KEY)
     if key is not None and not check_text("Idempotency-Key", key, MAX_IDEMPOTENCY_KEY_BYTES):
         raise InvalidArgument("Idempotency-Key is empty; give text that is unique, such as a UUID")
     return key
 
 
-def _negotiate(request: web.Request, query: Query) -> tuple[bool, str | None]:
+def _negotiate(request: web.BaseRequest, query: Query) -> tuple[bool, str | None]:
     """Whether to stream or to answer once, and the mode of CloudEvents if they are wanted."""
     mode = query.choice("cloudevents", "structured", "binary", "batch")
     accepted = media.accepted(request.headers.getall("Accept", ()))

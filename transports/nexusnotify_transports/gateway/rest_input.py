@@ -34,7 +34,7 @@ class TooDeep(InvalidData):
 class Query:
     """A request's parameters. An unknown one is refused, since it is most likely misspelt."""
 
-    def __init__(self, request: web.Request, *known: str) -> None:
+    def __init__(self, request: web.BaseRequest, *known: str) -> None:
         self._values: dict[str, list[str]] = {}
         for pair in request.rel_url.raw_query_string.replace("+", " ").split("&"):
             if not pair:
@@ -88,7 +88,7 @@ class Query:
         return None if value is None else int(value)
 
 
-def path_tail(request: web.Request) -> str:
+def path_tail(request: web.BaseRequest) -> str:
     """What follows /v1/ROUTE/. The router's own decoding would let bad UTF-8 through."""
     raw = request.rel_url.raw_path.split("/", 3)[3]
     try:

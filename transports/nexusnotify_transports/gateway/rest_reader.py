@@ -27,7 +27,7 @@ class Readers:
         self._open = 0
 
     @asynccontextmanager
-    async def open(self, request: web.Request, query: Query) -> AsyncIterator[Consumer]:
+    async def open(self, request: web.BaseRequest, query: Query) -> AsyncIterator[Consumer]:
         """The promise holds from when this yields."""
         # A browser that reconnects asks for the same URL, so the header overrides the parameter.
         start = request.headers.get("Last-Event-ID") or query.text("start")
@@ -50,7 +50,7 @@ class Readers:
 
 
 async def read_area(
-    request: web.Request, query: Query, *, in_body: bool
+    request: web.BaseRequest, query: Query, *, in_body: bool
 ) -> place_input.Place | None:
     given = [name for name in AREAS if query.all(name)] + ["the body"] * in_body
     if len(given) > 1:
@@ -70,7 +70,7 @@ async def read_area(
         ) from None
 
 
-async def _wanted(request: web.Request, query: Query) -> place_input.Wanted:
+async def _wanted(request: web.BaseRequest, query: Query) -> place_input.Wanted:
     area = await read_area(request, query, in_body=request.method == "POST")
     relation, crs, where = map(query.text, ("relation", "crs", "where"))
     units = place_input.read_units(query.text("units"))

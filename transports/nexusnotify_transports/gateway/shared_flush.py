@@ -4,13 +4,16 @@ import asyncio
 import math
 from collections import deque
 
-from nexusnotify.client.shared_source import publisher_of
+from nexusnotify.client.shared_source import hold_open_batch, publisher_of
 from nexusnotify.client.source import NotificationSource
 from nexusnotify.errors import Closed, NexusNotifyError, Timeout
 from nexusnotify.model import FlushResult
 from nexusnotify.tasks import Tasks, now
 
 FLUSH_WITHIN_S = 30.0
+# In this many turns of the loop an answer leaves, and its caller's next request gets here. Without
+# them busy callers split into groups, each of which needs a batch and a flush of its own.
+_GATHERING_TURNS = 5
 _CLOSED = (
     "the node closed before every subscription had the notifications; some may have them "
     "(send them again to another node)"
@@ -27,6 +30,7 @@ class SharedFlush:
         self._result = FlushResult(0, 0)
         self._waiting: deque[_Call] = deque()  # the earliest deadline first
         self._timer: asyncio.TimerHandle | None = None  # set for as long as it is flushing
+        self._is_gathering = False
         self._tasks = Tasks()
         self._closed = False
 
@@ -43,7 +47,10 @@ class SharedFlush:
             self._waiting.append((position, deadline, outcome))
             if not self._timer:
                 self._expire_at(deadline)
+                self._is_gathering = True
                 self._tasks.spawn(self._flush())
+            if self._is_gathering:
+                hold_open_batch(self._source)
         return outcome
 
     async def close(self) -> None:
@@ -54,9 +61,15 @@ class SharedFlush:
         await self._tasks.stop()
 
     async def _flush(self) -> None:
+        publisher = publisher_of(self._source)
         try:
             while self._waiting:
-                position = publisher_of(self._source).outbox.published
+                self._is_gathering = True
+                for _ in range(_GATHERING_TURNS):
+                    await asyncio.sleep(0)
+                self._is_gathering = False
+                publisher.send_open_batch()
+                position = publisher.outbox.published
                 self._result = await self._source.flush()
                 self._flushed = position
                 self._answer()

@@ -3,15 +3,16 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 
 from nexusnotify import errors
 from nexusnotify.limits import size_text
 from nexusnotify.settings import NodeSettings
 from nexusnotify.transport import Link, Tls
+from nexusnotify_transports.gateway.answers import HEADERS
 from nexusnotify_transports.gateway.clients import Clients
 from nexusnotify_transports.gateway.media import essence
 from nexusnotify_transports.gateway.message_ids import MessageIdReused
@@ -51,31 +52,26 @@ class Site:
     clients: Clients
 
 
-class Caller(NamedTuple):
-    """What the guard has established about a request."""
-
-    token: str | None
-    base_url: str
-
-
 def request_key(name: str) -> Any:
     """A plain key warns in later releases of aiohttp, and earlier ones have no other kind."""
     return web.RequestKey(name, object) if hasattr(web, "RequestKey") else name
 
 
+# What the guard has established: the token, or None if it looked for none, and the base URL.
 CALLER = request_key("caller")
+BEGUN = request_key("begun")  # a stream whose headers have left
 HINT = request_key("hint")  # for the header NexusNotify-Hint, whatever the answer
 
 
-def token_of(request: web.Request) -> str:
+def token_of(request: web.BaseRequest) -> str:
     """The verified bearer token, or "" if the cluster has no secret."""
-    caller: Caller = request[CALLER]
-    if caller.token is None:  # an open route: "" would give it the rights of the secret
+    token: str | None = request[CALLER][0]
+    if token is None:  # an open route: "" would give it the rights of the secret
         raise web.HTTPUnauthorized(
             text="this needs a token (send it as `Authorization: Bearer TOKEN`)",
             headers={"WWW-Authenticate": "Bearer"},
         )
-    return caller.token
+    return token
 
 
 def open_route(handler: Handler) -> Handler:
@@ -84,10 +80,24 @@ def open_route(handler: Handler) -> Handler:
     return handler
 
 
-def base_url(request: web.Request) -> str:
+def base_url(request: web.BaseRequest) -> str:
     """`scheme://host[:port]` as the caller used it."""
-    caller: Caller = request[CALLER]
-    return caller.base_url
+    url: str = request[CALLER][1]
+    return url
+
+
+def add_headers(request: web.BaseRequest, response: web.StreamResponse) -> web.StreamResponse:
+    """Those that every answer has."""
+    response.headers.extend(HEADERS)
+    if hint := request.get(HINT):
+        response.headers["NexusNotify-Hint"] = hint.encode("ascii", "backslashreplace").decode()
+    return response
+
+
+async def begin_stream(request: web.BaseRequest, response: web.StreamResponse) -> None:
+    """In place of `response.prepare`."""
+    request[BEGUN] = add_headers(request, response)
+    await response.prepare(request)
 
 
 def media_type(request: web.BaseRequest) -> str:
@@ -95,11 +105,11 @@ def media_type(request: web.BaseRequest) -> str:
     return essence(request.headers.get("Content-Type", ""))
 
 
-async def read_body(request: web.Request, limit_bytes: int) -> bytes:
+async def read_body(request: web.BaseRequest, limit_bytes: int) -> bytes:
     """The whole body, bounded in size and time, or an `HTTPException` that names the cause."""
-    if (request.content_length or 0) > limit_bytes:
-        raise _too_large(size_text(request.content_length or 0), limit_bytes)
-    if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+    if (declared_bytes := request.content_length or 0) > limit_bytes:
+        raise _too_large(size_text(declared_bytes), limit_bytes)
+    if request.headers.get(hdrs.CONTENT_ENCODING, "identity").lower() != "identity":
         raise web.HTTPUnsupportedMediaType(
             text="the body has a Content-Encoding (send it plain)",
             headers={"Accept-Encoding": "identity"},

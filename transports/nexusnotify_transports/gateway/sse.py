@@ -12,6 +12,7 @@ from nexusnotify.limits import KIB
 from nexusnotify.model import Gap, Notification
 from nexusnotify.tasks import now
 from nexusnotify.wire.jsonform import gap_to_json, notification_to_json
+from nexusnotify_transports.gateway.site import begin_stream
 
 EVENT_STREAM = "text/event-stream"
 HEARTBEAT_S = 10.0
@@ -35,13 +36,13 @@ def plain_json(item: Notification | Gap) -> bytes:
 
 
 async def stream(
-    request: web.Request, reader: Consumer, render: Render, hint: str | None
+    request: web.BaseRequest, reader: Consumer, render: Render, hint: str | None
 ) -> web.StreamResponse:
     """Write until the caller, the node or the token's time has gone."""
     response = web.StreamResponse(headers=_HEADERS)
     response.force_close()
     try:
-        await response.prepare(request)
+        await begin_stream(request, response)
         if hint:  # as a comment, which curl shows and clients pass over
             await _write(response, b": %b\n" % hint.encode())
         # With an id from the start, a stream that breaks before its first event loses nothing.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from nexusnotify.limits import quoted
+from nexusnotify_transports.gateway.answers import Answer
 from nexusnotify_transports.gateway.site import media_type
 
 NAMESPACE = "urn:nexusnotify:soap:1"
@@ -43,11 +44,8 @@ class Version:
             b'<soap:Envelope xmlns:soap="%s">%s<soap:Body>%s</soap:Body></soap:Envelope>'
         ) % (self.namespace.encode(), header, content)
 
-    def response(self, content: bytes, status: int = 200, header: bytes = b"") -> web.Response:
-        body = self.envelope(content, header)
-        return web.Response(
-            body=body, status=status, content_type=self.content_type, charset="utf-8"
-        )
+    def response(self, content: bytes) -> Answer:
+        return Answer(200, f"{self.content_type}; charset=utf-8", self.envelope(content))
 
     def fault(self, fault: Fault, status: int | None = None) -> web.Response:
         """The default status is that of the HTTP binding: at others, toolkits read no fault."""
@@ -69,7 +67,10 @@ class Version:
             )
         element = f'<soap:Fault xmlns:nn="{NAMESPACE}">{content}</soap:Fault>'
         status = status or (400 if side == "Sender" else 500)
-        return self.response(element.encode(), status, self._explanation(fault).encode())
+        body = self.envelope(element.encode(), self._explanation(fault).encode())
+        return web.Response(
+            body=body, status=status, content_type=self.content_type, charset="utf-8"
+        )
 
     def _explanation(self, fault: Fault) -> str:
         """The headers with which SOAP 1.2 says what it would have understood."""

@@ -15,6 +15,7 @@ from nexusnotify.errors import ProtocolError
 from nexusnotify.limits import MAX_NODE_LINKS, quoted
 from nexusnotify.tasks import now
 from nexusnotify.transport import Link, Trust
+from nexusnotify_transports.gateway.routes import Routes
 from nexusnotify_transports.gateway.site import media_type, open_route
 from nexusnotify_transports.soap.link_dialler import PATH, dial
 from nexusnotify_transports.soap.link_envelope import CONTENT_TYPE, EnvelopeParser, envelope, fault
@@ -32,7 +33,7 @@ _PROXY_HEADERS = ("Forwarded", "Via", "X-Forwarded-For")
 
 
 class _Accepted(Pipe):
-    def __init__(self, request: web.Request, forget: Callable[[], object]) -> None:
+    def __init__(self, request: web.BaseRequest, forget: Callable[[], object]) -> None:
         host, port = (request.get_extra_info("peername") or ("unknown", 0))[:2]
         address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         super().__init__(f"{request.scheme}://{address}", _trust(request))
@@ -43,7 +44,7 @@ class _Accepted(Pipe):
         self._timer = self._loop.call_later(_ABANDONED_AFTER_S, self._check_use)
         self.watch(request)
 
-    def watch(self, request: web.Request) -> None:
+    def watch(self, request: web.BaseRequest) -> None:
         """End with the request's connection, unless that is a proxy's, which come and go."""
         self._used_at = now()
         is_direct = request.keep_alive and not any(h in request.headers for h in _PROXY_HEADERS)
@@ -74,7 +75,7 @@ class _Links:
         self._accept = accept
         self._open: dict[str, _Accepted] = {}
 
-    async def answer(self, request: web.Request) -> bytes:
+    async def answer(self, request: web.BaseRequest) -> bytes:
         """The answering envelope, or `ProtocolError`."""
         pipe: _Accepted | None = None
 
@@ -103,7 +104,7 @@ class _Links:
             if pipe:
                 pipe.busy.discard(asked.name)
 
-    def _open_link(self, request: web.Request) -> str:
+    def _open_link(self, request: web.BaseRequest) -> str:
         if len(self._open) >= MAX_NODE_LINKS:
             raise ProtocolError(f"it has {MAX_NODE_LINKS:,} links, which is its limit")
         link_id = secrets.token_urlsafe(24)
@@ -111,7 +112,7 @@ class _Links:
         self._accept(pipe.link)
         return link_id
 
-    def _claim(self, request: web.Request, asked: EnvelopeParser) -> _Accepted:
+    def _claim(self, request: web.BaseRequest, asked: EnvelopeParser) -> _Accepted:
         if asked.name not in ("send", "poll"):
             raise ProtocolError(f"{quoted(asked.name)} is not open, send or poll")
         pipe = self._open.get(asked.attributes.get("link", ""))
@@ -125,11 +126,11 @@ class _Links:
         return pipe
 
 
-def mount(app: web.Application, site: "Site") -> None:
+def mount(routes: Routes, site: "Site") -> None:
     links = _Links(site.accept)
 
     @open_route
-    async def handle(request: web.Request) -> web.StreamResponse:
+    async def handle(request: web.BaseRequest) -> web.StreamResponse:
         # No web page can send this type to another origin without asking first.
         if media_type(request) != "text/xml":
             return _fault(415, f"the content type must be {CONTENT_TYPE}")
@@ -143,7 +144,7 @@ def mount(app: web.Application, site: "Site") -> None:
             return _fault(400, "the request's body is cut short or damaged")
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
-    app.router.add_post(PATH, handle)
+    routes.add("POST", PATH, handle)
 
 
 async def _exchange(pipe: Pipe, asked: EnvelopeParser, data: bytes) -> bytes:
@@ -160,7 +161,7 @@ async def _exchange(pipe: Pipe, asked: EnvelopeParser, data: bytes) -> bytes:
     return envelope("sendResponse")
 
 
-def _trust(request: web.Request) -> Trust:
+def _trust(request: web.BaseRequest) -> Trust:
     if request.get_extra_info("ssl_object") is None:
         return Trust.NONE
     return Trust.SECRET if request.get_extra_info("peercert") else Trust.PRIVATE

@@ -54,7 +54,7 @@ class Operations:
 
     async def answer(
         self, token: str, version: Version, body: bytes, charset: str | None
-    ) -> web.Response:
+    ) -> web.StreamResponse:
         """`version` is for a fault that comes before the envelope has told its own."""
         try:
             version, root = envelope.parse(body, charset)

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from nexusnotify.limits import MIB, quoted
 from nexusnotify_transports.gateway.media import parameter
+from nexusnotify_transports.gateway.routes import Routes
 from nexusnotify_transports.gateway.site import (
     Site,
     base_url,
@@ -26,7 +27,7 @@ MAX_BODY_BYTES = 8 * MIB
 _CONTENT_TYPES = (SOAP_11.content_type, SOAP_12.content_type, "application/xml")
 
 
-def mount(app: web.Application, site: Site) -> None:
+def mount(routes: Routes, site: Site) -> None:
     loaded: list[Operations] = []
 
     async def operations() -> "Operations":
@@ -37,7 +38,7 @@ def mount(app: web.Application, site: Site) -> None:
         return loaded[0]
 
     @open_route
-    async def describe(request: web.Request) -> web.Response:
+    async def describe(request: web.BaseRequest) -> web.Response:
         service = await operations()
         if request.query.get("wsdl") == "receiver":
             document = service.receiver_wsdl()
@@ -45,7 +46,7 @@ def mount(app: web.Application, site: Site) -> None:
             document = service.wsdl(f"{base_url(request)}/soap")
         return web.Response(body=document, content_type="text/xml", charset="utf-8")
 
-    async def call(request: web.Request) -> web.Response:
+    async def call(request: web.BaseRequest) -> web.StreamResponse:
         if media_type(request) not in _CONTENT_TYPES:
             text = (
                 f"Content-Type is {quoted(media_type(request))}; send text/xml for SOAP 1.1, "
@@ -57,13 +58,13 @@ def mount(app: web.Application, site: Site) -> None:
         charset = parameter(request.headers["Content-Type"], "charset")
         return await service.answer(token_of(request), version_of(request), body, charset)
 
-    async def close(_: web.Application) -> None:
+    async def close() -> None:
         for service in loaded:
             await service.close()
 
-    app.router.add_get("/soap", describe)
-    app.router.add_post("/soap", call)
-    app.on_shutdown.append(close)
+    routes.add("GET HEAD", "/soap", describe)
+    routes.add("POST", "/soap", call)
+    routes.on_close.append(close)
 
 
 def fault_response(request: web.BaseRequest, status: int, code: str, text: str) -> web.Response:
