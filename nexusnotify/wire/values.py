@@ -75,7 +75,10 @@ def checked_headers(headers: object) -> tuple[dict[str, str], int]:
     size = 0
     for name, value in headers.items():
         size += check_text("a header's name", name, MAX_HEADER_BYTES, InvalidData)
-        size += check_text(f"header {quoted(name)}", value, MAX_HEADER_BYTES, InvalidData) + 6
+        if type(value) is str and value.isascii() and len(value) <= MAX_HEADER_BYTES:
+            size += len(value) + 6  # quoting the name for an error would cost more than the rest
+        else:
+            size += check_text(f"header {quoted(name)}", value, MAX_HEADER_BYTES, InvalidData) + 6
         if size > MAX_HEADER_BYTES:
             raise InvalidData(
                 f"headers are at least {size_text(size)}; "
