@@ -1,7 +1,7 @@
 """Which locations stand in a relation to which areas. A faulty location is in none."""
 
 from array import array
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -128,23 +128,28 @@ class _Table(Generic[T]):
     def match(self, places: Sequence[Location]) -> dict[T, list[int]]:
         figures = figures_of(places, self._crs)
         rows, slots = self._tree.search(figures.numbers[:, :X])
+        order = slots.argsort(kind="stable")  # each area's rows together, and still ascending
+        rows, slots = rows[order], slots[order]
         codes = self._relations[slots]
         items, found = self._items, dict[T, list[int]]()
         for code in set(codes.tobytes()):
             its_rows, its_slots = rows[codes == code], slots[codes == code]
             holds = judge(RELATIONS[code], figures, its_rows, self._areas, its_slots, self._crs)
-            hit = [items[slot] for slot in its_slots[holds].tolist()]
-            for item, row in zip(hit, its_rows[holds].tolist(), strict=True):
-                if item in found:
-                    found[item].append(row)
-                else:
-                    found[item] = [row]
+            found.update(self._by_item(its_rows[holds].tolist(), its_slots[holds]))
         if self._disjoint:
             sound = _sound(figures)
             for slot in self._disjoint:
                 if apart := _all_but(sound, found.pop(items[slot], [])):
                     found[items[slot]] = apart
         return found
+
+    def _by_item(self, rows: list[int], slots: Any) -> Iterator[tuple[T, list[int]]]:
+        """The slots must be sorted."""
+        is_first = np.ones(len(slots), bool)
+        is_first[1:] = slots[1:] != slots[:-1]
+        starts = is_first.nonzero()[0].tolist()
+        runs = map(rows.__getitem__, map(slice, starts, [*starts[1:], None]))
+        return zip(map(self._items.__getitem__, slots[is_first].tolist()), runs, strict=True)
 
 
 def _judged(relation: str) -> str:

@@ -106,13 +106,13 @@ class Checker:
                 f"{at} is past the limit of {MAX_GEOMETRY_POINTS:,} points in one geometry "
                 "(simplify it)"
             )
-        x, y, *rest = (number(one, at) for one in given[:3])
+        x, y, *rest = [number(one, at) for one in given[:3]]
         if self._crs is not None:
-            if max(abs(x), abs(y)) > _MAX_METRES:
+            if abs(x) > _MAX_METRES or abs(y) > _MAX_METRES:
                 raise InvalidGeometry(f"{at} is [{x}, {y}]; the limit is {_MAX_METRES:g} metres")
-        elif abs(x) > 180 + _ROUNDING or abs(y) > 90 + _ROUNDING:
-            raise InvalidGeometry(_out_of_range(x, y, at))
-        else:
+        elif abs(x) > 180 or abs(y) > 90:
+            if abs(x) > 180 + _ROUNDING or abs(y) > 90 + _ROUNDING:
+                raise InvalidGeometry(_out_of_range(x, y, at))
             x, y = min(max(x, -180.0), 180.0), min(max(y, -90.0), 90.0)
         return [x, y, *rest]
 

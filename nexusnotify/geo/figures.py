@@ -13,6 +13,7 @@ import shapely
 from nexusnotify.errors import InvalidGeometry
 from nexusnotify.geo.checker import Checker, extent_of
 from nexusnotify.geo.circles import circle_shape
+from nexusnotify.geo.rings import corners_of
 from nexusnotify.geo.shapes import (
     boxes_of_part,
     is_plainly_valid,
@@ -25,9 +26,9 @@ from nexusnotify.model import geometry_of
 from nexusnotify.wire.places import Location
 
 # The numbers of a figure are its box and then these. A point has the radius 0, and all but points
-# and circles have NaN.
-X, Y, RADIUS = 4, 5, 6
-WIDTH = 7
+# and circles have NaN. CORNERS counts the points of a small polygon with no hole, and is else 0.
+X, Y, RADIUS, CORNERS = 4, 5, 6, 7
+WIDTH = 8
 
 _SMALL_BYTES = 400  # about 16 points
 _CACHE_BYTES = 16 * MIB  # as places travel; with what GEOS builds, it is a few times that
@@ -58,12 +59,12 @@ class Figures(NamedTuple):
         if (points := numbers[:, RADIUS] == 0).any():
             shapes[points] = shapely.points(numbers[points, X:RADIUS])
         for at in (numbers[:, RADIUS] > 0).nonzero()[0]:
-            x, y, radius = numbers[at, X:].tolist()
+            x, y, radius = numbers[at, X:CORNERS].tolist()
             shapes[at] = _CACHE.polygon(x, y, radius, crs)
         return shapes[repeats]
 
 
-_NOWHERE = Figure((math.nan,) * WIDTH, None)
+_NOWHERE = Figure((*[math.nan] * CORNERS, 0), None)
 
 
 def figure_of(area: Location, crs: str | None) -> Figure:
@@ -87,7 +88,7 @@ def figures_of(places: Sequence[Any], crs: str | None) -> Figures:
     is_sound = np.abs(points) <= extent_of(crs)
     points[~(is_sound[:, 0] & is_sound[:, 1])] = np.nan
     figures = Figures(
-        np.concatenate([points, points, points, points[:, :1] * 0], axis=1),
+        np.concatenate([points, points, points, points * 0], axis=1),
         np.empty(len(places), object),
     )
     for at in others:
@@ -114,15 +115,17 @@ def _figure(geometry: dict[str, Any], size_bytes: int, crs: str | None) -> Figur
         lefts, lows, rights, highs = zip(*boxes, strict=True)
         box = min(lefts), min(lows), max(rights), max(highs)
     if len(parts) == 1 and parts[0][0] == "Circle":
-        return Figure((*box, *parts[0][1]), None)
+        return Figure((*box, *parts[0][1], 0), None)
     if box[:2] == box[2:]:
-        return Figure((*box, *box[:2], 0.0), None)
+        return Figure((*box, *box[:2], 0.0, 0), None)
     if len(parts) == 1 and parts[0][0] == "Polygon" and is_plainly_valid(parts[0][1]):
-        return Figure((*box, *_NOWHERE.numbers[X:]), polygon_wkb(parts[0][1]))
-    form = shape_of_parts(parts, crs)
-    if size_bytes <= _SMALL_BYTES and all(kind != "Circle" for kind, _ in parts):
-        form = shapely.to_wkb(form)
-    return Figure((*box, *_NOWHERE.numbers[X:]), form)
+        form = polygon_wkb(parts[0][1])
+    else:
+        form = shape_of_parts(parts, crs)
+        if size_bytes <= _SMALL_BYTES and all(kind != "Circle" for kind, _ in parts):
+            form = shapely.to_wkb(form)
+    corners = corners_of(form) if type(form) is bytes else 0
+    return Figure((*box, *_NOWHERE.numbers[X:CORNERS], corners), form)
 
 
 class _Cache(threading.local):

@@ -5,7 +5,7 @@ import shapely
 
 from nexusnotify.geo.areas import related
 from nexusnotify.geo.circles import TOLERANCE, circle_boxes, distances
-from nexusnotify.geo.figures import Figure, X, cached_figure_of
+from nexusnotify.geo.figures import CORNERS, Figure, X, cached_figure_of
 from nexusnotify.geo.frames import projection_of
 from nexusnotify.geo.geometry import encode_place
 from nexusnotify.wire.places import Location
@@ -30,7 +30,7 @@ def _plainly(x: float, y: float, radius_m: float, area: Figure, crs: str | None)
     if not radius_m and not (left <= x <= right and low <= y <= high):
         return False
     if area.form is None:
-        to_x, to_y, its_radius_m = area.numbers[X:]
+        to_x, to_y, its_radius_m = area.numbers[X:CORNERS]
         return _distance_m(x, y, to_x, to_y, crs) <= radius_m + its_radius_m
     shape = shapely.from_wkb(area.form) if type(area.form) is bytes else area.form
     shapely.prepare(shape)

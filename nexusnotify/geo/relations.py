@@ -6,8 +6,8 @@ import numpy as np
 import shapely
 
 from nexusnotify.geo.circles import distances
-from nexusnotify.geo.figures import RADIUS, Figures, X, Y
-from nexusnotify.geo.rings import is_ring, sides
+from nexusnotify.geo.figures import CORNERS, RADIUS, Figures, X, Y
+from nexusnotify.geo.rings import sides
 
 _CONVERSES = {
     "within": "contains",
@@ -35,10 +35,9 @@ def judge(
             return verdicts
     is_rest = ~(radii > 0)
     is_point = here[:, RADIUS] == 0
-    if relation in _OF_THE_INSIDE and len(at := (is_rest & is_point).nonzero()[0]):
-        forms = areas.forms[slots[at]]
-        if len(at := at[rings := is_ring(forms)]):
-            verdicts[at], is_rest[at] = sides(forms[rings], here[at, X], here[at, Y])
+    if relation in _OF_THE_INSIDE and len(at := (is_point & (there[:, CORNERS] > 0)).nonzero()[0]):
+        forms, corners = areas.forms[slots[at]], there[at, CORNERS]
+        verdicts[at], is_rest[at] = sides(forms, corners, here[at, X], here[at, Y])
     if len(at := (is_rest & is_point).nonzero()[0]):
         verdicts[at] = _of_points(relation, here[at], areas.shapes(slots[at], crs), radii[at] == 0)
     if len(at := (is_rest & ~is_point).nonzero()[0]):

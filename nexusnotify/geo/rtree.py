@@ -1,7 +1,9 @@
 """An R-tree of numbered boxes, kept in arrays so that it can be searched for many boxes at once.
 
 Shapely's STRtree has to be rebuilt for any change, and holds a geometry for each box. Here a
-change touches one path from the root to a leaf, and a box takes about 70 bytes.
+change touches one path from the root to a leaf, and a box takes about 45 bytes.
+
+Boxes are kept in single precision. Rounding never reverses an order, so no overlap is missed.
 """
 
 from array import array
@@ -13,7 +15,7 @@ from nexusnotify.wire.places import Box
 
 _FANOUT = 32  # a search has a bit for each in a word
 _LEAST = 11  # entries on either side of a split
-_QUERIES_AT_ONCE = 256  # so that the nodes they visit fit in the processor's cache
+_QUERIES_AT_ONCE = 512  # so that the nodes they visit fit in the processor's cache
 # Boxes are kept with their least x and y negated. A union is then a maximum, and an overlap is
 # one comparison. An empty place holds minus infinity, which overlaps nothing.
 _SIGNS = np.array([-1.0, -1.0, 1.0, 1.0])
@@ -29,7 +31,7 @@ class RTree:
     """Numbers should be small and reused, since they index an array."""
 
     def __init__(self) -> None:
-        self._boxes = np.empty((0, 4, _FANOUT))
+        self._boxes = np.empty((0, 4, _FANOUT), np.float32)
         self._entries = np.empty((0, _FANOUT), np.int32)  # nodes, or in a leaf the numbers
         self._counts = array("B")
         self._parents = array("i")
@@ -45,7 +47,7 @@ class RTree:
             boxes = self._boxes[node, :, : self._counts[node]]
             grown = np.maximum(boxes, column)
             # The least growth of the perimeter, or else the smallest. Points have no area to go by.
-            best = np.add.reduce(grown - 0.99 * boxes).argmin()
+            best = np.add.reduce(grown - 0.99 * boxes.astype(float)).argmin()
             boxes[:, best] = grown[:, best]
             node = self._entries.item(node, best)
         self._leaves.extend([0] * (number + 1 - len(self._leaves)))
@@ -70,8 +72,8 @@ class RTree:
             self._root, self._height = self._entries.item(self._root, 0), self._height - 1
 
     def search(self, boxes: Any) -> tuple[Any, Any]:
-        """Pairs that overlap or touch: rows of `boxes`, ascending, and numbers. NaN finds none."""
-        wanted = (boxes[:, [2, 3, 0, 1]] * _SIGNS)[:, :, None]
+        """Pairs that touch or all but do: rows of `boxes`, ascending, and numbers. NaN has none."""
+        wanted = (boxes[:, [2, 3, 0, 1]] * _SIGNS).astype(np.float32)[:, :, None]
         all_rows, all_found = [], []
         for start in range(0, len(boxes), _QUERIES_AT_ONCE):
             rows = np.arange(start, min(start + _QUERIES_AT_ONCE, len(boxes)))
@@ -96,7 +98,7 @@ class RTree:
             self._split(node, level)
 
     def _split(self, node: int, level: int) -> None:
-        boxes, entries = self._boxes[node].copy(), self._entries[node].copy()
+        boxes, entries = self._boxes[node].astype(float), self._entries[node].copy()
         sibling = self._new_node()
         for half, places in zip((node, sibling), _halves(boxes), strict=True):
             self._boxes[half] = -np.inf

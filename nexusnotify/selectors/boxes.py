@@ -34,13 +34,14 @@ def merged(first: BoundingBoxes | None, second: BoundingBoxes | None) -> Boundin
 
 
 def includes(wide: BoundingBoxes, narrow: BoundingBoxes) -> bool:
-    return all(
-        any(
-            frame == crs and left <= box[0] and low <= box[1] and box[2] <= right and box[3] <= high
-            for frame, (left, low, right, high) in wide
-        )
-        for crs, box in narrow
-    )
+    """A source asks this of each location, and generators would treble the cost."""
+    for crs, (x, y, to_x, to_y) in narrow:
+        for frame, (left, low, right, high) in wide:
+            if frame == crs and left <= x and low <= y and to_x <= right and to_y <= high:
+                break
+        else:
+            return False
+    return True
 
 
 @lru_cache(maxsize=16)  # one filter is held against many events in a row

@@ -125,7 +125,7 @@ def star(rng, x, y, size):
 
 
 @pytest.mark.parametrize("relation", ["intersects", "within", "covered_by", "disjoint"])
-@pytest.mark.parametrize(("origin", "size"), [(0, 1), (0, 1e-6), (5e6, 10)])
+@pytest.mark.parametrize(("origin", "size"), [(0, 1), (0, 1e-6), (5e6, 10), (9e8, 1)])
 def test_points_on_and_beside_the_edges_of_small_polygons(relation, origin, size) -> None:
     rng, index = random.Random(relation), AreaIndex("floor")
     shapes = [star(rng, origin, origin, size) for _ in range(30)]
