@@ -6,6 +6,7 @@ So `kind = 'bus' AND id = N` is told apart by `id` once the branch of the buses 
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from nexusnotify.where.intervals import IntervalTree
@@ -19,6 +20,7 @@ Roots = tuple[Any, Any, Any]  # a row's data, key and headers
 
 _ROOM = 2  # so few conditions are judged as quickly as they are looked up
 _MAX_DEPTH = 8
+_NOTHING_LEFT = pack(["and"])
 
 
 class ConditionIndex(Generic[T]):
@@ -60,10 +62,9 @@ class ConditionIndex(Generic[T]):
                 if branch.children:
                     waiting.append(branch.share_out(rows, hits))
                 for rest, items in branch.conditions.values():
-                    holds = predicate(rest)
-                    if len(hits) == 1:  # as is usual among thousands, and three times as quick
-                        met = hits if holds(*rows[hits[0]]) else None
-                    else:
+                    met = hits
+                    if rest != _NOTHING_LEFT:
+                        holds = predicate(rest)
                         met = [row for row in hits if holds(*rows[row])]
                     if met:
                         for item in items:
@@ -123,10 +124,17 @@ class _Branch:
     ) -> dict["_Branch", list[int]]:
         """The candidates that meet the requirement of each child."""
         shares: dict[_Branch, list[int]] = {}
+        several: dict[_Branch, set[int]] = {}  # an OR has several values, ranges or fields
         for table in self._tables.values():
-            table.look_up(rows, candidates, shares)
-        if len(self._tables) > 1:  # a row may have met an OR by two of its fields
-            return {child: sorted({*share}) for child, share in shares.items()}
+            for child, share in table.look_up(rows, candidates):
+                if child not in shares:
+                    shares[child] = share
+                elif child in several:
+                    several[child].update(share)
+                else:
+                    several[child] = {*shares[child], *share}
+        for child, together in several.items():
+            shares[child] = sorted(together)
         return shares
 
     def _table(self, field: Field) -> "_Table":
@@ -146,17 +154,20 @@ class _Table:
         self.ranges: IntervalTree[_Branch] = IntervalTree()
 
     def look_up(
-        self, rows: Mapping[int, Roots], candidates: Sequence[int], shares: dict[_Branch, list[int]]
-    ) -> None:
-        read, types, values, has_ranges = self._read, self._types, self.values, bool(self.ranges)
+        self, rows: Mapping[int, Roots], candidates: Sequence[int]
+    ) -> list[tuple[_Branch, list[int]]]:
+        """For each value and range of a child that some rows have, those rows, ascending."""
+        read, types = self._read, self._types
+        by_value: dict[Any, list[int]] = {}
         for row in candidates:
-            if type(value := read(*rows[row])) not in types or value != value:
-                continue
-            children: Any = values.get(value, ())
-            if has_ranges:
-                children = [*children, *self.ranges.holding(position(value))]
-            for child in children:
-                if (share := shares.get(child)) is None:
-                    shares[child] = [row]
-                elif share[-1] != row:  # the ranges of an OR may overlap
-                    share.append(row)
+            if type(value := read(*rows[row])) in types and value == value:
+                by_value.setdefault(value, []).append(row)
+        found = []
+        if values := self.values:
+            found = [(one, by_value[v]) for v in by_value if v in values for one in values[v]]
+        if self.ranges:
+            ordered = sorted(by_value)
+            shares = list(map(by_value.__getitem__, ordered))
+            for child, held in self.ranges.holding(list(map(position, ordered))):
+                found.append((child, sorted(chain.from_iterable(shares[held]))))
+        return found

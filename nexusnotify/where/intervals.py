@@ -1,6 +1,7 @@
-"""An interval tree: which of many ranges hold a value. A change touches one path of the tree."""
+"""An interval tree: which of many ranges hold which values. A change touches one path."""
 
 import random
+from bisect import bisect_left
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
@@ -47,22 +48,30 @@ class IntervalTree(Generic[T]):
     def remove(self, low: Cut, high: Cut, item: T) -> None:
         self._root = _without(self._root, low, high, item)
 
-    def holding(self, position: Cut) -> list[T]:
-        """In the order of their ranges."""
-        found: list[T] = []
-        _collect(self._root, position, found)
+    def holding(self, positions: list[Cut]) -> list[tuple[T, slice]]:
+        """For each range that holds some of the sorted positions, its items and which those are."""
+        found: list[tuple[T, slice]] = []
+        if positions:
+            _collect(self._root, positions, 0, found)
         return found
 
 
-def _collect(node: _Node[T] | None, position: Cut, found: list[T]) -> None:
-    while node is not None and position < node.highest:
-        if position < node.low:
+def _collect(
+    node: _Node[T] | None, positions: list[Cut], start: int, found: list[tuple[T, slice]]
+) -> None:
+    """The positions before `start` lie below every range here."""
+    while node is not None and positions[start] < node.highest:
+        if positions[-1] < node.low:
             node = node.left
             continue
-        if (left := node.left) is not None and position < left.highest:
-            _collect(left, position, found)
-        if position < node.high:
-            found += node.items
+        if (left := node.left) is not None and positions[start] < left.highest:
+            _collect(left, positions, start, found)
+        if positions[start] < node.low:
+            start = bisect_left(positions, node.low, start)
+        if positions[start] < node.high:
+            held = slice(start, bisect_left(positions, node.high, start))
+            for item in node.items:
+                found.append((item, held))
         node = node.right
 
 
