@@ -1,6 +1,7 @@
 """Runs a transformation on what arrives, and numbers what comes of it."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from nexusnotify.client.intake import Intake
 from nexusnotify.model import Context, Gap, Notification, assemble
@@ -53,17 +54,17 @@ class Processor:
             self.steps += 1
 
     def _number(self, results: Iterable[Derived | Gap]) -> None:
-        context = Context("", "")
-        for one in results:
-            if isinstance(one, Gap):
-                self.made.append(one)
-                continue
-            if (
-                one.headers
-                or context.headers
-                or (one.event, one.crs) != (context.source_name, context.crs)
-            ):
-                context = Context(self.source, one.event, one.headers, one.crs)
-            self.seq += 1
-            row = one.event, one.data, one.key, self.seq, one.time_us, one.location, context
-            self.made += assemble([row])
+        context, rows = Context("", ""), list[Any]()
+        try:
+            for one in results:
+                if isinstance(one, Gap):
+                    self.made += (*assemble(rows), one)
+                    rows = []
+                    continue
+                is_alike = one.event == context.source_name and one.crs == context.crs
+                if not is_alike or one.headers or context.headers:
+                    context = Context(self.source, one.event, one.headers, one.crs)
+                self.seq = seq = self.seq + 1
+                rows.append((one.event, one.data, one.key, seq, one.time_us, one.location, context))
+        finally:  # what came before a failure is still handed over
+            self.made += assemble(rows)

@@ -186,7 +186,8 @@ class _Least(Function):
 
     def merge(self, into: Accumulator, other: Accumulator) -> None:
         self._offer(into, other[self.slot])
-        self._offer_spelled(into, other[self.spare])
+        if other[self.spare] is not None:
+            self._offer_spelled(into, other[self.spare])
 
     def is_misordered(self, state: Accumulator) -> bool:
         best = state[self.slot]
@@ -198,19 +199,21 @@ class _Least(Function):
             state[self.spare] = number
 
     def _offer(self, state: Accumulator, value: Any) -> None:
-        best, kind = state[self.slot], _KINDS.get(type(value))
         if value is None or value != value:
             return
-        if kind is None or (best is not None and kind != _KINDS[type(best)]):
+        best, kind = state[self.slot], _KINDS.get(type(value))
+        best_kind = None if best is None else _KINDS[type(best)]
+        if kind is None or (best_kind is not None and kind != best_kind):
             state[MISTYPED] = 1
         if kind is None:
             return
         if type(value) is str:
             self._offer_spelled(state, _spelled(value))
-        if best is None or kind < _KINDS[type(best)]:
+        if kind == best_kind:
+            if value < best if self.wants_less else value > best:
+                state[self.slot] = value
+        elif best_kind is None or kind < best_kind:
             state[self.slot] = value
-        elif kind == _KINDS[type(best)]:
-            state[self.slot] = min(best, value) if self.wants_less else max(best, value)
 
 
 def _spelled(text: str) -> float | None:

@@ -1,6 +1,7 @@
 """The stateful operator: readings go into windows, and groups come out when those are due."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from nexusnotify.errors import LimitExceeded
@@ -24,6 +25,7 @@ _REVISE_EVERY_S = 1.0
 # a large file is published.
 _KEPT_SHARE = 4
 _TRIM_AFTER_S = 600.0
+_bound_at = lru_cache(maxsize=16)(time_at)  # the groups of a window share its bounds
 
 
 class Aggregation:
@@ -145,7 +147,7 @@ class Aggregation:
     def slots(self, closed: ClosedWindow) -> list[Any]:
         """The group, as HAVING and the columns read it."""
         results = self.aggregates.results(closed.state)
-        bounds = time_at(closed.start), time_at(closed.end)
+        bounds = _bound_at(closed.start), _bound_at(closed.end)
         is_incomplete = closed.given.is_incomplete
         is_doubtful = is_incomplete and self.aggregates.is_doubtful(closed.state)
         return [*values_of(closed.group), *results, *bounds, is_incomplete, is_doubtful]

@@ -40,9 +40,12 @@ def restored(stored: Sequence[Any]) -> Group:
     return group
 
 
-def in_order(group: Group) -> list[tuple[int, Any]]:
+def in_order(group: Group) -> tuple[Any, ...]:
     """A key for sorting, by which rows come in one order however their readings arrived."""
-    return [(_RANKS[type(one)], one) for one in group]
+    key: tuple[Any, ...] = ()
+    for one in group:
+        key += _RANKS[type(one)], one
+    return key
 
 
 def share_of(group: Group, count: int) -> int:

@@ -36,10 +36,14 @@ class LocalQuery:
         self, batch: Sequence[Notification], gap: Gap | None, intake: Intake
     ) -> Iterator[Derived | Gap]:
         # Its own rows may be republished, and a wildcard may match what deployed tasks say.
-        batch = [n for n in batch if n.event != self.event and not n.event.startswith(PREFIX)]
+        events = {one.event for one in batch}
+        if own := {one for one in events if one == self.event or one.startswith(PREFIX)}:
+            batch = [one for one in batch if one.event not in own]
         aggregation = self.aggregation
         if aggregation is None:
-            yield from map(self._derived, map(self._rows.of_reading, self._rows.filtered(batch)))
+            for one in self._rows.filtered(batch):
+                data, crs = self._rows.data_of(one), one._context.crs
+                yield Derived(self.event, data, one.key, one._time_us, one._location, crs)
             return
         if not self.has_backlog:
             yield from self._take(aggregation, batch, gap, intake)

@@ -30,7 +30,8 @@ class RowOperators:
         self._ends_early = plan.window is not None and plan.window.kind != "count"
 
     def filtered(self, readings: Sequence[Notification]) -> Sequence[Notification]:
-        return list(filter(self.passes, readings)) if self._condition else readings
+        condition = self._condition
+        return [one for one in readings if condition(one) is True] if condition else readings
 
     def passes(self, one: Notification) -> bool:
         return not self._condition or self._condition(one) is True
@@ -40,6 +41,9 @@ class RowOperators:
         return not self._having or self._having(slots) is True or (slots[-1] and self._gives_doubts)
 
     def of_reading(self, one: Notification) -> Row:
+        return Row(self.data_of(one), one.key, one._time_us, one._location, one.crs)
+
+    def data_of(self, one: Notification) -> dict[str, Any]:
         data: dict[str, Any] = {}
         for name, read in self._columns:
             value = read(one)
@@ -48,7 +52,7 @@ class RowOperators:
             else:
                 fields = value if type(value) is dict else {"data": value}
                 data = {**data, **fields, **data}  # a column wins over a field of its name
-        return Row(data, one.key, one._time_us, one._location, one.crs)
+        return data
 
     def of_window(self, closed: ClosedWindow, slots: Sequence[Any]) -> Row | None:
         is_wanted = closed.state[0] > 0 and self.is_wanted(slots)
@@ -57,7 +61,7 @@ class RowOperators:
     def of_group(self, slots: Sequence[Any]) -> Row:
         """Its time is the window's last instant, so that a query of rows can group them again."""
         data = {name: read(slots) for name, read in self._columns}
-        *_, end, is_incomplete, _ = slots
+        end, is_incomplete, _ = slots[-3:]
         if is_incomplete:
             data["incomplete"] = True
         key = None if self._key_slot is None else slots[self._key_slot]

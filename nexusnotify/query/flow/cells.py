@@ -7,6 +7,7 @@ each query's result is merged from its cells when the window closes.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import shapely
 
 from nexusnotify.geo.areas import AreaIndex
@@ -88,7 +89,10 @@ class Cells(Windowing):
         for end, group in sorted(changed, key=lambda name: (name[0], in_order(name[1]))):
             like, members = changed[end, group]
             for name, state in self._merged(self._closed[end][group], members).items():
-                super()._give([like._replace(group=group, state=state, version=state[0])], name)
+                super()._give(
+                    [msgspec.structs.replace(like, group=group, state=state, version=state[0])],
+                    name,
+                )
 
     def _check_size(self) -> None:
         windows = self.aggregation.windows

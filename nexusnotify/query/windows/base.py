@@ -39,7 +39,7 @@ class Given(msgspec.Struct, gc=False):
         return cls(int(version), bool(is_incomplete), int(rows), bool(is_shown))
 
 
-class ClosedWindow(NamedTuple):
+class ClosedWindow(msgspec.Struct, gc=False):
     """One group's window. With no readings, it has been replaced by one that has other bounds.
 
     `version` changes with the readings that it has. `state` must be read before more are added.
@@ -94,7 +94,7 @@ class Windows(ABC, Generic[T]):
                 break
         else:
             self._round = None
-        return sorted(closed, key=lambda one: (one.end, in_order(one.group)))
+        return sorted(closed, key=lambda one: (one.end, *in_order(one.group)))
 
     @abstractmethod
     def add(self, readings: Sequence[Reading]) -> None:
