@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any, Self
 
 from nexusnotify.client import source
@@ -54,7 +55,9 @@ class NotificationSource:
             )
             if row is None:
                 return
-        runner.run(self._used()._publisher.put(row, timeout))
+        publisher = self._used()._publisher
+        if not runner.call(partial(publisher.put_at_once, row)):
+            runner.run(publisher.put(row, timeout))
 
     def flush(self, timeout: float | None = None) -> FlushResult:
         return runner.run(self._used().flush(timeout))

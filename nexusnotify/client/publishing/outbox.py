@@ -39,7 +39,7 @@ class Outbox:
         self.begun_at = 0.0  # when the open batch got its first row
         self.limit_bytes = limit_bytes
         self.settled = 0
-        self._sealed = self._joined_to = 0
+        self._sealed = self._joined_to = self._row_bytes = 0
         self.room = 0
         self.is_lone = False  # the open batch has one row, and is unlikely to get another
         self.last_count = 0
@@ -74,7 +74,8 @@ class Outbox:
 
     def open(self, size_bytes: int) -> None:
         free_bytes = self.limit_bytes - BATCH_BYTES - self.log.size_bytes
-        frame_bytes = min(self._frame_bytes, max(_FRAME_BYTES, _FRAME_ROWS * size_bytes))
+        rows_bytes = _FRAME_ROWS * max(size_bytes, self._row_bytes)
+        frame_bytes = min(self._frame_bytes, max(_FRAME_BYTES, rows_bytes))
         self.room = max(size_bytes, min(frame_bytes, free_bytes))
 
     def add(self, row: EncodedRow, begin_batch: Callable[[], None]) -> bool:
@@ -155,7 +156,7 @@ class Outbox:
             self.log.append(batch)
             self.fields = []
         send()
-        self._sealed += 1
+        self._sealed, self._row_bytes = self._sealed + 1, len(values[-1])
         self.latest.update(columns, batch)
         return True
 

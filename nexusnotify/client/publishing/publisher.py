@@ -87,22 +87,12 @@ class Publisher:
         if not self.identity.attachments:
             await self._expiry.ask_if_in_doubt(timeout_s)
             self.check_open()
-        event, size_bytes, outbox = row[0], row[-1], self.outbox
-        with outbox.lock:
-            if size_bytes <= outbox.room:
-                self.note_event(event)
-                if outbox.add(row, self.begin_batch):
-                    return
-        sealed = self.seal()
-        if self._waiting or not outbox.make_room(size_bytes, by_force=self._never_waits):
-            await self._wait_for_room(size_bytes, timeout_s)
-        self.note_event(event)
-        with outbox.lock:
-            outbox.open(size_bytes)
-            outbox.begun_at = now()
-            outbox.add(row, lambda: None)
-            if self._waiting:
-                outbox.room = 0  # nobody may slip in ahead of those who wait
+        if self._add_to_open_batch(row):
+            return
+        sealed, outbox = self.seal(), self.outbox
+        if not self._has_room(row):
+            await self._wait_for_room(row[-1], timeout_s)
+        self._open_batch_with(row)
         try:
             if sealed:
                 # A full frame: let acknowledgements and other tasks in, but keep the next one open.
@@ -111,6 +101,41 @@ class Publisher:
         finally:
             if not self.closing:
                 self._loops_batcher().add(outbox, self.send_unless_in_burst)
+
+    def put_at_once(self, row: EncodedRow) -> bool:
+        """As `put`, for another thread, which is spared a task. False if it would have to wait."""
+        self.check_open()
+        if not self.identity.attachments:
+            return False
+        if self._add_to_open_batch(row):
+            return True
+        self.seal()
+        if not self._has_room(row):
+            return False
+        self._open_batch_with(row)
+        self._seal_later.cancel()  # or the timer of the last batch would cut this one short
+        self.send_unless_in_burst()
+        return True
+
+    def _add_to_open_batch(self, row: EncodedRow) -> bool:
+        with self.outbox.lock:
+            if row[-1] > self.outbox.room:
+                return False
+            self.note_event(row[0])
+            return self.outbox.add(row, self.begin_batch)
+
+    def _has_room(self, row: EncodedRow) -> bool:
+        return not self._waiting and self.outbox.make_room(row[-1], by_force=self._never_waits)
+
+    def _open_batch_with(self, row: EncodedRow) -> None:
+        outbox = self.outbox
+        self.note_event(row[0])
+        with outbox.lock:
+            outbox.open(row[-1])
+            outbox.begun_at = now()
+            outbox.add(row, lambda: None)
+            if self._waiting:
+                outbox.room = 0  # nobody may slip in ahead of those who wait
 
     def note_event(self, event: str) -> None:
         if event not in self.advertised.events:

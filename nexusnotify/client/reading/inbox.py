@@ -9,7 +9,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from nexusnotify.client.reading.passes import Passes, arrivals
-from nexusnotify.client.reading.unpacking import Item, Part, Read, Rows, unpack
+from nexusnotify.client.reading.unpacking import (
+    RUN_BYTES,
+    RUN_LENGTH,
+    Item,
+    Part,
+    Read,
+    Rows,
+    unpack,
+)
 from nexusnotify.client.reading.watchdog import Watchdog
 from nexusnotify.errors import InvalidUnits
 from nexusnotify.log.cursor import Cursor, Place
@@ -346,10 +354,25 @@ class Inbox:
                 self.ready += reversed(content)
                 if self.watchdog:
                     self.watchdog.handed_over(item.born, content[0].source_name)
+                elif self.is_direct and item.expires_at == math.inf:
+                    self._add_small_items()
                 break
         if self._at_end and past_gaps and not self.ready and not self._queue:
             self._at_end()
         return None
+
+    def _add_small_items(self) -> None:
+        """So that a blocking reader need not come back to the loop for each small batch."""
+        size_bytes = 0
+        while self._queue and (size_bytes := size_bytes + self._queue[0].size_bytes) <= RUN_BYTES:
+            item = self._front()
+            if not item or item.expires_at != math.inf or not isinstance(item.content, list):
+                return
+            if len(self.ready) + len(item.content) > RUN_LENGTH:
+                return
+            self._pop()
+            self.taken_count += len(item.content)
+            self.ready[:0] = item.content[::-1]
 
     def take(self, limit: int) -> list[Notification]:
         """Up to `limit` of what is ready. Any thread may call it."""

@@ -17,7 +17,7 @@ from nexusnotify.wire.places import Units
 
 # Progress is reported after each run, so this is the grain at which a receiver's pace is seen.
 RUN_LENGTH = 128
-_DIRECT_BYTES = 64 * KIB
+RUN_BYTES = 64 * KIB
 _DIRECT_BYTES_MORE = KIB  # when some are ready already, since none of these count as queued
 UNITS = "units: "
 _UNDECODABLE = "undecodable: the source sent a malformed value"
@@ -75,7 +75,7 @@ class Part:
 
         It gives none if they are too many, or need a closer look.
         """
-        is_large = self.size_of(rows) > (_DIRECT_BYTES_MORE if ready else _DIRECT_BYTES)
+        is_large = self.size_of(rows) > (_DIRECT_BYTES_MORE if ready else RUN_BYTES)
         if is_large or self.count_of(rows) + len(ready) > RUN_LENGTH:
             return 0
         taken = self._decode() if rows is None else self._take(rows)
