@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from ormsgpack import OPT_PASSTHROUGH_DATACLASS, OPT_PASSTHROUGH_DATETIME, packb
+from ormsgpack import OPT_PASSTHROUGH_DATACLASS, OPT_PASSTHROUGH_DATETIME, Fragment, packb
 
 from nexusnotify.errors import InvalidData
 from nexusnotify.limits import (
@@ -17,7 +17,7 @@ from nexusnotify.limits import (
     quoted,
     size_text,
 )
-from nexusnotify.model import microseconds
+from nexusnotify.model import microseconds, time_at
 from nexusnotify.wire.plain_forms import plain_form, too_large
 
 LARGE_BYTES = 8 * KIB
@@ -30,6 +30,8 @@ _MOST_BYTES = MAX_DATA_BYTES + _LENGTH_PREFIX_BYTES
 _ONLY_PLAIN = OPT_PASSTHROUGH_DATACLASS | OPT_PASSTHROUGH_DATETIME
 _MAP_MARKERS = frozenset({*range(0x80, 0x90), 0xDE})
 _NESTING = frozenset({list, dict})
+_MAPPINGS = dict, Mapping  # the first is much quicker to test for
+_as_text = str.__str__  # also of an enum
 _TOO_DEEP = (
     f"data is nested more than {MAX_DATA_DEPTH} deep, or contains itself; "
     f"the limit is {MAX_DATA_DEPTH} (flatten it)"
@@ -45,46 +47,53 @@ _CAUSES = {
 
 def encode(data: Any) -> bytes:
     try:
-        value = packb(data, None, _ONLY_PLAIN)
+        value = packb(data, _simpler, _ONLY_PLAIN)
     except TypeError:
-        value = _encode_typed(data)
+        value = _encode_converted(data)
     if len(value) > _MOST_BYTES:
         raise too_large(len(value))
     return value
 
 
-def _encode_typed(data: Any) -> bytes:
+def _simpler(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return Fragment(encode_plain(time_at(microseconds(value, "the datetime"))))
+    return plain_form(value)
+
+
+def _encode_converted(data: Any) -> bytes:
+    """ormsgpack converts no keys, and does not pass on the error that says what is wrong."""
     times: list[datetime] = []
     try:
         plain = plain_form(data)
-        value = packb(plain, times.append, _ONLY_PLAIN)
+        packb(plain, times.append, _ONLY_PLAIN)
+        for time in times:
+            microseconds(time, "the datetime")
+        return packb(plain, _simpler, _ONLY_PLAIN)
     except InvalidData:
         raise
     except (TypeError, ValueError, RecursionError) as error:
         causes = (cause for word, cause in _CAUSES.items() if word in str(error))
         raise InvalidData(next(causes, f"data cannot be encoded ({error})")) from None
-    for time in times:
-        microseconds(time, "the datetime")
-    return encode_plain(plain) if times else value
 
 
-def checked_headers(headers: object) -> tuple[dict[str, str], int]:
+def checked_headers(headers: Any) -> tuple[dict[str, str], int]:
     """Return a copy of the headers, and their size."""
-    if not isinstance(headers, Mapping):
+    if not isinstance(headers, _MAPPINGS):
         raise InvalidData(f"headers is {quoted(headers)}; it must be a dict of text")
-    size = 0
-    for name, value in headers.items():
-        size += check_text("a header's name", name, MAX_HEADER_BYTES, InvalidData)
-        if type(value) is str and value.isascii() and len(value) <= MAX_HEADER_BYTES:
-            size += len(value) + 6  # quoting the name for an error would cost more than the rest
-        else:
-            size += check_text(f"header {quoted(name)}", value, MAX_HEADER_BYTES, InvalidData) + 6
-        if size > MAX_HEADER_BYTES:
-            raise InvalidData(
-                f"headers are at least {size_text(size)}; "
-                f"the limit is {size_text(MAX_HEADER_BYTES)} (put the rest in the data)"
-            )
-    return {str.__str__(name): str.__str__(value) for name, value in headers.items()}, size
+    try:
+        size = len("".join([*headers, *headers.values()]).encode()) + 6 * len(headers)
+    except (TypeError, UnicodeEncodeError):
+        for name, value in headers.items():
+            check_text("a header's name", name, MAX_HEADER_BYTES, InvalidData)
+            check_text(f"header {quoted(name)}", value, MAX_HEADER_BYTES, InvalidData)
+        raise
+    if size > MAX_HEADER_BYTES:
+        raise InvalidData(
+            f"headers are {size_text(size)}; "
+            f"the limit is {size_text(MAX_HEADER_BYTES)} (put the rest in the data)"
+        )
+    return {_as_text(name): _as_text(value) for name, value in headers.items()}, size
 
 
 def _no_extension(code: int, _data: memoryview) -> None:
@@ -111,8 +120,11 @@ def decode_list(encoded: memoryview) -> tuple[list[Any], type | None]:
     decoded: list[Any] = _decode(encoded)
     if _NESTING.isdisjoint(map(type, decoded)):
         return decoded, object
-    for one in decoded:
-        _check(one)
+    try:
+        _check(decoded)
+    except ValueError:  # perhaps only for the one level that the list adds
+        for one in decoded:
+            _check(one)
     return decoded, None
 
 
