@@ -60,6 +60,10 @@ class Column:
             with suppress(ValueError):
                 cells: Sequence[str] = self.value(records.columns)
                 return cells
+        else:
+            values: list[Any] = [cells.get(self.name) for cells in records.cells]
+            if {*map(type, values)} == {str} and "".join(values).isascii():
+                return values
         return records.each(self.text, records.cells, bad="")
 
     def filled(self, texts: Sequence[str], records: Records, user: str) -> Sequence[str]:

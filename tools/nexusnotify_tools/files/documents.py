@@ -34,6 +34,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _DECODER = new_decoder(_object)
+_NESTING = {dict, list, Repeating}
 _SKIPPER = json.JSONDecoder(parse_int=str)
 
 
@@ -44,10 +45,9 @@ def repeated_name(value: Any) -> str | None:
         value = waiting.pop()
         if isinstance(value, Repeating):
             return value.name
-        if isinstance(value, dict):
-            waiting += value.values()
-        elif isinstance(value, list):
-            waiting += value
+        if type(value) in _NESTING:
+            members = value.values() if isinstance(value, dict) else value
+            waiting += [member for member in members if type(member) in _NESTING]
     return None
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from nexusnotify.limits import quoted
@@ -48,9 +49,10 @@ def read_gpx(
         if item is None or isinstance(item, BadRow):
             yield item
             continue
-        tag, parent = _tag(item), item.getparent()
-        if tag in _STRUCTURE and any(_tag(above) in _LEAVES for above in item.iterancestors()):
+        tag = _tag(item)
+        if tag not in _STRUCTURE or not _LEAVES.isdisjoint(map(_tag, item.iterancestors())):
             continue
+        parent = item.getparent()
         if tag == "name" and _tag(parent) in ("trk", "rte") and not _is_foreign(item):
             name = (item.text or "").strip()
             if seen["points in this"]:
@@ -132,15 +134,15 @@ def _elements(lines: Lines, start: str) -> Iterator[Any]:
 def _record(point: Any, data: dict[str, Any], part: str) -> Record | BadRow:
     cells = dict(data)
     try:
-        elements = [
-            (element.getparent() is not point or _is_foreign(element), element)
-            for element in point.iterdescendants("*")
-        ]
-        for is_extension, element in sorted(elements, key=lambda pair: pair[0]):
-            tag = _tag(element)
+        own, extensions = [], []
+        for element in point.iterdescendants("*"):
+            tag, parent = _tag(element), element.getparent()
             text = ((element.get("href") if tag == "link" else element.text) or "").strip()
-            if not text or _tag(element.getparent()) == "link":
-                continue
+            if text and parent is point and not _is_foreign(element):
+                own.append((False, tag, text))
+            elif text and _tag(parent) != "link":
+                extensions.append((True, tag, text))
+        for is_extension, tag, text in own + extensions:
             name = f"extension_{tag}" if is_extension and tag in _CORE else tag
             if name in cells:
                 name = f"{name}_{len(cells)}"
@@ -156,9 +158,9 @@ def _record(point: Any, data: dict[str, Any], part: str) -> Record | BadRow:
 
 
 def _degrees(point: Any, attribute: str, axis: str) -> float:
-    if point.get(attribute) is None:
+    if (text := point.get(attribute)) is None:
         raise ValueError(f"there is no attribute {quoted(attribute)}")
-    return read_degrees(point.get(attribute), axis)
+    return read_degrees(text, axis)
 
 
 def _value(name: str, text: str) -> Any:
@@ -184,10 +186,17 @@ def _extension_value(name: str, text: str) -> Any:
 
 def _is_foreign(element: Any) -> bool:
     """Whether it has a namespace that is not its parent's, as GPX 1.0 marks an extension."""
-    own, parents = (str(one.tag).removesuffix(_tag(one)) for one in (element, element.getparent()))
+    own, parents = _names(element.tag)[0], _names(element.getparent().tag)[0]
     return own not in ("", parents) and "topografix.com/GPX/1/" not in own
 
 
 def _tag(element: Any) -> str:
     """The name without its namespace, which writers often get wrong or leave out."""
-    return str(element.tag).rpartition("}")[2].rpartition(":")[2]
+    return _names(element.tag)[1]
+
+
+@lru_cache(maxsize=256)
+def _names(tag: object) -> tuple[str, str]:
+    """The namespace or prefix, and the name."""
+    name = str(tag).rpartition("}")[2].rpartition(":")[2]
+    return str(tag).removesuffix(name), name

@@ -17,6 +17,8 @@ Line = tuple[int, str]
 UNDECODED = re.compile("[\udc80-\udcff]")
 
 _CHUNK_BYTES = 32 * 1024
+_BLOCK_LINES = 400
+_BLOCK_CHARS = 256 * 1024
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _TO_FIRST_OTHER_LINE = re.compile(rb"[\x00-\x7f]*+[^\n]*+")
 _CONTROLS = bytes(range(32))
@@ -145,6 +147,10 @@ class Lines:
 
     def blocks(self, limit_chars: int = MAX_ROW_CHARS) -> Iterator[Block | BadRow]:
         """The lines in blocks. One that is longer than the limit is a BadRow."""
+        blocks = self._arrivals(limit_chars)
+        return blocks if self._origin is None else _gathered(blocks)
+
+    def _arrivals(self, limit_chars: int) -> Iterator[Block | BadRow]:
         number, size = 1, 0
         begun: list[str] = []  # the line whose end has not come yet
         try:
@@ -216,6 +222,24 @@ class Lines:
                 )
             self._warn(f"line {line} is not UTF-8, so it is read as Windows-1252 (see --encoding)")
         return encoding
+
+
+def _gathered(blocks: Iterable[Block | BadRow]) -> Iterator[Block | BadRow]:
+    """Join the blocks of a file with long lines, since each column of a block has a fixed cost."""
+    held = None
+    try:
+        for block in blocks:
+            if isinstance(block, Block):
+                held = Block(held.line, held.texts + block.texts) if held else block
+                if len(held.texts) < _BLOCK_LINES and sum(map(len, held.texts)) < _BLOCK_CHARS:
+                    continue
+            yield from [held] if held else []
+            yield from [block] if isinstance(block, BadRow) else []
+            held = None
+    except UnreadableFile:
+        yield from [held] if held else []  # the lines before it still go
+        raise
+    yield from [held] if held else []
 
 
 def _is_sound(text: str) -> bool:

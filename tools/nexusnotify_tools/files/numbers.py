@@ -70,7 +70,7 @@ def plain_numbers(cells: Sequence[str], missing: Mapping[str, str]) -> list[Numb
     `missing` turns each spelling of no value into `null`. JSON's numbers are the plain ones.
     """
     joined, nulls = ",".join(cells), 0
-    if any(f",{spelling}," in f",{joined}," for spelling in missing):
+    if len(missing) > 1 or ",," in f",{joined},":
         nulls = sum(map(cells.count, missing))
         joined = ",".join(map(missing.get, cells, cells))
     text = joined.encode()
