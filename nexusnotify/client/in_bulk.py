@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timezone
 from itertools import accumulate, repeat
 from operator import add, sub
 from time import time_ns
@@ -92,7 +92,8 @@ def _microseconds(times: Sequence[Any], since_us: int) -> list[int]:
         return [*distinct, *repeat(present, len(times) - len(distinct))]
     if not all(times):
         raise ValueError("only some have a time")
-    spans = map(sub, times, repeat(EPOCH))
+    zone = times[0].tzinfo  # subtracting within one zone is several times as quick
+    spans = map(sub, times, repeat(EPOCH.astimezone(zone) if type(zone) is timezone else EPOCH))
     counts = [(one.days * 86_400 + one.seconds) * 1_000_000 + one.microseconds for one in spans]
     if min(counts) < FIRST_US or max(counts) > LAST_US:
         raise ValueError("a time lies outside the years 1 to 9999")
