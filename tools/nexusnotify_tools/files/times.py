@@ -11,6 +11,8 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from functools import lru_cache
 
+import msgspec
+
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
 from nexusnotify_tools.files.model import Ambiguous
@@ -33,6 +35,7 @@ _ISO = re.compile(
 )
 _SHAPES = str.maketrans("123456789", "000000000")
 _ODD_OFFSET = re.compile(r"\n(?:(?<=[-+]\d\d:[6-9]\d\n)|(?<=[-+]\d\d[6-9]\d\n))")
+_RFC_3339 = re.compile(r"0000-00-00T00:00:00(?:\.0{1,6})?(?:Z|[-+]00:00)")
 _WITH_SLASHES = re.compile(r"0000/00/00(?: 00:00(?::00)?)?")
 _DATES_REMEMBERED = 4096
 _NUMBER = re.compile(r"-?\d{1,20}(?:[.,]\d{1,20})?(?:[eE]\+?\d\d?)?", re.ASCII)
@@ -90,6 +93,9 @@ class TimeReader:
             return None
         # A column has few shapes, but they do not show an offset with over 59 minutes.
         shapes = set(whole.translate(_SHAPES).split("\n"))
+        if all(map(_RFC_3339.fullmatch, shapes)):
+            with suppress(ValueError):  # these share their zone, which makes arithmetic quicker
+                return msgspec.convert(texts, list[datetime])
         if all(map(_WITH_SLASHES.fullmatch, shapes)):
             texts, is_iso = whole.replace("/", "-").split("\n"), True
         else:
