@@ -93,7 +93,7 @@ def test_an_observer_that_is_killed_gives_no_second_enter_and_its_leave_fires() 
     assert (result.returncode, new[0]["event"]) == (0, event)
 
 
-def test_a_gap_in_the_positions_is_republished() -> None:
+def test_a_gap_in_the_positions_is_republished(monkeypatch) -> None:
     with (
         sync.NotificationNode(listen=FREE_PORT) as node,
         sync.NotificationReceiver(node) as receiver,
@@ -105,7 +105,8 @@ def test_a_gap_in_the_positions_is_republished() -> None:
         event = observer.stderr.readline().split()[1]
         assert observer.stderr.readline() == "subscribed\n"
         republished = receiver.subscribe(event)
-        source._source._encode = lambda _: b"\xc1"  # as a faulty foreign source would
+        # As a faulty foreign source would.
+        monkeypatch.setattr("nexusnotify.client.source.encode", lambda _: b"\xc1")
         source.publish("bus", key="a", location=IN)
         data = republished.receive(PATIENCE_S).data
     assert (data["kind"], data["source"], data["first"], data["last"]) == ("gap", source.id, 1, 1)
