@@ -32,7 +32,9 @@ class Answer(web.StreamResponse):
         status, content_type, body = self._whole
         self.keep_alive = request.keep_alive
         head = _head(request.version, self.keep_alive, status, content_type, int(time.time()))
-        await request.writer.write_eof(b"%b%d\r\n\r\n%b" % (head, len(body), body))
+        del self._whole  # a connection keeps its last answer until the next request
+        body = b"%b%d\r\n\r\n%b" % (head, len(body), body)
+        await request.writer.write_eof(body)
 
     async def write_eof(self, data: bytes = b"") -> None:
         """It has left whole already."""
