@@ -47,7 +47,8 @@ _CAUSES = {
 
 def encode(data: Any) -> bytes:
     try:
-        value = packb(data, _simpler, _ONLY_PLAIN)
+        # Bytes need no check, and msgspec copies them in a quarter of the time.
+        value = encode_plain(data) if type(data) is bytes else packb(data, _simpler, _ONLY_PLAIN)
     except TypeError:
         value = _encode_converted(data)
     if len(value) > _MOST_BYTES:
