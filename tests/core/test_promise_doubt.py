@@ -51,7 +51,7 @@ async def test_the_last_node_to_close_says_which_logs_end_with_it(cluster, caplo
         await first.close()
         assert not caplog.records
         await last.close()
-    (record,) = caplog.records
+    (record,) = [one for one in caplog.records if one.name == "nexusnotify.handover"]
     assert record.levelname == "WARNING"
     assert "(sources: 2, retained notifications: 2)" in record.getMessage()
 

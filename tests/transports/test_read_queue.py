@@ -56,5 +56,6 @@ async def test_a_crowd_of_clients_dials_a_few_at_a_time(monkeypatch) -> None:
     await asyncio.gather(*(one.subscribe("a") for one in receivers), return_exceptions=True)
     await until(lambda: sum(per_turn) >= len(receivers))
     counting.cancel()
+    most = max(per_turn)  # they dial again while they close, when turns are no longer counted
     await asyncio.gather(*(one.close() for one in receivers))
-    assert max(per_turn) == 32
+    assert most == 32
