@@ -20,7 +20,7 @@ def microseconds(time: object, what: str = "time") -> int:
     """Microseconds since the epoch, or `InvalidData` for anything but an aware datetime."""
     if type(time) is datetime and time.tzinfo is UTC:
         return (time - EPOCH) // _MICROSECOND
-    if not isinstance(time, datetime):
+    if not isinstance(time, datetime) or time != time:
         raise InvalidData(f"{what} is {quoted(time)}; it must be an aware datetime")
     if time.utcoffset() is None:
         raise InvalidData(
@@ -148,23 +148,23 @@ class Notification:
         return f"{self.source}-{self.seq}"
 
     def to_dict(self) -> dict[str, Any]:
-        """One flat row, as for `pandas.DataFrame`.
+        """One row, as for `pandas.DataFrame`.
 
         The fields of the data are columns beside `event`, `key`, `time`, `source` and `seq`. A
         field whose name is taken gets `data.` before it, and data without fields is `data`.
         """
         row: dict[str, Any] = {"event": self.event, "key": self.key, "time": self.time}
-        if place := self.location:
+        own, place = _fields_of(self.data), self.location
+        if place:
             axes = ("x", "y", "z") if self.crs else ("longitude", "latitude", "altitude")
-            if place["type"] == "Point" and "radius" not in place:
-                row.update(zip(axes, place["coordinates"], strict=False))
-            else:
-                row["location"] = place
-            if self.crs:
-                row["crs"] = self.crs
+            is_point = place["type"] == "Point" and "radius" not in place
+            columns = dict(zip(axes, place["coordinates"], strict=False)) if is_point else {}
+            columns = (columns or {"location": place}) | ({"crs": self.crs} if self.crs else {})
+            # The data keeps its names, or a field's column would depend on there being a location.
+            prefix = "" if own.keys().isdisjoint(columns) else "location."
+            row.update((prefix + name, value) for name, value in columns.items())
         last: dict[str, Any] = {f"headers.{name}": value for name, value in self.headers.items()}
         last.update(source=self.source, source_name=self.source_name, seq=self.seq)
-        own = _fields_of(self.data)
         for name, value in own.items():
             column = name
             while column in row or column in last or (column != name and column in own):

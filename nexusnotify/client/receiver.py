@@ -32,7 +32,7 @@ from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.tasks import deadline_in, log
 from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.messages import Selector
-from nexusnotify.wire.plain_forms import reader_of
+from nexusnotify.wire.typed_forms import reader_of
 
 DEFAULT_BUFFER_BYTES = 16 * MIB
 
@@ -100,16 +100,16 @@ class Receiver:
             on_qos_restored=on_qos_restored,
         )
         patterns, wanted_units = given_patterns(pattern), checked_units(units)
-        bounds = checked_bounds(tolerance)
+        bounds, read = checked_bounds(tolerance), None if type is None else reader_of(type)
         selector = Selector(
             patterns,
             checked_shard(shard),
             offers=qos is not None or bool(wanted_units),
-            filter=new_filter(area, relation, crs, where, wanted_units, bounds),
+            filter=new_filter(area, relation, crs, where, wanted_units, bounds, type),
         )
         made = next(self._table.numbers), self._table.progressed
         inbox = EstimatingInbox(*made, bounds) if bounds else Inbox(*made)
-        inbox.units, inbox.read = wanted_units, None if type is None else reader_of(type)
+        inbox.units, inbox.read = wanted_units, read
         if qos:
             inbox.watchdog = Watchdog(qos, on_qos_lost, on_qos_restored)
         return await self._open(inbox, selector, callback, start, checkpoint, on_gap, where)

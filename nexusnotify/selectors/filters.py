@@ -25,7 +25,13 @@ _CONVERSION_US = 1.5  # of one field to its unit
 
 
 def new_filter(
-    area: Any, relation: object, crs: object, where: object, units: Units, bounds: Bounds = ()
+    area: Any,
+    relation: object,
+    crs: object,
+    where: object,
+    units: Units,
+    bounds: Bounds = (),
+    kind: Any = None,
 ) -> Filter | None:
     """Check what was given to `subscribe`."""
     if relation not in RELATIONS:
@@ -37,8 +43,9 @@ def new_filter(
     frame, condition = normal_crs(crs), None
     if where is not None:
         from nexusnotify.where.parser import parse
+        from nexusnotify.where.typed import for_type
 
-        condition = parse(where)
+        condition = parse(where) if kind is None else for_type(parse(where), kind)
     place = None if area is None else encode_area(area, frame, str(relation))
     return Filter(
         place, str(relation), frame, condition, units if condition or bounds else (), (), bounds

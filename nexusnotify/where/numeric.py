@@ -13,7 +13,7 @@ from nexusnotify.where.tree import AS_NUMBER, JOINS, KINDS, Tree, encode, tests_
 
 def numeric_paths(tree: Tree) -> list[Tree]:
     """The fields that are compared with a number."""
-    paths = {tuple(test[1]): test[1] for test in tests_of(tree) if _is_numeric(test)}
+    paths = {tuple(test[1]): test[1] for test in tests_of(tree) if is_numeric(test)}
     return list(paths.values())
 
 
@@ -28,9 +28,9 @@ def widened(encoded: bytes) -> bytes:
 def _widened(tree: Tree) -> Tree:
     if tree[0] in JOINS:
         return [tree[0], *map(_widened, tree[1:])]
-    return [tree[0], [AS_NUMBER, *tree[1]], tree[2]] if _is_numeric(tree) else tree
+    return [tree[0], [AS_NUMBER, *tree[1]], tree[2]] if is_numeric(tree) else tree
 
 
-def _is_numeric(test: Tree) -> bool:
+def is_numeric(test: Tree) -> bool:
     field = field_of(test)
     return field is not None and field[1] == KINDS[int]

@@ -1,14 +1,13 @@
-"""Typed data as the few types that travel, and back again."""
+"""Typed data as the few types that travel."""
 
 import sys
 from collections.abc import Callable, Mapping
-from datetime import datetime
-from functools import partial
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
 
-from nexusnotify.errors import InvalidArgument, InvalidData
+from nexusnotify.errors import InvalidData
 from nexusnotify.limits import MAX_DATA_BYTES, quoted, size_text
 from nexusnotify.model import microseconds, time_at
 
@@ -25,6 +24,7 @@ _SUBCLASSES: dict[type, Callable[[Any], Any]] = {
     int: int.__int__,
     bytes: bytes,
     datetime: lambda time: time_at(microseconds(time, "the datetime")),
+    timedelta: lambda span: timedelta(span.days, span.seconds, span.microseconds),
     Mapping: dict,
 }
 
@@ -41,12 +41,15 @@ def too_large(size_bytes: int) -> InvalidData:
 
 
 def _simpler(value: Any) -> Any:
-    """For what msgspec does not know. Neither numpy nor pydantic is imported for it."""
-    numpy = sys.modules.get("numpy")
+    """For what msgspec does not know. It imports none of the libraries that it allows for."""
+    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
+    if pandas and (value is pandas.NA or value is pandas.NaT):
+        return None
     if numpy and isinstance(value, numpy.ndarray | numpy.generic):
         return _from_numpy(value)
-    if _is_pydantic(type(value)):
-        fields = value.model_dump(by_alias=True, round_trip=True)
+    if is_pydantic(type(value)):
+        # By name, since an alias may be for one direction only.
+        fields = value.model_dump(by_alias=False, round_trip=True)
         return msgspec.to_builtins(fields, builtin_types=_KEPT, enc_hook=_simpler_in_model)
     for kind, convert in _SUBCLASSES.items():
         if isinstance(value, kind):
@@ -78,38 +81,6 @@ def _from_numpy(value: Any) -> Any:
     return value.tolist()
 
 
-def _is_pydantic(kind: Any) -> bool:
-    return hasattr(kind, "__pydantic_validator__") and hasattr(kind, "model_dump")
-
-
-def reader_of(kind: Any) -> Callable[[Any], Any]:
-    """A function that makes a `kind` of a plain form, and raises if that does not fit."""
-    if _is_pydantic(kind):
-        return kind.model_validate  # type: ignore[no-any-return]
-    try:
-        known = msgspec.inspect.type_info(kind)
-    except (TypeError, NameError) as error:
-        raise InvalidArgument(f"type is {quoted(kind)}, which cannot be read: {error}") from None
-    if isinstance(known, msgspec.inspect.CustomType) and kind is not object and not _is_numpy(kind):
-        raise InvalidArgument(
-            f"type is {quoted(kind)}; give a dataclass, a msgspec or pydantic model, "
-            "or a type such as list[float]"
-        )
-    return partial(msgspec.convert, type=kind, dec_hook=_typed)
-
-
-def _is_numpy(kind: Any) -> bool:
-    return getattr(kind, "__module__", None) == "numpy"
-
-
-def _typed(kind: Any, plain: Any) -> Any:
-    if _is_pydantic(kind):
-        return kind.model_validate(plain)
-    if not _is_numpy(kind):
-        return plain  # msgspec says what it had expected
-    numpy = sys.modules["numpy"]
-    if getattr(kind, "__origin__", kind) is numpy.ndarray:
-        if not isinstance(plain, list):
-            raise TypeError(f"Expected `array`, got `{type(plain).__name__}`")
-        return numpy.array(plain)
-    return kind(msgspec.convert(plain, type(kind().item())))
+def is_pydantic(kind: Any) -> bool:
+    """Whether it is a model or one of pydantic's dataclasses."""
+    return isinstance(kind, type) and hasattr(kind, "__pydantic_validator__")

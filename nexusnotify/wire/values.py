@@ -57,7 +57,7 @@ def encode(data: Any) -> bytes:
 
 
 def _simpler(value: Any) -> Any:
-    if isinstance(value, datetime):
+    if type(value) is datetime:
         return Fragment(encode_plain(time_at(microseconds(value, "the datetime"))))
     return plain_form(value)
 

@@ -14,6 +14,7 @@ import pydantic
 import pytest
 
 from nexusnotify import InvalidArgument, InvalidData, Notification
+from nexusnotify.wire.typed_forms import reader_of
 from nexusnotify.wire.values import decode, encode
 from tests.support import take, take_data
 
@@ -63,7 +64,7 @@ READING = {
 TYPED = [
     (Reading(3.5), READING),
     (Frame(ID, [Reading(3.5)]), {"frameId": str(ID), "readings": [READING]}),
-    (Model(topSpeed=3), {"topSpeed": 3.0, "at": NOON, "file": "a", "fare": "1.20"}),
+    (Model(topSpeed=3), {"top_speed": 3.0, "at": NOON, "file": "a", "fare": "1.20"}),
     (Door.OPEN, "open"),
     (Decimal("19.90"), "19.90"),
     (ID, str(ID)),
@@ -124,7 +125,7 @@ def test_what_has_no_plain_form_is_refused(data, cause):
     ("kind", "good", "bad", "cause"),
     [
         (Reading, {"speed": 1}, {"speed": "fast"}, "Expected `float`, got `str` - at `$.speed`"),
-        (Model, {"topSpeed": 1}, {"topSpeed": -1}, "topSpeed Input should be greater than"),
+        (Model, {"topSpeed": 1}, {"topSpeed": -1}, "topSpeed: Input should be greater than"),
         (list[int], [1], None, "Expected `array`, got `null`"),
     ],
     ids=["dataclass", "pydantic", "annotation"],
@@ -152,6 +153,81 @@ async def test_conditions_and_units_see_the_plain_form(cluster, node):
     for speed in 1, 5:
         await source.publish("e", Reading(speed))
     assert await take_data(subscription, 1) == [Reading(pytest.approx(18))]
+
+
+class OneWay(pydantic.BaseModel):
+    sign: str | None = pydantic.Field(None, serialization_alias="headSign")
+    stop: int = pydantic.Field(0, validation_alias="stopId")
+
+
+class Strict(pydantic.BaseModel, strict=True):
+    count: int
+    day: date
+    doors: set[Door] = set()
+    fare: Decimal = Decimal(1)
+
+
+@pydantic.dataclasses.dataclass
+class Ruled:
+    speed: float = pydantic.Field(ge=0, alias="Speed")
+
+
+@dataclass
+class Holder:
+    model: OneWay
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent"),
+    [
+        (OneWay, OneWay(sign="North", stopId=7)),
+        (Holder, Holder(OneWay(sign="North", stopId=7))),
+        (Strict, Strict(count=1, day=date(2024, 3, 21), doors={Door.OPEN})),
+        (list[Ruled], [Ruled(Speed=3)]),
+    ],
+    ids=["aliases", "nested", "strict", "dataclass"],
+)
+def test_a_pydantic_value_comes_back_equal(kind, sent):
+    assert reader_of(kind)(decode(encode(sent))) == sent
+
+
+@pytest.mark.parametrize(
+    ("kind", "plain", "cause"),
+    [
+        (Strict, {"count": "1", "day": "2024-03-21"}, "count: Input should be a valid integer"),
+        (Strict, {"count": True, "day": "2024-03-21"}, "count: Input should be a valid integer"),
+        (Ruled, {"speed": -5}, "speed: Input should be greater"),
+        (list[Ruled], [{}], "0.Speed: Field required"),
+    ],
+)
+def test_pydantics_own_rules_hold(kind, plain, cause):
+    with pytest.raises(ValueError, match=cause):
+        reader_of(kind)(plain)
+
+
+class Ticket(msgspec.Struct, rename="camel"):
+    route_id: int
+    paid: Model
+    limit: Decimal | None = None
+
+
+@pytest.mark.parametrize(
+    ("where", "routes"),
+    [
+        ("paid.fare > 9.5", [10, 11]),
+        ("limit IN (10, 3) OR route_id = 8", [8, 9, 10, 11]),
+        ("paid.fare = limit", [10]),
+        ("routeId = 9", [9]),
+        ("paid.fare = '9.00' AND paid.top_speed > 0", [9]),
+    ],
+)
+async def test_a_condition_goes_by_the_subscriptions_type(cluster, node, where, routes):
+    subscription = await cluster.receiver(node).subscribe("e", type=Ticket, where=where)
+    source = cluster.source(node)
+    for route in range(8, 12):
+        await source.publish("e", Ticket(route, Model(topSpeed=1, fare=f"{route}.00"), Decimal(10)))
+    await source.flush()
+    assert [one.data.route_id for one in await subscription.receive_many(timeout=0)] == routes
 
 
 @pytest.mark.parametrize("kind", [7, "Reading", Path])
@@ -208,3 +284,13 @@ async def test_to_dict_is_one_flat_row(cluster, node):
 )
 def test_to_dict_has_a_column_for_each_field(data, column, value):
     assert Notification("e", data).to_dict()[column] == value
+
+
+def test_to_dict_keeps_a_field_in_one_column_with_a_location_or_without():
+    data = {"longitude": 5}
+    placed, bare = (
+        Notification("e", data, location=(1, 2)).to_dict(),
+        Notification("e", data).to_dict(),
+    )
+    assert (placed["longitude"], bare["longitude"]) == (5, 5)
+    assert (placed["location.longitude"], placed["location.latitude"]) == (1, 2)

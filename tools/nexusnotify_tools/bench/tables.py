@@ -31,8 +31,9 @@ def report_blocks(report: Report) -> Iterator[Block]:
         if rows := [_row(case, result) for case in cases for result in case.results]:
             yield Table(("Case", "System", *headings, *_COSTS), rows)
     yield (
-        "A ratio is to the row marked best. CPU is for each message, and memory is the peak. "
-        "Both read: source / servers / receiver."
+        "Rates are messages a second, and us stands for microseconds. A ratio is to the row marked "
+        "best, which is the best that we are compared with. CPU is for each message, and memory "
+        "is the peak. Both read: source / servers / receiver."
     )
 
 
