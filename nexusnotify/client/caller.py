@@ -14,6 +14,7 @@ from nexusnotify.model import Gap, Notification
 from nexusnotify.tasks import log
 
 Unfinished = tuple[Awaitable[object], Notification | Gap]  # what a callback returned, and for what
+_EXITS = SystemExit, KeyboardInterrupt
 
 
 class Caller:
@@ -64,7 +65,7 @@ class Caller:
                     consumer.ask_for_more()
         except NexusNotifyError:
             pass
-        except (SystemExit, KeyboardInterrupt):
+        except _EXITS:
             consumer.restart_caller = None
             raise
         finally:
@@ -84,11 +85,11 @@ class Caller:
                 result = callback(item)
                 if result is None or not inspect.isawaitable(result):
                     continue
-            except (Exception, asyncio.CancelledError) as error:
+            except _EXITS as error:
+                result = _raising(error)  # on arrival, it would only close the link
+            except BaseException as error:
                 self._consumer.callback_failed(item, error)
                 continue
-            except BaseException as error:
-                result = _raising(error)  # on arrival, `sys.exit` would only close the link
             self._unfinished, self._inbox.call = (result, item), None
             return False
         return True
@@ -109,7 +110,7 @@ async def _raising(error: BaseException) -> None:
 def _note_exit(task: asyncio.Task[None]) -> None:
     """A callback's `sys.exit` has left the loop already, so asyncio need not log it too."""
     error = None if task.cancelled() else task.exception()
-    if isinstance(error, Exception):
+    if error and not isinstance(error, _EXITS):
         log.error("a subscription's callbacks have stopped", exc_info=error)
 
 
@@ -117,7 +118,9 @@ async def finish(consumer: Consumer, result: Awaitable[object], item: Notificati
     """Await what a callback has returned."""
     try:
         await result
-    except (Exception, asyncio.CancelledError) as error:
+    except (*_EXITS, GeneratorExit):
+        raise
+    except BaseException as error:
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             consumer.was_cut_off = True

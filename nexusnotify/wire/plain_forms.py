@@ -1,6 +1,7 @@
 """Typed data as the few types that travel."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
@@ -25,12 +26,24 @@ _SUBCLASSES: dict[type, Callable[[Any], Any]] = {
     bytes: bytes,
     datetime: lambda time: time_at(microseconds(time, "the datetime")),
     timedelta: lambda span: timedelta(span.days, span.seconds, span.microseconds),
-    Mapping: dict,
 }
 
 
 def plain_form(data: Any) -> Any:
     return msgspec.to_builtins(data, builtin_types=_KEPT, enc_hook=_simpler)
+
+
+def with_plain_keys(data: Any) -> Any:
+    """msgspec would spell a key by its own `__str__`, and let one key replace another."""
+    if isinstance(data, list | tuple):
+        return list(map(with_plain_keys, data))
+    if not isinstance(data, Mapping):
+        return data
+    keys = [str.__str__(k) if isinstance(k, str) else plain_form(k) for k, _ in data.items()]
+    if len(set(keys)) < len(keys):
+        ((twice, _),) = Counter(keys).most_common(1)
+        raise InvalidData(f"data holds a dict with the key {quoted(twice)} twice (rename one)")
+    return dict(zip(keys, map(with_plain_keys, data.values()), strict=True))
 
 
 def too_large(size_bytes: int) -> InvalidData:
@@ -51,6 +64,8 @@ def _simpler(value: Any) -> Any:
         # By name, since an alias may be for one direction only.
         fields = value.model_dump(by_alias=False, round_trip=True)
         return msgspec.to_builtins(fields, builtin_types=_KEPT, enc_hook=_simpler_in_model)
+    if isinstance(value, Mapping):
+        return with_plain_keys(value)
     for kind, convert in _SUBCLASSES.items():
         if isinstance(value, kind):
             return convert(value)

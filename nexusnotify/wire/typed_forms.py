@@ -14,6 +14,7 @@ from nexusnotify.limits import quoted
 from nexusnotify.wire.plain_forms import is_pydantic, plain_form
 
 _OLDEST_PYDANTIC = (2, 11)  # the first that reads fields by name on request
+_NOT_FROM_TEXT = bytes, bytearray, memoryview  # or msgspec would take any word for base64
 
 Step = str | int
 
@@ -35,7 +36,8 @@ def reader_of(kind: Any) -> Callable[[Any], Any]:
         )
     nested = {one.cls for one in parts if isinstance(one, msgspec.inspect.CustomType)}
     readers = {one: _pydantic_reader(one) for one in nested if is_pydantic(one)}
-    return partial(msgspec.convert, type=kind, dec_hook=partial(_custom, readers))
+    hook = partial(_custom, readers)
+    return partial(msgspec.convert, type=kind, dec_hook=hook, builtin_types=_NOT_FROM_TEXT)
 
 
 def field_in(kind: Any, steps: list[Step]) -> tuple[list[Step], Any]:
@@ -129,7 +131,19 @@ def _custom(readers: dict[Any, Callable[[Any], Any]], kind: Any, plain: Any) -> 
         return plain  # msgspec says what it had expected
     numpy = sys.modules["numpy"]
     if getattr(kind, "__origin__", kind) is numpy.ndarray:
-        if not isinstance(plain, list):
-            raise TypeError(f"Expected `array`, got `{type(plain).__name__}`")
-        return numpy.array(plain)
+        return _array(kind, plain)
     return kind(msgspec.convert(plain, type(kind().item())))
+
+
+def _array(kind: Any, plain: Any) -> Any:
+    numpy = sys.modules["numpy"]
+    if not isinstance(plain, list):
+        raise TypeError(f"Expected `array`, got `{type(plain).__name__}`")
+    named = [item for one in typing.get_args(kind)[-1:] for item in typing.get_args(one)]
+    dtype = named[0] if named and named[0] in numpy.sctypeDict.values() else None
+    guessed = numpy.array(plain)
+    made = guessed if dtype is None else numpy.array(plain, dtype)
+    are_floats = made.dtype.kind == "f" and guessed.dtype.kind in "iuf"
+    if (are_floats and (dtype or numpy.isnan(made).any())) or made.tolist() == plain:
+        return made
+    raise ValueError(f"an array of {made.dtype} would change its items")

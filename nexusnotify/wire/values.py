@@ -18,7 +18,7 @@ from nexusnotify.limits import (
     size_text,
 )
 from nexusnotify.model import microseconds, time_at
-from nexusnotify.wire.plain_forms import plain_form, too_large
+from nexusnotify.wire.plain_forms import plain_form, too_large, with_plain_keys
 
 LARGE_BYTES = 8 * KIB
 MALFORMED = (ValueError, OverflowError, RecursionError)
@@ -66,7 +66,7 @@ def _encode_converted(data: Any) -> bytes:
     """ormsgpack converts no keys, and does not pass on the error that says what is wrong."""
     times: list[datetime] = []
     try:
-        plain = plain_form(data)
+        plain = plain_form(with_plain_keys(data))
         packb(plain, times.append, _ONLY_PLAIN)
         for time in times:
             microseconds(time, "the datetime")

@@ -220,3 +220,24 @@ async def test_a_cursor_read_in_a_callback_resumes_straight_after_it(cluster) ->
     for handed, cursor in enumerate(cursors, 1):
         rest = await drain(await receiver.subscribe("e", start=cursor), 1)
         assert [one.data for one in rest] == [*range(12), 1, 2, 3][handed:]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@virtual
+async def test_a_callback_may_raise_what_is_no_exception(cluster, error_log, is_async) -> None:
+    class Odd(BaseException):
+        pass
+
+    def callback(notification) -> None:
+        heard.append(notification.data)
+        if notification.data == 1:
+            raise Odd
+
+    async def awaited(notification) -> None:
+        callback(notification)
+
+    node, heard = await cluster.node(), []
+    await cluster.receiver(node).subscribe("e", awaited if is_async else callback)
+    await publish(cluster.source(node), 3)
+    await until(lambda: heard == [1, 2, 3])
+    assert len(error_log.claim("a callback of")) == 1

@@ -12,6 +12,8 @@ import msgspec
 import numpy as np
 import pydantic
 import pytest
+from multidict import MultiDict
+from numpy.typing import NDArray
 
 from nexusnotify import InvalidArgument, InvalidData, Notification
 from nexusnotify.wire.typed_forms import reader_of
@@ -203,6 +205,43 @@ def test_a_pydantic_value_comes_back_equal(kind, sent):
 def test_pydantics_own_rules_hold(kind, plain, cause):
     with pytest.raises(ValueError, match=cause):
         reader_of(kind)(plain)
+
+
+@pytest.mark.parametrize(
+    "sent", [np.array([2**64 - 1, 1], np.uint64), np.array([0.1, np.nan], np.float32)], ids=str
+)
+def test_an_array_gets_the_dtype_that_is_asked_for(sent):
+    got = reader_of(NDArray[sent.dtype.type])(decode(encode(sent)))
+    assert (got.dtype, got.tobytes()) == (sent.dtype, sent.tobytes())
+
+
+@pytest.mark.parametrize(
+    ("kind", "plain"),
+    [
+        (bytes, "test"),
+        (NDArray[np.float32], ["1", 1]),
+        (NDArray[np.int8], [1.5]),
+        (np.ndarray, [2**64 - 1, 1]),
+        (np.ndarray, ["a", 1]),
+    ],
+    ids=str,
+)
+def test_a_value_is_not_changed_to_fit(kind, plain):
+    with pytest.raises(msgspec.ValidationError):
+        reader_of(kind)(plain)
+
+
+def test_no_key_is_respelled_or_replaced():
+    class Odd(str):
+        __slots__ = ()
+
+        def __str__(self) -> str:
+            return "other"
+
+    assert decode(encode([{Odd("a"): 1, Odd("b"): 2, ID: 3}])) == [{"a": 1, "b": 2, str(ID): 3}]
+    for data in {ID: 1, str(ID): 2}, MultiDict([("a", 1), ("a", 2)]):
+        with pytest.raises(InvalidData, match="twice"):
+            encode(data)
 
 
 class Ticket(msgspec.Struct, rename="camel"):
