@@ -5,7 +5,7 @@ and costs nothing until a row matches. Any other is in the hands of the feed's `
 """
 
 import math
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from operator import attrgetter
 
@@ -203,19 +203,27 @@ class Feed:
                 del self.unsaved[member]
             self.view.lags_changed(self)
 
-    def lags(self) -> Iterator[tuple[bytes, Lag]]:
-        behind = Counter(
-            (member.interest.group, one.position or 0, member.pace.worst_s if member.pace else 0.0)
-            for member, one in self.catch_up.behind.items()
-        )
-        for (group, at, slow_s), count in behind.items():
-            yield group, Lag(at, at, max(slow_s, self.link.pace.worst_s), count)
+    def lags(self) -> Iterator[tuple[list[bytes], Lag]]:
+        """Each lag with the groups that have it, since thousands often have the same."""
+        behind: defaultdict[tuple[int, float], list[bytes]] = defaultdict(list)
+        for member, one in self.catch_up.behind.items():
+            slow_s = member.pace.worst_s if member.pace else 0.0
+            behind[one.position or 0, slow_s].append(member.interest.group)
+        for (at, slow_s), groups in behind.items():
+            by_count: defaultdict[int, list[bytes]] = defaultdict(list)
+            for group, count in Counter(groups).items():
+                by_count[count].append(group)
+            for count, some in by_count.items():
+                yield some, Lag(at, at, max(slow_s, self.link.pace.worst_s), count)
         for member, (kept, _) in self.unsaved.items():
-            yield member.interest.group, Lag(NOWHERE, kept, member.slow_s, 0)
+            yield [member.interest.group], Lag(NOWHERE, kept, member.slow_s, 0)
         for sent in self.link.in_flight if self.groups else ():
+            by_position: defaultdict[int, list[bytes]] = defaultdict(list)
             for group, at in sent.behind.items() if sent.behind and sent.sender is self else ():
+                by_position[at].append(group)
+            for at, some in by_position.items():
                 # What is only passed over holds the source, but no `flush`.
-                yield group, Lag(NOWHERE if sent.position else at, at, self.link.pace.worst_s, 0)
+                yield some, Lag(NOWHERE if sent.position else at, at, self.link.pace.worst_s, 0)
 
     def count_of(self, groups: Collection[bytes]) -> int:
         ours = (members for group, members in self.groups.items() if group in groups)

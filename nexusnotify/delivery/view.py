@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple, Protocol
 
@@ -28,7 +29,7 @@ _PAUSE_S_PER_LAG = 3e-5
 _LONGEST_PAUSE_S = 0.2
 # On a node that is short of processor time it takes longer, and so must the pause.
 _PAUSE_PER_STOCK = 20
-_STARVED_PAUSE_S = 2.0
+_STARVED_PAUSE_S = 10.0
 NOWHERE = 2**63 - 1
 
 Routes = dict[Member, Sequence[int]]
@@ -81,7 +82,7 @@ class ReceiverFeed(Protocol):
 
     def pass_over(self, groups: dict[bytes, int]) -> None: ...
 
-    def lags(self) -> Iterator[tuple[bytes, Lag]]: ...
+    def lags(self) -> Iterator[tuple[list[bytes], Lag]]: ...
 
     def count_of(self, groups: Collection[bytes]) -> int: ...
 
@@ -100,7 +101,7 @@ class JournalView(ABC):
         self.feeds_of: MultiMap[bytes, ReceiverFeed] = MultiMap()
         self.waiting: dict[ReceiverFeed, None] = {}  # for the journal to grow
         self.sifted: Counter[bytes] = Counter()  # the live subscriptions that have filters
-        self.lags: dict[bytes, list[Lag]] = {}
+        self.lags: dict[bytes, tuple[Lag, ...]] = {}  # one for each pace
         self.settle_soon = Soon(self._take_stock)
         self.settle_later = Later(self.settle_soon, ACK_DELAY_S)
         # How many subscriptions each receiver has. Most groups have one, which is a bare pair.
@@ -355,22 +356,20 @@ class JournalView(ABC):
 
     def _gather_lags(self) -> None:
         self.has_new_lags = False
-        found: dict[bytes, dict[float, Lag]] = {}
+        lags: dict[bytes, tuple[Lag, ...]] = {}
         for feed in list(self._lagging):
             is_lagging = False
-            for group, lag in feed.lags():
-                is_lagging, by_pace = True, found.setdefault(group, {})
-                if other := by_pace.get(lag.slow_s):
-                    lowest = min(lag.received, other.received), min(lag.kept, other.kept)
-                    lag = Lag(*lowest, lag.slow_s, lag.members + other.members)
-                by_pace[lag.slow_s] = lag
+            for groups, lag in feed.lags():
+                # Groups that had the same lags share the new ones, so each is worked out once.
+                is_lagging, before = True, list(map(lags.get, groups))
+                after = {one: _with_lag(one or (), lag) for one in dict.fromkeys(before)}
+                lags.update(zip(groups, map(after.__getitem__, before), strict=True))
             if not is_lagging:
                 del self._lagging[feed]
-        lags = {group: list(by_pace.values()) for group, by_pace in found.items()}
-        for group in self.lags | lags:
-            if self.lags.get(group) != lags.get(group):
-                self._dirty.update(dict.fromkeys(self.by_group.get(group, ())))
-        self.lags = lags
+        old, self.lags = self.lags, lags
+        changed = (group for group in old | lags if old.get(group) != lags.get(group))
+        sources = chain.from_iterable(self.by_group.get(group, ()) for group in changed)
+        self._dirty.update(dict.fromkeys(sources))
 
     def _standing(self, source: Source) -> m.Standing:
         received = kept = short_at = NOWHERE
@@ -405,6 +404,18 @@ class JournalView(ABC):
             counts.update(_as_counts(self._receivers[group]))
         old, source.audience = source.audience, dict(counts)
         return {one: counts[one] for one in old | source.audience if counts[one] != old.get(one)}
+
+
+def _with_lag(lags: tuple[Lag, ...], lag: Lag) -> tuple[Lag, ...]:
+    for at, other in enumerate(lags):
+        if other.slow_s == lag.slow_s:
+            lowest = min(lag.received, other.received), min(lag.kept, other.kept)
+            return (
+                *lags[:at],
+                Lag(*lowest, lag.slow_s, lag.members + other.members),
+                *lags[at + 1 :],
+            )
+    return *lags, lag
 
 
 def _as_counts(counts: tuple[int, int] | dict[int, int]) -> dict[int, int]:
