@@ -83,11 +83,14 @@ class PeerFeed:
         """Send one page of what it has missed."""
         if self.live or (self.direct and self._channel.link.congested) or not self._channel.open:
             return
+        began, entries = now(), self._entries_after(self._position) if self.direct else ()
         time, end, size_bytes = now(), self._journal.head, 0
+        # With many patterns, looking for what is gone takes longer than a step by itself.
+        due = time + max(STEP_S, time - began)
         items: list[m.Item] = []
         parts: list[Batch] = []
-        for seen, entry in enumerate(self._entries_after(self._position) if self.direct else ()):
-            if seen and (size_bytes >= PAGE_BYTES or seen >= MAX_ENTRIES or now() > time + STEP_S):
+        for seen, entry in enumerate(entries):
+            if seen and (size_bytes >= PAGE_BYTES or seen >= MAX_ENTRIES or now() > due):
                 end = entry.position - 1
                 break
             if entry.note and entry.note.kind is m.Kind.HOLE:

@@ -24,6 +24,7 @@ from nexusnotify_overlay.ports import Contact, UnreachableError
 
 _LONGEST_BACKOFF_S = 1.0
 _PATTERNS_PER_WANT = 500
+_REVIEWS_PER_TICK = 1000  # in turn, since all at once could take longer than a tick
 
 
 class Owner(Protocol):
@@ -154,8 +155,8 @@ class Upstream:
             self.remove(interest)
 
     def tick(self) -> None:
-        doubted, self._doubted = self._doubted, {}
-        for interest in doubted:
+        for interest in list(itertools.islice(self._doubted, _REVIEWS_PER_TICK)):
+            self._doubted.pop(interest, None)
             self.review(interest)
 
     def mute(self) -> None:
