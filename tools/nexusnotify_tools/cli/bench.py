@@ -145,7 +145,7 @@ def command(
 ) -> None:
     """Measure rate, latency, CPU and memory, beside Zenoh, NATS and Mosquitto.
 
-    A peer that is not installed is skipped. The usual cases take about eight minutes, on free ports
+    A peer that is not installed is skipped. The usual cases take about ten minutes, on free ports
     of loopback. It fails if a notification is lost.
     """
     _refuse_clashes(click.get_current_context())
