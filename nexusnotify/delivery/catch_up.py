@@ -10,13 +10,15 @@ import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import islice
+from typing import Protocol
 
 from msgspec.structs import replace
 
+from nexusnotify.delivery.backlog import Backlog
 from nexusnotify.delivery.interests import Interest, Member
 from nexusnotify.delivery.link import ReceiverLink, Sender
 from nexusnotify.delivery.packing import MAX_ROUTED, in_parts, pack, weight_of
-from nexusnotify.delivery.scanning import Scan, routed
+from nexusnotify.delivery.scanning import Scan, Step, routed
 from nexusnotify.delivery.view import NOWHERE, JournalView, Routes, is_later
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.limits import KIB
@@ -26,14 +28,9 @@ from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Bytes
 
 PAGE_BYTES = 256 * KIB
-STEP_S = 0.01
-MAX_ENTRIES = 2048
 _BEGIN_WITHIN_S = 0.25
 _MAX_MEMBERS = 50_000
 _ITEM_BYTES = 200
-# A step costs something for each subscription, so with thousands it must get further.
-_STEP_S_PER_MEMBER = 15e-6
-_LONGEST_STEP_S = 0.04
 _PAGE_BYTES_PER_MEMBER = 512
 _LARGEST_PAGE_BYTES = 1000 * KIB
 _EXACT_UP_TO = 1000
@@ -42,7 +39,10 @@ _EXACT_UP_TO = 1000
 class Progress:
     """Where one subscription is. `position` is None until the journal has been asked for it."""
 
-    __slots__ = ("earlier", "is_current", "latest", "member", "position", "roster", "ticket")
+    __slots__ = (
+        *("earlier", "is_current", "is_joining", "latest", "member", "position", "roster"),
+        "ticket",
+    )
 
     def __init__(self, member: Member, position: int | None) -> None:
         self.member = member
@@ -52,6 +52,7 @@ class Progress:
         self.roster = False
         self.ticket = 0
         self.is_current = False  # it only waits for more
+        self.is_joining = False  # it only waits for the live ones to get as far
 
     @property
     def is_beginning(self) -> bool:
@@ -62,12 +63,23 @@ class Progress:
         return bool(self.earlier or self.latest or self.roster or self.member.interest.is_private)
 
 
+class LiveFeed(Sender, Protocol):
+    backlog: Backlog
+
+    @property
+    def position(self) -> int: ...
+
+    def flush(self) -> None: ...
+
+    def join_in_turn(self, progress: Progress) -> None: ...
+
+
 class CatchUp:
     def __init__(
         self,
         link: ReceiverLink,
         view: JournalView,
-        feed: Sender,
+        feed: LiveFeed,
         positions_of: Callable[[Member], dict[int, int]],
         on_sent: Callable[[Iterable[Progress], list[Member]], None],
     ) -> None:
@@ -108,9 +120,10 @@ class CatchUp:
         if progress is None or member.room_bytes <= 0 or member in self._alone:
             return
         if progress.is_private:
+            progress.is_joining = False
             self._ready.pop(member, None)
             self._alone[member] = self._tasks.spawn(self._read_alone(progress))
-        else:
+        elif not progress.is_joining:
             if member not in self._ready:
                 own = self._positions_of(member)
                 self._passed = _lowest([self._passed, own]) if self._ready else own
@@ -237,13 +250,13 @@ class CatchUp:
         items: list[m.Item] = []
         bodies: list[Bytes] = []
         time, end, count, size_bytes, seen = now(), scan.end, 0, 0, 0
-        due, page_bytes = time + step_s(len(chosen)), _page_bytes(chosen)
+        step, page_bytes = Step(len(chosen)), _page_bytes(chosen)
         route = self._view.index.route_among(interests) if interests else None
         for entry, found in routed(scan.entries if chosen else (), route):
             is_of_page = entry.note and entry.note.kind in (m.Kind.GAP, m.Kind.PRESENT)
-            if interests is not None and not is_of_page and (seen := seen + 1) > 1:
-                is_late = seen >= MAX_ENTRIES or now() > due
-                if is_late or size_bytes >= page_bytes or len(stopped) == len(chosen):
+            if interests is not None and not is_of_page:
+                seen, is_full = seen + 1, size_bytes >= page_bytes or len(stopped) == len(chosen)
+                if step.ends_before(entry, is_full=is_full):
                     end = entry.position - 1
                     break
             if entry.batch is None:
@@ -272,6 +285,9 @@ class CatchUp:
         link.send(self._frame(items, chosen, joined), bodies)
         link.await_ack(self._feed, 0, lowest, count, size_bytes)
         self._on_sent(chosen, joined)
+        for one in chosen:
+            if one.is_joining:
+                self._feed.join_in_turn(one)
         self.moved.notify()
 
     def _send_first(self, items: list[m.Item], bodies: list[Bytes], chosen: list[Progress]) -> None:
@@ -282,9 +298,8 @@ class CatchUp:
     def _frame(self, items: list[m.Item], chosen: list[Progress], joined: list[Member]) -> m.Frame:
         positions = [one.position or 0 for one in chosen]
         view, ids = self._view, [one.member.id for one in chosen]
-        return m.Frame(
-            view.id, view.head, items, ids, positions, [one.id for one in joined], view.last_end
-        )
+        rest = ids, positions, [one.id for one in joined], view.last_end
+        return m.Frame(view.id, self._feed.position, items, *rest, head=view.head)
 
     def _routes(
         self,
@@ -339,6 +354,9 @@ class CatchUp:
             if one.is_private:
                 self._ready.pop(member, None)
                 self.wake(member)
+            elif position == head and self._feed.backlog:
+                self._ready.pop(member, None)
+                one.is_joining = one.is_current = True
             elif position == head:
                 joined.append(member)
             elif position > head:
@@ -358,12 +376,6 @@ def _is_overtaken(request: m.Read, scan: Scan, member: Member) -> bool:
         return False
     return any(
         numbers.get(one.source.id) != asked.get(one.source.id) for one in scan.entries if one.source
-    )
-
-
-def step_s(members: int) -> float:
-    return max(
-        STEP_S, min(_STEP_S_PER_MEMBER * members, _LONGEST_STEP_S), _STEP_S_PER_MEMBER * members / 3
     )
 
 

@@ -1,18 +1,22 @@
 """One link's feed of one journal, for all the subscriptions behind that link.
 
 A subscription is *live* while it takes each entry as it comes. It then has no position of its own,
-and costs nothing until a row matches. Any other is in the hands of the feed's `CatchUp`.
+and costs nothing until a row matches. While the link is full, the live ones wait together, behind
+the feed's `Backlog`. Any other is in the hands of the feed's `CatchUp`.
 """
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import partial
 from operator import attrgetter
 
+from nexusnotify.delivery.backlog import Backlog
 from nexusnotify.delivery.catch_up import CatchUp, Progress
 from nexusnotify.delivery.interests import Member
 from nexusnotify.delivery.link import ReceiverLink, Sent
 from nexusnotify.delivery.packing import in_parts, pack
+from nexusnotify.delivery.scanning import STEP_S
 from nexusnotify.delivery.view import NOWHERE, JournalView, Lag, Routes, Source, is_later
 from nexusnotify.log.journal import Entry
 from nexusnotify.multimap import MultiMap
@@ -20,6 +24,8 @@ from nexusnotify.tasks import Soon, now
 from nexusnotify.wire import messages as m
 
 _IDS_PER_FRAME = 100_000
+# Past this many routes, a backlog takes more memory than falling behind one by one takes time.
+_LEAST_BACKLOG, _BACKLOG_PER_MEMBER = 2048, 8
 _room = attrgetter("room_bytes")
 
 
@@ -45,17 +51,24 @@ class Feed:
         self._sources: dict[Source, None] = {}  # those with rows in flight
         self._changed: dict[Member, None] = {}  # the receiver has yet to hear where these are
         self._flush_soon = Soon(self.flush)
+        self.backlog = Backlog()
+        self._deferred_passes: deque[dict[bytes, int]] = deque()
+        self._pump_soon = Soon(self.pump)
+        self._told = 0
         self._newest_since = -math.inf
         view.feeds[link] = self
 
     def __contains__(self, member: Member) -> bool:
         return member in self.live or member in self.catch_up.behind
 
+    @property
+    def position(self) -> int:
+        """Of the live subscriptions."""
+        return self.backlog.position if self.backlog else self.view.head
+
     def position_of(self, member: Member) -> int | None:
         progress = self.catch_up.behind.get(member)
-        if progress is None:
-            return self.view.head
-        return progress.position
+        return self.position if progress is None else progress.position
 
     def add(self, member: Member) -> None:
         view, group = self.view, member.interest.group
@@ -74,7 +87,8 @@ class Feed:
         if member.saved is not None:
             self._savers[member] = None
             self._await_save(member, member.saved.get(view.id, 0), progress.position or 0)
-        if not member.weight or (progress.position == view.head and not progress.is_private):
+        is_at_head = progress.position == view.head and not self.backlog
+        if not member.weight or (is_at_head and not progress.is_private):
             self._join(member)
         else:
             self._leave(progress)
@@ -102,6 +116,9 @@ class Feed:
                 self.remove(member)
         self.catch_up.stop()
         self._flush_soon.cancel()
+        self._pump_soon.cancel()
+        self.backlog.clear()
+        self.view.backlogged.pop(self, None)
         del self.view.feeds[self.link]
         for source in self._sources:
             self.view.mark_dirty(source)
@@ -113,56 +130,52 @@ class Feed:
             positions = [-1 if at is None else at for at in map(self.position_of, part)]
             joined = [one.id for one in part if one in self.live]
             ids = [one.id for one in part]
-            self.link.send(m.Frame(view.id, view.head, (), ids, positions, joined, view.last_end))
+            rest = ids, positions, joined, view.last_end
+            self.link.send(m.Frame(view.id, self.position, (), *rest, head=view.head))
 
     def deliver(self, entry: Entry, source: Source, routes: Routes) -> None:
-        batch, link, live, time = entry.batch, self.link, self.live, now()
+        batch, time = entry.batch, now()
         assert batch
         if batch.time < self._newest_since:
             routes = {
                 one: rows for one, rows in routes.items() if is_later(batch.time, one.since, time)
             }
-        able = routes
-        if routes and not (
-            link.has_room and live.keys() >= routes.keys() and min(map(_room, routes)) > 0
-        ):
-            wanted = routes.items() if link.has_room else ()
-            able = {one: rows for one, rows in wanted if one.room_bytes > 0 and one in live}
-            full = [one for one in routes if one in live and one not in able]
-            self._fall_behind(full, entry.position - 1)
-        if not able:
-            return
-        if self._changed:
-            self.flush()
-        parts = list(in_parts(able, batch.count))
-        for part in parts:
-            item, sent, count = pack(entry, part, time)
-            position = entry.position if part is parts[-1] else entry.position - 1
-            link.send(m.Frame(self.view.id, position, (item,)), (sent.body,))
-            link.await_ack(self, position, None, count, sent.size)
-            link.traffic.add(count, len(sent.body))
-        span = source.sent.get(self)
-        if span is None or span[1] <= self.acknowledged_to:
-            source.sent[self] = [entry.position - 1, entry.position]
-            self._sources[source] = link.known[source.info.id] = None
-            self._on_busy(None)
-        else:
-            span[1] = entry.position
-        for member in able if self._savers else ():
-            if member.saved is not None:
-                self._await_save(member, entry.position - 1, entry.position)
+        if not self.backlog and self.link.has_room:
+            self._send_rows(entry, source, routes)
+        elif self.backlog or not self.live.keys().isdisjoint(routes):
+            self._hold(source, entry.position)
+            self._defer(partial(self._send_rows, entry, source, routes), entry, routes)
 
     def note(self, entry: Entry, source: Source | None) -> None:
-        note, link = entry.note, self.link
-        assert note
-        if note.kind is m.Kind.HOLE:
-            self._read_again(source, note.after)
-        elif entry.source and entry.source.id in link.known:
-            self.flush()
-            link.send(m.Frame(self.view.id, entry.position, (entry.item(now()),)))
-            if note.kind is not m.Kind.LOST:
-                link.ended.append(entry.source.id)
-                self._on_busy(None)
+        assert entry.note
+        span = source and source.sent.get(self)
+        if entry.note.kind is m.Kind.HOLE:
+            self.empty_backlog()  # nothing holds what is in a hole until they have fallen behind
+            self._read_again(source, entry.note.after)
+            return
+        if span and span[1] > self.position:
+            self.empty_backlog()  # or the receiver might never know that it lacks the last copy
+        kept = Entry(entry.position, entry.time, entry.source, None, entry.note)
+        self._in_turn(partial(self._send_end, kept))
+
+    def pump(self) -> None:
+        """The link may have room now."""
+        due = now() + STEP_S
+        while self.backlog and (self.link.has_room or not self.backlog.begins_with_rows):
+            self._step()
+            if now() > due:
+                self._pump_soon()
+                break
+        self.catch_up.pump()
+
+    def empty_backlog(self) -> None:
+        """Those whose rows the link has no room for fall behind."""
+        while self.backlog:
+            self._step()
+
+    def join_in_turn(self, progress: Progress) -> None:
+        """It has reached the head, which the live subscriptions have yet to do."""
+        self._defer(partial(self._join_if_due, progress, self.view.head))
 
     def tell(self, source: Source, listings: list[m.Listing], dropped: list[bytes]) -> None:
         self.link.known[source.info.id] = None
@@ -170,16 +183,9 @@ class Feed:
             self.link.channel.send(m.News(self.view.id, [source.news(part, dropped)]))
 
     def pass_over(self, groups: dict[bytes, int]) -> None:
-        self.flush()
-        head = self.view.head
-        self.link.send(m.Frame(self.view.id, head))
-        self.link.await_ack(self, head, groups)
-        for member in self._savers:
-            interest = member.interest
-            if interest.is_sifted and interest.group in groups and member in self.live:
-                self._await_save(member, groups[interest.group], head)
+        self._deferred_passes.append(groups)
+        self._in_turn(self._send_pass)
         self.view.lags_changed(self)
-        self._on_busy(None)
 
     def acknowledged(self, sent: Sent) -> None:
         self.acknowledged_to, link = max(self.acknowledged_to, sent.position), self.link
@@ -217,13 +223,13 @@ class Feed:
                 yield some, Lag(at, at, max(slow_s, self.link.pace.worst_s), count)
         for member, (kept, _) in self.unsaved.items():
             yield [member.interest.group], Lag(NOWHERE, kept, member.slow_s, 0)
-        for sent in self.link.in_flight if self.groups else ():
+        for is_pass, held in self._unacknowledged() if self.groups else ():
             by_position: defaultdict[int, list[bytes]] = defaultdict(list)
-            for group, at in sent.behind.items() if sent.behind and sent.sender is self else ():
+            for group, at in held.items():
                 by_position[at].append(group)
             for at, some in by_position.items():
                 # What is only passed over holds the source, but no `flush`.
-                yield some, Lag(NOWHERE if sent.position else at, at, self.link.pace.worst_s, 0)
+                yield some, Lag(NOWHERE if is_pass else at, at, self.link.pace.worst_s, 0)
 
     def count_of(self, groups: Collection[bytes]) -> int:
         ours = (members for group, members in self.groups.items() if group in groups)
@@ -236,8 +242,8 @@ class Feed:
         """The link is gone. Its subscriptions keep their holds while their receiver moves."""
         view, found = self.view, dict[tuple[Source, int], list[int]]()
         lags: dict[bytes, int] = {}
-        for sent in self.link.in_flight:
-            for group, at in sent.behind.items() if sent.behind and sent.sender is self else ():
+        for _, groups in self._unacknowledged():
+            for group, at in groups.items():
                 lags[group] = min(at, lags.get(group, at))
         for group, members in self.groups.items():
             kinds: dict[tuple[int, float], int] = {}
@@ -261,6 +267,111 @@ class Feed:
         for (source, receiver), (count, position) in found.items():
             if position != NOWHERE and source.state is m.State.LIVE:
                 view.expect(source, receiver, count, position, vanished_at, False)
+
+    def _unacknowledged(self) -> Iterator[tuple[bool, Mapping[bytes, int]]]:
+        """Where groups stay until a frame has arrived, and whether that only passes over rows."""
+        for sent in self.link.in_flight:
+            if sent.behind and sent.sender is self:
+                yield bool(sent.position), sent.behind
+        for groups in self._deferred_passes:
+            yield True, groups
+
+    def _in_turn(self, action: Callable[[], None]) -> None:
+        if self.backlog:
+            self._defer(action)
+        else:
+            action()
+
+    def _defer(
+        self, action: Callable[[], None], entry: Entry | None = None, routes: Routes | None = None
+    ) -> None:
+        backlog, self.view.backlogged[self] = self.backlog, None
+        backlog.add(self.view.head, action, entry, routes or {})
+        limit = _LEAST_BACKLOG + _BACKLOG_PER_MEMBER * len(self.live)
+        while len(backlog) > 1 and (backlog.weight > limit or not backlog.begins_with_rows):
+            backlog.step()
+
+    def _step(self) -> None:
+        self.backlog.step()
+        if not self.backlog:
+            del self.view.backlogged[self]
+            if self._told < self.view.head:  # the last rows may have held sources, and gone unsent
+                self._send_position(None)
+
+    def _send_rows(self, entry: Entry, source: Source, routes: Routes) -> None:
+        batch, link, live, time = entry.batch, self.link, self.live, now()
+        able, can_send = routes, batch is not None and link.has_room
+        if routes and not (
+            can_send and live.keys() >= routes.keys() and min(map(_room, routes)) > 0
+        ):
+            wanted = routes.items() if can_send else ()
+            able = {one: rows for one, rows in wanted if one.room_bytes > 0 and one in live}
+            full = [one for one in routes if one in live and one not in able]
+            self._fall_behind(full, entry.position - 1)
+        if not able:
+            return
+        assert batch
+        if self._changed:
+            self.flush()
+        parts = list(in_parts(able, batch.count))
+        for part in parts:
+            item, sent, count = pack(entry, part, time)
+            position = entry.position if part is parts[-1] else entry.position - 1
+            link.send(m.Frame(self.view.id, position, (item,)), (sent.body,))
+            link.await_ack(self, position, None, count, sent.size)
+            link.traffic.add(count, len(sent.body))
+        self._told = entry.position
+        self._hold(source, entry.position)
+        for member in able if self._savers else ():
+            if member.saved is not None:
+                self._await_save(member, entry.position - 1, entry.position)
+
+    def _hold(self, source: Source, position: int) -> None:
+        """Until the link has acknowledged this position."""
+        span = source.sent.get(self)
+        if span is None or span[1] <= self.acknowledged_to:
+            source.sent[self] = [position - 1, position]
+            self._sources[source] = self.link.known[source.info.id] = None
+            self._on_busy(None)
+        elif position > span[1]:
+            span[1] = position
+
+    def _send_end(self, entry: Entry) -> None:
+        note, link = entry.note, self.link
+        assert note
+        if entry.source and entry.source.id in link.known:
+            self.flush()
+            link.send(m.Frame(self.view.id, entry.position, (entry.item(now()),)))
+            if note.kind is not m.Kind.LOST:
+                link.ended.append(entry.source.id)
+                self._on_busy(None)
+
+    def _send_pass(self) -> None:
+        groups = self._deferred_passes.popleft()
+        self._send_position(groups)
+        for member in self._savers:
+            interest = member.interest
+            if interest.is_sifted and interest.group in groups and member in self.live:
+                self._await_save(member, groups[interest.group], self.position)
+
+    def _send_position(self, groups: dict[bytes, int] | None) -> None:
+        self.flush()
+        self._told = self.position
+        self.link.send(m.Frame(self.view.id, self._told))
+        self.link.await_ack(self, self._told, groups)
+        self._on_busy(None)
+
+    def _join_if_due(self, progress: Progress, position: int) -> None:
+        member, view = progress.member, self.view
+        is_due = progress.is_joining and progress.position == position
+        if is_due and self.catch_up.behind.get(member) is progress:
+            self.catch_up.remove(member)
+            self._join(member)
+            self._changed[member] = None
+            self._flush_soon()
+            view.lags_changed(self)
+            if member.interest.is_sifted:
+                view.pass_later(member.interest.group, position)
 
     def _start_of(self, member: Member) -> Progress:
         view, position = self.view, member.positions.pop(self.view.id, None)

@@ -20,8 +20,6 @@ _CATCH_UP_BYTES = 512 * KIB
 class Sender(Protocol):
     def acknowledged(self, sent: "Sent") -> None: ...
 
-    def flush(self) -> None: ...
-
 
 class Sent(NamedTuple):
     """`behind` gives for each group the position that it stays at until this has arrived."""
@@ -45,7 +43,7 @@ class ReceiverLink:
         # Those whose end it must be told of. After that, one who is behind may still need it.
         self.known: dict[bytes, None] = {}
         self.ended: list[bytes] = []
-        self._catch_up_bytes = self._due = self._requested = 0
+        self._catch_up_bytes = self._pages = self._due = self._requested = 0
 
     @property
     def has_room(self) -> bool:
@@ -55,7 +53,8 @@ class ReceiverLink:
     def may_catch_up(self) -> bool:
         # A second page is always let out, so that it is made while the first is being read.
         has_credit = self._catch_up_bytes < _CATCH_UP_BYTES or len(self.in_flight) < 2
-        return has_credit and self.has_room and self.channel.open
+        # And one even on a full link, or live rows could keep a newcomer out for ever.
+        return ((has_credit and self.has_room) or not self._pages) and self.channel.open
 
     def send(self, frame: m.Frame, bodies: Sequence[Bytes] = ()) -> None:
         self.frames += 1
@@ -73,6 +72,7 @@ class ReceiverLink:
         self.in_flight.append(Sent(self.frames, sender, position, behind, rows, size_bytes))
         if behind is not None:
             self._catch_up_bytes += size_bytes
+            self._pages += 1
 
     def acknowledge(self, frames: int) -> None:
         if frames > self.frames:
@@ -84,6 +84,7 @@ class ReceiverLink:
             self.carried = self.carried[0] + sent.rows, self.carried[1] + sent.size_bytes
             if sent.behind is not None:
                 self._catch_up_bytes -= sent.size_bytes
+                self._pages -= 1
             sent.sender.acknowledged(sent)
         if not in_flight:
             self.pace.recover()

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from nexusnotify.delivery.catch_up import MAX_ENTRIES, PAGE_BYTES, STEP_S
+from nexusnotify.delivery.catch_up import PAGE_BYTES
+from nexusnotify.delivery.scanning import Step
 from nexusnotify.delivery.traffic import Traffic
 from nexusnotify.log.journal import Entry
 from nexusnotify.selectors.router import Router
@@ -83,14 +84,12 @@ class PeerFeed:
         """Send one page of what it has missed."""
         if self.live or (self.direct and self._channel.link.congested) or not self._channel.open:
             return
-        began, entries = now(), self._entries_after(self._position) if self.direct else ()
-        time, end, size_bytes = now(), self._journal.head, 0
-        # With many patterns, looking for what is gone takes longer than a step by itself.
-        due = time + max(STEP_S, time - began)
+        entries = self._entries_after(self._position) if self.direct else ()
+        time, end, size_bytes, step = now(), self._journal.head, 0, Step()
         items: list[m.Item] = []
         parts: list[Batch] = []
-        for seen, entry in enumerate(entries):
-            if seen and (size_bytes >= PAGE_BYTES or seen >= MAX_ENTRIES or now() > due):
+        for entry in entries:
+            if step.ends_before(entry, is_full=size_bytes >= PAGE_BYTES):
                 end = entry.position - 1
                 break
             if entry.note and entry.note.kind is m.Kind.HOLE:

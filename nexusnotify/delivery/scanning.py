@@ -15,6 +15,11 @@ from nexusnotify.wire.batch import Batch, join
 T = TypeVar("T")
 Route = Callable[[Batch], Mapping[T, Sequence[int]]]
 
+STEP_S = 0.01
+_MAX_ENTRIES = 2048
+# A step costs something for each subscription, so with thousands it must get further. That is
+# counted in rows, since on a starved node a longer time would get it no further.
+_READERS_PER_ROW = 8
 _RUN_ROWS = 128
 _RUN_BYTES = 32 * KIB
 
@@ -38,6 +43,25 @@ class Scan(NamedTuple):
         items = [one.item(time, one.batch) for one in entries]
         bodies = [bytes(one.batch.body) if one.batch else b"" for one in entries]
         return m.Page(self.start, self.end, items, bodies, *self[3:-1], dict(self.passed))
+
+
+class Step:
+    """Says where one turn of a scan ends. It always takes one entry."""
+
+    def __init__(self, readers: int = 1) -> None:
+        self._due = now() + STEP_S
+        self._owed_rows = readers // _READERS_PER_ROW
+        self._entries = 0
+
+    def ends_before(self, entry: Entry, *, is_full: bool) -> bool:
+        if self._entries and (
+            is_full
+            or (self._owed_rows <= 0 and (self._entries >= _MAX_ENTRIES or now() > self._due))
+        ):
+            return True
+        self._entries += 1
+        self._owed_rows -= entry.batch.count if entry.batch else 1
+        return False
 
 
 def routed(

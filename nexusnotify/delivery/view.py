@@ -74,6 +74,9 @@ class ReceiverFeed(Protocol):
     live: dict[Member, None]
     acknowledged_to: int
 
+    @property
+    def position(self) -> int: ...
+
     def deliver(self, entry: Entry, source: Source, routes: Routes) -> None: ...
 
     def note(self, entry: Entry, source: Source | None) -> None: ...
@@ -100,6 +103,7 @@ class JournalView(ABC):
         self.feeds: dict[ReceiverLink, ReceiverFeed] = {}
         self.feeds_of: MultiMap[bytes, ReceiverFeed] = MultiMap()
         self.waiting: dict[ReceiverFeed, None] = {}  # for the journal to grow
+        self.backlogged: dict[ReceiverFeed, None] = {}
         self.sifted: Counter[bytes] = Counter()  # the live subscriptions that have filters
         self.lags: dict[bytes, tuple[Lag, ...]] = {}  # one for each pace
         self.settle_soon = Soon(self._take_stock)
@@ -258,6 +262,12 @@ class JournalView(ABC):
         """The sources that no longer wait for a subscription which has been slow for so long."""
         return [one for one in self.by_group.get(group, ()) if slow_s >= one.window_s]
 
+    def pass_later(self, group: bytes, position: int) -> None:
+        """A subscription with a filter has gone live at a position before the head."""
+        for source in self.by_group.get(group, ()):
+            self._pass_later(source, self.head)
+            self._unpassed[group] = self.held_for_filters(group, position)
+
     def held_for_filters(self, group: bytes, position: int) -> int:
         return min(position, self._unpassed.get(group, position))
 
@@ -279,7 +289,7 @@ class JournalView(ABC):
         assert entry.batch
         source.head = entry.batch.last
         self._grown_bytes += entry.batch.size
-        if not any(map(_live_of, self.feeds.values())):
+        if not any(map(_live_of, self.feeds.values())) and not self.backlogged:
             return
         if self.sifted and source not in self._unpassed_sources:
             self._pass_later(source, entry.position - 1)

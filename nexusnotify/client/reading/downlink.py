@@ -157,8 +157,10 @@ class Downlink(Session):
         note = item.note
         assert note
         if note.kind is m.Kind.GAP:
-            for inbox in members or ():
-                self._gap(journal.id, item, inbox)
+            for listing in note.groups:
+                for inbox in self._sources.in_group(listing.group):
+                    if members and inbox in members:
+                        self._gap(journal.id, item, listing, inbox)
         elif item.source and note.kind is m.Kind.PRESENT:
             for inbox in members or ():
                 place = inbox.place_of(item.source, journal.id)
@@ -175,12 +177,11 @@ class Downlink(Session):
 
             self._sources.take_end(journal.id, item, is_passing)
 
-    def _gap(self, journal: int, item: m.Item, inbox: Inbox) -> None:
+    def _gap(self, journal: int, item: m.Item, listing: m.Listing, inbox: Inbox) -> None:
         reader, note, before = self._sources.readers[inbox], item.note, inbox.position_in(journal)
         assert note
-        ours = (one for one in note.groups if one.group == reader.group)
         wanted = reader.wanted_at(now() - item.age_s, item.source.id if item.source else b"")
-        if (before or 0) >= item.position or not any(may_match(wanted, one.reach) for one in ours):
+        if (before or 0) >= item.position or not may_match(wanted, listing.reach):
             return
         is_earlier = now() - item.age_s < m.earliest_stamp(reader.since, now())
         if reader.start is m.Start.RETAINED:  # it asked only for what was still there
@@ -219,7 +220,7 @@ class Downlink(Session):
                 self._sources.await_the_rest()
         for inbox, position in members.items():
             inbox.move_to(journal, position, is_live=inbox.number in joined)
-            readers[inbox].targets.setdefault(journal.id, frame.position)
+            readers[inbox].targets.setdefault(journal.id, frame.head)
             if position < frame.last_end:
                 readers[inbox].last_ends[journal.id] = frame.last_end
         journal.position = frame.position

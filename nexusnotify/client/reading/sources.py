@@ -78,6 +78,9 @@ class SourceTable:
             for known in list(self._by_group.get(reader.group, {}).values()):
                 self._unlist(known, reader.group)
 
+    def in_group(self, group: bytes) -> list[Inbox]:
+        return list(self._groups.get(group, ()))
+
     def list_in(self, cursor: Cursor, inbox: Inbox) -> None:
         """Add the live sources that it has had nothing of, so that its resumer can miss them."""
         reader = self.readers.get(inbox)

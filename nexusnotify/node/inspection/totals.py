@@ -46,6 +46,9 @@ def lagging(core: Parts) -> dict[Member, int]:
     found: dict[Member, int] = {}
     for session in core.subscriptions.sessions.values():
         for feed in session.feeds.values():
+            for member, count in feed.backlog.unread().items():
+                if member in feed.live:
+                    found[member] = found.get(member, 0) + count
             for member, progress in feed.catch_up.behind.items():
                 if member.room_bytes <= 0 or not member.link.has_room:
                     count = feed.view.unread(member.interest.group, progress.position or 0)

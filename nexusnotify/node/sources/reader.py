@@ -6,9 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from nexusnotify.delivery.catch_up import MAX_ENTRIES, STEP_S, step_s
 from nexusnotify.delivery.interests import Interest
-from nexusnotify.delivery.scanning import Route, Scan, routed
+from nexusnotify.delivery.scanning import STEP_S, Route, Scan, Step, routed
 from nexusnotify.delivery.view import is_later
 from nexusnotify.log.journal import Entry
 from nexusnotify.node.sources.journal import LocalJournal
@@ -57,10 +56,10 @@ class JournalReader:
     def read_shared(self, request: m.Read, groups: Patterns, select: Route[None]) -> Scan:
         """For another node, which gets the rows that any of some interests want."""
         start, end, found = self._begin(request, groups, remote=True)
-        size_bytes, time = 0, now()
+        size_bytes, step = 0, Step(len(request.interests))
         shared = map(self._shared, self._unpassed(request, start, end))
-        for seen, (entry, rows) in enumerate(routed(shared, select)):
-            if seen and _is_full(request, size_bytes, seen, time, len(request.interests)):
+        for entry, rows in routed(shared, select):
+            if step.ends_before(entry, is_full=size_bytes >= request.budget_bytes):
                 end = entry.position - 1
                 break
             part = entry.batch.take(rows.get(None, ())) if entry.batch and rows else None
@@ -218,12 +217,12 @@ class JournalReader:
         start, end, found = self._begin(request, {group: patterns}, remote=remote)
         if request.roster:
             found[:0] = itertools.islice(self._roster(start, patterns, remote), 2 * _MAX_NOTES)
-        size_bytes, withheld, time = 0, 0, now()
+        size_bytes, withheld, time, step = 0, 0, now(), Step()
         in_slices = is_costly(request.selector)
         for thinner, _ in models.thinners.values():
             thinner.begin_page()
-        for seen, entry in enumerate(self._unpassed(request, start, end)):
-            if seen and _is_full(request, size_bytes, seen, time):
+        for entry in self._unpassed(request, start, end):
+            if step.ends_before(entry, is_full=size_bytes >= request.budget_bytes):
                 end = entry.position - 1
                 break
             if self._concerns(entry, [patterns], remote=remote) and entry.source:
@@ -293,11 +292,6 @@ class JournalReader:
         part = models.thin(request, source, batch.take(rows))
         found = [Entry(0, now(), source.info, part)] if part else []
         return Scan(start, start, found, latest_after=batch.last if batch.last < until else None)
-
-
-def _is_full(request: m.Read, size_bytes: int, seen: int, began: float, readers: int = 1) -> bool:
-    is_late = seen >= MAX_ENTRIES or now() > began + step_s(readers)
-    return size_bytes >= request.budget_bytes or is_late
 
 
 def _entries_for(selector: m.Selector, entry: Entry, matching: Batch) -> Iterator[Entry]:

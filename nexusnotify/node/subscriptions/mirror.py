@@ -259,6 +259,10 @@ class Mirror(JournalView):
             for lag in lags
             if not lag.slow_s or not self.outrun(group, lag.slow_s)
         ]
+        for feed in self.backlogged:
+            slow_s = feed.link.pace.worst_s
+            if not slow_s or all(slow_s < one.window_s for one in self.sources.values()):
+                behind.append(feed.position)
         up_to = min([self.head, *behind, *(feed.passed for feed in self.relayed)])
         if not self.has_new_lags:
             self._evict(up_to, _TAIL_BYTES * self.keeps_tail)

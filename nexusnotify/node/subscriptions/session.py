@@ -66,6 +66,8 @@ class ReceiverSession(Session):
     ) -> None:
         feed = self.feeds.get(view.id)
         if feed:
+            if members is None:
+                feed.empty_backlog()
             feed.flush()
             ids = None if members is None else [one.id for one in members]
             self.link.channel.send(m.Unfollowed(view.id, ids, lost_in_s))
@@ -75,8 +77,11 @@ class ReceiverSession(Session):
                 self.feeds.pop(view.id).close()
 
     def drained(self) -> None:
-        for feed in self.feeds.values():
-            feed.catch_up.pump()
+        for journal, feed in list(self.feeds.items()):
+            had_room = self.link.has_room
+            feed.pump()
+            if had_room and not self.link.has_room:  # so the others go first next time
+                self.feeds[journal] = self.feeds.pop(journal)
 
     def closed(self) -> None:
         """What is still subscribed has vanished, and keeps its holds while it moves."""

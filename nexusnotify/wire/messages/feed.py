@@ -96,6 +96,7 @@ class Frame(Part):
     joined: Sequence[Handle] = ()
     last_end: Count = 0  # of the last row whose source has ended or is lost
     follow: Handle = 0  # from a relay: the number that it was given
+    head: Count = 0  # of the journal, in a frame with `members`
 
 
 class RequestAck(Message, tag=28):
