@@ -46,9 +46,9 @@ def with_plain_keys(data: Any) -> Any:
     return dict(zip(keys, map(with_plain_keys, data.values()), strict=True))
 
 
-def too_large(size_bytes: int) -> InvalidData:
+def too_large(size: str) -> InvalidData:
     return InvalidData(
-        f"data is {size_text(size_bytes)}; the limit is {size_text(MAX_DATA_BYTES)} "
+        f"data is {size}; the limit is {size_text(MAX_DATA_BYTES)} "
         "(send a link to it instead)"
     )
 
@@ -92,7 +92,7 @@ def _from_numpy(value: Any) -> Any:
             "(convert it to aware datetimes, or to numbers of at most 64 bits)"
         )
     if value.size > MAX_DATA_BYTES:  # each item takes a byte at least
-        raise too_large(value.nbytes)
+        raise too_large(size_text(value.nbytes))
     return value.tolist()
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from gc import is_tracked
 from typing import Any
 
 import msgspec
@@ -19,6 +20,7 @@ from nexusnotify.limits import (
 )
 from nexusnotify.model import microseconds, time_at
 from nexusnotify.wire.plain_forms import plain_form, too_large, with_plain_keys
+from nexusnotify.wire.sizes import FEW_PARTS, check_size
 
 LARGE_BYTES = 8 * KIB
 MALFORMED = (ValueError, OverflowError, RecursionError)
@@ -46,13 +48,16 @@ _CAUSES = {
 
 
 def encode(data: Any) -> bytes:
+    # The collector tracks whatever holds a list, a dict or an object, so the usual is told quickly.
+    if is_tracked(data) or (type(data) is dict and len(data) > FEW_PARTS):
+        check_size(data)
     try:
         # Bytes need no check, and msgspec copies them in a quarter of the time.
         value = encode_plain(data) if type(data) is bytes else packb(data, _simpler, _ONLY_PLAIN)
     except TypeError:
         value = _encode_converted(data)
     if len(value) > _MOST_BYTES:
-        raise too_large(len(value))
+        raise too_large(size_text(len(value)))
     return value
 
 

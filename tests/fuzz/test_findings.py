@@ -2,6 +2,7 @@
 
 import base64
 import json
+import tracemalloc
 from functools import reduce
 
 import msgpack
@@ -61,9 +62,14 @@ _TEXT = "t" * MIB
 @pytest.mark.parametrize(
     "data", [[_TEXT] * 200, {str(n): _TEXT for n in range(200)}, [{_TEXT: 1}] * 200], ids=type
 )
-def test_data_that_repeats_a_text_is_refused_by_its_whole_size(data):
-    with pytest.raises(InvalidData, match=r"data is 200.* MiB; the limit is 1 MiB"):
-        encode(data)
+def test_data_that_repeats_a_text_is_refused_before_it_is_encoded(data):
+    tracemalloc.start()
+    try:
+        with pytest.raises(InvalidData, match="the limit is 1 MiB"):
+            encode(data)
+        assert tracemalloc.get_traced_memory()[1] < MIB
+    finally:
+        tracemalloc.stop()
 
 
 def test_patterns_are_read_no_further_than_their_limit():

@@ -3,6 +3,7 @@
 import contextlib
 import enum
 from collections import OrderedDict, namedtuple
+from dataclasses import make_dataclass
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
@@ -62,11 +63,15 @@ def test_data_at_a_limit_is_taken(value) -> None:
     assert decode(encode(value)) == value
 
 
+Pair = make_dataclass("Pair", ["left", "right"])
 REFUSED = {
     "a byte too many": bytes(MIB + 1),
     "too many bytes of text": "é" * (MIB // 2 + 1),
     "too much in parts": [bytes(1000)] * 1100,
     "too deep": nested(MAX_DATA_DEPTH + 1),
+    "a small structure that expands": nested(10, lambda inner: [inner] * 1000),
+    "pairs that expand": nested(60, lambda inner: {"a": inner, "b": inner}),
+    "dataclasses that expand": nested(60, lambda inner: Pair(inner, inner)),
     "a huge integer": [2**64],
     "a huge negative integer": -(2**63) - 1,
     "a lone surrogate": {"\ud800": 1},
