@@ -7,6 +7,7 @@ from nexusnotify.errors import (
     BufferFull,
     CheckpointError,
     Closed,
+    Incomplete,
     InvalidArgument,
     InvalidCondition,
     InvalidCursor,
@@ -22,6 +23,7 @@ from nexusnotify.errors import (
     NodeUnreachable,
     ProtocolError,
     Refused,
+    StorageError,
     Timeout,
 )
 from nexusnotify.events import event_id
@@ -38,6 +40,7 @@ __all__ = [
     "Closed",
     "FlushResult",
     "Gap",
+    "Incomplete",
     "InvalidArgument",
     "InvalidCondition",
     "InvalidCursor",
@@ -61,6 +64,7 @@ __all__ = [
     "QoS",
     "Query",
     "Refused",
+    "StorageError",
     "Subscription",
     "Timeout",
     "Tolerance",

@@ -1,4 +1,4 @@
-"""The chance, the network and the wall clock that nodes and clients are given.
+"""The chance, the network, the disk and the wall clock that nodes and clients are given.
 
 Elapsed time comes from the event loop and all else from here, so a simulator can run the real
 code and replay it. Each node and client keeps the environment that it was constructed in.
@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from nexusnotify.folder import Folder, LocalFolder
 from nexusnotify.transport.base import Transport
 from nexusnotify.transport.registry import installed_transport
 
@@ -27,6 +28,7 @@ class Environment:
     wall_time: Callable[[], float] = lambda: time.time()  # late, so that it can be patched
     # A simulated client is not closed when the real loop or the real process ends.
     closes_at_exit: bool = True
+    folder_at: Callable[[str], Folder] = LocalFolder
     _shared: WeakValueDictionary[object, Any] = field(
         default_factory=WeakValueDictionary, init=False, compare=False, repr=False
     )

@@ -1,5 +1,8 @@
 """Every error that NexusNotify raises. Each message gives the value, the limit and the remedy."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class NexusNotifyError(Exception):
     """The root of every error."""
@@ -43,6 +46,18 @@ class InvalidCursor(InvalidArgument):
 
 class CheckpointError(NexusNotifyError):
     """A checkpoint file is in use or cannot be written, or its subscription's callback failed."""
+
+
+class StorageError(NexusNotifyError):
+    """A node's data folder or a source's spool is in use, foreign, damaged, full or failing."""
+
+
+class Incomplete(NexusNotifyError):
+    """A node that may have part of the answer cannot give it. `found` is what the others gave."""
+
+    def __init__(self, message: str, found: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.found = list(found)
 
 
 class LimitExceeded(NexusNotifyError):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from nexusnotify.client.consumer import Callback, GapCallback
 from nexusnotify.client.reading.selection import Selection
+from nexusnotify.client.reading.times import Start
 from nexusnotify.client.receiver import Receiver, checked_shard
 from nexusnotify.client.subscription import check_callbacks
 from nexusnotify.selectors.filters import as_written, new_filter
@@ -33,7 +34,7 @@ class NotificationReceiver(Receiver):
         detector: "Detector",
         callback: Callback | None = None,
         *,
-        start: str = "now",
+        start: Start = "now",
         checkpoint: str | os.PathLike[str] | None = None,
         shard: tuple[int, int] | None = None,
         where: str | None = None,
@@ -74,7 +75,7 @@ class NotificationReceiver(Receiver):
         sql: str,
         callback: Callback | None = None,
         *,
-        start: str = "now",
+        start: Start = "now",
         checkpoint: str | os.PathLike[str] | None = None,
         shard: tuple[int, int] | None = None,
         area: Any = None,

@@ -19,6 +19,9 @@ DEFAULT_URL = "tcp://127.0.0.1:8100"
 DEFAULT_HTTP_URL = "http://127.0.0.1:8180"
 DEFAULT_HOLD_S = 5.0
 DEFAULT_CONNECT_TIMEOUT_S = 10.0
+MEMORY_RETENTION_S = 300.0
+DISK_RETENTION_S = 86_400.0
+MAX_COPIES = 5
 DEFAULT_IDLE_S = 5.0
 DEFAULT_MAX_STATE = 1_000_000
 
@@ -81,9 +84,23 @@ class NodeSettings:
     memory_bytes: int = field(
         default=512 * MIB, metadata=_help("The most bytes of notifications that the node keeps.")
     )
-    retention: float = field(
-        default=300.0,
-        metadata=_help("Seconds for which notifications are kept. Use one value in a cluster."),
+    retention: float | None = field(
+        default=None,
+        metadata=_help("Seconds for which notifications are kept: a day on disk, or else 300."),
+    )
+    disk: bool = field(
+        default=False,
+        metadata=_help("Keep the journal in the user's folder for state, unless the port is 0."),
+    )
+    data_dir: str | None = field(
+        default=None, metadata=_help("The folder to keep the journal in, whatever `disk` says.")
+    )
+    disk_bytes: int = field(
+        default=2048 * MIB, metadata=_help("The most bytes of notifications that the disk keeps.")
+    )
+    copies: int = field(
+        default=1,
+        metadata=_help("On how many nodes' disks a notification is before it is confirmed."),
     )
     lease: float = field(
         default=15.0,
@@ -113,13 +130,33 @@ class NodeSettings:
         metadata=_help("A proxy ends TLS for the HTTP port, so take tokens over plain HTTP."),
     )
 
+    @property
+    def retention_s(self) -> float:
+        return self.retention or (DISK_RETENTION_S if self.data_dir else MEMORY_RETENTION_S)
+
+    @property
+    def memory_retention_s(self) -> float:
+        return min(self.retention_s, MEMORY_RETENTION_S) if self.data_dir else self.retention_s
+
     def __post_init__(self) -> None:
         if not check_text("cluster", self.cluster, MAX_NAME_BYTES):
             raise InvalidArgument("cluster is empty; give a name, such as 'default'")
-        for name in ("discovery", "multicast", "mdns", "insecure", "compute", "behind_proxy"):
+        for name in (
+            "discovery",
+            "multicast",
+            "mdns",
+            "insecure",
+            "compute",
+            "behind_proxy",
+            "disk",
+        ):
             if not isinstance(value := getattr(self, name), bool):
                 raise InvalidArgument(f"{name} is {quoted(value)}; give True or False")
-        for name, low, high in (("max_ttl", 0, 255), ("max_fanout", 1, MAX_FANOUT)):
+        for name, low, high in (
+            ("max_ttl", 0, 255),
+            ("max_fanout", 1, MAX_FANOUT),
+            ("copies", 1, MAX_COPIES),
+        ):
             if type(value := getattr(self, name)) is not int or not low <= value <= high:
                 raise InvalidArgument(
                     f"{name} is {quoted(value)}; give a whole number from {low} to {high:,}"
@@ -133,6 +170,14 @@ class NodeSettings:
             if not isinstance(value := getattr(self, name), str | None):
                 raise InvalidArgument(f"{name} is {quoted(value)}; give a file's path as text")
         check_bytes("memory_bytes", self.memory_bytes, MIB)
-        check_seconds("retention", self.retention, 0.1, 7 * 86400)
+        check_bytes("disk_bytes", self.disk_bytes, MIB)
+        if self.data_dir is not None and (
+            not isinstance(self.data_dir, str) or not self.data_dir.strip() or "\0" in self.data_dir
+        ):
+            raise InvalidArgument(f"data_dir is {quoted(self.data_dir)}; give the path of a folder")
+        if self.copies > 1 and not (self.disk or self.data_dir):
+            raise InvalidArgument(f"copies is {self.copies}, but there is no disk; give a data_dir")
+        if self.retention is not None:
+            check_seconds("retention", self.retention, 0.1, 366 * 86400)
         check_seconds("lease", self.lease, 0.1, 3600)
         check_seconds("heartbeat", self.heartbeat, 0.1, 3600)

@@ -5,6 +5,7 @@ import inspect
 import logging
 import os
 import socket
+import tempfile
 from collections.abc import AsyncIterator, Iterator
 
 import pytest
@@ -19,6 +20,8 @@ from tests.support import Cluster, ErrorLog, check_no_task_is_left  # noqa: E402
 for name in [name for name in os.environ if name.startswith("NEXUSNOTIFY_")]:
     del os.environ[name]
 os.environ["NEXUSNOTIFY_DISCOVERY"] = "false"
+# Nor may a node find what another test's has stored. `_own_state` gives each test a folder.
+os.environ["XDG_STATE_HOME"] = os.devnull
 
 # Children buffer as they do for users. Unbuffered, Python drops the rest of an interrupted write.
 os.environ.pop("PYTHONUNBUFFERED", None)
@@ -51,6 +54,13 @@ def error_log(request: pytest.FixtureRequest) -> Iterator[ErrorLog]:
         gc.collect()  # an unobserved exception or an open socket is reported only when collected
     if errors.records:
         pytest.fail("errors were logged:\n" + "\n".join(map(errors.format, errors.records)), False)
+
+
+@pytest.fixture(autouse=True)
+def _own_state(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        monkeypatch.setenv("XDG_STATE_HOME", folder)
+        yield
 
 
 @pytest.fixture

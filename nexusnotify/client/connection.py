@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from nexusnotify.client.seeking import REMEDY, Seeker
-from nexusnotify.errors import Closed, LimitExceeded, NodeUnreachable, Refused
+from nexusnotify.errors import Closed, LimitExceeded, NodeUnreachable, Refused, StorageError
 from nexusnotify.limits import check_timeout
 from nexusnotify.tasks import Signal, backoff_s, log, now
 from nexusnotify.transport.channel import Channel, LinkClosed, Session
@@ -14,6 +14,7 @@ from nexusnotify.transport.handshake import Denied, DialError, Full
 from nexusnotify.wire.hello import Welcome
 
 T = TypeVar("T")
+_Obstacle = LimitExceeded | Refused | StorageError
 
 # Short, because a killed node that comes straight back should cost less than a second.
 _LONGEST_BACKOFF_S = 0.5
@@ -43,7 +44,7 @@ class Connection:
         self._trouble = "no attempt has finished"
         self._refusal = ""
         # What calls raise for now. Unlike a refusal it may pass, so dialling goes on.
-        self._obstacle: LimitExceeded | Refused | None = None
+        self._obstacle: _Obstacle | None = None
         self._full_nodes: set[str] = set()
         self._quota_is_free_at = self._blind_since = -math.inf
         self._stall_s = 0.0
@@ -179,7 +180,7 @@ class Connection:
             channel.serve(self._session_for(channel, welcome))
         self.changed.notify()
 
-    def _obstacle_in(self, error: DialError) -> LimitExceeded | Refused | None:
+    def _obstacle_in(self, error: DialError) -> _Obstacle | None:
         for url, cause in error.causes.items():
             if isinstance(cause, Denied):
                 return Refused(str(cause))
@@ -200,9 +201,10 @@ class Connection:
         grant, role = self.seeker.credentials.grant, self.seeker.role
         if not grant or self.seeker.environment.wall_time() < grant.expires:  # else calls raise
             log.info("the %s lost its node, and seeks another (%s)", role, self._trouble)
-        if channel.met_limit:
+        if channel.met_limit or channel.met_storage:
             if url in self._full_nodes:  # so any other node has been tried in between
-                self._set_obstacle(LimitExceeded(self._trouble))
+                kind = StorageError if channel.met_storage else LimitExceeded
+                self._set_obstacle(kind(self._trouble))
             self._full_nodes.add(url)
         self.changed.notify()
 
@@ -210,7 +212,7 @@ class Connection:
         self._full_nodes.clear()
         self._set_obstacle(None)
 
-    def _set_obstacle(self, obstacle: LimitExceeded | Refused | None) -> None:
+    def _set_obstacle(self, obstacle: _Obstacle | None) -> None:
         is_new, self._obstacle = obstacle and not self._obstacle, obstacle
         if is_new:
             self._blocked()

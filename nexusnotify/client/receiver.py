@@ -4,34 +4,46 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from nexusnotify.client import shutdown
 from nexusnotify.client.closing import CLOSE_TIMEOUT_S, Closing, report
 from nexusnotify.client.consumer import Callback, Consumer, GapCallback, Table
+from nexusnotify.client.history import History
 from nexusnotify.client.reading.checkpoint import PLAIN, CheckpointFile
 from nexusnotify.client.reading.estimates import EstimatingInbox
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.keeper import Keeper
+from nexusnotify.client.reading.latest import latest_notifications
 from nexusnotify.client.reading.presence import PresenceInbox
 from nexusnotify.client.reading.selection import Selection
+from nexusnotify.client.reading.times import Start, checked_span_us
 from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.client.reading.watchdog import QoSCallback, Watchdog
 from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.client.shutdown import Phase
 from nexusnotify.client.subscription import Subscription, check_callbacks, current_taker
 from nexusnotify.errors import InvalidArgument, NexusNotifyError
-from nexusnotify.limits import MAX_SHARDS, MIB, check_bytes, check_timeout, quoted
+from nexusnotify.limits import (
+    MAX_KEY_BYTES,
+    MAX_SHARDS,
+    MIB,
+    check_bytes,
+    check_text,
+    check_timeout,
+    quoted,
+)
 from nexusnotify.log.cursor import Cursor
-from nexusnotify.model import QoS, check_qos
+from nexusnotify.model import Notification, QoS, check_qos
 from nexusnotify.predict.tolerances import Tolerance, checked_bounds
 from nexusnotify.selectors.filters import new_filter
 from nexusnotify.selectors.patterns import given_patterns
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.tasks import deadline_in, log
 from nexusnotify.units.conversion import checked_units
-from nexusnotify.wire.messages import Selector
+from nexusnotify.wire.messages import Lookup, Selector, Window
 from nexusnotify.wire.typed_forms import reader_of
 
 DEFAULT_BUFFER_BYTES = 16 * MIB
@@ -68,7 +80,7 @@ class Receiver:
         callback: Callback | None = None,
         *,
         type: Any = None,
-        start: str = "now",
+        start: Start = "now",
         checkpoint: str | os.PathLike[str] | None = None,
         shard: tuple[int, int] | None = None,
         where: str | None = None,
@@ -84,9 +96,10 @@ class Receiver:
     ) -> Subscription:
         """Whatever matches and is published after this returns is delivered, or lies in a `Gap`.
 
-        `start` is "now", "last", "retained" or a cursor; a `checkpoint` file that exists overrides
-        it. `relation` reads "the notification's location ... the area". `where` and the data are in
-        `units`, and so is a `tolerance`, by which readings that `estimate` foresees are withheld.
+        `start` is "now", "last", "retained", a time, how long ago or a cursor; a `checkpoint` file
+        that exists overrides it. `relation` reads "the notification's location ... the area".
+        `where` and the data are in `units`, and so is a `tolerance`, by which readings that
+        `estimate` foresees are withheld.
         With `type`, each `data` is made one, and a value that does not fit is a `Gap`.
         Callbacks may be plain or async.
 
@@ -113,6 +126,55 @@ class Receiver:
         if qos:
             inbox.watchdog = Watchdog(qos, on_qos_lost, on_qos_restored)
         return await self._open(inbox, selector, callback, start, checkpoint, on_gap, where)
+
+    async def latest(
+        self,
+        pattern: str | Sequence[str],
+        *,
+        key: str | None = None,
+        area: Any = None,
+        relation: str = "intersects",
+        crs: str | None = None,
+        where: str | None = None,
+        units: Mapping[str, str] | None = None,
+        type: Any = None,
+    ) -> list[Notification]:
+        """For each event and key, the notification with the newest time, from any source.
+
+        `area` and `where` apply to that one, and never find an earlier one. The list is sorted by
+        event and key. If a node that may have a value cannot give it, this raises `Incomplete`.
+        """
+        wanted_units, read = checked_units(units), None if type is None else reader_of(type)
+        filter_ = new_filter(area, relation, crs, where, wanted_units, (), type)
+        lookup = Lookup(Selector(given_patterns(pattern), filter=filter_), _checked_key(key))
+        return await latest_notifications(self._connection, lookup, wanted_units, read)
+
+    def history(
+        self,
+        pattern: str | Sequence[str],
+        *,
+        since: datetime | timedelta | None = None,
+        until: datetime | timedelta | None = None,
+        key: str | None = None,
+        area: Any = None,
+        relation: str = "intersects",
+        crs: str | None = None,
+        where: str | None = None,
+        units: Mapping[str, str] | None = None,
+        type: Any = None,
+        on_gap: GapCallback | None = None,
+    ) -> History:
+        """The stored notifications whose own times are from `since` up to, but not at, `until`.
+
+        A timedelta says how long ago. What has been evicted, or is at a node that cannot be
+        reached, is a `Gap`: it goes to `on_gap` or else the log, and to the iterator's `gaps`.
+        """
+        check_callbacks(on_gap=on_gap)
+        wanted_units, read = checked_units(units), None if type is None else reader_of(type)
+        filter_ = new_filter(area, relation, crs, where, wanted_units, (), type)
+        window = Window(*checked_span_us(since, until), _checked_key(key))
+        selector = Selector(given_patterns(pattern), filter=filter_)
+        return History(self._connection, selector, window, wanted_units, read, on_gap)
 
     async def presence(
         self, pattern: str | Sequence[str], callback: Callback | None = None
@@ -178,7 +240,7 @@ class Receiver:
         inbox: Inbox,
         selector: Selector,
         callback: Callback | None,
-        start: str | Cursor,
+        start: Start | Cursor,
         checkpoint: object,
         on_gap: GapCallback | None,
         where: str | None = None,
@@ -221,6 +283,13 @@ def _disown_subscriptions() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown_subscriptions)
+
+
+def _checked_key(key: object) -> str | None:
+    if key is None:
+        return None
+    check_text("key", key, MAX_KEY_BYTES)
+    return str.__str__(cast(str, key))
 
 
 def checked_shard(shard: object) -> tuple[int, int] | None:

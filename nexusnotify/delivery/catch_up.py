@@ -1,13 +1,12 @@
 """Brings the subscriptions of one link that are behind on one journal up to its head.
 
 They share one scan, from the lowest position that has room. One whose rows are its own, because
-it has moved, has a tolerance or a costly condition, or wants the latest values, reads alone.
+it has moved, has a tolerance or a costly condition, or starts at a time, reads alone.
 """
 
 import asyncio
 import contextlib
 import math
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Protocol
@@ -18,6 +17,7 @@ from nexusnotify.delivery.backlog import Backlog
 from nexusnotify.delivery.interests import Interest, Member
 from nexusnotify.delivery.link import ReceiverLink, Sender
 from nexusnotify.delivery.packing import MAX_ROUTED, in_parts, pack, weight_of
+from nexusnotify.delivery.precedence import RECHECK_S, Precedence, leading_gaps
 from nexusnotify.delivery.scanning import Scan, Step, routed
 from nexusnotify.delivery.view import NOWHERE, JournalView, Routes, is_later
 from nexusnotify.errors import NexusNotifyError
@@ -40,15 +40,16 @@ class Progress:
     """Where one subscription is. `position` is None until the journal has been asked for it."""
 
     __slots__ = (
-        *("earlier", "is_current", "is_joining", "latest", "member", "position", "roster"),
-        "ticket",
+        *("earlier", "is_current", "is_joining", "member", "position", "roster"),
+        *("ticket", "waiting_since", "window"),
     )
 
     def __init__(self, member: Member, position: int | None) -> None:
         self.member = member
         self.position = position
         self.earlier: Sequence[tuple[float, int, m.Selector]] = ()
-        self.latest: deque[tuple[bytes, int]] | None = None  # the sources still to be asked
+        self.window: m.Window | None = None
+        self.waiting_since: float | None = None  # for another journal
         self.roster = False
         self.ticket = 0
         self.is_current = False  # it only waits for more
@@ -56,11 +57,11 @@ class Progress:
 
     @property
     def is_beginning(self) -> bool:
-        return bool(self.position is None or self.roster or self.latest)
+        return bool(self.position is None or self.roster)
 
     @property
     def is_private(self) -> bool:
-        return bool(self.earlier or self.latest or self.roster or self.member.interest.is_private)
+        return bool(self.earlier or self.window or self.roster or self.member.interest.is_private)
 
 
 class LiveFeed(Sender, Protocol):
@@ -81,6 +82,7 @@ class CatchUp:
         view: JournalView,
         feed: LiveFeed,
         positions_of: Callable[[Member], dict[int, int]],
+        precedence: Precedence,
         on_sent: Callable[[Iterable[Progress], list[Member]], None],
     ) -> None:
         """`on_sent` is given those that have moved on, and those that are now at the head."""
@@ -88,6 +90,7 @@ class CatchUp:
         self.moved = Signal()
         self._link, self._view, self._feed = link, view, feed
         self._positions_of, self._on_sent = positions_of, on_sent
+        self._precedence = precedence
         self._ready: dict[Member, Progress] = {}  # those that have room
         self._ahead: dict[Member, Progress] = {}  # of a mirror that lags
         self._scanning: asyncio.Task[None] | None = None
@@ -170,14 +173,29 @@ class CatchUp:
         if after is not None and after >= view.head:
             scan = Scan(after, after, ())
         else:
-            since = min(one.member.since for one in chosen)
+            since = min(one.member.began for one in chosen)
             room_bytes = max(one.member.room_bytes for one in chosen)
             request = _read(after, view.head, since, min(room_bytes, _page_bytes(chosen)))
             if len(self._ready) <= _EXACT_UP_TO:
                 self._passed = _lowest(map(self._positions_of, self._ready))
             request.passed = self._passed
             scan = await view.read(request, interests)
+        scan, gaps = leading_gaps(scan)
+        for one in [one for one in chosen if self._must_wait(one, gaps)] if gaps else ():
+            if self._ready.pop(one.member, None):
+                self._tasks.spawn(self._wake_later(one.member))
         self._send(scan, [one for one in chosen if self._ready.get(one.member) is one], interests)
+
+    def _must_wait(self, progress: Progress, gaps: list[Entry]) -> bool:
+        waited_s = now() - (progress.waiting_since or now())
+        if self._precedence.must_wait(progress.member, progress.position or 0, gaps, waited_s):
+            progress.waiting_since = progress.waiting_since or now()
+            return True
+        return False
+
+    async def _wake_later(self, member: Member) -> None:
+        await asyncio.sleep(RECHECK_S)
+        self.wake(member)
 
     async def _read_alone(self, progress: Progress) -> None:
         member, task = progress.member, asyncio.current_task()
@@ -191,6 +209,9 @@ class CatchUp:
                 if _is_overtaken(request, scan, member):
                     progress.ticket = 0
                     continue
+                if self._must_wait(progress, [one for one in scan.entries if one.note]):
+                    await asyncio.sleep(RECHECK_S)
+                    continue
                 self._note(progress, request, scan)
                 self._send(scan, [progress], None)
                 await asyncio.sleep(0)
@@ -200,17 +221,13 @@ class CatchUp:
 
     def _request_of(self, progress: Progress) -> m.Read:
         member = progress.member
-        request = _read(
-            progress.position, NOWHERE, member.since, min(PAGE_BYTES, member.room_bytes)
-        )
+        since = member.began if progress.position is None else member.since
+        request = _read(progress.position, NOWHERE, since, min(PAGE_BYTES, member.room_bytes))
         request.passed, request.selector = self._positions_of(member), member.interest.selector
         request.earlier, request.ticket = progress.earlier, progress.ticket
         request.numbers = dict(member.numbers or {})
-        if progress.latest:
-            request.latest = progress.latest[0]
-        else:
-            request.roster = progress.roster
-            request.waits = progress.is_current and not progress.roster
+        request.roster, request.window = progress.roster, progress.window
+        request.waits = progress.is_current and not progress.roster
         return request
 
     def _note(self, progress: Progress, request: m.Read, scan: Scan) -> None:
@@ -221,15 +238,10 @@ class CatchUp:
                     numbers[one.source.id] = max(part.last, numbers.get(one.source.id, 0))
                 elif one.note and one.note.kind is m.Kind.SEALED:
                     numbers.pop(one.source.id, None)
-        if request.latest and progress.latest:
-            progress.latest.popleft()
-            if scan.latest_after is not None:
-                progress.latest.appendleft((request.latest[0], scan.latest_after))
-        else:
-            progress.roster = False
-            progress.is_current = scan.at_head or scan.end == request.after
-            if scan.at_head:
-                progress.earlier = ()
+        progress.roster = False
+        progress.is_current = scan.at_head or scan.end == request.after
+        if scan.at_head:
+            progress.earlier, progress.window = (), None
         if progress.member.pace:
             progress.member.pace.took(scan.withheld, 0)
 

@@ -16,6 +16,7 @@ from nexusnotify.delivery.catch_up import CatchUp, Progress
 from nexusnotify.delivery.interests import Member
 from nexusnotify.delivery.link import ReceiverLink, Sent
 from nexusnotify.delivery.packing import in_parts, pack
+from nexusnotify.delivery.precedence import Precedence
 from nexusnotify.delivery.scanning import STEP_S
 from nexusnotify.delivery.view import NOWHERE, JournalView, Lag, Routes, Source, is_later
 from nexusnotify.log.journal import Entry
@@ -35,6 +36,7 @@ class Feed:
         link: ReceiverLink,
         view: JournalView,
         positions_of: Callable[[Member], dict[int, int]],
+        is_reading: Callable[[Member, int], bool],
         on_busy: Callable[[Member | None], None],
     ) -> None:
         """`on_busy` says that the link's pace, or that of a subscription, must be watched."""
@@ -42,7 +44,9 @@ class Feed:
         self.view = view
         self.live: dict[Member, None] = {}
         self.groups: MultiMap[bytes, Member] = MultiMap()
-        self.catch_up = CatchUp(link, view, self, positions_of, self._caught_up)
+        self.catch_up = CatchUp(
+            link, view, self, positions_of, Precedence(positions_of, is_reading), self._caught_up
+        )
         self.acknowledged_to = 0
         # For those with a checkpoint: the position before what it lacks, and up to which it does.
         self.unsaved: dict[Member, list[int]] = {}
@@ -181,6 +185,11 @@ class Feed:
         self.link.known[source.info.id] = None
         for part in m.chunks(listings, 200) if listings else [()]:
             self.link.channel.send(m.News(self.view.id, [source.news(part, dropped)]))
+
+    def mark(self) -> None:
+        """So that an idle cursor does not have a day of the journal to be searched on resuming."""
+        if self.live and not self.backlog and self._told < self.view.head and self.link.has_room:
+            self._send_position(None)
 
     def pass_over(self, groups: dict[bytes, int]) -> None:
         self._deferred_passes.append(groups)
@@ -376,21 +385,17 @@ class Feed:
     def _start_of(self, member: Member) -> Progress:
         view, position = self.view, member.positions.pop(self.view.id, None)
         is_new = position is None
-        if is_new and member.since == -math.inf:
+        if is_new and member.began == -math.inf:
             position = 0
         elif is_new:
             is_now = member.is_awaited and not member.earlier
-            position = view.known_head if is_now else view.locate(member.since)
+            position = view.known_head if is_now else view.locate(member.began)
         progress = Progress(member, position)
-        progress.roster = member.roster
+        progress.roster, progress.window = member.roster, member.window
         if member.earlier:
             *older, (time, selector) = member.earlier
             last = time, view.known_head if member.is_awaited else 0, selector
             progress.earlier = [*((at, 0, one) for at, one in older), last]
-        if member.had is not None:  # whatever its position, it may lack some latest values
-            live = [one for one in view.by_group.get(member.interest.group, ()) if not one.state]
-            had = ((one, member.had.get(one.info.id, 0)) for one in live)
-            progress.latest = deque((one.info.id, seq) for one, seq in had if seq < one.head)
         return progress
 
     def _join(self, member: Member) -> None:
@@ -428,9 +433,7 @@ class Feed:
             progress = self.catch_up.behind[member]
             if member.earlier and not progress.earlier:
                 progress.earlier = [(at, 0, one) for at, one in member.earlier]
-            if source and not source.state and member.had is not None:
-                progress.latest = progress.latest or deque()
-                progress.latest.append((source.info.id, member.had.get(source.info.id, 0)))
+            progress.window = member.window
             self.catch_up.wake(member)
 
     def _caught_up(self, moved: Iterable[Progress], joined: list[Member]) -> None:

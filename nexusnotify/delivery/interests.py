@@ -60,7 +60,7 @@ class Member:
     __slots__ = (
         *("behind", "earlier", "id", "interest", "is_awaited", "is_starved", "limit_bytes", "link"),
         *("numbers", "pace", "positions", "receiver", "room_bytes", "roster", "saved", "since"),
-        *("had", "start", "taken_bytes", "unread"),
+        *("began", "window", "taken_bytes", "unread"),
     )
 
     def __init__(self, link: ReceiverLink, request: m.Subscribe, interest: Interest) -> None:
@@ -72,17 +72,19 @@ class Member:
         self.room_bytes = request.limit_bytes - request.queued_bytes
         self.unread = request.queued_bytes  # rows, at most: what it may yet claim to have taken
         self.taken_bytes = 0
-        self.start = request.start
-        self.since = now() if request.since is None else request.since
-        if request.start in (m.Start.RETAINED, m.Start.FIRST):
-            self.since = -math.inf
+        self.began = self.since = now() if request.since is None else request.since
+        self.window = None
+        if request.start is m.Start.TIME:
+            self.window = m.Window(request.since_us, before=self.since)
+        if request.start is not m.Start.NOW:
+            self.since = -math.inf  # no row is left out for having been published earlier
+        if request.start in (m.Start.RETAINED, m.Start.FIRST, m.Start.TIME):
+            self.began = -math.inf  # where it has no position
         # `subscribe` or `move` has yet to return, so all that is known by now came before it.
         self.is_awaited = request.since is None or bool(request.replaces)
         self.positions = request.positions  # in the journals that it does not follow now
         self.saved = request.saved
         self.numbers = request.sources if interest.selector.is_thinned else None
-        # If it wants the latest values: up to which number it has those of each source.
-        self.had = dict(request.sources) if request.start is m.Start.LAST else None
         self.earlier = tuple((now() if at is None else at, one) for at, one in request.earlier)
         self.roster = request.roster
         self.is_starved = request.slow_s > 0

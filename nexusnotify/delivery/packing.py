@@ -35,7 +35,7 @@ def pack(entry: Entry, routes: Routes, now: float) -> tuple[Item, Batch, int]:
         wanted = set(chain.from_iterable(routes.values()))
         if len(wanted) < count:
             renumbered = dict(zip(sorted(wanted), range(count), strict=False))
-            batch, count = batch.columns().part_of(batch, list(renumbered)), len(wanted)
+            batch, count = batch.take(list(renumbered)) or batch, len(wanted)
     item, size_bytes, delivered = entry.item(now, batch), batch.size, 0
     whole, ids, row_bytes = [], [], size_bytes // count
     taken: list[int | Sequence[int]] = []

@@ -31,18 +31,17 @@ class Scan(NamedTuple):
     end: int
     entries: Iterable[Entry]
     at_head: bool = False
-    latest_after: int | None = None
     ticket: int = 0
     withheld: int = 0
     passed: Mapping[int, int] = {}
 
-    def page(self, traffic: Traffic) -> m.Page:
+    def page(self, traffic: Traffic, head: int = 0) -> m.Page:
         entries, time = list(self.entries), now()
         for batch in (one.batch for one in entries if one.batch):
             traffic.add(batch.count, len(batch.body))
         items = [one.item(time, one.batch) for one in entries]
         bodies = [bytes(one.batch.body) if one.batch else b"" for one in entries]
-        return m.Page(self.start, self.end, items, bodies, *self[3:-1], dict(self.passed))
+        return m.Page(self.start, self.end, items, bodies, *self[3:-1], dict(self.passed), head)
 
 
 class Step:

@@ -56,7 +56,8 @@ class Source:
         self.listings: dict[bytes, m.Listing] = {}  # for this node's groups
         # For each feed that was sent rows: the position before the first, and that of the last.
         self.sent: dict[ReceiverFeed, list[int]] = {}
-        self.audience: m.Audience = {}
+        self.counts: m.Audience = {}  # of the subscriptions that follow it, by receiver
+        self.audience: m.Audience = {}  # the same, as last passed on
         self.pressed = 0  # it waits for all up to here to be acknowledged
 
     @property
@@ -91,6 +92,8 @@ class ReceiverFeed(Protocol):
 
     def grew(self) -> None: ...
 
+    def mark(self) -> None: ...
+
 
 class JournalView(ABC):
     def __init__(self, node_id: bytes, index: InterestIndex) -> None:
@@ -112,8 +115,10 @@ class JournalView(ABC):
         self._receivers: dict[bytes, tuple[int, int] | dict[int, int]] = {}
         self._lagging: dict[ReceiverFeed, None] = {}
         self.has_new_lags = False
-        self._recounted: dict[bytes, None] = {}
-        self._relisted: dict[Source, None] = {}
+        # Since stock was last taken: each group's changes by receiver, and for each source the
+        # groups that it has gained or lost, with whether it had them.
+        self._recounted: dict[bytes, dict[int, int]] = {}
+        self._relisted: dict[Source, dict[bytes, bool]] = {}
         self._dirty: dict[Source, None] = {}
         self._pressed: dict[Source, None] = {}
         # Rows that a filter kept out must be passed over before they are evicted, or the next node
@@ -199,7 +204,9 @@ class JournalView(ABC):
     ) -> None:
         """Change what a source has for some groups, and tell their receivers."""
         news: dict[ReceiverFeed, tuple[list[m.Listing], list[bytes]]] = {}
+        relisted = self._relisted.setdefault(source, {})
         for listing in listings:
+            relisted.setdefault(listing.group, listing.group in source.listings)
             source.listings[listing.group] = listing
             self.by_group.add(listing.group, source)
             for feed in self.feeds_of.get(listing.group, ()):
@@ -210,7 +217,6 @@ class JournalView(ABC):
                     news.setdefault(feed, ([], []))[1].append(group)
         for feed, changes in news.items():
             feed.tell(source, *changes)
-        self._relisted[source] = None
         if source in self._unpassed_sources or self._has_skipped:  # it may have new groups
             self._pass_later(source, self.head)
         self.mark_dirty(source)
@@ -219,7 +225,7 @@ class JournalView(ABC):
         if source.listings.pop(group, None) is None:
             return False
         self.by_group.discard(group, source)
-        self._relisted[source] = None
+        self._relisted.setdefault(source, {}).setdefault(group, True)
         return True
 
     def forget(self, source: Source) -> None:
@@ -237,7 +243,7 @@ class JournalView(ABC):
                 counts[receiver] = total
             if counts:
                 self._receivers[group] = counts if len(counts) > 1 else counts.popitem()
-            self._recounted[group] = None
+            _add_counts(self._recounted.setdefault(group, {}), {receiver: change})
             self.settle_soon()
 
     def mark_dirty(self, source: Source, *, routine: bool = False) -> None:
@@ -343,13 +349,11 @@ class JournalView(ABC):
             self._pass_over()
         if self.has_new_lags:
             self._gather_lags()
-        recounted, self._relisted = self._relisted, {}
-        for group in self._recounted:
-            recounted.update(dict.fromkeys(self.by_group.get(group, ())))
-        dirty, self._dirty, self._recounted = self._dirty | recounted, {}, {}
+        recounted = self._recount()
+        dirty, self._dirty = self._dirty | recounted, {}
         for source in dirty:
             standing = self._standing(source)
-            changes = self._audience_changes(source) if source in recounted else {}
+            changes = _audience_changes(source) if source in recounted else {}
             self.settle(source, standing, changes)
         self.settled()
         behind = sum(lag.members or 1 for lags in self.lags.values() for lag in lags)
@@ -408,12 +412,34 @@ class JournalView(ABC):
         received, kept = (-1 if one == NOWHERE else one for one in (received, kept))
         return m.Standing(received, kept, short, short_at if short else 0)
 
-    def _audience_changes(self, source: Source) -> m.Audience:
-        counts: Counter[int] = Counter()
-        for group in _common(self._receivers, source.listings):
-            counts.update(_as_counts(self._receivers[group]))
-        old, source.audience = source.audience, dict(counts)
-        return {one: counts[one] for one in old | source.audience if counts[one] != old.get(one)}
+    def _recount(self) -> dict[Source, None]:
+        """It costs as much as has changed, whatever the number of a source's groups."""
+        changes, self._recounted = self._recounted, {}
+        relisted, self._relisted = self._relisted, {}
+        recounted = dict.fromkeys(relisted)
+        for source, groups in relisted.items():
+            for group, was_listed in groups.items():
+                # First it is put as it would have stood before the changes.
+                if sign := (group in source.listings) - was_listed:
+                    _add_counts(source.counts, _as_counts(self._receivers.get(group, {})), sign)
+                    _add_counts(source.counts, changes.get(group, {}), -sign)
+        for group, change in changes.items():
+            for source in self.by_group.get(group, ()):
+                _add_counts(source.counts, change)
+                recounted[source] = None
+        return recounted
+
+
+def _add_counts(counts: m.Audience, more: m.Audience, sign: int = 1) -> None:
+    for receiver, count in more.items():
+        if total := counts.pop(receiver, 0) + sign * count:
+            counts[receiver] = total
+
+
+def _audience_changes(source: Source) -> m.Audience:
+    old, new = source.audience, dict(source.counts)
+    source.audience = new
+    return {one: new.get(one, 0) for one in old | new if new.get(one) != old.get(one)}
 
 
 def _with_lag(lags: tuple[Lag, ...], lag: Lag) -> tuple[Lag, ...]:

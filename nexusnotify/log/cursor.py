@@ -15,7 +15,7 @@ import msgspec
 
 from nexusnotify.errors import InvalidCursor
 from nexusnotify.limits import MAX_CURSOR_SOURCES, quoted
-from nexusnotify.wire.messages import Count, SourceId, Start, State
+from nexusnotify.wire.messages import Count, Microseconds, SourceId, Start, State
 
 _VERSION = 2
 _PREFIX = f"c{_VERSION}."
@@ -38,6 +38,7 @@ class _Encoded(msgspec.Struct, array_like=True):
     journals: list[tuple[Count, Count, Count]] = msgspec.field(default_factory=list)
     start: Start = Start.FIRST
     since_ms: Count | None = None
+    since_us: Microseconds | None = None
 
 
 @dataclass(slots=True)
@@ -64,6 +65,7 @@ class Cursor:
     start: Start = Start.FIRST
     since: float | None = None
     time: float = 0.0
+    since_us: int | None = None  # if it starts at a time
 
 
 def to_text(cursor: Cursor, loop_time: float) -> str:
@@ -83,7 +85,8 @@ def to_text(cursor: Cursor, loop_time: float) -> str:
         for one, at in cursor.positions.items()
     ]
     since_ms = None if cursor.since is None else _count(cursor.since * 1000)
-    return _text((_count(cursor.time * 1000 + 0.01), sources, journals, cursor.start, since_ms))
+    members = _count(cursor.time * 1000 + 0.01), sources, journals, cursor.start, since_ms
+    return _text(members if cursor.since_us is None else (*members, cursor.since_us))
 
 
 def renumbered(text: str, source: bytes, seqs: Iterable[int]) -> list[str]:
@@ -127,7 +130,7 @@ def from_text(text: str, loop_time: float) -> Cursor:
     except (ValueError, msgspec.MsgspecError):
         raise InvalidCursor(
             f"{quoted(text)} is not a whole cursor; "
-            "give 'now', 'last', 'retained', or the text of a subscription's cursor"
+            "give 'now', 'last', 'retained', a time, or the text of a subscription's cursor"
         ) from None
     if max(len(read.sources), len(read.journals)) > MAX_CURSOR_SOURCES:
         raise InvalidCursor(
@@ -140,7 +143,8 @@ def from_text(text: str, loop_time: float) -> Cursor:
         },
         {journal: at for journal, at, _ in read.journals},
         {journal: loop_time - closed_s for journal, _, closed_s in read.journals if closed_s},
-        Start.FIRST if read.since_ms is None else read.start,
+        Start.FIRST if read.since_ms is None and read.since_us is None else read.start,
         None if read.since_ms is None else read.since_ms / 1000,
         read.time_ms / 1000,
+        read.since_us,
     )

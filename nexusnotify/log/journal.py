@@ -47,7 +47,8 @@ class Journal:
     def append(self, entry: Entry) -> None:
         self._entries.append(entry)
 
-    def discard(self, position: int) -> None:
+    def discard(self, position: int) -> float | None:
+        """Return when it was taken in, if it was there."""
         entries = self._entries
         at = bisect_left(entries, position, key=_position)
         if at < len(entries) and entries[at].position == position:
@@ -56,6 +57,8 @@ class Journal:
             if 2 * self._discarded > len(entries):
                 self._entries = [one for one in entries if one.batch or one.note]
                 self._discarded = 0
+            return entries[at].time
+        return None
 
     def after(self, position: int, until: int) -> Iterator[Entry]:
         entries = self._entries

@@ -1,13 +1,12 @@
-"""A source's latest value for each event and key, for subscriptions that start from there."""
+"""A source's latest value for each event and key, for a node that lacks the start of its log."""
 
 from bisect import bisect_right
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
 from nexusnotify.limits import MIB, size_text
-from nexusnotify.selectors.patterns import in_shard, matcher
 from nexusnotify.tasks import log
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import NO_EXTRAS, Batch, Columns, Extras
@@ -83,10 +82,10 @@ class LatestValues:
         if len(self._dropped) > len(self._entries) // 16:
             self._sweep()
 
-    def page(self, request: m.Latest, now: float, hidden: Container[str] = ()) -> m.LatestValues:
+    def page(self, request: m.Latest, now: float) -> m.LatestValues:
         """The values in the order in which they were published, without those that have expired."""
-        reading = request.selector, request.until, request.remote
-        found = self._readings.pop(reading, None) or self._sorted(request, hidden)
+        reading = request.until
+        found = self._readings.pop(reading, None) or self._sorted(reading)
         at = bisect_right(found, request.after, key=lambda one: one[0][0])
         taken, size_bytes = [], 0
         while at < len(found) and size_bytes < request.budget_bytes:
@@ -112,17 +111,9 @@ class LatestValues:
         )
         return m.LatestValues(bytes(batch.body), m.age_of(born, now), end)
 
-    def _sorted(self, request: m.Latest, hidden: Container[str]) -> list[tuple[_Entry, _Name]]:
+    def _sorted(self, until: int) -> list[tuple[_Entry, _Name]]:
         self._sweep()
-        matches, shard = matcher(request.selector.patterns), request.selector.shard
-        found = [
-            (entry, name)
-            for name, entry in self._entries.items()
-            if entry[0] <= request.until
-            and matches(name[0])
-            and name[0] not in hidden
-            and in_shard(shard, *name)
-        ]
+        found = [(entry, name) for name, entry in self._entries.items() if entry[0] <= until]
         return sorted(found, key=lambda one: one[0][0])
 
     def _sweep(self) -> None:
@@ -146,7 +137,7 @@ class LatestValues:
             if not self._warned:
                 self._warned = True
                 log.info(
-                    "a source's latest values passed %s; start='last' will lack the oldest",
+                    "a source's latest values passed %s; a new node will lack the oldest",
                     size_text(self._limit_bytes * 3 // 4),
                 )
         self._at_most_bytes = total

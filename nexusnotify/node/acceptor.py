@@ -10,6 +10,7 @@ from nexusnotify.limits import MAX_NODE_LINKS
 from nexusnotify.node.accounts import Account, Accounts
 from nexusnotify.security.grant import Grant
 from nexusnotify.security.owners import objection, own_owner
+from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import log, now
 from nexusnotify.transport.base import Hosting, Link, Listener, Tls, Trust
 from nexusnotify.transport.channel import Channel
@@ -32,12 +33,14 @@ class Host(NamedTuple):
     me: Callable[[], Contact]
     accounts: Accounts
     admit: Callable[[Channel, Client], None]
+    settings: NodeSettings
 
 
 class Acceptor:
     def __init__(self, node: Hosting, environment: Environment) -> None:
         self.clients: dict[Channel, Client] = {}
-        self._node = node
+        self.guests: dict[bytes, Acceptor] = {}  # of the stand-ins, by their ids
+        self._node, self._environment = node, environment
         self._settings = settings = node.settings
         self._transport_for = environment.transport_for
         self._wall_time = environment.wall_time
@@ -53,7 +56,7 @@ class Acceptor:
         self._handshakes: dict[Handshake, None] = {}
         self._early: list[Link] = []
         self._host: Host | None = None
-        self._shut = False
+        self.is_shut = False
 
     @property
     def urls(self) -> tuple[str, ...]:
@@ -74,6 +77,12 @@ class Acceptor:
             if public:
                 self._public.append(listener)
 
+    def for_guest(self, node_id: bytes) -> "Acceptor":
+        """It has these addresses too, and gets the links that ask for its id."""
+        guest = self.guests[node_id] = Acceptor(self._node, self._environment)
+        guest._public = self._public
+        return guest
+
     def refresh(self) -> None:
         for listener in self._public:
             listener.refresh()
@@ -93,7 +102,7 @@ class Acceptor:
 
     def shut(self) -> None:
         """Take no more links. Those that were admitted stay open."""
-        self._shut = True
+        self.is_shut = True
         for listener in self._listeners:
             listener.close()
         for link in self._early:
@@ -110,7 +119,7 @@ class Acceptor:
                 channel.close(str(error))
 
     def _accept(self, link: Link) -> None:
-        if self._shut or len(self._handshakes) + len(self._early) >= MAX_NODE_LINKS:
+        if self.is_shut or len(self._handshakes) + len(self._early) >= MAX_NODE_LINKS:
             asyncio.get_running_loop().call_soon(link.abort)
         elif self._host is None:
             self._early.append(link)
@@ -122,6 +131,9 @@ class Acceptor:
         if hello is None:
             log.info("turned away %s: %s", handshake.link.remote, handshake.reason)
             return
+        if (guest := self.guests.get(hello.to or b"")) and guest._host and not guest.is_shut:
+            guest._greeted(handshake, hello)
+            return
         verdict = self._judge(handshake.link, hello)
         if isinstance(verdict, Rejection):
             log.info("turned away %s: %s", handshake.link.remote, verdict.reason)
@@ -129,17 +141,15 @@ class Acceptor:
             handshake.link.close()
             return
         assert self._host
-        settings, version = self._settings, agreed_version(hello) or NEWEST_VERSION
+        settings, version = self._host.settings, agreed_version(hello) or NEWEST_VERSION
         heartbeat_s = min(settings.heartbeat, hello.heartbeat_s or settings.heartbeat)
-        terms = settings.cluster, heartbeat_s, settings.retention
+        terms = settings.cluster, heartbeat_s, settings.retention_s
         left_s = verdict.grant.expires - self._wall_time() if verdict.grant else None
         owner = b"" if self._authorities else own_owner()
         me = self._host.me()
-        handshake.send(
-            Welcome(
-                version, me, *terms, now(), lease_s=settings.lease, expires_in_s=left_s, owner=owner
-            )
-        )
+        welcome = Welcome(version, me, *terms, now(), (), settings.lease, left_s, owner)
+        welcome.memory_retention_s = settings.memory_retention_s
+        handshake.send(welcome)
         channel = handshake.open_channel(heartbeat_s)
         if verdict.grant:
             quota = verdict.grant.quota

@@ -8,7 +8,7 @@ clocks say. Nodes that share an `epoch` have readings that can be subtracted.
 from collections.abc import Callable
 
 from nexusnotify.tasks import now
-from nexusnotify.wire.messages import ClusterTime
+from nexusnotify.wire.messages import ClusterTime, journal_id
 
 # Well above a clock's tick, or two nodes would push each other forward for ever.
 _TOLERANCE_S = 0.1
@@ -16,10 +16,16 @@ _TOLERANCE_S = 0.1
 
 class ClusterClock:
     def __init__(self, node_id: bytes, wall_time: float, on_change: Callable[[], None]) -> None:
-        self._epoch = int.from_bytes(node_id[:7])
+        self.journal = journal_id(node_id)
+        self._epoch = int.from_bytes(node_id[-7:])
         self._offset_s = wall_time - now()
         self._on_change = on_change
         self._born = wall_time  # since when some node of the cluster has been running
+
+    def carry_on(self, time: float, born: float) -> None:
+        """A node with a disk has lost nothing by stopping, and so counts as having run on."""
+        self._offset_s = max(self._offset_s, time - now())
+        self._born = min(self._born, born)
 
     def read(self) -> ClusterTime:
         clock = now()

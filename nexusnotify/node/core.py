@@ -1,6 +1,7 @@
 """The parts of a running node, wired together."""
 
 import asyncio
+import math
 from functools import partial
 from itertools import zip_longest
 
@@ -8,6 +9,7 @@ from nexusnotify.delivery.interests import InterestIndex
 from nexusnotify.delivery.traffic import Traffic
 from nexusnotify.delivery.tree import Tree
 from nexusnotify.environment import Environment
+from nexusnotify.log.disk.store import Store
 from nexusnotify.node.acceptor import Acceptor, Client, Host
 from nexusnotify.node.accounts import Accounts
 from nexusnotify.node.budget import Budget
@@ -15,7 +17,11 @@ from nexusnotify.node.cluster.finding import Finder
 from nexusnotify.node.cluster.metadata import MetadataService
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.cluster_clock import ClusterClock
+from nexusnotify.node.cluster_memory import ClusterMemory, Remembered
+from nexusnotify.node.copies.copier import Copier
 from nexusnotify.node.departures import Departures
+from nexusnotify.node.disk import Disk, keeps_none
+from nexusnotify.node.forgotten import Forgotten
 from nexusnotify.node.inspection.fences import cluster_fences, own_fences
 from nexusnotify.node.inspection.listing import InspectorSession
 from nexusnotify.node.inspection.scene import scene_of
@@ -23,21 +29,28 @@ from nexusnotify.node.inspection.status import describe
 from nexusnotify.node.inspection.surveyor import Surveyor
 from nexusnotify.node.parts import Parts
 from nexusnotify.node.peer_service import PeerService
+from nexusnotify.node.recall import Recaller
 from nexusnotify.node.sources.advertisements import Advertisements
 from nexusnotify.node.sources.downstream import Downstream
+from nexusnotify.node.sources.dropped import DroppedValues
 from nexusnotify.node.sources.handover import Adoption, hand_over
 from nexusnotify.node.sources.ingest import SourceSession
 from nexusnotify.node.sources.journal import LocalJournal
+from nexusnotify.node.sources.latest import ValueFetcher
+from nexusnotify.node.sources.lookups import Lookups
 from nexusnotify.node.sources.reader import JournalReader
+from nexusnotify.node.sources.recorder import Recorder
 from nexusnotify.node.sources.source import LocalSource
+from nexusnotify.node.sources.stored_events import StoredEvents
 from nexusnotify.node.sources.table import Sources
+from nexusnotify.node.storage import new_latest_table
 from nexusnotify.node.subscriptions.relay import Relay
 from nexusnotify.node.subscriptions.session import ReceiverSession
 from nexusnotify.node.subscriptions.table import SubscriptionRegister
 from nexusnotify.security.credentials import Credentials
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Soon, now
-from nexusnotify.transport.channel import Channel
+from nexusnotify.transport.channel import Channel, Handlers
 from nexusnotify.wire import messages as m
 from nexusnotify_overlay.ports import Contact
 from nexusnotify_overlay.register import AdvertisementRegister
@@ -46,23 +59,34 @@ _NEIGHBOURS = 16
 _MAX_NEIGHBOUR_URLS = 256
 _LOOK_AT_INTERFACES_S = 0.9
 _CLOCK_READINGS_PER_RETENTION = 20
+_MARK_EVERY_S = 60.0
 
 
 class Core(Parts):
     def __init__(
-        self, node_id: bytes, settings: NodeSettings, environment: Environment, acceptor: Acceptor
+        self,
+        node_id: bytes,
+        settings: NodeSettings,
+        environment: Environment,
+        acceptor: Acceptor,
+        store: Store | None,
+        remembered: Remembered | None = None,
     ) -> None:
         me = Contact(node_id, acceptor.urls)
         self.settings = settings
         self.acceptor = acceptor
-        self.started_at = self._looked_at = self._told_time_at = now()
+        self.started_at = self._looked_at = self._told_time_at = self._marked_at = now()
         self._clock = ClusterClock(node_id, environment.wall_time(), self._tell_time)
-        self._departures = Departures(self._clock, settings.retention, self._tell_departure)
-        self.journal = LocalJournal(node_id, InterestIndex(), settings.retention)
-        self._reader = JournalReader(self.journal)
+        self._tell_peers_soon = Soon(self._tell_peers_time)
+        self._forgotten = Forgotten(self._tell_peers_soon)
+        self._departures = Departures(self._clock, self._forgotten, settings, self._tell_departure)
+        self.budget = Budget(settings.memory_bytes)
+        latest = store.catalog.latest if store else new_latest_table(settings)
+        recorder = Recorder(latest, store, environment.wall_time())
+        self.journal = LocalJournal(node_id, InterestIndex(), settings.memory_retention_s, recorder)
+        self._reader = JournalReader(self.journal, self.budget)
         self.journal.reader = self._reader.read
         self.tree = Tree(settings.max_fanout)
-        self.budget = Budget(settings.memory_bytes)
         self.forwarded = Traffic()
         self._accounts = Accounts(self.budget)
         self._credentials = Credentials.of_secret(settings.secret)
@@ -87,16 +111,26 @@ class Core(Parts):
             self.journal, self.register, self.peers, self.budget, settings, environment.rng
         )
         self.metadata = MetadataService(self.register, self.peers, settings.heartbeat)
-        self._has_handed_over = False
+        self.stored_events = StoredEvents(recorder, self.advertisements, self._forgotten)
+        self._fetcher = ValueFetcher(self.journal)
+        self._lookups = Lookups(self.journal, self._fetcher)
+        self._dropped = DroppedValues(self.journal, self.peers)
+        readers = self.journal, self._reader, self._lookups, self.peers, self.register
+        past = self._departures, self._forgotten, self._clock, self.subscriptions.delivered
+        self._recaller = Recaller(*readers, *past)
+        self.disk = self._disk_for(store, remembered) if store else None
+        self._leaving: m.Leaving | None = None
         self._neighbours: list[str] = []
         # Until it has joined, the node would tell a source that nobody watches its events.
         self._waiting: list[tuple[Channel, Client]] | None = []
         self._tell_neighbours_soon = Soon(self._tell_neighbours)
         self._tick()
         self._finder = Finder(settings, environment, self.peers, self.register)
-        acceptor.open(Host(lambda: self.me, self._accounts, self._admit))
+        acceptor.open(Host(lambda: self.me, self._accounts, self._admit, settings))
 
     async def join(self) -> None:
+        if self.disk:
+            await self.disk.start()
         await self._finder.start(
             self._credentials, lambda: len(self._clients()), self.acceptor.exposed
         )
@@ -119,11 +153,15 @@ class Core(Parts):
             self.subscriptions.leave()
             self._tell_neighbours()
             attached = [one for one in self.sources.with_logs() if one.channel]
-            await _close_all(self._clients())
+            await close_all(self._clients())
+            if self.disk:
+                await self.disk.drain()
             await self._hand_over(attached)
             await self.metadata.hand_over()
             await self.register.close()
-            await _close_all([session.channel for session in self.peers.sessions])
+            await close_all([session.channel for session in self.peers.sessions])
+            if self.disk:
+                await self.disk.close()
         finally:
             await self.abort()
 
@@ -132,12 +170,15 @@ class Core(Parts):
         self.acceptor.shut()
         self._timer.cancel()
         self._tell_neighbours_soon.cancel()
+        self._tell_peers_soon.cancel()
         self.register.abort()
         channels = [*self.acceptor.clients, *(session.channel for session in self.peers.sessions)]
         for channel in channels:
             channel.abort("the node stopped")
         owners = [self.peers.stop(), self.advertisements.stop(), self.subscriptions.stop()]
-        owners.append(self.metadata.stop())
+        owners += self.metadata.stop(), self._fetcher.tasks
+        if self.disk:
+            await self.disk.abort()
         for channel in channels:
             await channel.wait_closed()
         await self._finder.stop()
@@ -157,15 +198,13 @@ class Core(Parts):
             self.peers.owners.add([hello.owner])
             self.peers.adopt(channel, hello.node)
         elif hello.role == "source":
-            channel.serve(
-                SourceSession(
-                    channel, self.sources, account, self.subscriptions.is_wanted, self.peers.tell
-                )
-            )
+            others = self.subscriptions.is_wanted, self.peers.tell, self._fetcher
+            shortfall = self.disk.copier.shortfall if self.disk else str
+            channel.serve(SourceSession(channel, self.sources, account, *others, shortfall))
         elif hello.role == "receiver":
             channel.send(self._departures.message(certain_only=False))
             channel.send(self._clock.read())
-            channel.serve(ReceiverSession(channel, self.subscriptions, account))
+            channel.serve(ReceiverSession(channel, self.subscriptions, self._recaller, account))
         else:
             parts = self.advertisements, self.register, self.peers, account, Surveyor(self, account)
             fences = partial(cluster_fences, self, account)
@@ -178,12 +217,18 @@ class Core(Parts):
 
     def _service(self, channel: Channel, peer: Contact) -> PeerService:
         self._departures.linked(peer, channel)
-        channel.on_cluster_news = partial(self._departures.heard, peer.id, channel)
+        channel.on_cluster_news = partial(self._departures.heard, peer, channel)
         channel.send(self._time_for_peers())
         if (departed := self._departures.message(certain_only=True)).nodes:
             channel.send(departed)
-        if self._has_handed_over:
-            channel.send(m.Leaving())
+        if self._leaving:
+            channel.send(self._leaving)
+        self._dropped.linked(m.journal_id(peer.id), channel)
+        storage: Handlers = {
+            m.Lookup: partial(self._lookups.answer, remote=True),
+            m.Dropped: self._dropped.heard,
+            **(self.disk.linked(peer, channel) if self.disk else {m.Keep: keeps_none}),
+        }
         feeding = self.journal, self._reader, self.tree, self.forwarded
         parts = (
             self.register,
@@ -195,7 +240,7 @@ class Core(Parts):
         )
         answers = partial(scene_of, self), partial(own_fences, self)
         metadata = partial(self.metadata.answer_node, peer)
-        return PeerService(channel, peer, *parts, self.peers.dial_back, *answers, metadata)
+        return PeerService(channel, peer, *parts, self.peers.dial_back, *answers, metadata, storage)
 
     def _seen(self, peer: Contact) -> None:
         self.register.peer_seen(peer)
@@ -222,13 +267,39 @@ class Core(Parts):
     async def _hand_over(self, attached: list[LocalSource]) -> None:
         heirs = sorted(self.register.peers(), key=self._distance)
         self._departures.give_up_on_silent()
-        self._has_handed_over = await hand_over(self.sources, attached, self.peers, heirs)
-        for session in self.peers.sessions if self._has_handed_over else ():
-            session.channel.send(m.Leaving())
+        if self.disk and self.disk.copier.holders:
+            return  # a stand-in will serve its journal
+        if await hand_over(self.sources, attached, self.peers, heirs):
+            self._leave(self.journal.uncached_until)
+
+    def _leave(self, since: float | None) -> None:
+        time = self._clock.read().time
+        self._leaving = m.Leaving(None if since is None else time - (now() - since))
+        for session in self.peers.sessions:
+            session.channel.send(self._leaving)
+
+    def _disk_for(self, store: Store, remembered: Remembered | None) -> Disk:
+        # A stand-in makes no copies of its own while the journal's node may only be restarting.
+        begins_at = now() + self.settings.lease if store.is_copy else -math.inf
+        copier = Copier(store, self.peers, self.register, begins_at, self.journal.confirm)
+        disk = Disk(store, self.journal, copier, self.me.id, self.settings.lease)
+        disk.on_failure = self._refuse_sources
+        if not store.is_copy:
+            known = self._clock, self._departures, self._forgotten
+            disk.memory = ClusterMemory(store, remembered, *known)
+        return disk
+
+    def _refuse_sources(self, reason: str) -> None:
+        for channel, (hello, _) in list(self.acceptor.clients.items()):
+            if hello.role == "source":
+                channel.close(reason, storage=True)
 
     def _time_for_peers(self) -> m.ClusterTime:
         reading, prefixes = self._clock.read(), self.advertisements.prefixes
-        reading.prefixes = tuple(prefixes) if len(prefixes) <= m.MAX_PREFIXES else None
+        store = self.journal.store
+        is_unsure = len(prefixes) > m.MAX_PREFIXES or (store and store.catalog.is_damaged)
+        reading.prefixes = None if is_unsure else tuple(prefixes)
+        reading.forgotten = self._forgotten.ages()
         return reading
 
     def _tell_peers_time(self) -> None:
@@ -254,12 +325,14 @@ class Core(Parts):
         return int.from_bytes(peer.id) ^ int.from_bytes(self.me.id)
 
     def _tick(self) -> None:
-        period_s = min(1.0, self.settings.lease / 4, self.settings.retention / 4)
+        period_s = min(1.0, self.settings.lease / 4, self.settings.memory_retention_s / 4)
         self._timer = asyncio.get_running_loop().call_later(period_s, self._tick)
         self.sources.tick()
         self.subscriptions.tick()
         self.peers.tick()
         self._departures.tick()
+        self.stored_events.tick()
+        self._lookups.tick()
         self.metadata.tick()
         self.acceptor.tick()
         self._accounts.tick()
@@ -269,8 +342,16 @@ class Core(Parts):
             if self.acceptor.urls != self.me.urls:
                 self.peers.move_to(self.acceptor.urls)
         self._tell_neighbours()
-        if now() - self._told_time_at >= self.settings.retention / _CLOCK_READINGS_PER_RETENTION:
+        if (
+            now() - self._told_time_at
+            >= self.settings.memory_retention_s / _CLOCK_READINGS_PER_RETENTION
+        ):
             self._tell_time()
+        if now() - self._marked_at >= _MARK_EVERY_S:
+            self._marked_at = now()
+            self.subscriptions.mark()
+            for peer in self.journal.peers if self.disk else ():
+                peer.mark()
 
 
 def _best_urls(peer: Contact) -> list[str]:
@@ -279,7 +360,7 @@ def _best_urls(peer: Contact) -> list[str]:
     return [url for rank, url in enumerate(peer.urls) if rank < 4 or url in firsts]
 
 
-async def _close_all(channels: list[Channel]) -> None:
+async def close_all(channels: list[Channel]) -> None:
     for channel in channels:
         channel.close("the node is closing")
     for channel in channels:

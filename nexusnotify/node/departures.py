@@ -1,101 +1,196 @@
-"""The nodes that have lately gone with logs which some reader may not have seen."""
+"""The nodes that have logs, and those that have lately gone with some that may be unread."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nexusnotify.node.cluster_clock import ClusterClock
+from nexusnotify.node.forgotten import ANY, Forgotten, may_match
+from nexusnotify.settings import DISK_RETENTION_S, NodeSettings
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 from nexusnotify_overlay.ports import Contact
 
+Known = tuple[int, str, tuple[str, ...] | None]  # a journal, its node's URL, and its prefixes
+
 
 @dataclass(slots=True)
 class _Peer:
-    channel: Channel
+    """Whatever serves one journal. It has no link if it is known only from before a restart."""
+
     url: str
     prefixes: tuple[str, ...] | None = ()
+    links: dict[Contact, Channel] = field(default_factory=dict)
+    stopped_at: float | None = None  # when it was found to have, if it may return
+
+    @property
+    def channel(self) -> Channel | None:
+        return max(self.links.values(), key=lambda one: (one.open, one.heard_at), default=None)
+
+    @property
+    def is_idle(self) -> bool:
+        return bool((channel := self.channel) and channel.was_idle)
+
+    @property
+    def is_lost(self) -> bool:
+        channel = self.channel
+        return not (channel and (channel.open or channel.was_idle))
+
+    @property
+    def heard_at(self) -> float:
+        return channel.heard_at if (channel := self.channel) else self.stopped_at or 0.0
+
+
+class Gone(NamedTuple):
+    departure: m.Departure
+    is_certain: bool
+    at: float
+
+
+class Holder(NamedTuple):
+    contacts: list[Contact]
+    url: str
+    lost_s: float
 
 
 class Departures:
-    """A node has gone once its addresses refuse, or when it has been silent for the retention."""
+    """A node has gone once its addresses refuse, or when it has been silent for some minutes.
+
+    One with a disk gets a lease in which to return first, since it will have lost nothing.
+    """
 
     def __init__(
-        self, clock: ClusterClock, retention_s: float, on_new: Callable[[m.Departure, bool], None]
+        self,
+        clock: ClusterClock,
+        forgotten: Forgotten,
+        settings: NodeSettings,
+        on_new: Callable[[m.Departure, bool], None],
     ) -> None:
         """`on_new` is also told whether it is certain, and so worth telling other nodes."""
-        self._clock, self._retention_s, self._on_new = clock, retention_s, on_new
+        self._clock, self._forgotten, self._settings = clock, forgotten, settings
+        self._on_new = on_new
         self._peers: dict[int, _Peer] = {}
-        self._gone: dict[int, tuple[m.Departure, bool, float]] = {}
-        self._left: dict[int, float] = {}  # those that have handed their logs over, and when
+        self._gone: dict[int, Gone] = {}
+        self._left: dict[int, tuple[bytes, float]] = {}  # they have handed their logs over
 
     def message(self, *, certain_only: bool) -> m.Departed:
-        return m.Departed(
-            [one for one, certain, _ in self._gone.values() if certain or not certain_only]
-        )
+        gone = self._gone.values()
+        return m.Departed([one.departure for one in gone if one.is_certain or not certain_only])
+
+    def known(self) -> list[Known]:
+        peers = self._peers.items()
+        return [(journal, one.url, one.prefixes) for journal, one in peers if one.prefixes != ()]
+
+    def restore(self, known: Sequence[Known], departures: Sequence[m.Departure]) -> None:
+        """What this node knew when it stopped. Each is taken to be there until it has had time."""
+        time = self._clock.read().time
+        for one in departures:
+            self._gone[one.journal] = Gone(one, False, now() - max(0.0, time - one.time))
+        for journal, url, prefixes in known:
+            self._peers[journal] = _Peer(url, prefixes, stopped_at=now())
+
+    def holders(self, patterns: Sequence[str]) -> dict[int, Holder]:
+        return {
+            journal: Holder(list(one.links), one.url, (now() - one.heard_at) * one.is_lost)
+            for journal, one in self._peers.items()
+            if may_match(patterns, one.prefixes)
+        }
+
+    def gone(self, patterns: Sequence[str]) -> list[Gone]:
+        return [one for one in self._gone.values() if may_match(patterns, one.departure.prefixes)]
+
+    def has_gone(self, journal: int) -> bool:
+        return journal in self._gone or journal in self._left
 
     def linked(self, node: Contact, channel: Channel) -> None:
         journal, url = m.journal_id(node.id), node.urls[0] if node.urls else ""
-        self._gone.pop(journal, None)
-        if journal not in self._left:  # one that is closing may still make links
-            self._peers.setdefault(journal, _Peer(channel, url)).channel = channel
+        if self._left.get(journal, (b"", 0))[0] == node.id:
+            return  # one that is closing may still make links
+        self._left.pop(journal, None)
+        gone = self._gone.pop(journal, None)
+        peer = self._peers.setdefault(journal, _Peer(url, gone.departure.prefixes if gone else ()))
+        peer.links = {one: link for one, link in peer.links.items() if link.open}
+        peer.links[node], peer.url, peer.stopped_at = channel, url, None
 
     def heard(
-        self, node: bytes, channel: Channel, message: m.ClusterTime | m.Departed | m.Leaving
+        self, node: Contact, channel: Channel, message: m.ClusterTime | m.Departed | m.Leaving
     ) -> None:
-        peer = self._peers.get(m.journal_id(node))
+        journal = m.journal_id(node.id)
+        peer = self._peers.get(journal)
         if isinstance(message, m.ClusterTime):
             self._clock.heard(message)
+            self._forgotten.heard(message.forgotten)
             if peer:
-                peer.channel, peer.prefixes = channel, message.prefixes
+                peer.links[node], peer.prefixes = channel, message.prefixes
         elif isinstance(message, m.Leaving):
-            self._peers.pop(m.journal_id(node), None)
-            self._left[m.journal_id(node)] = now()
+            self._peers.pop(journal, None)
+            self._left[journal] = node.id, now()
+            if peer and message.since is not None:
+                since = message.since
+                self._add(m.Departure(journal, since, since, peer.prefixes, peer.url), certain=True)
         else:
             for departure in message.nodes:
                 self._note(departure)
 
     def refused(self, node: bytes) -> None:
-        peer = self._peers.get(m.journal_id(node))
-        if peer and not peer.channel.open and not peer.channel.was_idle:
-            self._depart(m.journal_id(node), certain=True)
+        journal = m.journal_id(node)
+        peer = self._peers.get(journal)
+        if peer and peer.is_lost and m.is_on_disk(journal):
+            peer.stopped_at = peer.stopped_at or now()
+        elif peer and peer.is_lost:
+            self._depart(journal, certain=True)
 
     def give_up_on_silent(self) -> None:
         """This node is closing, and may be the last that knows of them."""
         for journal, peer in list(self._peers.items()):
-            if not peer.channel.open and not peer.channel.was_idle:
+            if peer.is_lost:
                 self._depart(journal, certain=True, is_presumed=True)
 
     def tick(self) -> None:
-        horizon = now() - self._retention_s
+        horizon = now() - self._settings.memory_retention_s
         for journal, peer in list(self._peers.items()):
-            if not peer.channel.open and peer.channel.heard_at < horizon:
-                if peer.channel.was_idle:
-                    del self._peers[journal]
-                else:
-                    self._depart(journal, certain=False)
-        self._gone = {journal: one for journal, one in self._gone.items() if one[2] > horizon}
-        self._left = {journal: at for journal, at in self._left.items() if at > horizon}
+            if peer.is_idle and peer.heard_at < horizon:
+                del self._peers[journal]
+            elif peer.is_lost and (peer.stopped_at or math.inf) < now() - self._settings.lease:
+                self._depart(journal, certain=bool(peer.links))
+            elif peer.is_lost and peer.heard_at < horizon:
+                self._depart(journal, certain=False)
+        for journal, (departure, _, at) in list(self._gone.items()):
+            if at < now() - self._remembered_s(journal):
+                del self._gone[journal]
+                if not m.is_on_disk(journal):
+                    prefixes = [ANY] if departure.prefixes is None else departure.prefixes
+                    self._forgotten.note(prefixes, at)
+        self._left = {journal: one for journal, one in self._left.items() if one[1] > horizon}
+
+    def _remembered_s(self, journal: int) -> float:
+        is_by_default = m.is_on_disk(journal) and self._settings.retention is None
+        return DISK_RETENTION_S if is_by_default else self._settings.retention_s
 
     def _note(self, departure: m.Departure) -> None:
         """Another node's word. What this one has seen for itself comes first."""
-        peer = self._peers.get(departure.journal)
-        is_recent = departure.time > self._clock.read().time - self._retention_s
-        if peer and not peer.channel.was_idle:
-            if not peer.channel.open and not departure.is_presumed:
-                self._depart(departure.journal, certain=True)
-        elif is_recent and not (departure.journal in self._gone or departure.journal in self._left):
+        journal = departure.journal
+        peer = self._peers.get(journal)
+        is_recent = departure.time > self._clock.read().time - self._remembered_s(journal)
+        if peer and not peer.is_idle:
+            if peer.is_lost and not departure.is_presumed:
+                self.refused(journal.to_bytes(m.KEY_BYTES))
+        elif is_recent and not self.has_gone(journal) and journal != self._clock.journal:
             self._add(departure, certain=True)
 
     def _depart(self, journal: int, *, certain: bool, is_presumed: bool = False) -> None:
         peer, time = self._peers.pop(journal), self._clock.read().time
         if peer.prefixes != ():
-            heard = time - (now() - peer.channel.alive_at)
-            departure = m.Departure(journal, heard, time, peer.prefixes, peer.url, is_presumed)
+            alive_at = channel.alive_at if (channel := peer.channel) else peer.heard_at
+            grace_s = 0.0 if peer.stopped_at is None else m.age_of(peer.stopped_at, now())
+            about = peer.prefixes, peer.url, is_presumed, grace_s
+            departure = m.Departure(journal, time - (now() - alive_at), time, *about)
             self._add(departure, certain=certain)
 
     def _add(self, departure: m.Departure, *, certain: bool) -> None:
-        self._gone[departure.journal] = departure, certain, now()
+        self._gone[departure.journal] = Gone(departure, certain, now())
         if len(self._gone) > m.MAX_DEPARTURES:
             # The two oldest become one that may have had anything.
             (first, _, _), (second, _, at) = (
@@ -103,5 +198,5 @@ class Departures:
                 next(iter(self._gone.values())),
             )
             merged = m.Departure(second.journal, min(first.heard, second.heard), second.time, None)
-            self._gone[second.journal] = merged, False, at
+            self._gone[second.journal] = Gone(merged, False, at)
         self._on_new(departure, certain)

@@ -12,12 +12,16 @@ from nexusnotify.client.shutdown import Phase
 from nexusnotify.environment import current_environment
 from nexusnotify.errors import Closed
 from nexusnotify.node.acceptor import Acceptor
+from nexusnotify.node.cluster_memory import recollect
 from nexusnotify.node.core import Core
 from nexusnotify.node.inspection.status import describe
+from nexusnotify.node.stand_in import keep_copies
+from nexusnotify.node.storage import open_store
 from nexusnotify.security.credentials import Credentials, secret_from_environment
 from nexusnotify.settings import DEFAULT_URL, NodeSettings
 from nexusnotify.transport.base import Hosting
 from nexusnotify.transport.registry import checked_urls
+from nexusnotify.wire.messages import KEY_BYTES, node_key
 from nexusnotify_overlay.ports import ID_BYTES
 
 if TYPE_CHECKING:
@@ -30,7 +34,8 @@ class NotificationNode:
     """A member of a cluster, embedded in this process. Use `async with`, or `start` and `close`.
 
     With none of `listen`, `join` and `discovery` it opens no socket, and serves the clients of this
-    process. With only the last two it listens on a free port.
+    process. With only the last two it listens on a free port. It keeps notifications in memory,
+    unless it is given a `data_dir`.
     """
 
     def __init__(
@@ -47,7 +52,11 @@ class NotificationNode:
         cluster: str | None = None,
         insecure: bool = NodeSettings.insecure,
         memory_bytes: int = NodeSettings.memory_bytes,
-        retention: float = NodeSettings.retention,
+        retention: float | None = NodeSettings.retention,
+        disk: bool = NodeSettings.disk,
+        data_dir: str | os.PathLike[str] | None = None,
+        disk_bytes: int = NodeSettings.disk_bytes,
+        copies: int = NodeSettings.copies,
         lease: float = NodeSettings.lease,
         heartbeat: float = NodeSettings.heartbeat,
         max_fanout: int = NodeSettings.max_fanout,
@@ -72,6 +81,10 @@ class NotificationNode:
             insecure=insecure,
             memory_bytes=memory_bytes,
             retention=retention,
+            disk=disk,
+            data_dir=os.fspath(data_dir) if isinstance(data_dir, os.PathLike) else data_dir,
+            disk_bytes=disk_bytes,
+            copies=copies,
             lease=lease,
             heartbeat=heartbeat,
             max_fanout=max_fanout,
@@ -83,7 +96,7 @@ class NotificationNode:
             behind_proxy=behind_proxy,
         )
         Credentials.of_secret(self._settings.secret)  # a malformed one is refused now
-        self._id = environment.rng.randbytes(ID_BYTES)
+        self._id = self._new_id()
         self._local_url = f"memory://{self.id}"  # how clients that are given this node dial it
         self._core: Core | None = None
         self._agent: Agent | None = None
@@ -116,9 +129,7 @@ class NotificationNode:
         try:
             await acceptor.listen(self._settings.listen or self._free_addresses())
             await acceptor.listen([self._local_url], public=False)
-            if self._closed:
-                raise Closed("the node was closed while it started")
-            self._core = Core(self._id, self._settings, self._environment, acceptor)
+            self._core = await self._new_core(acceptor)
             await self._core.join()
             if self._settings.compute:
                 await self._offer_to_compute()
@@ -154,6 +165,28 @@ class NotificationNode:
     def __repr__(self) -> str:
         return f"<NotificationNode {' '.join([self.id[:8], *self.urls])}>"
 
+    def _new_id(self) -> bytes:
+        chance = self._environment.rng.randbytes(ID_BYTES)
+        return node_key(chance, has_disk=False) + chance[KEY_BYTES:]
+
+    async def _new_core(self, acceptor: Acceptor) -> Core:
+        store = await open_store(self._settings, self._environment)
+        try:
+            remembered = await recollect(store) if store else None
+            if self._closed:
+                raise Closed("the node was closed while it started")
+        except BaseException:
+            if store:
+                await store.abort()
+                await store.folder.run(store.folder.close)
+            raise
+        if store:
+            self._id = store.key + self._id[KEY_BYTES:]
+        self._settings = replace(self._settings, data_dir=store.folder.path if store else None)
+        core = Core(self._id, self._settings, self._environment, acceptor, store, remembered)
+        keep_copies(core, self._environment)
+        return core
+
     async def _restart(self) -> None:
         """The end of `asyncio.run` has cancelled its tasks, and its sources still need a node."""
         core = self._core
@@ -161,7 +194,7 @@ class NotificationNode:
             peers = [url for peer in core.register.peers()[:_SEEDS] for url in peer.urls]
             await self._crash()
             self._settings = replace(self._settings, join=(*self._settings.join, *peers))
-            self._id = self._environment.rng.randbytes(ID_BYTES)
+            self._id = self._new_id()
             self._started = self._joined = self._closed = False
             await self.start()
 

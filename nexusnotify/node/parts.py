@@ -4,6 +4,7 @@ from nexusnotify.delivery.traffic import Traffic
 from nexusnotify.node.acceptor import Acceptor
 from nexusnotify.node.budget import Budget
 from nexusnotify.node.cluster.peers import Peers
+from nexusnotify.node.disk import Disk
 from nexusnotify.node.sources.advertisements import Advertisements
 from nexusnotify.node.sources.table import Sources
 from nexusnotify.node.subscriptions.table import SubscriptionRegister
@@ -18,6 +19,7 @@ class Parts:
     acceptor: Acceptor
     budget: Budget
     forwarded: Traffic
+    disk: Disk | None
     peers: Peers
     register: AdvertisementRegister
     advertisements: Advertisements

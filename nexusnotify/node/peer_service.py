@@ -32,7 +32,9 @@ class PeerService:
         scene: Callable[[m.Survey], Scene],
         fences: Callable[[m.ListFences], m.Fences],
         metadata: Callable[[m.Exchange], Synced],
+        storage: Handlers,
     ) -> None:
+        self._storage = storage
         self._metadata = metadata
         self._fences = fences
         self._scene = scene
@@ -51,6 +53,7 @@ class PeerService:
 
     def handlers(self) -> Handlers:
         return {
+            **self._storage,
             m.Overlay: self._overlay,
             m.Announce: lambda news: self._subscriptions.announced(
                 self._peer, news.names, news.values

@@ -9,6 +9,7 @@ from nexusnotify.client.consumer import Callback, Consumer, GapCallback, Table, 
 from nexusnotify.client.intake import Intake
 from nexusnotify.client.reading.checkpoint import WITH_STATE, CheckpointFile
 from nexusnotify.client.reading.selection import Selection
+from nexusnotify.client.reading.times import Start
 from nexusnotify.client.reading.tracker import CursorTracker
 from nexusnotify.errors import InvalidArgument, LimitExceeded, NexusNotifyError
 from nexusnotify.model import Gap
@@ -29,7 +30,7 @@ class DerivedConsumer(Consumer):
         name: str,
         transformation: Transformation,
         units: Units,
-        start: str,
+        start: Start,
         checkpoint: object,
         on_gap: GapCallback | None,
         table: Table,

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from nexusnotify.client.consumer import Callback, GapCallback, Table
+from nexusnotify.client.reading.times import Start
 from nexusnotify.model import Notification
 from nexusnotify.processing.consumer import DerivedConsumer
 from nexusnotify.query.explain import explain
@@ -19,7 +20,7 @@ async def open_query(
     place: Filter | None,
     timing: Timing,
     shard: tuple[int, int] | None,
-    start: str,
+    start: Start,
     checkpoint: object,
     on_gap: GapCallback | None,
     on_late: Callback | None,

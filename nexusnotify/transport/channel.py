@@ -78,7 +78,7 @@ class Channel:
         self.heartbeat_s = heartbeat_s
         self.open = True
         self.reason = ""
-        self.was_idle = self.met_limit = self.heard_bye = False
+        self.was_idle = self.met_limit = self.met_storage = self.heard_bye = False
         self.max_open_questions = _MAX_OPEN_QUESTIONS
         self.on_closed: Callable[[], None] | None = None
         self.on_cluster_news: Callable[[Any], None] | None = None
@@ -96,7 +96,7 @@ class Channel:
         self._tick_s = heartbeat_s / _TICKS_TO_DEATH
         self._ticks = self._silent_ticks = self._extra_ticks = 0
         self._tick_due_at = self._loop.time() + self._tick_s
-        self.stall_s = self._late_s = 0.0
+        self.stall_s = self.their_stall_s = self._late_s = 0.0
         self._received_bytes = link.received_bytes
         self._clocks = Clocks()
         self._pinged_at = math.inf
@@ -167,9 +167,11 @@ class Channel:
         """When something happened at the other end, however long it has waited to be read."""
         return min(self._loop.time(), their_time + self._clocks.offset_s)
 
-    def close(self, reason: str, *, idle: bool = False, limit: bool = False) -> None:
+    def close(
+        self, reason: str, *, idle: bool = False, limit: bool = False, storage: bool = False
+    ) -> None:
         if self.open:
-            self.send(m.Bye(reason, idle, limit))
+            self.send(m.Bye(reason, idle, limit, storage))
             self.was_idle = idle
             self.link.close()
             self._end(reason)
@@ -282,8 +284,10 @@ class Channel:
                 future.set_result(message)
         elif kind is m.Bye:
             self.heard_bye, self.was_idle, self.met_limit = True, message.idle, message.limit
+            self.met_storage = message.storage
             self.abort(message.reason[:500])
         elif kind is m.Ping:
+            self.their_stall_s = message.stall_s * (message.stall_s >= _LEAST_STALL_S)
             ticks = _PATIENCE_PER_STALL * message.stall_s / self._tick_s
             self._extra_ticks = int(min(ticks, _MOST_EXTRA_TICKS))
             if message.clock is not None:

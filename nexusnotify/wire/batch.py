@@ -232,10 +232,22 @@ class Batch:
         encoded = self.loose or [body[start:end] for start, end in bounds]
         return Columns(self.seqs(), self.events(), times, encoded, self.extras())
 
+    def times_us(self) -> Sequence[int]:
+        return struct.unpack_from(f"<{self.count}q", self.body, self._offsets()[0])
+
+    def pick(self, rows: Sequence[int]) -> Columns:
+        """As `columns().take`, but it cuts out only the values of these rows."""
+        _, lengths_at, _, values_at = self._offsets()
+        lengths = struct.unpack_from(f"<{self.count}I", self.body, lengths_at)
+        bounds = list(accumulate(lengths, initial=values_at + _ARRAY.size))
+        encoded = self.loose or {row: self.body[bounds[row] : bounds[row + 1]] for row in rows}
+        whole = Columns(self.seqs(), self.events(), self.times_us(), encoded, self.extras())  # type: ignore[arg-type]
+        return whole.take(rows)
+
     def take(self, rows: Sequence[int]) -> "Batch | None":
         if len(rows) == self.count:
             return self
-        return self.columns().part_of(self, rows) if rows else None
+        return self.pick(rows).pack(self.time, self.born, self.last) if rows else None
 
     def emptied(self) -> "Batch":
         return Batch.empty(self.last, self.time, self.born)
@@ -258,8 +270,7 @@ class Batch:
 
     def notifications(self, context: Context, extras: Extras | None = None) -> list[Notification]:
         """Decode the batch, or raise one of `values.MALFORMED`."""
-        data, times_at = self.data(), self._offsets()[0]
-        times = struct.unpack_from(f"<{self.count}q", self.body, times_at)
+        data, times = self.data(), self.times_us()
         extras = extras or self.extras()
         events = self.events() if self.only_event is None else repeat(self.only_event)
         contexts: Iterable[Context] = repeat(context)

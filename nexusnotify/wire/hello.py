@@ -13,7 +13,7 @@ MAX_OWNERS = 64
 
 Role = Literal["node", "source", "receiver", "inspector"]
 Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_BYTES)]
-Period = Annotated[float, msgspec.Meta(ge=0.1, le=1e6)]
+Period = Annotated[float, msgspec.Meta(ge=0.1, le=1e8)]
 Owner = Annotated[bytes, msgspec.Meta(max_length=16)]
 OwnerList = Annotated[tuple[Owner, ...], msgspec.Meta(max_length=MAX_OWNERS)]
 
@@ -59,6 +59,7 @@ class Welcome(msgspec.Struct, tag="nexusnotify/welcome"):
     lease_s: Period = 15.0
     expires_in_s: float | None = None  # of the token, by the node's clock
     owner: Owner = b""  # of a node with no secret
+    memory_retention_s: Period = 300.0  # how long a source keeps what is settled
 
 
 class Rejection(msgspec.Struct, tag="nexusnotify/rejection"):

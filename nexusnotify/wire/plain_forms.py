@@ -48,8 +48,7 @@ def with_plain_keys(data: Any) -> Any:
 
 def too_large(size: str) -> InvalidData:
     return InvalidData(
-        f"data is {size}; the limit is {size_text(MAX_DATA_BYTES)} "
-        "(send a link to it instead)"
+        f"data is {size}; the limit is {size_text(MAX_DATA_BYTES)} (send a link to it instead)"
     )
 
 

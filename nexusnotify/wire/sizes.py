@@ -24,7 +24,7 @@ _BUILT_IN = _FLAT | {dict, list, tuple}
 
 def check_size(data: Any) -> None:
     """It goes a level at a time, and counts a byte for each item and each character."""
-    level, size_bytes = [*_parts_of(type(data))(data)], 0
+    level, size_bytes = [*_parts_of(data.__class__)(data)], 0
     parts = level
     for _ in range(_FEW_LEVELS):
         if len(parts) <= FEW_PARTS and not (parts := gc.get_referents(*parts)):
@@ -43,7 +43,7 @@ def check_size(data: Any) -> None:
         if kinds <= _BUILT_IN:
             level = gc.get_referents(*level)
         else:
-            level = [part for one in level for part in _parts_of(type(one))(one)]
+            level = [part for one in level for part in _parts_of(one.__class__)(one)]
 
 
 @functools.lru_cache(1024)

@@ -1,6 +1,8 @@
 """A link over a TCP connection. Each frame follows its length, in four bytes."""
 
 import asyncio
+import contextlib
+import socket
 import struct
 from collections.abc import Callable
 from time import perf_counter
@@ -17,6 +19,8 @@ NO_TLS_HERE = b"NexusNotify: this node has no secret, and so no TLS\n"
 
 _LENGTH = struct.Struct(">I")
 _HIGH_WATER_BYTES = MIB
+# The system would queue megabytes for a slow reader, and heartbeats and leases would wait behind.
+_UNSENT_BYTES = 256 * KIB
 _WRITE_AT_BYTES = 32 * KIB
 _CLOSE_WITHIN_S = 1.0
 
@@ -89,6 +93,9 @@ class FramedLink(Link, asyncio.BaseProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_HIGH_WATER_BYTES)
+        if hasattr(socket, "TCP_NOTSENT_LOWAT") and (own := transport.get_extra_info("socket")):
+            with contextlib.suppress(OSError):
+                own.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         address = transport.get_extra_info("peername")
         self.remote = tcp_url(*address[:2]) if address else "an unknown address"
         if self._accept:

@@ -21,11 +21,12 @@ from nexusnotify.errors import (
     NexusNotifyError,
     NodeUnreachable,
     Refused,
+    StorageError,
     Timeout,
 )
 from nexusnotify.limits import size_text
 from nexusnotify.model import FlushResult
-from nexusnotify.settings import NodeSettings
+from nexusnotify.settings import MEMORY_RETENTION_S, NodeSettings
 from nexusnotify.tasks import Later, Tasks, deadline_in, log, now
 from nexusnotify.transport.channel import Channel, LinkClosed
 from nexusnotify.wire import messages as m
@@ -71,7 +72,7 @@ class Publisher:
         self._line = asyncio.Lock()
         self._waiting = 0
         self._flushed = 0
-        self._retention_s = NodeSettings.retention
+        self._retention_s = MEMORY_RETENTION_S
         self._timer: asyncio.TimerHandle | None = None
 
     def check_open(self) -> None:
@@ -304,7 +305,7 @@ class Publisher:
             try:
                 # Some time is kept for the end marker, without which subscribers are told of a gap.
                 result = await self.flush(timeout_s and timeout_s - min(timeout_s / 4, 1.0))
-            except (NodeUnreachable, Refused, LimitExceeded) as error:
+            except (NodeUnreachable, Refused, LimitExceeded, StorageError) as error:
                 failure = error
             except Timeout:
                 failure = Timeout(
@@ -314,7 +315,7 @@ class Publisher:
         if self.identity.attachments and (self.connection.connected or not self.unsafe):
             latest = now() + NodeSettings.heartbeat + _END_PATIENCE_S
             deadline = max(min(deadline or latest, latest), now() + _LEAST_END_S)
-            with contextlib.suppress(TimeoutError, Refused, LimitExceeded):
+            with contextlib.suppress(TimeoutError, Refused, LimitExceeded, StorageError):
                 async with asyncio.timeout_at(deadline):
                     head = self.outbox.log.head
                     tally = await self.connection.ask(m.End(head), m.Tally, _END_PATIENCE_S)
@@ -410,7 +411,7 @@ class Publisher:
             warning.cancel()
 
     def _attach(self, channel: Channel, welcome: Welcome) -> Uplink:
-        self._retention_s = welcome.retention_s
+        self._retention_s = welcome.memory_retention_s
         self.advertised.unannounced.clear()
         if self._timer:
             self._timer.cancel()

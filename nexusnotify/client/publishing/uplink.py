@@ -84,7 +84,10 @@ class Uplink(Session):
         moved = identity.secret, info, outbox.limit_bytes, settled, identity.audience
         absent_s = {one: max(0.0, at - now()) for one, at in identity.held_until.items()}
         rest = identity.last_node, absent_s, len(listing), waited, outbox.log.head
-        self.channel.send(m.Attach(*moved, *rest))
+        resume = (
+            identity.trail.get(self._journal, (0, 0)) if m.is_on_disk(self._journal) else (0, 0)
+        )
+        self.channel.send(m.Attach(*moved, *rest, resume))
         identity.last_node = node_id
         self.keep_local(identity.local)
         for message in listing:
@@ -139,8 +142,7 @@ class Uplink(Session):
             self._sent_bytes += batch.size
 
     def _latest(self, request: m.Latest) -> m.LatestValues:
-        hidden = self._identity.local if request.remote else {}
-        return self._outbox.latest.page(request, now(), hidden)
+        return self._outbox.latest.page(request, now())
 
     def _skip(self, sent: int) -> None:
         log, time = self._outbox.log, now()

@@ -35,6 +35,7 @@ class LinkClock:
     """The latest reading on one link, which all of its subscriptions share."""
 
     retention_s: float
+    memory_retention_s: float
     stamp: Stamp | None = None
     born: float = 0.0
     departures: list[Departure] = field(default_factory=list)

@@ -12,6 +12,7 @@ import msgspec
 
 from nexusnotify.client.reading.selection import Selection
 from nexusnotify.errors import CheckpointError, InvalidArgument, InvalidCursor
+from nexusnotify.folder import sync_folder
 from nexusnotify.limits import MAX_CURSOR_SOURCES, MIB, quoted, size_text
 
 PLAIN = "nexusnotify-checkpoint"
@@ -117,7 +118,7 @@ class CheckpointFile:
             _replace(draft, self.path)
             if not self._folder_is_synced:
                 # Or a power cut could leave no file at all, and the next run would start afresh.
-                _sync_folder(self.path.parent)
+                sync_folder(self.path.parent)
         except OSError as error:
             raise self._failure("write", error) from None
         self.is_outdated, self._folder_is_synced = False, True
@@ -158,15 +159,6 @@ class CheckpointFile:
 
 def _for_owner_only(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
-
-
-def _sync_folder(folder: Path) -> None:
-    if sys.platform != "win32":  # which cannot open one, and has no need to
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _replace(draft: Path, path: Path) -> None:

@@ -39,7 +39,8 @@ class Downlink(Session):
     ) -> None:
         self._arrival_slice = arrival_slice
         self.channel = channel
-        self.clock = LinkClock(welcome.retention_s)
+        self.clock = LinkClock(welcome.retention_s, welcome.memory_retention_s)
+        self.on_doubt: Callable[[m.Doubt], None] = lambda _: None
         self.lease_s = welcome.lease_s
         self.journals: dict[int, JournalState] = {}
         self._inboxes, self._sources = inboxes, sources
@@ -57,6 +58,7 @@ class Downlink(Session):
     def handlers(self) -> Handlers:
         return {
             m.News: self._sources.take_news,
+            m.Doubt: lambda doubt: self.on_doubt(doubt),
             m.Slow: self._slow,
             m.Unfollowed: self._unfollowed,
             m.RequestAck: lambda _: self._ack_soon(),
@@ -188,7 +190,7 @@ class Downlink(Session):
             had = item.source and inbox.arrived.get(item.source.id)
             is_upload = bool(item.source and item.source.trail)
             is_earlier &= (not before or is_upload) and not (had and had.seq)
-        is_earlier &= reader.start is not m.Start.FIRST
+        is_earlier &= reader.start in (m.Start.NOW, m.Start.RETAINED)
         if item.source is None:
             if not inbox.doubts and not is_earlier:
                 inbox.add_doubt(note.reason)
@@ -199,8 +201,7 @@ class Downlink(Session):
         if note.last <= place.seq:
             return
         if is_earlier:
-            if reader.start is not m.Start.LAST:
-                place.seq = note.last
+            place.seq = note.last
             return
         inbox.add_gap(
             item.source.id,

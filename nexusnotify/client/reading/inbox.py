@@ -16,6 +16,7 @@ from nexusnotify.client.reading.unpacking import (
     Part,
     Read,
     Rows,
+    skipped_gap,
     unpack,
 )
 from nexusnotify.client.reading.watchdog import Watchdog
@@ -29,8 +30,6 @@ from nexusnotify.wire.messages import State
 from nexusnotify.wire.places import Units
 from nexusnotify.wire.terms import SKIPPED
 
-_SKIPPED = "lost: the deployed query lacks some of its input, so rows may be missing here"
-_LATE = "late: the deployed query no longer keeps the window (raise max_state to keep more)"
 _EXPIRED = "expired: its lifetime was over before it could be handed over"
 _REMEMBERED_GAPS = 1000
 _LIVE = State.LIVE  # looking it up costs a tenth of a delivery
@@ -342,11 +341,8 @@ class Inbox:
                     self.doubts -= 1
                 return self._handed(self._widen(content), item)
             if item.expires_at == SKIPPED:
-                one, self.taken_count = content[0], self.taken_count + 1
-                reason = _LATE if one.data == "late" else _SKIPPED
-                return self._handed(
-                    Gap(one.source, one.source_name, one.seq, one.seq, reason), item
-                )
+                self.taken_count += 1
+                return self._handed(skipped_gap(content[0]), item)
             if is_gap:
                 return self._handed(self._expire(item.source, content[0]), item)
             if content:

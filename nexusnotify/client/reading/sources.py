@@ -171,7 +171,9 @@ class SourceTable:
             place.name = info.name
             if kind is not m.Kind.LOST:
                 inbox.source_gone(info.id, State.ENDED, is_sealed=kind is m.Kind.SEALED)
-            elif now() < reader.placed_at + _GRACE_S:
+            elif now() < reader.placed_at + _GRACE_S or (
+                m.is_on_disk(journal) and reader.is_catching_up
+            ):
                 place.home = None
                 self._suspect(info.id, inbox, reader.placed_at + _GRACE_S)
             else:

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from nexusnotify.client.connection import Connection
 from nexusnotify.client.reading.age import Stamp
+from nexusnotify.client.reading.beginning import begin_in_the_past
 from nexusnotify.client.reading.downlink import Downlink
 from nexusnotify.client.reading.inbox import Inbox
 from nexusnotify.client.reading.keeper import Keeper
@@ -86,7 +87,7 @@ class SubscriptionTable(Generic[S]):
         self._downlink: Downlink | None = None
         self._tasks = Tasks()
         self._sources = SourceTable(self._count_gap)
-        self._departed: dict[int, None] = {}  # the journals whose end has been judged
+        self._departed: dict[int, float] = {}  # the journals whose end has been judged, and when
         self._pruned_at = self._heard_at = -math.inf
         self._epoch: int | None = None
         self._journals = 0, 0  # of the last node, and of this one
@@ -135,6 +136,10 @@ class SubscriptionTable(Generic[S]):
         if selector.notifications:
             tracker.judge(link.clock, 0)
         since = tracker.since(link.clock)
+        if tracker.start in (m.Start.LAST, m.Start.TIME):
+            await begin_in_the_past(self.connection, inbox, tracker, selector)
+            if link is not (link := await self._link()):
+                tracker.judge(link.clock, 0)
         reader = Reader(inbox, selector, tracker.start, since)
         placement = self._placements[inbox.number] = _Placement(subscription, reader)
         self._inboxes[inbox.number] = inbox
@@ -145,7 +150,9 @@ class SubscriptionTable(Generic[S]):
         if tracker.is_resumed:
             reader.news_before = 0
         self._judge_departures([placement], link.clock.departures)
-        self._send(placement, is_new=not tracker.is_resumed)
+        self._send(
+            placement, is_new=not tracker.is_resumed and reader.start is not m.Start.AFTER_LAST
+        )
         while not placement.established:
             try:
                 assert placement.answer and self._downlink
@@ -265,7 +272,7 @@ class SubscriptionTable(Generic[S]):
     def _send(self, placement: _Placement[S], *, is_new: bool = False, replaces: int = 0) -> None:
         assert self._downlink
         reader, keeper, link = placement.reader, placement.subscription.keeper, self._downlink
-        inbox, channel = reader.inbox, link.channel
+        inbox, channel, tracker = reader.inbox, link.channel, placement.subscription.tracker
         inbox.unfollow()
         inbox.reported, inbox.quiet_below = (inbox.taken_bytes, inbox.taken_count), 0
         self._sources.placed(reader, now() + link.lease_s)
@@ -284,6 +291,8 @@ class SubscriptionTable(Generic[S]):
             [(channel.their_time(at, *self._clocks), one) for at, one in reader.earlier],
             replaces,
             inbox.has_roster,
+            tracker.since_us,
+            tracker.stamp.cluster_time if reader.selector.notifications and not is_new else None,
         )
         if replaces:
             request.earlier[-1] = None, reader.earlier[-1][1]
@@ -299,11 +308,17 @@ class SubscriptionTable(Generic[S]):
             self._credit_bytes,
             self.arrival_slice,
         )
+        link.on_doubt = self._doubt
         self._clocks = now(), welcome.clock
         self._journals = self._journals[1], m.journal_id(welcome.node.id)
         channel.on_cluster_news = partial(self._heard, link, self.connection.blind_s())
         channel.on_closed = self._sources.pause
         return link
+
+    def _doubt(self, doubt: m.Doubt) -> None:
+        placement = self._placements.get(doubt.subscription)
+        if placement and placement.reader.inbox.open:
+            placement.subscription.tracker.add_doubt(doubt.reason)
 
     def _heard(self, link: Downlink, away_s: float, news: m.Message) -> None:
         """A node says both first on every link, and then from time to time."""
@@ -321,7 +336,7 @@ class SubscriptionTable(Generic[S]):
         clock.stamp = Stamp(news.time, news.epoch, sent_at, wall_time)
         if is_first:
             self._begin(link, away_s)
-        elif now() - self._pruned_at >= clock.retention_s / 10:
+        elif now() - self._pruned_at >= clock.memory_retention_s / 10:
             self._pruned_at = now()
             for inbox in [one for one in self._sources.readers if one.arrived or one.closed_at]:
                 self._sources.prune(inbox, clock.retention_s)
@@ -358,9 +373,16 @@ class SubscriptionTable(Generic[S]):
         return [m.Departure(one, time, time, None) for one in journals]
 
     def _take_departures(self, departures: list[m.Departure]) -> None:
-        new = [one for one in departures if one.journal not in self._departed]
-        self._departed.update((one.journal, None) for one in new)
-        self._departed = dict.fromkeys(list(self._departed)[-_MAX_JOURNALS:])
+        # A journal on a disk may come back, and go again.
+        judged = self._departed
+        new = [
+            one
+            for one in departures
+            if one.journal not in judged
+            or (m.is_on_disk(one.journal) and one.heard > judged[one.journal])
+        ]
+        judged.update((one.journal, one.time) for one in new)
+        self._departed = dict(list(judged.items())[-_MAX_JOURNALS:])
         self._judge_departures(list(self._placements.values()) if new else [], new)
 
     def _judge_departures(
@@ -383,7 +405,7 @@ class SubscriptionTable(Generic[S]):
         start, end = self._moved
         if gone.journal == self._journals[0]:
             return start + self._downlink.channel.heartbeat_s / 2 < gone.heard < end + _MOVE_SKEW_S
-        return start + _MOVE_SKEW_S < gone.time < end + _MOVE_SKEW_S
+        return start + _MOVE_SKEW_S < gone.time - gone.grace_s < end + _MOVE_SKEW_S
 
     def _send_again(self, placements: Sequence[_Placement[S]]) -> list[_Placement[S]]:
         placements = [one for one in placements if one.reader.inbox.open]

@@ -1,9 +1,11 @@
 """Where a subscription starts, how far it has got, and whether it may have missed a source."""
 
 from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
 
 from nexusnotify.client.reading.age import UNKNOWN, LinkClock, Stamp, doubt
 from nexusnotify.client.reading.inbox import Inbox
+from nexusnotify.client.reading.times import checked_time_us
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import quoted
 from nexusnotify.log.cursor import Cursor, from_text, to_text
@@ -35,6 +37,8 @@ class CursorTracker:
         "_stamp",
         "add_sources",
         "is_resumed",
+        "last_value",
+        "since_us",
         "start",
     )
 
@@ -51,11 +55,16 @@ class CursorTracker:
         self._away: tuple[float, float] | None = None
         self.add_sources: Callable[[Cursor, Inbox], None] = lambda *_: None
         self.is_resumed = False
+        self.since_us: int | None = None
+        self.last_value: tuple[bytes, int] | None = None  # of the latest that it begins with
         if isinstance(start, Cursor):
             self._take(start)
+        elif isinstance(start, datetime | timedelta):
+            self.start, self.since_us = Start.TIME, checked_time_us("start", start)
         elif not isinstance(start, str):
             raise InvalidArgument(
-                f"start is {quoted(start)}; give 'now', 'last', 'retained' or a cursor"
+                f"start is {quoted(start)}; "
+                "give 'now', 'last', 'retained', a datetime, a timedelta or a cursor"
             )
         elif start in _NAMED_STARTS:
             self.start = _NAMED_STARTS[start]
@@ -69,7 +78,7 @@ class CursorTracker:
     @property
     def refresh_s(self) -> float:
         """How often the stamp moves on."""
-        return self._link.retention_s / 20 if self._link else 1.0
+        return self._link.memory_retention_s / 20 if self._link else 1.0
 
     def resume(self, text: str) -> None:
         cursor = from_text(text, self._resumed_at)
@@ -86,7 +95,7 @@ class CursorTracker:
             link.born - _ROUNDING_S <= self._since <= present.cluster_time + _SKEW_S
         ):
             # This node's clock was not running then, so it cannot say when that was.
-            self.start, self._since = Start.FIRST, None
+            self.start, self._since = Start.FIRST if self.since_us is None else Start.TIME, None
         else:
             return now() - (present.cluster_time - self._since) - _SKEW_S
         return now()
@@ -134,7 +143,7 @@ class CursorTracker:
             return
         away = None if has_returned else self._away
         was_away = away and away[0] < gone.time and gone.heard < away[1] + _CAUGHT_UP_S
-        if was_away or was_behind or gone.time - gone.heard > grace_s:
+        if was_away or was_behind or gone.time - gone.grace_s - gone.heard > grace_s:
             heard = time_at(int(min(max(0, gone.heard), _LATEST) * 1e6))
             node = f"the node {printable(gone.url)}" if gone.url else "a node"
             self._add_doubt(f"{_DEPARTED} ({node}, last heard at {heard:%H:%M:%S} UTC)", UNKNOWN)
@@ -154,7 +163,11 @@ class CursorTracker:
         # Until a gap that names no source has been dealt with, whoever resumes must get one again.
         is_owed = self._inbox.doubts or any(not item.source for item in withheld)
         cursor.time = (self._doubted if is_owed else self.stamp).cluster_time
-        cursor.start, cursor.since = self.start, self._since
+        cursor.start, cursor.since, cursor.since_us = self.start, self._since, self.since_us
+        if self.last_value:
+            source, seq = self.last_value
+            if source in cursor.places and cursor.places[source].seq < seq:
+                cursor.start = Start.LAST
         return cursor
 
     def text(self, cursor: Cursor) -> str:
@@ -165,7 +178,10 @@ class CursorTracker:
         inbox, self.is_resumed = self._inbox, True
         inbox.arrived, inbox.positions = cursor.places, dict(cursor.positions)
         inbox.closed_at = dict.fromkeys(cursor.positions, self._resumed_at) | cursor.closed_at
-        self.start, self._since = cursor.start, cursor.since
+        self.start, self._since, self.since_us = cursor.start, cursor.since, cursor.since_us
+
+    def add_doubt(self, reason: str) -> None:
+        self._add_doubt(reason, UNKNOWN)
 
     def _add_doubt(self, reason: str, stamp: Stamp) -> None:
         if not self._inbox.doubts:

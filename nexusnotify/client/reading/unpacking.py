@@ -14,12 +14,15 @@ from nexusnotify.wire import values
 from nexusnotify.wire.batch import Batch, Columns
 from nexusnotify.wire.messages import PART_BYTES, SourceInfo
 from nexusnotify.wire.places import Units
+from nexusnotify.wire.terms import SKIPPED
 
 # Progress is reported after each run, so this is the grain at which a receiver's pace is seen.
 RUN_LENGTH = 128
 RUN_BYTES = 64 * KIB
 _DIRECT_BYTES_MORE = KIB  # when some are ready already, since none of these count as queued
 UNITS = "units: "
+_SKIPPED = "lost: the deployed query lacks some of its input, so rows may be missing here"
+_LATE = "late: the deployed query no longer keeps the window (raise max_state to keep more)"
 _UNDECODABLE = "undecodable: the source sent a malformed value"
 _CAUSE_CHARACTERS = 500
 
@@ -132,6 +135,28 @@ def unpack(
             expires_at = math.inf if lifetime_s is None else born + lifetime_s
             items.append(Item(source, [one], one.seq, 0, born, expires_at, context))
     return _ending_as(whole, items)
+
+
+def decoded(
+    source: SourceInfo, batch: Batch, units: Units, read: Read | None
+) -> list[list[Notification] | Gap]:
+    """For an answer, which has no queue in which a lifetime could run out."""
+    whole = Item(source.id, batch, batch.last, context=Context(source.id.hex(), source.name))
+    found: list[list[Notification] | Gap] = []
+    for _, content, _, _, _, expires_at, _ in unpack(whole, batch, units, read, one_by_one=False):
+        assert not isinstance(content, Batch)
+        if isinstance(content, list) and expires_at == SKIPPED:
+            found.append(skipped_gap(content[0]))
+        elif isinstance(content, list) and found and isinstance(found[-1], list):
+            found[-1] += content
+        else:
+            found.append(content)
+    return found
+
+
+def skipped_gap(one: Notification) -> Gap:
+    reason = _LATE if one.data == "late" else _SKIPPED
+    return Gap(one.source, one.source_name, one.seq, one.seq, reason)
 
 
 def _in_runs(whole: Item, made: list[Notification], born: float) -> list[Item]:

@@ -224,10 +224,11 @@ class Peers:
         if welcome.node.id == self.me.id or self._stopped:
             channel.close("not needed", idle=True)
             return welcome.node
-        if welcome.retention_s != self._settings.retention:
+        is_alike = m.is_on_disk(m.journal_id(welcome.node.id)) == bool(self._settings.data_dir)
+        if is_alike and welcome.retention_s != self._settings.retention_s:
             self._warn_once(
                 f"the node at {url} has a retention of {welcome.retention_s:g} s and this one of "
-                f"{self._settings.retention:g} s; give all nodes of a cluster the same"
+                f"{self._settings.retention_s:g} s; give all nodes of a cluster the same"
             )
         self.adopt(channel, welcome.node, url)
         rank = preference(self.me.urls)

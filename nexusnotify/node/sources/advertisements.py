@@ -46,6 +46,8 @@ class Advertisements:
         self.sources: MultiMap[str, LocalSource] = MultiMap()  # ended ones too
         self.prefixes: Counter[str] = Counter()  # the first segments of those that are shared
         self.on_new_prefix: Callable[[], None] = lambda: None
+        # Is told before a source's events are removed.
+        self.on_removing: Callable[[LocalSource, Collection[str]], None] = lambda *_: None
         self._journal = journal
         self._register = register
         self._peers = peers
@@ -103,7 +105,17 @@ class Advertisements:
         self._release(source.shared(events))
         self._count_prefixes(source.shared(events), -1)
 
+    def retain(self, events: Sequence[str]) -> None:
+        """Advertise events for the sake of what the disk has of them, until `let_go`."""
+        self._count_prefixes(events, 1)
+        self._acquire(events, (None, b""))
+
+    def let_go(self, events: Sequence[str]) -> None:
+        self._release(events)
+        self._count_prefixes(events, -1)
+
     def remove(self, source: LocalSource, events: Collection[str]) -> None:
+        self.on_removing(source, events)
         for event in events:
             self.sources.discard(event, source)
         self._journal.set_live(source, events, False)

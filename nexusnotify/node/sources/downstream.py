@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 from nexusnotify.delivery.interests import is_private
@@ -27,6 +28,7 @@ from nexusnotify.wire.batch import Batch
 from nexusnotify_overlay.ports import Contact
 
 _FEW = 4
+_STARVED_PATIENCE_S = 15.0
 
 
 class Downstream:
@@ -56,11 +58,18 @@ class Downstream:
         self._news = self._news_arrived = 0
         self._widened_at = 0  # up to here the feed was filtered for fewer interests
         self._due = 0, 0
+        self._advanced_at = -math.inf
         self._timer: asyncio.TimerHandle | None = None
 
     @property
     def is_overrun(self) -> bool:
         return self.pace.worst_s >= self.window_s
+
+    @property
+    def _is_starved(self) -> bool:
+        """A standing node that is short of processor time, but gets on, slows sources down."""
+        has_stalls = self.fanout > 0 and self._channel.their_stall_s > 0
+        return has_stalls and now() < self._advanced_at + _STARVED_PATIENCE_S
 
     def wants(self, event: str) -> bool:
         groups = set(self.groups.index.match(event))
@@ -103,6 +112,13 @@ class Downstream:
                 state.first = before
                 self._await(source)
             state.last = entry.position
+
+    def offer_note(self, entry: Entry) -> None:
+        """Of a source that the node has no record of."""
+        self.feed.offer(entry)
+
+    def mark(self) -> None:
+        self.feed.mark(always=self.feed.told < self._journal.head)
 
     def relist(self, source: LocalSource, listings: list[m.Listing], dropped: list[bytes]) -> None:
         self._send_news([self._note(source, listings, dropped)])
@@ -147,6 +163,8 @@ class Downstream:
             raise ProtocolError("a node has acknowledged what was never sent")
         if ack.count >= self.arrived_count:  # else the node has begun a new mirror
             self.pace.took(ack.count - self.arrived_count, ack.size_bytes - self.arrived_bytes)
+        if ack.position > self.arrived or ack.count > self.arrived_count:
+            self._advanced_at = now()
         self.arrived, self.arrived_count, self.arrived_bytes = (
             ack.position,
             ack.count,
@@ -177,13 +195,11 @@ class Downstream:
             self._journal.expect(source, *where, at, absent.is_moving)
 
     async def read(self, request: m.Read) -> m.Page:
-        if request.latest and (request.selector is None or request.since is None):
-            raise ProtocolError("a read of latest values needs a selector and a time")
         if request.selector:
             for selector in (request.selector, *(one for _, _, one in request.earlier)):
                 check_selector(selector)
             scan = await self._reader.read_alone(request, remote=True)
-            return scan.page(self._forwarded)
+            return scan.page(self._forwarded, self._journal.head)
         asked = {
             number: self.selectors[number]
             for number in request.interests
@@ -199,7 +215,7 @@ class Downstream:
                 found = (rows for one, rows in routes if one in asked)
             return {None: sorted(set().union(*found))}
 
-        return self._reader.read_shared(request, groups, select).page(self._forwarded)
+        return (await self._reader.read_shared(request, groups, select)).page(self._forwarded)
 
     def route(self, relay: Contact | None) -> None:
         feed, self._route = self.feed, next(self._routes)
@@ -309,7 +325,10 @@ class Downstream:
             self.pace.recover()
             self._due = feed.told, self._news
         else:
-            self.pace.review()
+            if self._is_starved:
+                self.pace.restart()
+            else:
+                self.pace.review()
             feed.mark()
             for source in self.sources if self.pace.worst_s >= self.window_s else ():
                 self._journal.mark_dirty(source)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 
 from msgspec.structs import replace
 
@@ -46,7 +46,7 @@ async def hand_over(
     if able and await _is_taken(able, sources.journal.id, peers, heirs):
         left = unable
     running = {one for one in attached if not one.complete}  # these have their own copies
-    _report([one for one in left if one not in running])
+    _report([one for one in left if one not in running and not sources.journal.store])
     return not left
 
 
@@ -109,8 +109,12 @@ def _parts(source: LocalSource, journal: int) -> Iterator[tuple[m.Remains, int]]
         if name not in source.local
     ]
     batches, floor = log.between(0, log.head), (log.floor.seq, m.age_of(log.floor.time, time))
-    for events in m.chunks(source.shared(source.events), _EVENTS_PER_PART):
-        yield replace(blank, events=events), 300 + sum(len(one.encode()) for one in events)
+    is_lost = source.state is m.State.LOST  # and so has none listed
+    for listed in (True, False):
+        kind = (one for one in source.events if (is_lost or one in source.listed) == listed)
+        for events in m.chunks(source.shared(kind), _EVENTS_PER_PART):
+            size_bytes = 300 + sum(len(one.encode()) for one in events)
+            yield replace(blank, events=events, listed=listed), size_bytes
     for marks in m.chunks(evicted, _EVENTS_PER_PART):
         yield (
             replace(blank, evicted=marks, floor=floor),
@@ -129,9 +133,10 @@ class Adoption:
         self._sources, self._account = sources, account
         self._source: LocalSource | None = None
 
-    def take(self, handover: m.HandOver) -> None:
-        if self._sources.is_closing:
-            raise Closed("this node is closing too")
+    def take(self, handover: m.HandOver) -> Awaitable[None]:
+        journal = self._sources.journal
+        if self._sources.is_closing or journal.trouble or journal.is_stand_in:
+            raise Closed("this node takes no more")
         # First, because adopting a log drops the copy that was here.
         checked = [(part, _batches_of(part)) for part in handover.parts]
         for part, batches in checked:
@@ -139,10 +144,11 @@ class Adoption:
                 self._source = self._sources.adopt(part.source, self._account)
             if self._source:
                 self._add(self._source, part, batches)
+        return journal.synced()
 
     def _add(self, source: LocalSource, part: m.Remains, batches: list[Batch]) -> None:
         sources, log, time = self._sources, source.log, now()
-        sources.add_events(source, part.events, listed=part.state is not m.State.LOST)
+        sources.add_events(source, part.events, listed=part.listed)
         for name, seq, age_s in part.evicted:
             log.note_evicted(name, Mark(seq, time - age_s))
         if part.floor[0] > log.head:

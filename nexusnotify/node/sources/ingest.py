@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from nexusnotify.errors import ProtocolError
+from nexusnotify.errors import ProtocolError, StorageError
 from nexusnotify.events import has_wildcard, normal_event
 from nexusnotify.limits import (
     MAX_BATCH_BYTES,
@@ -16,6 +16,7 @@ from nexusnotify.limits import (
 from nexusnotify.log.holds import Reason
 from nexusnotify.log.log import BEGINNING, Mark
 from nexusnotify.node.accounts import Account
+from nexusnotify.node.sources.latest import ValueFetcher
 from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.node.sources.table import Sources
 from nexusnotify.tasks import now
@@ -25,6 +26,8 @@ from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.terms import SUPERSEDED, term_of
 
 _WINDOW_BYTES = 4 * MIB
+_CACHED_BYTES = 16 * MIB  # with a disk, the least of a log that stays in memory too
+_RECHECK_S = 0.25
 
 
 class SourceSession(Session):
@@ -35,8 +38,11 @@ class SourceSession(Session):
         account: Account,
         is_wanted_here: Callable[[str], bool],
         tell: Callable[[bytes, m.Message], None],
+        values: ValueFetcher,
+        shortfall: Callable[[], str],
     ) -> None:
-        """`tell` sends to another node."""
+        """`tell` sends to another node. `shortfall` says why nothing can be confirmed, if so."""
+        self._values, self._shortfall = values, shortfall
         self._tell = tell
         self._account = account
         self._channel = channel
@@ -93,8 +99,11 @@ class SourceSession(Session):
         if not all(map(source.events.__contains__, events)):
             self._sources.add_events(source, events, listed=False)
         self._journal.append(source, batch)
-        source.log.evict(min(floor, batch.first - 1))
-        source.log.evict(source.settled, keep_bytes=source.buffer_bytes)
+        if self._journal.store:
+            source.log.evict(source.settled, keep_bytes=max(source.buffer_bytes, _CACHED_BYTES))
+        else:
+            source.log.evict(min(floor, batch.first - 1))
+            source.log.evict(source.settled, keep_bytes=source.buffer_bytes)
         self._sources.accepted.add(batch.count, len(batch.body))
         self._announce_if_due()
 
@@ -119,7 +128,14 @@ class SourceSession(Session):
         if term < known_term:
             self._channel.close(SUPERSEDED)
             return
+        if trouble := self._journal.trouble:
+            self._channel.close(trouble, storage=True)
+            return
         source = self._attached = self._sources.attach(attach.info, self._account)
+        position, seq = attach.resume
+        if not source.log.head and 0 < seq <= attach.head and position <= self._journal.head:
+            source.log.skip_to(Mark(seq, now()))  # the disk has that much
+            source.recorded_to = seq
         if source.channel:
             source.channel.close(
                 SUPERSEDED if term > known_term else "the source has attached again"
@@ -156,10 +172,12 @@ class SourceSession(Session):
         if all_here and not source.announced:
             self._sources.announce(source, self._left_node, self._confirmed_before)
             self._confirmed_before.clear()
+            self._values.fetch(source)
             self._touch()
         elif all_here and self._came_back:
             self._came_back = False
             self._sources.came_back(source)
+            self._values.fetch(source)
 
     def _advertise(self, request: m.Advertise) -> Awaitable[None]:
         self._advertised += 1
@@ -195,9 +213,11 @@ class SourceSession(Session):
             return
         if skip.floor <= source.log.head or source.complete:
             raise ProtocolError(f"a log at {source.log.head} skipped to {skip.floor}")
+        source.lacks_values_to = skip.floor
         self._journal.skip(source, Mark(skip.floor, now() - skip.age_s), marks)
         if skip.floor >= source.uploads_until:
             self._journal.stop_uploading(source)
+        self._values.fetch(source)
         self._announce_if_due()
 
     async def _probe(self, probe: m.Probe) -> bool:
@@ -215,11 +235,11 @@ class SourceSession(Session):
     async def _flush(self, flush: m.Flush) -> m.Tally:
         source = self._source
         while source.log.head < flush.position:
-            await source.progress.wait()
+            await self._progress(source)
         self._journal.press(source, source.last_position)
         await source.progress.wait()
         while source.delivered < flush.position:
-            await source.progress.wait()
+            await self._progress(source)
         return self._journal.tally(source, flush.position)
 
     async def _end(self, end: m.End) -> m.Tally:
@@ -227,12 +247,26 @@ class SourceSession(Session):
         while source.log.head < end.last:
             await source.progress.wait()
         self._sources.finish(source, m.State.ENDED, now())
-        return self._journal.tally(source, source.log.head)
+        tally, store = self._journal.tally(source, source.log.head), self._journal.store
+        if store and source.announced and source.log.head:
+            position = self._journal.record_end(source)
+            store.segments.hurry()
+            while self._journal.confirmed < position and not self._shortfall():
+                await self._journal.confirmations.wait(now() + _RECHECK_S)
+        return tally
+
+    async def _progress(self, source: LocalSource) -> None:
+        if shortfall := self._shortfall():
+            raise StorageError(shortfall)
+        await source.progress.wait(now() + _RECHECK_S if self._journal.store else None)
 
     def _report(self) -> None:
         source = self._source
         resend = False
-        if self._account.budget.grants(source, self._touch):
+        store = self._journal.store
+        if store and not store.has_room:
+            self._journal.await_confirmation(source)
+        elif self._account.budget.grants(source, self._touch):
             self._credit = self._received_bytes + self._window_bytes
             resend, self._owes_resend = self._owes_resend, False
         if source.knows_audience:

@@ -1,7 +1,8 @@
 """This node's own journal, and what is settled of each source in it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable
+import math
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Protocol
 
 from nexusnotify.delivery.interests import Interest, InterestIndex
@@ -14,6 +15,7 @@ from nexusnotify.log.journal import Entry, Journal
 from nexusnotify.log.log import Mark
 from nexusnotify.multimap import MultiMap
 from nexusnotify.node.sources.groups import Groups
+from nexusnotify.node.sources.recorder import Recorder
 from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.selectors.patterns import matching, without
 from nexusnotify.tasks import Signal, now
@@ -29,6 +31,10 @@ class PeerReader(Protocol):
 
     def offer(self, source: LocalSource, entry: Entry) -> None: ...
 
+    def offer_note(self, entry: Entry) -> None: ...
+
+    def mark(self) -> None: ...
+
     def relist(
         self, source: LocalSource, listings: list[m.Listing], dropped: list[bytes]
     ) -> None: ...
@@ -41,8 +47,22 @@ class PeerReader(Protocol):
 class LocalJournal(JournalView):
     reader: Callable[[m.Read, Collection[Interest]], Awaitable[Scan]]
 
-    def __init__(self, node_id: bytes, index: InterestIndex, retention_s: float) -> None:
+    def __init__(
+        self, node_id: bytes, index: InterestIndex, retention_s: float, recorder: Recorder
+    ) -> None:
         super().__init__(node_id, index)
+        self.recorder, self.store = recorder, recorder.store
+        self.on_values_dropped: Callable[[LocalSource, Sequence[str]], None] = lambda *_: None
+        # With a disk, memory has every entry after this position, and the disk has the rest.
+        self.cached_after = self.confirmed = 0
+        self.confirmations = Signal()
+        self._cached_since = -math.inf
+        self._unconfirmed: dict[LocalSource, None] = {}
+        if store := self.store:
+            self.head = self.cached_after = self.confirmed = store.first_position
+            self.last_end = store.catalog.last_end
+            if store.catalog.position:
+                self._cached_since = store.catalog.stamp - store.offset_s
         self.entries = Journal()
         self.records: dict[bytes, LocalSource] = {}  # ended sources too
         self.live: MultiMap[str, LocalSource] = MultiMap()  # by event, but for those that ended
@@ -61,7 +81,46 @@ class LocalJournal(JournalView):
         return await self.reader(request, interests)
 
     def locate(self, since: float) -> int:
-        return self.entries.position_before(m.earliest_stamp(since, now()))
+        time = m.earliest_stamp(since, now())
+        if self.store and time <= self._cached_since:
+            return self.store.position_before(time + self.store.offset_s)
+        return max(self.cached_after, self.entries.position_before(time))
+
+    @property
+    def trouble(self) -> str:
+        """Why it takes nothing in."""
+        return self.store.trouble if self.store else ""
+
+    @property
+    def is_stand_in(self) -> bool:
+        return bool(self.store and self.store.is_copy)
+
+    @property
+    def uncached_until(self) -> float | None:
+        """When the newest of what only the disk has was taken in, if there is any."""
+        return self._cached_since if self.store and self._cached_since > -math.inf else None
+
+    async def synced(self) -> None:
+        if self.store:
+            await self.store.segments.wait_synced(self.head)
+
+    def confirm(self, position: int) -> None:
+        """All up to here is on as many disks as it must be."""
+        self.confirmed = max(self.confirmed, position)
+        for source in list(self._unconfirmed):
+            self.mark_dirty(source)
+            if source.last_position <= position:
+                del self._unconfirmed[source]
+        self.confirmations.notify()
+
+    def await_confirmation(self, source: LocalSource) -> None:
+        """Have it settled again at the next."""
+        self._unconfirmed[source] = None
+
+    def next_position(self) -> int:
+        """For a record that is no entry."""
+        self.advance(self.head + 1)
+        return self.head
 
     def unread(self, group: bytes, position: int) -> int:
         logs = (self.records[one.info.id].log for one in self.by_group.get(group, ()))
@@ -69,7 +128,8 @@ class LocalJournal(JournalView):
 
     def shared(self, entry: Entry) -> Batch | None:
         assert entry.batch and entry.source
-        return without(self.records[entry.source.id].local, entry.batch)
+        source = self.records.get(entry.source.id)  # what is read from disk has been sifted
+        return without(source.local, entry.batch) if source else entry.batch
 
     def evicted_after(self, position: int) -> Iterable[LocalSource]:
         """The sources that may have evicted something after this position."""
@@ -89,6 +149,7 @@ class LocalJournal(JournalView):
             return
         batch.position = source.last_position = self.head + 1
         self._add(source, Entry(batch.position, now(), source.info, batch))
+        self.recorder.rows(source, batch)
         # Acknowledgements are called in well before the source's buffer or ours could fill.
         source.unpressed_bytes += batch.size
         room_bytes = min(source.buffer_bytes, source.account.budget.limit_bytes // 8)
@@ -129,9 +190,27 @@ class LocalJournal(JournalView):
                 self.entries.discard(batch.position)
             source.log.forget_positions()
             self.open(source)
-        elif source.owes_latest:
-            self._add_hole(source, [])
-        source.owes_latest = False
+
+    def drop_values(self, source: LocalSource, events: Sequence[str]) -> None:
+        if events and source.announced and source.log.head:
+            self.recorder.drop(self.next_position(), source.info, events, source.log.head)
+            self.on_values_dropped(source, events)
+
+    def record_end(self, source: LocalSource) -> int:
+        """Before it is told that it has ended, since a crash would else make it look lost."""
+        note = m.Note(m.Kind.ENDED, source.log.head, source.last_position if source.log.head else 0)
+        self.recorder.end(position := self.next_position(), source.info, note)
+        return position
+
+    def lose_unknown(self, info: m.SourceInfo) -> None:
+        """It was open when the node last stopped, and has not come back."""
+        assert self.store
+        entry = Entry(self.head + 1, now(), info, None, m.Note(m.Kind.LOST, 0, self.cached_after))
+        for peer in self.peers:
+            peer.offer_note(entry)
+        self.publish(entry, None)
+        self.recorder.end(entry.position, info, entry.note)
+        self._uncache(entry.position)
 
     def conclude(self, source: LocalSource, kind: m.Kind) -> None:
         source.is_concluded = True
@@ -139,6 +218,8 @@ class LocalJournal(JournalView):
         source.ends.append(self.head + 1)
         note = m.Note(kind, source.log.head, source.last_position if source.log.head else 0)
         self._add(source, Entry(self.head + 1, now(), source.info, None, note))
+        has_moved = source.has_moved and kind is m.Kind.LOST
+        self.recorder.end(self.head, source.info, None if has_moved else note)
         if kind is not m.Kind.LOST:
             self.set_live(source, source.events, False)
         self.press(source, self.head)
@@ -147,7 +228,7 @@ class LocalJournal(JournalView):
         if now() - batch.time >= _NEARLY * self._retention_s:
             source.expired_to = batch.last
         if batch.position:
-            self.entries.discard(batch.position)
+            self._uncache(batch.position)
             self._note_eviction(source, batch.position)
 
     def drop(self, source: LocalSource) -> None:
@@ -155,10 +236,11 @@ class LocalJournal(JournalView):
         self.release(source)
         for name, mark in source.log.evicted_after(0):
             position = mark.position or source.first_position
-            self.forgotten.note_evicted(name, Mark(position, mark.time, position))
+            self.forgotten.note_evicted(name, Mark(position, mark.time + source.lead_s, position))
         for position in source.ends:
-            self.entries.discard(position)
+            self._uncache(position)
         del self.records[source.info.id]
+        self._unconfirmed.pop(source, None)
         self.evicting.pop(source, None)
         self._evicted_at.pop(source, None)
 
@@ -222,6 +304,8 @@ class LocalJournal(JournalView):
         self.pressed_until = max(self.pressed_until, position)
         assert isinstance(source, LocalSource)
         self._wake_readers(source)
+        if self.store:
+            self.store.segments.hurry()
 
     def expect(
         self, source: Source, receiver: int, count: int, position: int, at: float, is_moving: bool
@@ -236,7 +320,7 @@ class LocalJournal(JournalView):
 
     def overran(self, news: m.Overran) -> None:
         source = self.records.get(news.source)
-        if source and source.channel:
+        if source and source.channel and not self.store:  # else it can still be read
             source.channel.send(news)
 
     def settle(self, source: Source, standing: m.Standing, audience: m.Audience) -> None:
@@ -244,12 +328,14 @@ class LocalJournal(JournalView):
         source.own_standing = standing
         source.set_audience(source.counted, audience)
         log, holds, received, kept = source.log, source.holds, NOWHERE, NOWHERE
-        is_pressed = source.pressed > log.position_of(source.settled)
+        is_pressed = source.pressed > log.position_of(min(source.settled, source.delivered))
         for one in self._standings(source, is_pressed):
             received = min(received, one.received) if one.received >= 0 else received
             kept = min(kept, one.kept) if one.kept >= 0 else kept
         self._await_expiry(source)
-        if source.announced:
+        if source.announced and self.store:
+            self._settle_with_disk(source, received, kept)
+        elif source.announced:
             source.settled = holds.held(log.seq_at(kept))
             source.delivered = holds.held(log.seq_at(received), Reason.ANNOUNCING, Reason.MOVING)
         else:
@@ -263,13 +349,24 @@ class LocalJournal(JournalView):
         if source.is_concluded and source.state is m.State.ENDED and source.settled >= log.head:
             self.release(source)
 
+    def _settle_with_disk(self, source: LocalSource, received: int, kept: int) -> None:
+        """A reader that is stuck or far behind holds nobody up, unless it would lose rows."""
+        assert self.store
+        for_receipt, for_keeping = source.patience
+        held = for_keeping.waits_for(kept, self.cached_after)
+        if held != kept and self.store.is_nearly_evicted(kept):
+            held = kept
+        source.settled = source.log.seq_at(min(self.confirmed, held))
+        due = min(self.confirmed, for_receipt.waits_for(received, self.cached_after))
+        source.delivered = source.holds.held(source.log.seq_at(due), Reason.ANNOUNCING)
+
     def settled(self) -> None:
         """Each source has been told for itself."""
 
     def tally(self, source: LocalSource, seq: int) -> m.Tally:
         """How many subscriptions have everything up to `seq`, and how many do not."""
         position, short = source.log.position_of(seq), 0
-        for one in self._standings(source, False):
+        for one in () if self.store else self._standings(source, False):
             short += one.short if one.short_at < position else 0
         return m.Tally(max(0, source.holds.subscriptions - short), short)
 
@@ -293,6 +390,8 @@ class LocalJournal(JournalView):
 
     def _add(self, source: LocalSource, entry: Entry) -> None:
         self.entries.append(entry)
+        if self.store:
+            self._unconfirmed[source] = None
         for peer in source.peers:
             peer.offer(source, entry)
         self.publish(entry, source)
@@ -300,15 +399,25 @@ class LocalJournal(JournalView):
 
     def _add_hole(self, source: LocalSource, batches: list[Batch]) -> None:
         after, time = self.head, now()
-        note = m.Note(m.Kind.HOLE, after + len(batches) + 1, after)
-        for position, batch in enumerate(batches, after + 1):
+        has_gap = self.recorder.gap(after + 1, source)
+        if has_gap:
+            self._uncache(after + 1)  # so that it is read from the disk, in its place
+        note = m.Note(m.Kind.HOLE, after + has_gap + len(batches) + 1, after)
+        for position, batch in enumerate(batches, after + has_gap + 1):
             batch.position = position
             self.entries.append(Entry(position, time, source.info, batch, note))
+            self.recorder.rows(source, batch)
+        self.recorder.end(note.last, None, None)  # so that every position comes to be confirmed
         source.last_position = note.last
         source.ends.append(note.last)
         if source.log.floor.seq:
             self._note_eviction(source, note.last)
         self._add(source, Entry(note.last, time, source.info, None, note))
+
+    def _uncache(self, position: int) -> None:
+        time = self.entries.discard(position)
+        if self.store and position > self.cached_after:
+            self.cached_after, self._cached_since = position, now() if time is None else time
 
     def _note_eviction(self, source: LocalSource, position: int) -> None:
         last = next(reversed(self.evicting), None)

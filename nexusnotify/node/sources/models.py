@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from nexusnotify.log.journal import Entry
 from nexusnotify.node.budget import Budget
-from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.selectors.thinning import Thinner
 from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
@@ -37,25 +36,26 @@ class Models:
         self.judged = {one: self.judged[one] for one in self.thinners}
         return notes
 
-    def thin(self, request: m.Read, source: LocalSource, part: Batch | None) -> Batch | None:
+    def thin(
+        self, request: m.Read, source: m.SourceInfo, budget: Budget, part: Batch | None
+    ) -> Batch | None:
         assert request.selector
-        filter, source_id = request.selector.filter, source.info.id
+        filter, source_id = request.selector.filter, source.id
         if part and filter and filter.bounds:
             if request.numbers.get(source_id, 0) > self.judged.get(source_id, 0):
                 self.free(source_id)  # another journal has sent more
             # Whatever the receiver would drop must go before the models see it.
             part = part.after(
-                max(request.numbers.get(source_id, 0), source.info.passed_by(request.passed))
+                max(request.numbers.get(source_id, 0), source.passed_by(request.passed))
             )
             if not part or not part.count:
                 return None
             if source_id not in self.thinners:
-                budget = source.account.budget
                 self.thinners[source_id] = Thinner(filter, budget.lend), budget
             self.judged[source_id] = part.last
             part = self.thinners[source_id][0].thin(part)
             if part and part.count and part.last == self.judged[source_id]:
                 self.withheld.pop(source_id, None)
-            elif not request.latest:
-                self.withheld[source_id] = source.info
+            else:
+                self.withheld[source_id] = source
         return part if part and part.count else None

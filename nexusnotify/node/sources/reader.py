@@ -2,7 +2,8 @@
 
 import asyncio
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -10,21 +11,18 @@ from nexusnotify.delivery.interests import Interest
 from nexusnotify.delivery.scanning import STEP_S, Route, Scan, Step, routed
 from nexusnotify.delivery.view import is_later
 from nexusnotify.log.journal import Entry
+from nexusnotify.node.budget import Budget
 from nexusnotify.node.sources.journal import LocalJournal
-from nexusnotify.node.sources.latest import latest_values
 from nexusnotify.node.sources.models import Models
+from nexusnotify.node.sources.pages import Page, Pages, Patterns
 from nexusnotify.selectors.filters import Rows, is_costly
-from nexusnotify.selectors.patterns import matching, wanted_rows
+from nexusnotify.selectors.patterns import wanted_rows
 from nexusnotify.tasks import Signal, now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch
 
-_OVERRUN = "overrun: the source's buffer turned over before this was read"
-_EXPIRED = "expired: the retention time was over before this was read"
-_FORGOTTEN = "expired: sources have ended and their logs have gone before this was read"
 _MOVED_ON = "expired: the subscription had moved too often since to say what it wanted then"
-_CUT_SHORT = "lost: the source left its node before it had given all its latest values"
-_MAX_NOTES = 2000
+_MAX_ROSTER = 4000
 _ITEM_BYTES = 200
 _TICKET_S = 60.0
 _LONGEST_WAIT_S = 60.0
@@ -35,12 +33,10 @@ _MOVE_ERROR_S = 4 * m.MAX_TICK_S
 # With no position to go by, early is as wrong as late. This much suits clocks of a millisecond.
 _USUAL_MOVE_ERROR_S = 0.005
 
-Patterns = Mapping[bytes, tuple[str, ...]]  # by group
-
 
 class JournalReader:
-    def __init__(self, journal: LocalJournal) -> None:
-        self._journal = journal
+    def __init__(self, journal: LocalJournal, budget: Budget) -> None:
+        self._journal, self._budget, self._pages = journal, budget, Pages(journal)
         self._models: dict[int, Models] = {}
         self._tickets = itertools.count(1)
         self._waiting: dict[bytes, int] = {}
@@ -50,14 +46,16 @@ class JournalReader:
         if request.selector:
             return await self.read_alone(request, remote=False)
         groups = {one.group: one.selector.patterns for one in interests}
-        start, end, notes = self._begin(request, groups, remote=False)
-        return Scan(start, end, itertools.chain(notes, self._unpassed(request, start, end)))
+        page = await self._pages.read(request, groups, remote=False)
+        return Scan(page.start, page.end, itertools.chain(page.gaps, _unpassed(request, page)))
 
-    def read_shared(self, request: m.Read, groups: Patterns, select: Route[None]) -> Scan:
+    async def read_shared(self, request: m.Read, groups: Patterns, select: Route[None]) -> Scan:
         """For another node, which gets the rows that any of some interests want."""
-        start, end, found = self._begin(request, groups, remote=True)
+        page = await self._pages.read(request, groups, remote=True)
+        start, end, found = page.start, page.end, page.gaps
+        sources = {one.source: None for one in found}
         size_bytes, step = 0, Step(len(request.interests))
-        shared = map(self._shared, self._unpassed(request, start, end))
+        shared = map(self._shared, _unpassed(request, page, sources))
         for entry, rows in routed(shared, select):
             if step.ends_before(entry, is_full=size_bytes >= request.budget_bytes):
                 end = entry.position - 1
@@ -70,17 +68,9 @@ class JournalReader:
                     )
                 )
                 size_bytes += _ITEM_BYTES + (part.size if part else 0)
-        return Scan(start, end, found, passed=self._assumed(request, start, end))
-
-    def _assumed(self, request: m.Read, start: int, end: int) -> dict[int, int]:
-        """The positions in other journals by which a page may have left something out."""
-        journal, assumed = self._journal, dict[int, int]()
-        sources = {one.source: None for one in journal.entries.after(start, end) if one.source}
-        sources.update((one.info, None) for one in journal.evicted_after(start))
-        for other, at, seq in (step for one in sources for step in one.trail):
-            if seq and request.passed.get(other, -1) >= at:
-                assumed[other] = max(at, assumed.get(other, 0))
-        return assumed
+        sources.update((one.info, None) for one in self._journal.evicted_after(start))
+        sources.update(dict.fromkeys(page.passed_over))
+        return Scan(start, end, found, passed=_assumed(request, filter(None, sources)))
 
     async def read_alone(self, request: m.Read, *, remote: bool) -> Scan:
         assert request.selector
@@ -91,8 +81,7 @@ class JournalReader:
             models.free()
         models = models or Models()
         try:
-            read = self._read_latest if request.latest else self._read_until_news
-            scan = await read(request, models, remote)
+            scan = await self._read_until_news(request, models, remote)
         except BaseException:
             models.free()
             raise
@@ -105,8 +94,7 @@ class JournalReader:
 
     def hole_after(self, position: int, groups: Patterns) -> int:
         """The last position of which something is gone that another node wanted, or 0."""
-        notes = self._gaps(position, groups, {}, remote=True)
-        return max((one.position for one in notes), default=0)
+        return self._pages.hole_after(position, groups)
 
     def stop(self) -> None:
         for ticket, models in list(self._models.items()):
@@ -116,61 +104,6 @@ class JournalReader:
 
     def _drop(self, ticket: int) -> None:
         self._models.pop(ticket).free()
-
-    def _start(self, request: m.Read) -> int:
-        if request.after is not None:
-            return request.after
-        return 0 if request.since is None else self._journal.locate(request.since)
-
-    def _begin(
-        self, request: m.Read, groups: Patterns, *, remote: bool
-    ) -> tuple[int, int, list[Entry]]:
-        """Where the page starts and may end, and the gaps, which come before any row."""
-        start = self._start(request)
-        end = max(start, min(request.until, self._journal.head))
-        notes = sorted(
-            self._gaps(start, groups, request.passed, remote=remote), key=lambda one: one.position
-        )
-        if not request.after:  # who has no position is judged by the age of their cursor
-            notes = [one for one in notes if one.source]
-        if len(notes) > _MAX_NOTES:
-            end = min(end, notes[_MAX_NOTES - 1].position)
-            notes = notes[:_MAX_NOTES]
-        return start, end, notes
-
-    def _gaps(
-        self, after: int, groups: Patterns, passed: dict[int, int], *, remote: bool
-    ) -> Iterator[Entry]:
-        journal = self._journal
-        for group, patterns in groups.items() if journal.forgotten.remembered else ():
-            mark = journal.forgotten.last_evicted(patterns)
-            if mark.position > after:
-                note = m.Note(m.Kind.GAP, reason=_FORGOTTEN, groups=[m.Listing(group)])
-                yield Entry(mark.position, mark.time, None, None, note)
-        for source in journal.evicted_after(after):
-            if max(source.log.floor.position, source.first_position) <= after:
-                continue
-            found: dict[tuple[int, float, int], list[m.Listing]] = {}
-            had = source.info.passed_by(passed)
-            for group, patterns in groups.items():
-                mark = source.last_evicted(patterns, remote=remote)
-                if mark.position > after and mark.seq > had:
-                    events = list(matching(patterns, source.events)) if source.reaches else []
-                    reach = source.reaches.until(mark.seq, events) if events else None
-                    found.setdefault(mark, []).append(m.Listing(group, reach=reach))
-            for (seq, time, position), listings in found.items():
-                reason = _EXPIRED if seq <= source.expired_to else _OVERRUN
-                note = m.Note(m.Kind.GAP, seq, source.log.passed_at(after), reason, listings)
-                yield Entry(position, time, source.info, None, note)
-
-    def _unpassed(self, request: m.Read, start: int, end: int) -> Iterator[Entry]:
-        for entry in self._journal.entries.after(start, end):
-            source, batch = entry.source, entry.batch
-            if batch and source and source.trail and batch.last <= source.passed_by(request.passed):
-                # It is still yielded, as nothing, since a page's time is judged entry by entry.
-                yield Entry(entry.position, entry.time, None, None, m.Note(m.Kind.HOLE))
-            else:
-                yield entry
 
     def _shared(self, entry: Entry) -> Entry:
         batch = entry.batch and self._journal.shared(entry)
@@ -182,13 +115,15 @@ class JournalReader:
         """Whether it is a note that a matching source has ended or is lost."""
         if entry.batch or not entry.source or not entry.note or entry.note.kind is m.Kind.HOLE:
             return False
-        source = self._journal.records[entry.source.id]
+        source = self._journal.records.get(entry.source.id)
+        if source is None:
+            return True
         return not source.events or any(source.has_match(one, remote=remote) for one in patterns)
 
     async def _read_until_news(self, request: m.Read, models: Models, remote: bool) -> Scan:
         """One that waits is answered once there is something to send, or to acknowledge."""
         assert request.selector
-        journal, group, after = self._journal, request.selector.group, self._start(request)
+        journal, group, after = self._journal, request.selector.group, self._pages.start_of(request)
         deadline, withheld = now() + _LONGEST_WAIT_S, 0
         while True:
             scan = await self._read_rows(request, models, remote)
@@ -196,7 +131,7 @@ class JournalReader:
             if scan.end > after:
                 deadline = min(deadline, now() + _QUIET_S)
             is_due = scan.end > after and (journal.pressed_until > after or not scan.at_head)
-            is_due |= scan.at_head and bool(request.earlier)
+            is_due |= scan.at_head and bool(request.earlier or request.window)
             if scan.entries or is_due or not request.waits or now() >= deadline:
                 entries = [*scan.entries, *models.notes(scan.end)]
                 return scan._replace(start=after, entries=entries, withheld=withheld)
@@ -214,14 +149,15 @@ class JournalReader:
     async def _read_rows(self, request: m.Read, models: Models, remote: bool) -> Scan:
         assert request.selector
         journal, patterns, group = self._journal, request.selector.patterns, request.selector.group
-        start, end, found = self._begin(request, {group: patterns}, remote=remote)
+        page = await self._pages.read(request, {group: patterns}, remote=remote)
+        start, end, found = page.start, page.end, page.gaps
         if request.roster:
-            found[:0] = itertools.islice(self._roster(start, patterns, remote), 2 * _MAX_NOTES)
+            found[:0] = itertools.islice(self._roster(start, patterns, remote), _MAX_ROSTER)
         size_bytes, withheld, time, step = 0, 0, now(), Step()
         in_slices = is_costly(request.selector)
         for thinner, _ in models.thinners.values():
             thinner.begin_page()
-        for entry in self._unpassed(request, start, end):
+        for entry in _unpassed(request, page):
             if step.ends_before(entry, is_full=size_bytes >= request.budget_bytes):
                 end = entry.position - 1
                 break
@@ -242,10 +178,13 @@ class JournalReader:
                     )
                     found.append(Entry(entry.position, batch.time, entry.source, None, note))
                 continue
-            source = journal.records[entry.source.id]
+            if request.window and not (batch := _within(request.window, batch, time)):
+                continue
+            source = journal.records.get(entry.source.id)
             wanted = replace(selector, shard=None) if selector.tally else selector
             rows, has_yielded = await _wanted(wanted, batch, in_slices)
-            part = models.thin(request, source, batch.take(rows))
+            budget = source.account.budget if source else self._budget
+            part = models.thin(request, entry.source, budget, batch.take(rows))
             withheld += len(rows) - (part.count if part else 0)
             for one in _entries_for(selector, entry, part) if part else ():
                 found.append(one)
@@ -270,28 +209,43 @@ class JournalReader:
                 note = m.Note(m.Kind.PRESENT, source.log.passed_at(start))
                 yield Entry(start, now(), source.info, None, note)
 
-    async def _read_latest(self, request: m.Read, models: Models, remote: bool) -> Scan:
-        assert request.latest and request.selector and request.since is not None
-        start, (source_id, after) = self._start(request), request.latest
-        source = self._journal.records.get(source_id)
-        if source is None or not any(matching(request.selector.patterns, source.events)):
-            return Scan(start, start, ())
-        earliest = m.earliest_stamp(request.since, now())
-        until = max(source.log.passed_at(start), source.log.seq_before(earliest))
-        # A forgotten area would let every latest value through, so the present one judges those.
-        wanted = (one for _, _, one in request.earlier[:1] if one.notifications)
-        selector = next(wanted, request.selector)
-        ask = m.Latest(request.selector, after, until, request.budget_bytes, remote)
-        batch = await latest_values(source, ask)
-        if batch is None:
-            # It would be asked where it turns up, but that is too late once newer rows have come.
-            is_cut = source.owes_latest and not source.channel and after < until < source.log.head
-            note = m.Note(m.Kind.GAP, until, after, _CUT_SHORT, [m.Listing(selector.group)])
-            return Scan(start, start, [Entry(start + 1, now(), source.info, None, note)] * is_cut)
-        rows, _ = await _wanted(selector, batch, is_costly(selector))
-        part = models.thin(request, source, batch.take(rows))
-        found = [Entry(0, now(), source.info, part)] if part else []
-        return Scan(start, start, found, latest_after=batch.last if batch.last < until else None)
+
+def _unpassed(
+    request: m.Read, page: Page, sources: dict[m.SourceInfo | None, None] | None = None
+) -> Iterator[Entry]:
+    """Those that have moved are added to `sources`."""
+    for entry in page.entries:
+        source, batch = entry.source, entry.batch
+        if source and source.trail and sources is not None:
+            sources[source] = None
+        if batch and source and source.trail and batch.last <= source.passed_by(request.passed):
+            # It is still yielded, as nothing, since a page's time is judged entry by entry.
+            yield Entry(entry.position, entry.time, None, None, m.Note(m.Kind.HOLE))
+        else:
+            yield entry
+
+
+def _assumed(request: m.Read, sources: Iterable[m.SourceInfo]) -> dict[int, int]:
+    """The positions in other journals by which a page may have left something out."""
+    assumed: dict[int, int] = {}
+    for other, at, seq in (step for one in sources for step in one.trail):
+        if seq and request.passed.get(other, -1) >= at:
+            assumed[other] = max(at, assumed.get(other, 0))
+    return assumed
+
+
+def _within(window: m.Window, batch: Batch, time: float) -> Batch | None:
+    if window.before is not None and is_later(batch.time, window.before, time):
+        return batch
+    rows: Sequence[int] = range(batch.count)
+    if window.key is not None:
+        rows = [row for row, key in enumerate(batch.extras().keys or ()) if key == window.key]
+    low = -math.inf if window.since_us is None else window.since_us
+    high = math.inf if window.until_us is None else window.until_us
+    times = batch.times_us() if rows else ()
+    if times and not low <= min(times) <= max(times) < high:
+        rows = [row for row in rows if low <= times[row] < high]
+    return batch.take(rows)
 
 
 def _entries_for(selector: m.Selector, entry: Entry, matching: Batch) -> Iterator[Entry]:

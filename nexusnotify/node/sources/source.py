@@ -15,6 +15,7 @@ from nexusnotify.log.holds import Holds
 from nexusnotify.log.log import Mark
 from nexusnotify.node.accounts import Account
 from nexusnotify.node.sources.offers import Offers
+from nexusnotify.node.sources.patience import Patience
 from nexusnotify.node.sources.reaches import Reaches
 from nexusnotify.selectors.patterns import matching
 from nexusnotify.tasks import Signal
@@ -90,7 +91,10 @@ class LocalSource(Source):
         self.is_concluded = False
         self.is_adopted = False  # a closing node has handed it over
         self.has_moved = False  # another node says that it has attached there
-        self.owes_latest = False  # it had no link when a reader asked for them
+        self.recorded_to = 0  # the number up to which the journal has its rows, or a gap for them
+        self.lacks_values_to = self.has_values_to = 0  # from before the log that it has sent
+        self.lead_s = 0.0  # the most by which a row's own time was later than its publishing
+        self.patience = Patience(), Patience()  # with those who have yet to receive, and to save
         self.left_readers_behind = False  # when it was released
         self.buffer_bytes = self.charged_bytes = self.unpressed_bytes = 0
         self.vanished_at = self.gone_at = math.inf

@@ -43,7 +43,7 @@ class Sources:
         self.budget = budget
         self.accepted = Traffic()
         self.is_closing = False
-        self._settings = settings
+        self._settings, self._retention_s = settings, settings.memory_retention_s
         self._live: dict[LocalSource, None] = {}
         # In the order in which they went, each with the bytes that its record counts for.
         self._gone: OrderedDict[LocalSource, int] = OrderedDict()
@@ -122,6 +122,7 @@ class Sources:
         source.head = source.log.head
         self.journal.restate(source, source.events)
         self.journal.open(source)
+        self.journal.drop_values(source, source.unlisted() if source.info.trail else ())
 
     def add_events(self, source: LocalSource, events: Iterable[str], *, listed: bool) -> None:
         given = dict.fromkeys(events)
@@ -196,6 +197,7 @@ class Sources:
 
     def unadvertise(self, source: LocalSource, events: Sequence[str]) -> None:
         source.offers.set(events, None)
+        self.journal.drop_values(source, [one for one in events if one in source.listed])
         self._unlist(source, events)
         self.journal.restate(source, dict.fromkeys(events))
 
@@ -229,11 +231,11 @@ class Sources:
 
     def last_heard(self, channel: Channel) -> float:
         """What a node reads as it wakes from a long freeze is no sign of life."""
-        is_stale = channel.alive_at < now() - self._settings.retention - self._settings.lease
+        is_stale = channel.alive_at < now() - self._retention_s - self._settings.lease
         return channel.alive_at if is_stale else channel.heard_at
 
     def tick(self) -> None:
-        horizon, journal = now() - self._settings.retention, self.journal
+        horizon, journal = now() - self._retention_s, self.journal
         for source in list(self._live):
             if source.channel and source.channel.alive_at < horizon - self._settings.lease:
                 source.vanished_at = source.channel.alive_at
@@ -244,6 +246,8 @@ class Sources:
                     journal.release(source)
                 self.conclude(source)
                 continue
+            if journal.store and min(source.settled, source.delivered) < source.log.head:
+                journal.mark_dirty(source)  # a reader may have been stuck for long enough
             source.log.evict(source.settled, before=horizon)
             self._drop_unused(source, source.unlisted(), horizon)
             try:
@@ -258,7 +262,7 @@ class Sources:
             oldest, expired, unread = (next(iter(one), None) for one in tables)
             if oldest and oldest.gone_at < horizon:
                 self._expire(oldest)
-            elif expired and expired.gone_at < horizon - self._settings.retention:
+            elif expired and expired.gone_at < horizon - self._retention_s:
                 self._drop(expired)
             elif unread and unread.gone_at < horizon - _UNREAD_S:
                 self._drop(unread)
@@ -294,7 +298,7 @@ class Sources:
         known = {
             event: source.listed.pop(event, None) for event in events if event in source.events
         }
-        self._drop_unused(source, known, now() - self._settings.retention)
+        self._drop_unused(source, known, now() - self._retention_s)
 
     def _drop_unused(self, source: LocalSource, events: Iterable[str], horizon: float) -> None:
         latest, floor = source.log.latest, source.log.floor.seq
@@ -303,12 +307,13 @@ class Sources:
         if not unused or source.complete:
             return
         source.account.give_back("advertisements", len(unused))
+        if source.announced:
+            self.advertisements.remove(source, unused)
         for event in unused:
             del source.events[event]
             latest.pop(event, None)
             source.reaches.forget(event)
         if source.announced:
-            self.advertisements.remove(source, unused)
             self.journal.restate(source, dict.fromkeys(unused))
 
     def _expire(self, source: LocalSource) -> None:
@@ -319,7 +324,7 @@ class Sources:
         if not source.is_concluded:
             self.conclude(source)
         self._aging.pop(source, None)
-        if source.gone_at < now() - self._settings.retention:
+        if source.gone_at < now() - self._retention_s:
             source.expired_to = source.log.head
         source.log.evict(source.log.head)
         self.journal.release(source)

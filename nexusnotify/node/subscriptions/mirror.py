@@ -85,7 +85,7 @@ class Mirror(JournalView):
         self._standings: dict[Source, m.Standing] = {}
         self._changes: list[tuple[bytes, m.Standing, m.Audience]] = []
         self._news = self._uncounted_news = self._arrived_count = self._arrived_bytes = 0
-        self._acknowledged = 0, 0
+        self._acknowledged, self._told_count = (0, 0), 0
         budget.caches[self] = None
 
     @property
@@ -176,6 +176,8 @@ class Mirror(JournalView):
         if after is None:  # a page is asked for by position, so that others can share it
             after = (await self._ask(m.Read(None, 0, request.since, request.budget_bytes))).start
             scan = await self.read(replace(request, after=after), interests)
+            if m.is_on_disk(self.id):
+                return scan
             # Who has no position is judged by the age of their cursor.
             return scan._replace(entries=[one for one in scan.entries if one.source])
         lacking = max(self.floor, *(self.covered.get(one, 0) for one in interests))
@@ -218,7 +220,10 @@ class Mirror(JournalView):
     def settled(self) -> None:
         changes, self._changes = self._changes, []
         progress = self.wanted_at[0] if self.wanted_at else self.head, self._news
-        if not self.muted and (changes or progress != self._acknowledged):
+        # What has arrived shows the link's pace, even while a `Want` holds the position back.
+        is_news = progress != self._acknowledged or self._arrived_count != self._told_count
+        if not self.muted and (changes or is_news):
+            self._told_count = self._arrived_count
             parts = list(m.chunks(changes, 500)) or [()]
             for part in parts:
                 # The position holds for all that are not listed, so it comes with the last part.
@@ -315,15 +320,18 @@ class Mirror(JournalView):
         channel, clocks = self._channel, self.clocks
         since = None if request.since is None else m.earliest(request.since, *clocks)
         earlier = [(channel.their_time(at, *clocks), *rest) for at, *rest in request.earlier]
+        if (window := request.window) and window.before is not None:
+            window = replace(window, before=m.earliest(window.before, *clocks))
         try:
-            page = await channel.ask(replace(request, since=since, earlier=earlier), m.Page)
+            asked = replace(request, since=since, earlier=earlier, window=window)
+            page = await channel.ask(asked, m.Page)
             return self._scan_of(page, channel)
         except NexusNotifyError as error:
             channel.close(str(error))  # or those who read would wait for ever
             raise
 
     def _scan_of(self, page: m.Page, channel: Channel) -> Scan:
-        rest = page.at_head, page.latest_after, page.ticket, page.withheld, page.passed
+        rest = page.at_head, page.ticket, page.withheld, page.passed
         return Scan(page.start, page.end, list(self._entries_of(page, channel)), *rest)
 
     def _entries_of(self, page: m.Page, channel: Channel) -> Iterable[Entry]:

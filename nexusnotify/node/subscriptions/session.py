@@ -38,8 +38,15 @@ class Table(Protocol):
     async def established(self, interest: Interest) -> None: ...
 
 
+class Past(Protocol):
+    def handlers(self, account: Account) -> Handlers: ...
+
+    def doubt_since(self, cluster_time: float, patterns: tuple[str, ...]) -> str | None: ...
+
+
 class ReceiverSession(Session):
-    def __init__(self, channel: Channel, table: Table, account: Account) -> None:
+    def __init__(self, channel: Channel, table: Table, past: Past, account: Account) -> None:
+        self._past = past
         self.account = account
         self.link = ReceiverLink(channel, table.delivered)
         self.members: dict[int, Member] = {}
@@ -54,11 +61,14 @@ class ReceiverSession(Session):
         table.sessions[self.link] = self
 
     def handlers(self) -> Handlers:
-        return {m.Subscribe: self._subscribe, m.Unsubscribe: self._unsubscribe, m.Ack: self._ack}
+        own: Handlers = {m.Subscribe: self._subscribe, m.Unsubscribe: self._unsubscribe}
+        return {**own, m.Ack: self._ack, **self._past.handlers(self.account)}
 
     def follow(self, member: Member, view: JournalView) -> None:
         if view.id not in self.feeds:
-            self.feeds[view.id] = Feed(self.link, view, self._positions_of, self._watch)
+            self.feeds[view.id] = Feed(
+                self.link, view, self._positions_of, self._is_reading, self._watch
+            )
         self.feeds[view.id].add(member)
 
     def unfollow(
@@ -123,6 +133,10 @@ class ReceiverSession(Session):
         self.link.known.update(dict.fromkeys(request.sources))
         if old := self.members.get(request.replaces):
             self._pause(old, request.positions)
+        if request.current_at is not None and (
+            reason := self._past.doubt_since(request.current_at, request.selector.patterns)
+        ):
+            self.link.channel.send(m.Doubt(number, reason))
         self._table.add(member)
         if member.pace:
             self._watch(member)
@@ -131,7 +145,6 @@ class ReceiverSession(Session):
     def _pause(self, member: Member, positions: dict[int, int]) -> None:
         """The receiver drops what it is still sent for this one, so it holds from where it was."""
         member.limit_bytes = member.room_bytes = 0
-        member.had = None
         for journal, feed in self.feeds.items():
             if member in feed and journal in positions:
                 feed.remove(member)
@@ -198,6 +211,11 @@ class ReceiverSession(Session):
             if member in feed and (position := feed.position_of(member)) is not None:
                 positions[journal] = position
         return positions
+
+    def _is_reading(self, member: Member, journal: int) -> bool:
+        feed = self.feeds.get(journal)
+        progress = feed and feed.catch_up.behind.get(member)
+        return bool(progress and not progress.is_current)
 
     def _watch(self, member: Member | None) -> None:
         if member and member not in self._watched:

@@ -25,7 +25,7 @@ from nexusnotify.selectors.boxes import from_record, may_match
 from nexusnotify.selectors.patterns import check_selector
 from nexusnotify.settings import DEFAULT_HOLD_S, NodeSettings
 from nexusnotify.tasks import Tasks, now
-from nexusnotify.wire.messages import Selector
+from nexusnotify.wire.messages import Selector, is_on_disk, journal_id
 from nexusnotify_overlay.ports import Contact
 from nexusnotify_overlay.register import AdvertisementRegister
 
@@ -72,6 +72,12 @@ class SubscriptionRegister:
 
     def mirror_of(self, home: bytes) -> Mirror | None:
         return self._upstreams[home].mirror if home in self._upstreams else None
+
+    def mark(self) -> None:
+        """Tell the receivers how far the journals on disks have got."""
+        for view in (self._journal, *self.mirrors):
+            for feed in list(view.feeds.values()) if is_on_disk(view.id) else ():
+                feed.mark()
 
     def is_wanted(self, event: str) -> bool:
         groups = self._journal.groups.index.match(event)
@@ -146,6 +152,9 @@ class SubscriptionRegister:
 
     def absent_from(self, group: bytes) -> Sequence[tuple[int, float]]:
         return self._journal.absent.get(group, ())
+
+    def is_mirrored(self, journal: int) -> bool:
+        return is_on_disk(journal) and any(one.id == journal for one in self.mirrors)
 
     def cover(self, mirror: Mirror, interest: Interest) -> None:
         for member in interest.members:
@@ -230,7 +239,7 @@ class SubscriptionRegister:
         return self._by_name.get(name, ())
 
     def _order(self, owner: Contact, record: bytes, interests: Iterable[Interest]) -> None:
-        if owner.id == self._peers.me.id or self._leaving:
+        if journal_id(owner.id) == self._journal.id or self._leaving:
             return
         reach = from_record(record)
         for interest in interests:

@@ -36,6 +36,8 @@ class Owner(Protocol):
 
     def absent_from(self, group: bytes) -> Sequence[tuple[int, float]]: ...
 
+    def is_mirrored(self, journal: int) -> bool: ...
+
     def cover(self, mirror: Mirror, interest: Interest) -> None: ...
 
     def uncover(self, mirror: Mirror, interest: Interest) -> None: ...
@@ -177,7 +179,10 @@ class Upstream:
             while self.interests:
                 began = now()
                 with contextlib.suppress(UnreachableError):
-                    await self._converse(await self._peers.connect(self.peer))
+                    session = await self._peers.connect(self.peer)
+                    # A stand-in and the journal's own node may both be there for a moment.
+                    if not self._owner.is_mirrored(m.journal_id(self.peer.id)):
+                        await self._converse(session)
                 self._unreachable = True
                 self._settled.notify()
                 for interest in list(self.interests):

@@ -50,7 +50,7 @@ class Agent:
         self._metadata = MetadataStore(Seeker("inspector", url, "", self._secret, None))
         self._receiver = Receiver(url, cluster="", secret=self._secret, connect_timeout=None)
         self._supervisor = Supervisor(
-            node, TaskContext(self._receiver, self._new_source, settings.retention)
+            node, TaskContext(self._receiver, self._new_source, settings.memory_retention_s)
         )
         self._catalogue = Catalogue({})
         self._changes: list[Entry] = []

@@ -5,10 +5,12 @@ ignores the fields and tags that it does not know. Clocks differ, so a time trav
 """
 
 from nexusnotify.wire.messages.common import *
+from nexusnotify.wire.messages.copies import *
 from nexusnotify.wire.messages.envelope import *
 from nexusnotify.wire.messages.feed import *
 from nexusnotify.wire.messages.inspection import *
 from nexusnotify.wire.messages.link import *
 from nexusnotify.wire.messages.peer import *
+from nexusnotify.wire.messages.recall import *
 from nexusnotify.wire.messages.receiver import *
 from nexusnotify.wire.messages.source import *

@@ -27,6 +27,7 @@ MAX_SCOPE_NODES = 64
 MAX_SURVEY_SHARDS = 32
 MAX_SURVEY_TRIALS = 8
 MAX_TRAIL = 64
+KEY_BYTES = 7
 # A loop's clock may move in steps of up to this, so a reading of it may be that much behind.
 MAX_TICK_S = 0.016
 _DRIFT = 0.0005  # two machines' clocks run at rates closer than this
@@ -36,6 +37,7 @@ Handle = Annotated[int, msgspec.Meta(ge=0, le=2**32 - 1)]
 Position = Annotated[int, msgspec.Meta(ge=-1, le=2**63 - 1)]
 Age = Annotated[float, msgspec.Meta(ge=0, le=MAX_AGE_S)]
 Instant = Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)]
+Microseconds = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]  # since 1970
 Size = Annotated[int, msgspec.Meta(ge=1, le=MAX_BUFFER_BYTES)]
 SourceId = Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]
 Patterns = Annotated[tuple[str, ...], msgspec.Meta(min_length=1, max_length=MAX_PATTERNS)]
@@ -50,8 +52,17 @@ def source_id(secret: bytes) -> bytes:
     return hashlib.sha256(secret).digest()[:16]
 
 
+def node_key(chance: bytes, *, has_disk: bool) -> bytes:
+    """How a node's id begins. With a disk this is stored, and only the rest is new each run."""
+    return (int.from_bytes(chance[:KEY_BYTES]) & ~1 | has_disk).to_bytes(KEY_BYTES)
+
+
 def journal_id(node: bytes) -> int:
-    return int.from_bytes(node[:7])
+    return int.from_bytes(node[:KEY_BYTES])
+
+
+def is_on_disk(journal: int) -> bool:
+    return bool(journal & 1)
 
 
 def age_of(time: float, now: float) -> float:
@@ -93,8 +104,10 @@ class Start(enum.IntEnum):
 
     NOW = 0
     RETAINED = 1
-    LAST = 2
+    LAST = 2  # as the next, but the receiver has yet to hand over all the latest values
     FIRST = 3
+    AFTER_LAST = 4  # with what the journal has taken in since, whenever that was published
+    TIME = 5
 
 
 class Part(msgspec.Struct, array_like=True, gc=False):

@@ -6,6 +6,7 @@ from nexusnotify.wire.messages.common import (
     Count,
     Message,
 )
+from nexusnotify.wire.messages.copies import Copy, Keep, Serving
 from nexusnotify.wire.messages.feed import News, RequestAck
 from nexusnotify.wire.messages.inspection import (
     Exchange,
@@ -42,7 +43,8 @@ from nexusnotify.wire.messages.peer import (
     Unfollow,
     Want,
 )
-from nexusnotify.wire.messages.receiver import Ack, Slow, Subscribe, Unfollowed, Unsubscribe
+from nexusnotify.wire.messages.recall import Dropped, Locate, Lookup, Recall
+from nexusnotify.wire.messages.receiver import Ack, Doubt, Slow, Subscribe, Unfollowed, Unsubscribe
 from nexusnotify.wire.messages.source import (
     Advertise,
     Attach,
@@ -83,13 +85,19 @@ class Question(Message, tag=3):
         | Survey
         | ListFences
         | Exchange
+        | Locate
+        | Lookup
+        | Recall
+        | Keep
+        | Copy
     )
 
 
 AnyMessage = (
     (Ping | Bye | Question | Answer | Failure | Neighbours | ClusterTime | Departed)
     | (Attach | Progress | Advertise | Unadvertise | Evicted | Skip | Local | Overran)
-    | (News | RequestAck | Ack | Unsubscribe | Slow | Unfollowed)
+    | (News | RequestAck | Ack | Unsubscribe | Slow | Unfollowed | Doubt)
+    | (Dropped | Serving)
     | (Covered | PeerAck | Absent | Route | Rejoin | Unfollow | Dismissed | Leaving | Moved)
 )
 KNOWN_TAGS = frozenset(

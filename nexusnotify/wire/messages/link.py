@@ -35,13 +35,15 @@ class Bye(Message, tag=2):
     reason: str
     idle: bool = False
     limit: bool = False  # the reason is a limit or a quota
+    storage: bool = False  # or the node's disk
 
 
 class ClusterTime(Message, tag=7):
     """A reading of the cluster's clock, and the sender's own clock at that instant.
 
     Some node of the cluster has been running since `born`. To a peer, a node also tells the first
-    segments of the events in its logs, or None if they are too many.
+    segments of the events in its logs, or None if they are too many, and for each that some node
+    has `forgotten` rows of, the age of the newest of those. An empty segment stands for any.
     """
 
     epoch: Count
@@ -49,6 +51,7 @@ class ClusterTime(Message, tag=7):
     clock: Instant
     born: Instant = 0.0
     prefixes: Prefixes = ()
+    forgotten: Annotated[dict[str, Instant], msgspec.Meta(max_length=MAX_PREFIXES + 1)] = {}
 
 
 class Departure(Part):
@@ -60,6 +63,7 @@ class Departure(Part):
     prefixes: Prefixes
     url: Annotated[str, msgspec.Meta(max_length=1024)] = ""
     is_presumed: bool = False  # by a node that closed while this one was silent
+    grace_s: Age = 0.0  # for so long before `time` it was known to have stopped, and might return
 
 
 class Departed(Message, tag=8):

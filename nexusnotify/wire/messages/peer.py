@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from nexusnotify.limits import MAX_REMEMBERED_MOVES
+from nexusnotify.limits import MAX_KEY_BYTES, MAX_REMEMBERED_MOVES
 from nexusnotify.wire.messages.common import (
     Age,
     Audience,
@@ -13,6 +13,7 @@ from nexusnotify.wire.messages.common import (
     Handle,
     Instant,
     Message,
+    Microseconds,
     Part,
     Position,
     Positions,
@@ -81,6 +82,15 @@ class Absent(Message, tag=36):
     is_moving: bool = False  # its node is closing
 
 
+class Window(Part):
+    """Rows by their own times and key. What was published after `before` passes in any case."""
+
+    since_us: Microseconds | None = None
+    until_us: Microseconds | None = None  # it is left out
+    key: Annotated[str, msgspec.Meta(max_length=MAX_KEY_BYTES)] | None = None
+    before: Instant | None = None
+
+
 class Read(Message, tag=37):
     """A page of the journal after a position, or with None, from `since` in the asked node's clock.
 
@@ -100,7 +110,7 @@ class Read(Message, tag=37):
         Sequence[tuple[Instant, Count, Selector]], msgspec.Meta(max_length=MAX_REMEMBERED_MOVES)
     ] = ()
     roster: bool = False
-    latest: tuple[SourceId, Count] | None = None  # in place of rows, its values after this number
+    window: Window | None = None
     numbers: dict[SourceId, Count] = {}  # with a tolerance: the last that it has of each source
     ticket: Count = 0  # of the page before, whose models go on
     waits: bool = False  # until there is something to send or to acknowledge
@@ -115,10 +125,10 @@ class Page(Part):
     items: Sequence[Item] = ()
     bodies: Sequence[bytes] = ()
     at_head: bool = False  # and no source is still sending what it published earlier
-    latest_after: Count | None = None  # there are more latest values
     ticket: Count = 0
     withheld: Count = 0  # the rows that a tolerance has spared the reader
     passed: Positions = {}  # it is whole only for a reader who has passed these
+    head: Count = 0
 
 
 class Announce(Message, tag=38):
@@ -185,6 +195,7 @@ class Remains(Part):
     floor: tuple[Count, Age] = (0, 0.0)
     batches: Sequence[tuple[bytes, Age, Age]] = ()  # each with the ages of its end and beginning
     is_last: bool = False
+    listed: bool = True  # else the `events` have been unadvertised
 
 
 class HandOver(Message, tag=33):
@@ -194,7 +205,9 @@ class HandOver(Message, tag=33):
 
 
 class Leaving(Message, tag=34):
-    """Every log that I had is now at another node."""
+    """Every log that I had is now at another node, but for what my disk has from before `since`."""
+
+    since: Instant | None = None
 
 
 class Moved(Message, tag=31):

@@ -13,6 +13,7 @@ from nexusnotify.wire.messages.common import (
     Handle,
     Instant,
     Message,
+    Microseconds,
     Part,
     Positions,
     Selector,
@@ -49,6 +50,15 @@ class Subscribe(Message, tag=21):
     ] = []
     replaces: Handle = 0  # the subscription that it was before it moved just now
     roster: bool = False  # it wants a `PRESENT` note for each source before that journal's rows
+    since_us: Microseconds | None = None  # of what was published before `since`, the least own time
+    current_at: Instant | None = None  # if it resumes, its cursor's time
+
+
+class Doubt(Message, tag=67):
+    """Since the subscription's cursor was current, a node has dropped what may have matched."""
+
+    subscription: Handle
+    reason: Name
 
 
 class Unsubscribe(Message, tag=22):

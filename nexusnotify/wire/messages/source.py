@@ -13,7 +13,6 @@ from nexusnotify.wire.messages.common import (
     Message,
     Offer,
     Part,
-    Selector,
     Size,
     SourceId,
     SourceInfo,
@@ -32,6 +31,8 @@ class Attach(Message, tag=10):
     advertisements: Count = 0  # how many `Advertise` messages follow at once
     waited: bool = False  # whether it has had to wait for a node
     head: Count = 0  # how far its log goes
+    # If it has been at this journal before: a position by which that had all up to a number.
+    resume: tuple[Count, Count] = (0, 0)
 
 
 class Progress(Message, tag=11):
@@ -90,11 +91,9 @@ class Probe(Message, tag=18):
 class Latest(Message, tag=19):
     """Asks a source for the latest value per event and key, numbered after `after` to `until`."""
 
-    selector: Selector
     after: Count
     until: Count
     budget_bytes: Size
-    remote: bool = False  # the asker is at another node, so local events are left out
 
 
 class LatestValues(Part):

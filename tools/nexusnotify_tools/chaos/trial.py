@@ -152,6 +152,6 @@ def _cluster_entry(layout: Layout) -> h.Cluster:
         tuple(layout),
         heartbeat_s=max(one.heartbeat for one in settings),
         lease_s=max(one.lease for one in settings),
-        retention_s=min(one.retention for one in settings),
+        retention_s=min(one.retention_s for one in settings),
         memory_bytes=min(one.memory_bytes for one in settings),
     )

@@ -38,7 +38,7 @@ class Cluster(_Entry):
     nodes: tuple[str, ...]
     heartbeat_s: float = NodeSettings.heartbeat
     lease_s: float = NodeSettings.lease
-    retention_s: float = NodeSettings.retention
+    retention_s: float = NodeSettings().retention_s
     memory_bytes: int = NodeSettings.memory_bytes
 
 

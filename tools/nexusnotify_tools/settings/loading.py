@@ -114,7 +114,7 @@ def _from_file(path: str) -> _Layer:
                 raise InvalidArgument(f"{key} is given at {layer[key].source} too; keep one")
         layer[key] = _read(SETTINGS[key], raw, place)
     for key, file in layer.items():
-        if SETTINGS[key].kind is values.FILE and not file.value.startswith("~"):
+        if SETTINGS[key].kind in (values.FILE, values.FOLDER) and not file.value.startswith("~"):
             layer[key] = _Given(str(Path(path).parent / file.value), file.source)
     return layer
 

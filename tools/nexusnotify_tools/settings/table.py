@@ -19,6 +19,7 @@ class CommandSettings(NodeSettings):
     discovery: bool = field(
         default=True, metadata=NodeSettings.__dataclass_fields__["discovery"].metadata
     )
+    disk: bool = field(default=True, metadata=NodeSettings.__dataclass_fields__["disk"].metadata)
     secret_file: str | None = field(
         default=None, repr=False, metadata={"help": "A file that holds the secret."}
     )
@@ -64,6 +65,8 @@ def _kind(key: str, default: object) -> values.Kind:
         "secret_file": values.FILE,
         "tls_certificate": values.FILE,
         "tls_key": values.FILE,
+        "data_dir": values.FOLDER,
+        "retention": values.DURATION,
         "callback_hosts": values.HOSTS,
         "http_names": values.HOSTS,
     }

@@ -61,11 +61,12 @@ class Kind:
 
 SWITCH = Kind("", parse_bool, lambda value: str(value).lower())
 COUNT = Kind("N", _count)
-DURATION = Kind("TIME", parse_duration, "{:g}s".format)
+DURATION = Kind("TIME", parse_duration, lambda seconds: "" if seconds is None else f"{seconds:g}s")
 SIZE = Kind("SIZE", parse_size, lambda size: size_text(size).replace(" ", "").replace("bytes", ""))
 NAME = Kind("NAME", str)
 WORD = Kind("WORD", str.lower)
 FILE = Kind("FILE", str, lambda path: path or "")
+FOLDER = Kind("PATH", str, lambda path: path or "")
 URLS = Kind("URL", _urls, " ".join, plural=True)
 HOSTS = Kind("HOST", lambda text: tuple(text.replace(",", " ").split()), " ".join, plural=True)
 SECRET = Kind("", str, lambda secret: "(hidden)" if secret else "", plural=True)

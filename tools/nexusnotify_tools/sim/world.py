@@ -68,7 +68,7 @@ class World:
         self._settings, chosen, cluster = settings, NodeSettings(**settings), self.cluster
         cluster.nodes = tuple(f"n{number + 1}" for number in range(count))
         cluster.heartbeat_s, cluster.lease_s = chosen.heartbeat, chosen.lease
-        cluster.retention_s, cluster.memory_bytes = chosen.retention, chosen.memory_bytes
+        cluster.retention_s, cluster.memory_bytes = chosen.retention_s, chosen.memory_bytes
         for name in cluster.nodes:
             node = self.new_node(name)
             await self.processes[name].call(node.start())

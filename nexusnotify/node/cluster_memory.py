@@ -1,0 +1,64 @@
+"""What a node with a disk remembers of its cluster, so that a restart is no cause for doubt."""
+
+import contextlib
+
+import msgspec
+
+from nexusnotify.errors import StorageError
+from nexusnotify.log.disk.store import Store
+from nexusnotify.node.cluster_clock import ClusterClock
+from nexusnotify.node.departures import Departures, Known
+from nexusnotify.node.forgotten import Forgotten
+from nexusnotify.tasks import now
+from nexusnotify.wire import messages as m
+
+_FILE = "cluster"
+
+
+class Remembered(msgspec.Struct):
+    """Times are by the cluster's clock, in whole seconds, which that is `lead_s` ahead of ours."""
+
+    born: int
+    lead_s: int
+    peers: list[Known]
+    departures: list[m.Departure]
+    forgotten: dict[str, int]
+
+
+async def recollect(store: Store) -> Remembered | None:
+    return await store.load(_FILE, Remembered)
+
+
+class ClusterMemory:
+    def __init__(
+        self,
+        store: Store,
+        saved: Remembered | None,
+        clock: ClusterClock,
+        departures: Departures,
+        forgotten: Forgotten,
+    ) -> None:
+        self._store, self._saved = store, saved
+        self._clock, self._departures, self._forgotten = clock, departures, forgotten
+        if saved:
+            clock.carry_on(now() + store.offset_s + saved.lead_s, saved.born)
+            departures.restore(saved.peers, saved.departures)
+            time = clock.read().time
+            forgotten.heard({prefix: time - at for prefix, at in saved.forgotten.items()})
+
+    async def save(self) -> None:
+        reading, departures = self._clock.read(), self._departures
+        present = Remembered(
+            int(reading.born),
+            round(reading.time - now() - self._store.offset_s),
+            departures.known(),
+            departures.message(certain_only=False).nodes,
+            {
+                prefix: round(reading.time - age_s)
+                for prefix, age_s in self._forgotten.ages().items()
+            },
+        )
+        if present != self._saved:
+            with contextlib.suppress(StorageError):  # the journal reports a failing disk
+                await self._store.save(_FILE, [present])
+                self._saved = present

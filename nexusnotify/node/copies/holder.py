@@ -1,0 +1,194 @@
+"""The copies that this node keeps of others' journals. While one's node is gone, it is served."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import PurePath
+from typing import Protocol
+
+from nexusnotify.environment import Environment
+from nexusnotify.errors import StorageError
+from nexusnotify.folder import Folder
+from nexusnotify.log.disk.store import Store
+from nexusnotify.node.cluster.peers import Peers
+from nexusnotify.node.copies import copy_folder
+from nexusnotify.tasks import Tasks, log, now
+from nexusnotify.wire import messages as m
+from nexusnotify_overlay.ports import Contact
+
+_NAME = re.compile(r"copy-([0-9a-f]{14})")
+_ABSENT_S = 0.5
+_AFTER_START_S = 2.0
+_AFTER_FAILURE_S = 30.0
+
+
+class StandIn(Protocol):
+    """A node within this one that serves a copy, and takes nothing in."""
+
+    store: Store
+
+    @property
+    def yields_to(self) -> bytes:
+        """The node that serves the journal better, once one is known."""
+
+    async def stop(self, *, is_done: bool = False) -> None: ...
+
+
+@dataclass(slots=True)
+class _Copy:
+    folder: Folder
+    due_at: float  # when it is served, unless one of the `servers` is there
+    size_bytes: int = 0
+    servers: set[bytes] = field(default_factory=set)
+    writer: bytes = b""
+    stand_in: StandIn | None = None
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Holder:
+    def __init__(
+        self,
+        store: Store,
+        peers: Peers,
+        environment: Environment,
+        stand_in_for: Callable[[Folder], Awaitable[StandIn]],
+        take_values: Callable[[Store], Awaitable[None]],
+    ) -> None:
+        """`take_values` has those of a copy whose notifications have all expired outlive it."""
+        self.copies: dict[int, _Copy] = {}
+        self._store, self._peers, self._environment = store, peers, environment
+        self._stand_in_for, self._take_values = stand_in_for, take_values
+        self._tasks = Tasks()
+
+    async def start(self) -> None:
+        folder = self._store.folder
+        for found in filter(None, map(_NAME.fullmatch, await folder.run(folder.sizes))):
+            copy = self._copy_of(int(found[1], 16))
+            copy.due_at = now() + _AFTER_START_S
+            self._note_size(copy, sum((await copy.folder.run(copy.folder.sizes)).values()))
+
+    async def keep(self, peer: Contact, _: m.Keep) -> dict[str, int]:
+        copy = self._copy_of(m.journal_id(peer.id))
+        async with copy.turn:
+            if self.copies.get(m.journal_id(peer.id)) is not copy:
+                raise StorageError("the copy has just been removed")
+            if copy.stand_in and peer.id not in copy.servers and peer.id != copy.stand_in.yields_to:
+                raise StorageError("this node serves that copy itself")
+            await self._stop_serving(copy)
+            copy.servers.add(peer.id)
+            copy.writer, copy.due_at = peer.id, now() + _ABSENT_S
+            try:
+                return await copy.folder.run(partial(copy_folder.take_stock, copy.folder))
+            except OSError as error:
+                raise _failure(copy.folder, error) from None
+
+    async def copy(self, peer: Contact, message: m.Copy) -> None:
+        copy = self.copies.get(m.journal_id(peer.id))
+        if copy is None:
+            raise StorageError("this node keeps no such copy")
+        async with copy.turn:
+            if copy.writer != peer.id:
+                raise StorageError("the copy has been used since, so it must be begun again")
+            try:
+                size_bytes = await copy.folder.run(partial(copy_folder.apply, copy.folder, message))
+            except OSError as error:
+                copy.writer = b""
+                await self._forget_unsynced(copy, message)
+                raise _failure(copy.folder, error) from None
+            self._note_size(copy, size_bytes)
+
+    def heard(self, peer: Contact, serving: m.Serving) -> None:
+        journal = m.journal_id(peer.id)
+        if (copy := self.copies.get(journal)) and not serving.is_stand_in:
+            copy.servers, copy.due_at = {peer.id}, now() + _ABSENT_S
+            if serving.is_spare:
+                self._tasks.spawn(self._remove(journal, copy, if_writer_is=copy.writer))
+
+    def tick(self) -> None:
+        for journal, copy in self.copies.items():
+            if any(map(self._peers.is_linked, copy.servers)):
+                copy.due_at = now() + _ABSENT_S
+            stand_in = copy.stand_in
+            if copy.turn.locked():
+                continue
+            if stand_in and stand_in.yields_to:
+                self._tasks.spawn(self._yield(copy, stand_in.yields_to))
+            elif stand_in and not stand_in.store.segments.files:
+                self._tasks.spawn(self._retire(journal, copy, stand_in))
+            elif not stand_in and now() >= copy.due_at:
+                self._tasks.spawn(self._serve(copy))
+
+    async def stop(self) -> None:
+        self._tasks.close()
+        await self._tasks.stop()
+        for copy in self.copies.values():
+            await self._stop_serving(copy)
+            await copy.folder.run(copy.folder.close)
+
+    def _copy_of(self, journal: int) -> _Copy:
+        if journal not in self.copies:
+            path = str(PurePath(self._store.folder.path, _name_of(journal)))
+            self.copies[journal] = _Copy(self._environment.folder_at(path), now() + _ABSENT_S)
+        return self.copies[journal]
+
+    def _note_size(self, copy: _Copy, size_bytes: int) -> None:
+        self._store.copies_bytes += size_bytes - copy.size_bytes
+        copy.size_bytes = size_bytes
+
+    async def _forget_unsynced(self, copy: _Copy, message: m.Copy) -> None:
+        """After a failed sync the file may read as whole although the disk lacks it."""
+        for piece in message.pieces:
+            with contextlib.suppress(OSError):
+                if piece.extends:
+                    await copy.folder.run(partial(copy.folder.truncate, piece.name, piece.offset))
+
+    async def _serve(self, copy: _Copy) -> None:
+        async with copy.turn:
+            if not copy.stand_in and now() >= copy.due_at:
+                copy.writer, copy.due_at = b"", now() + _AFTER_FAILURE_S
+                try:
+                    copy.stand_in = await self._stand_in_for(copy.folder)
+                except StorageError as error:
+                    log.warning("a copy of another node's journal cannot be served: %s", error)
+
+    async def _yield(self, copy: _Copy, server: bytes) -> None:
+        async with copy.turn:
+            await self._stop_serving(copy)
+            copy.servers.add(server)
+            copy.due_at = now() + (_ABSENT_S if self._peers.is_linked(server) else _AFTER_FAILURE_S)
+
+    async def _retire(self, journal: int, copy: _Copy, stand_in: StandIn) -> None:
+        async with copy.turn:
+            if copy.stand_in is not stand_in:
+                return
+            await self._take_values(stand_in.store)
+            await self._stop_serving(copy, is_done=True)
+        await self._remove(journal, copy, if_writer_is=b"")
+
+    async def _stop_serving(self, copy: _Copy, *, is_done: bool = False) -> None:
+        if copy.stand_in:
+            await copy.stand_in.stop(is_done=is_done)
+            copy.stand_in = None
+
+    async def _remove(self, journal: int, copy: _Copy, *, if_writer_is: bytes) -> None:
+        async with copy.turn:
+            if self.copies.get(journal) is copy and copy.writer == if_writer_is:
+                await self._stop_serving(copy)
+                await copy.folder.run(copy.folder.close)
+                with contextlib.suppress(OSError):
+                    await self._store.folder.run(
+                        partial(self._store.folder.remove, _name_of(journal))
+                    )
+                copy.writer = b""
+                self._note_size(self.copies.pop(journal), 0)
+
+
+def _name_of(journal: int) -> str:
+    return f"copy-{journal:014x}"
+
+
+def _failure(folder: Folder, error: OSError) -> StorageError:
+    return StorageError(f"cannot write to the disk at {folder.path}: {error.strerror or error}")

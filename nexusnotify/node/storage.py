@@ -1,0 +1,78 @@
+"""Chooses and opens a node's data folder."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from urllib.parse import quote, urlsplit
+
+from nexusnotify.environment import Environment
+from nexusnotify.errors import InvalidArgument, StorageError
+from nexusnotify.folder import Folder
+from nexusnotify.log.disk.store import Store
+from nexusnotify.log.latest_table import LatestTable
+from nexusnotify.settings import NodeSettings
+from nexusnotify.tasks import log
+
+_MAX_NODES_PER_PORT = 1000  # at different addresses, or in different network namespaces
+_NAME_CHARACTERS = 100
+
+
+def new_latest_table(settings: NodeSettings) -> LatestTable:
+    return LatestTable(settings.memory_bytes // 4)
+
+
+def new_store(folder: Folder, settings: NodeSettings) -> Store:
+    retention_s = settings.retention or NodeSettings(data_dir=folder.path).retention_s
+    store = Store(folder, new_latest_table(settings), settings.disk_bytes, retention_s)
+    store.copies = settings.copies
+    return store
+
+
+async def open_store(settings: NodeSettings, environment: Environment) -> Store | None:
+    """None for a node that runs in memory."""
+    if settings.data_dir:
+        if store := await _opened(settings.data_dir, settings, environment):
+            return store
+        raise StorageError(
+            f"the folder {settings.data_dir} is in use by another node "
+            "(stop that one, or give each its own data_dir)"
+        )
+    port = _port_of(settings.listen) if settings.disk else None
+    try:
+        for path in default_paths(settings.cluster, port) if port else ():
+            if store := await _opened(path, settings, environment):
+                return store
+    except StorageError as error:
+        if not isinstance(error.__cause__, OSError) or settings.copies > 1:
+            raise
+        log.warning("this node keeps notifications in memory only, since it %s", error)
+    if settings.copies > 1:
+        raise InvalidArgument(
+            f"copies is {settings.copies}, but a node on port 0 has no disk; give a data_dir"
+        )
+    return None
+
+
+def default_paths(cluster: str, port: int) -> Iterator[str]:
+    import platformdirs
+
+    root = platformdirs.user_state_path("nexusnotify", appauthor=False)
+    name = f"{quote(cluster, safe='')[:_NAME_CHARACTERS]}-{port}"
+    numbered = (f"{name}.{number}" for number in range(2, _MAX_NODES_PER_PORT))
+    return (str(root / one) for one in itertools.chain([name], numbered))
+
+
+async def _opened(path: str, settings: NodeSettings, environment: Environment) -> Store | None:
+    store = new_store(environment.folder_at(path), settings)
+    is_open = False
+    try:
+        is_open = await store.open(settings.cluster, environment.rng, environment.wall_time())
+    finally:
+        if not is_open:
+            await store.folder.run(store.folder.close)
+    return store if is_open else None
+
+
+def _port_of(urls: Sequence[str]) -> int | None:
+    """The first, with TCP's before HTTP's."""
+    ordered = sorted(urls, key=lambda url: url.startswith("http"))
+    return urlsplit(ordered[0]).port if ordered else None

@@ -1,0 +1,39 @@
+"""Between a node with a disk and the nodes that keep copies of its journal."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import msgspec
+
+from nexusnotify.wire.messages.common import Count, Message, Part
+
+FileName = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-z]{1,32}(\.[a-z]{1,8})?\Z")]
+
+
+class Keep(Message, tag=64):
+    """Keep a copy of my journal. The answer gives the files that the copy has, with their sizes."""
+
+
+class Piece(Part):
+    """Of a file that is being replaced, unless it `extends` one. The last `ends` that."""
+
+    name: FileName
+    offset: Count
+    data: bytes
+    extends: bool = False
+    ends: bool = False
+
+
+class Copy(Message, tag=65):
+    """It is answered once all this is synced."""
+
+    pieces: Sequence[Piece] = ()
+    removed: Sequence[FileName] = ()
+
+
+class Serving(Message, tag=66):
+    """I serve my journal up to `head`. With `is_spare`, any copy that you keep of it can go."""
+
+    head: Count
+    is_stand_in: bool
+    is_spare: bool = False
