@@ -85,8 +85,8 @@ def to_text(cursor: Cursor, loop_time: float) -> str:
         for one, at in cursor.positions.items()
     ]
     since_ms = None if cursor.since is None else _count(cursor.since * 1000)
-    members = _count(cursor.time * 1000 + 0.01), sources, journals, cursor.start, since_ms
-    return _text(members if cursor.since_us is None else (*members, cursor.since_us))
+    time_ms = _count(cursor.time * 1000 + 0.01)
+    return _text((time_ms, sources, journals, cursor.start, since_ms, cursor.since_us))
 
 
 def renumbered(text: str, source: bytes, seqs: Iterable[int]) -> list[str]:

@@ -139,13 +139,11 @@ def _start(text: str) -> str:
         return text
     cursor = from_text(text, 0)
     has_moved = any(place.left_behind for place in cursor.places.values())
-    if has_moved or (cursor.start is Start.LAST and not cursor.positions):
+    if has_moved or cursor.start is Start.LAST:
         raise InvalidArgument(
             "start is the cursor of a subscription that has moved, or is amid the latest "
             "values; give 'now', 'retained' or another cursor"
         )
-    if cursor.start is Start.LAST:  # or each node that it comes to would send its latest values
-        cursor.start = Start.NOW
     return to_text(cursor, 0)
 
 

@@ -228,7 +228,7 @@ async def test_it_starts_from_now_the_last_or_the_retained(cluster, nodes):
     await receiver.subscribe("level", tolerance=ONE)
     await send(source, 0, 0.5, 5, 5.5)
     await asyncio.sleep(1)
-    starts = {"now": [6.25], "last": [5.5, 7], "retained": [0, 5, 6.25]}
+    starts = {"now": [6.25], "last": [5.5, 6.25], "retained": [0, 5, 6.25]}
     made = {one: await receiver.subscribe("level", tolerance=ONE, start=one) for one in starts}
     await send(source, 6.25, 7)
     assert {start: await got(one) for start, one in made.items()} == starts

@@ -64,7 +64,7 @@ async def test_last_comes_in_pages_through_a_small_queue(cluster, at) -> None:
 
 
 @virtual
-async def test_last_has_nothing_of_what_was_unadvertised_ended_or_expired(cluster) -> None:
+async def test_last_has_what_ended_and_nothing_of_what_was_unadvertised_or_expired(cluster) -> None:
     node = await cluster.node()
     live, ended = cluster.source(node), cluster.source(node)
     await live.publish("e/withdrawn", 1)
@@ -75,7 +75,7 @@ async def test_last_has_nothing_of_what_was_unadvertised_ended_or_expired(cluste
     await ended.close()
     await asyncio.sleep(1)
     subscription = await cluster.receiver(node).subscribe("e/*", start="last")
-    assert await take_data(subscription, 1) == [3]
+    assert sorted(await take_data(subscription, 2)) == [3, 4]
     await nothing_more(subscription)
 
 

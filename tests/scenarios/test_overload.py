@@ -4,7 +4,8 @@ from asyncio import sleep
 
 import pytest
 
-from nexusnotify.limits import MIB
+from nexusnotify.delivery.feed import Feed
+from nexusnotify.limits import KIB, MIB
 from tests.scenarios.simulated import caught_up, flowing, simulated
 from tests.scenarios.test_relays import copies, crowd, forwarded
 
@@ -69,3 +70,45 @@ async def test_subscriptions_that_share_a_full_link_keep_the_pace_together(world
         writer.rest()
     await world.until(lambda: writer.idle and sum(t.count for t in taps) == len(writer.sent), "all")
     assert not any(tap.gaps for tap in taps)
+
+
+@pytest.mark.parametrize("reader_at", ["n1", "n2"])
+@simulated
+async def test_on_a_full_link_the_live_wait_together_and_a_newcomer_joins_them(
+    world, faults, reader_at, monkeypatch
+):
+    fallen, fall_behind = [], Feed._fall_behind
+
+    def note(feed, members, position):
+        fallen.extend(members)
+        fall_behind(feed, members, position)
+
+    monkeypatch.setattr(Feed, "_fall_behind", note)
+    await world.start_nodes(2)
+    events = [f"lab/{number}" for number in range(200)]
+    reader = world.reader([reader_at])
+    taps = [reader.subscribe(event) for event in events]
+    await sleep(1)
+    writer = world.writer("n1", *events, size_bytes=20_000, buffer_bytes=32 * MIB)
+    with faults.throttle("r1", 4 * MIB):
+        writer.stream(40, 0.1)
+        await sleep(3)
+        late = reader.subscribe("lab/7")
+        await sleep(5)
+        assert late.count
+        writer.rest()
+    await world.until(lambda: writer.idle and sum(t.count for t in taps) == len(writer.sent), "all")
+    assert (fallen, [tap.gaps for tap in taps if tap.gaps]) == ([], [])
+
+
+@simulated
+async def test_a_standing_node_that_is_starved_slows_a_source_and_loses_nothing(world, faults):
+    await world.start_nodes(2)
+    writer, tap = await flowing(world, "n1", "n2", size_bytes=2000, buffer_bytes=256 * KIB)
+    writer.stream(40, 0.1)
+    with faults.throttle("n2", 200 * KIB):
+        for _ in range(40):
+            with faults.freeze("n2"):
+                await sleep(0.7)
+            await sleep(0.01)
+    await caught_up(world, tap, writer)

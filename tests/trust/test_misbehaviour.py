@@ -55,20 +55,19 @@ def failing(*_):
 
 
 @pytest.mark.parametrize("page", [forged, failing])
-async def test_latest_values_cannot_be_forged_or_cut_a_link_between_nodes(
-    cluster, page, caplog
-) -> None:
-    home, away = await cluster.nodes(2, secret=SECRET)
-    source = cluster.source(home, token=token())
-    await source.publish("bus/1", "old")
+async def test_latest_values_cannot_be_forged_or_cut_a_link_between_nodes(cluster, page) -> None:
+    first, home, away = await cluster.nodes(3, secret=SECRET)
+    source = cluster.source([*first.urls], token=token(), buffer_bytes=1024)
+    asked = []
+    source._outbox.latest.page = lambda *arguments: asked.append(1) or page(*arguments)
+    for number in range(200):
+        await source.publish("bus/1", number)
     await source.flush()
-    await until(lambda: home.status()["uptime_s"] > 0.3)
-    source._outbox.latest.page = page
-    links = [session.channel for session in away._core.peers.sessions]
-    subscription = await cluster.receiver(away, secret=SECRET).subscribe("**", start="last")
-    await until(lambda: "gave no latest values" in caplog.text)
-    await source.publish("bus/1", "new")
-    assert await take_data(subscription, 1) == ["new"]
+    await first._crash()
+    await until(lambda: asked)
+    links = [one.channel for one in away._core.peers.sessions if one.peer.id.hex() == home.id]
+    found = await cluster.receiver(away, secret=SECRET).latest("**")
+    assert [(one.event, one.data) for one in found] == [("bus/1", 199)]
     assert all(link.open for link in links)
 
 

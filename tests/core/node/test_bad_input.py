@@ -256,10 +256,7 @@ DEPARTURE = m.Departure(1, 0.0, 0.0, None)
     {
         "Read with no budget": (read(budget_bytes=0), "malformed"),
         "Read with unsorted patterns": (read(selector=m.Selector(("b", "a"))), "normal form"),
-        "Read of latest values with no time": (
-            read(selector=EVERYTHING, latest=(FAR.id, 0)),
-            "latest values",
-        ),
+        "Copy to a path": (m.Question(1, m.Copy([m.Piece("../a", 0, b"")])), "malformed"),
         "PeerAck with a short id": (m.PeerAck(0, 0, [(b"f", m.Standing(), {})]), "malformed"),
         "PeerAck of a position to come": (m.PeerAck(999, 0), "never sent"),
         "PeerAck of news to come": (m.PeerAck(0, 999), "never sent"),
@@ -282,7 +279,7 @@ async def test_a_peers_bad_message_closes_the_link(link, bad) -> None:
     {
         "past the head": read(after=2**63 - 1, until=0),
         "of interests that have gone": read(interests=[5]),
-        "of a source that has gone": read(selector=EVERYTHING, latest=(FAR.id, 0), since=0.0),
+        "of a time with no rows": read(selector=EVERYTHING, window=m.Window(0, 1)),
         "with a ticket that has expired": read(selector=EVERYTHING, ticket=5),
     }
 )
