@@ -16,10 +16,10 @@ from nexusnotify.limits import MAX_SHARDS, quoted
 from nexusnotify.security.credentials import read_secret_file
 from nexusnotify.selectors.filters import new_filter
 from nexusnotify.settings import DEFAULT_URL
+from nexusnotify.time_text import parse_duration
 from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.places import RELATIONS
 from nexusnotify_tools.settings.secrets import no_secret_option
-from nexusnotify_tools.settings.values import parse_duration
 
 _METRES = {"": 1, "m": 1, "km": 1000, "ft": 0.3048, "yd": 0.9144, "mi": 1609.344, "nmi": 1852}
 

@@ -11,6 +11,7 @@ import click
 from nexusnotify.client.publishing.descriptions import checked_location, describe
 from nexusnotify.errors import InvalidArgument, InvalidData
 from nexusnotify.limits import MAX_KEY_BYTES, check_seconds, check_text, quoted
+from nexusnotify.time_text import parse_duration
 from nexusnotify.wire.messages.common import MAX_AGE_S
 from nexusnotify.wire.values import checked_headers
 from nexusnotify_tools.cli.inputs import (
@@ -39,7 +40,6 @@ from nexusnotify_tools.files.places import checked_place
 from nexusnotify_tools.files.times import TimeReader, check_time_format
 from nexusnotify_tools.files.zones import parse_zone
 from nexusnotify_tools.running import run
-from nexusnotify_tools.settings.values import parse_duration
 
 _YOUNG_OBJECTS = 100_000  # more than the rows in hand, which the collector would scan in vain
 _FOR_TABLES = ("columns", "text", "number", "delimiter", "decimal")

@@ -9,9 +9,10 @@ from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import MIB, check_bytes, parse_size
 from nexusnotify.security.credentials import read_secret_file, secret_from_environment
 from nexusnotify.security.tokens import Quota, issue_token
+from nexusnotify.time_text import parse_duration
 from nexusnotify_tools.cli.output import print_secret
 from nexusnotify_tools.settings.secrets import no_secret_option
-from nexusnotify_tools.settings.values import SIZE, parse_duration
+from nexusnotify_tools.settings.values import SIZE
 
 _DEFAULT = Quota()
 

@@ -9,36 +9,8 @@ from nexusnotify.environment import current_environment
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.limits import parse_size, quoted, size_text
 from nexusnotify.settings import parse_bool
+from nexusnotify.time_text import parse_duration
 from nexusnotify.transport.registry import checked_urls
-
-_UNITS_S = {
-    name: seconds
-    for names, seconds in {
-        "ms msec millisecond milliseconds": 0.001,
-        "s sec secs second seconds": 1,
-        "m min mins minute minutes": 60,
-        "h hr hour hours": 3600,
-        "d day days": 86400,
-        "w week weeks": 7 * 86400,
-        "y year years": 365 * 86400,
-    }.items()
-    for name in names.split()
-}
-_NUMBER = r"[0-9]{1,15}(?:\.[0-9]+)?|\.[0-9]+"
-_PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*")
-
-
-def parse_duration(text: str) -> float:
-    """Seconds, from `15`, `15s`, `500ms` or `1h30m`."""
-    spelled = text.strip().lower()
-    if re.fullmatch(_NUMBER, spelled):
-        return float(spelled)
-    parts = _PART.findall(spelled)
-    if not parts or _PART.sub("", spelled) or any(unit not in _UNITS_S for _, unit in parts):
-        raise InvalidArgument(
-            f"{quoted(text)} is not a length of time; write it as in 500ms, 15s, 5m, 12h or 30d"
-        )
-    return sum(float(number) * _UNITS_S[unit] for number, unit in parts)
 
 
 def _count(text: str) -> int:
