@@ -19,6 +19,7 @@ from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.places import Units
 
 _NOWHERE = 2**63 - 1
+_ENOUGH_ROWS = 1024
 
 
 @dataclass(slots=True)
@@ -95,13 +96,20 @@ class History:
             if due := [one for one in streams if not one.items and one.after < one.until]:
                 await asyncio.gather(*map(self._fill, due))
                 continue
-            waiting = [one for one in streams if one.items]
-            if not waiting:
+            if not any(one.items for one in streams):
                 return None
+            self._merge([one for one in streams if one.items])
+        return self._next.popleft()
+
+    def _merge(self, waiting: list[_Stream]) -> None:
+        """Until one has run out, or there are enough rows to be worth handing on."""
+        while all(one.items for one in waiting):
             stream = min(waiting, key=lambda one: (self._is_early(one), one.items[0][0]))
             _, item, body = stream.items.popleft()
             self._take(stream.journal, item, body)
-        return self._next.popleft()
+            last = self._next[-1] if self._next else []
+            if isinstance(last, Gap) or len(last) >= _ENOUGH_ROWS:
+                return
 
     async def _locate(self) -> list[int]:
         since_us = FIRST_US if self._window.since_us is None else self._window.since_us
@@ -147,7 +155,12 @@ class History:
         source, note = item.source, item.note
         if note is None and source:
             if batch := self._new_of(journal, source, Batch.parse(body)):
-                self._next += decoded(source, batch, self._units, self._read)
+                for part in decoded(source, batch, self._units, self._read):
+                    last = self._next[-1] if self._next else None
+                    if isinstance(part, list) and isinstance(last, list):
+                        last += part
+                    else:
+                        self._next.append(part)
         elif note and note.kind is m.Kind.SEALED and source and len(self._streams or ()) == 1:
             self._given.pop(source.id, None)
         elif note and note.kind is m.Kind.GAP:
