@@ -12,7 +12,9 @@ from nexusnotify.client.closing import CLOSE_TIMEOUT_S
 from nexusnotify.client.consumer import Callback, acting_for
 from nexusnotify.client.reading.watchdog import QoSCallback
 from nexusnotify.limits import check_timeout
+from nexusnotify.model import Notification
 from nexusnotify.sync import runner
+from nexusnotify.sync.history import History
 from nexusnotify.sync.signatures import arguments_of
 from nexusnotify.sync.subscription import (
     Observation,
@@ -55,6 +57,14 @@ class NotificationReceiver:
     def query(self, sql: str, callback: Callback | None = None, **options: Any) -> Query:
         subscription.check_callbacks(callback=callback)
         return Query(runner.run(self._receiver.query(sql, **options)), callback)
+
+    @arguments_of(receiver.NotificationReceiver.latest)
+    def latest(self, pattern: str | Sequence[str], **options: Any) -> list[Notification]:
+        return runner.run(self._receiver.latest(pattern, **options))
+
+    @arguments_of(receiver.NotificationReceiver.history)
+    def history(self, pattern: str | Sequence[str], **options: Any) -> History:
+        return History(self._receiver.history(pattern, **options))
 
     def presence(
         self, pattern: str | Sequence[str], callback: Callback | None = None
