@@ -16,6 +16,7 @@ from nexusnotify_tools.bench.scale.mall import Mall, mall, mall_script
 from nexusnotify_tools.bench.scale.overlay import overlay_findings
 from nexusnotify_tools.bench.scale.script import Client
 from nexusnotify_tools.bench.scale.speakers import Speakers
+from nexusnotify_tools.bench.scale.stored import stored
 from nexusnotify_tools.bench.workers import worker
 
 
@@ -52,6 +53,12 @@ async def test_what_arrives_after_the_first_count_is_waited_for(monkeypatch) -> 
 async def test_events_are_stored_and_found_from_another_node() -> None:
     figures = kept_promise(await events(nodes=2, count=50, idle_s=0.01))
     assert (figures["stored"], figures["delivered"]) == (100, 50)
+
+
+async def test_a_restarted_node_answers_about_what_it_has_stored() -> None:
+    figures = {one.figure: one for one in await stored(objects=400, minutes=70)}
+    assert (figures["delivered"].value, figures["delivered"].met) == (9 * 61, True)
+    assert figures["objects in a circle"].value > 1
 
 
 async def test_a_mall_delivers_while_subscriptions_change() -> None:

@@ -15,7 +15,7 @@ from nexusnotify.transport.registry import installed_transport
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.hello import Hello
 from tests.core.raw import attachment, batch_body
-from tests.support import take_data, until
+from tests.support import until
 from tests.trust.test_tokens import SECRET, token
 
 

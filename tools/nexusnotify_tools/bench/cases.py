@@ -10,6 +10,7 @@ from nexusnotify_tools.bench.doors.sse import BareStream, NexusStream
 from nexusnotify_tools.bench.doors.zones import OBJECTS, NexusZones, ShapelyTest
 from nexusnotify_tools.bench.systems import nexus
 from nexusnotify_tools.bench.systems.base import Subject
+from nexusnotify_tools.bench.systems.disk import JetStreamOnDisk, NexusOnDisk, WriteAndSync
 from nexusnotify_tools.bench.systems.jetstream import JetStream
 from nexusnotify_tools.bench.systems.mosquitto import Mosquitto
 from nexusnotify_tools.bench.systems.nats_core import NatsCore
@@ -18,6 +19,7 @@ from nexusnotify_tools.bench.workload import Workload
 
 USUAL_BYTES = 1243
 OURS, TLS, _ASYNC_FOR = nexus.Nexus(), nexus.NexusWithTls(), nexus.NexusAsyncFor()
+_DISK = NexusOnDisk()
 _NATS, _BROKERS = NatsCore(), (JetStream(), Mosquitto())
 
 
@@ -47,10 +49,11 @@ def _posts(write: Writer, batch: int = 1) -> tuple[Subject, ...]:
     return NexusPosts(write, batch), BarePosts(write, batch)
 
 
-_DICTS = (OURS, *_zenohs("default"), _NATS)
-_BYTES = (OURS, *_zenohs("rate"), _NATS)
-_LATENCY = (OURS, Zenoh("default"), Zenoh("latency", inline=True), _NATS)
+_DICTS = (OURS, _DISK, *_zenohs("default"), _NATS)
+_BYTES = (OURS, _DISK, *_zenohs("rate"), _NATS)
+_LATENCY = (OURS, _DISK, Zenoh("default"), Zenoh("latency", inline=True), _NATS)
 _EMBEDDED = (nexus.NexusEmbedded(), *_zenohs("rate", "peer"))
+_STORING = (_DISK, JetStreamOnDisk(), WriteAndSync())
 _SYNC = (nexus.NexusSync(), OURS, _ASYNC_FOR)
 
 _POSITIONS = Workload(300_000, events=1000)
@@ -64,6 +67,7 @@ _USUAL_CASES = (
     Case("many-sources", "200 connections", Workload(40_000, events=200, sources=200), _DICTS),
     Case("one-node", "one event", _USUAL, (OURS, TLS, *_BYTES[1:], *_BROKERS)),
     Case("two-nodes", "one event", _USUAL, _BYTES, nodes=2),
+    Case("synced", "one event", Workload(200_000, size_bytes=USUAL_BYTES), _STORING),
     Case("direct", "embedded nodes", _USUAL, _EMBEDDED, nodes=0),
     Case("sync", "blocking clients", _USUAL, _SYNC),
     Case("latency", "1,000 a second", _PACED, _LATENCY),

@@ -42,12 +42,12 @@ class Delivery:
 class Source:
     async def send(
         self, system: System, url: str, workload: Workload, pids: Mapping[str, Sequence[int]]
-    ) -> tuple[int, float, dict[str, Meter]]:
-        """Return how many it sent, when it began, and meters that have run since then."""
+    ) -> tuple[int, float, float, dict[str, Meter]]:
+        """Return how many it sent, when it began and was confirmed, and meters for that time."""
         meters: dict[str, Meter] = {}
         supply = Supply(workload, lambda: meters.update({r: Meter(p) for r, p in pids.items()}))
         await system.send(url, supply)
-        return supply.sent, supply.began, meters
+        return supply.sent, supply.began, supply.confirmed, meters
 
 
 class Receiver:
@@ -107,10 +107,10 @@ async def run_trial(system: System, servers: Servers, workload: Workload) -> Del
         while not (await asyncio.wait([sending], timeout=_STUCK_S))[0]:
             if perf_counter() - await receiver.call(Receiver.last_arrival) > _STUCK_S:
                 raise Timeout(f"the {system.name} source has sent nothing for {_STUCK_S} s")
-        sent, began, meters = sending.result()
+        sent, began, confirmed, meters = sending.result()
         await receiver.call(Receiver.wait, sent)
         usage = {role: meter.total() for role, meter in meters.items()}
         got = await receiver.call(Receiver.judge, sent)
     delays_s = got.delays_s[int(len(got.delays_s) * _WARM_UP_SHARE) :]
-    count, seconds = sent * (workload.wildcards or 1), got.ended - began
+    count, seconds = sent * (workload.wildcards or 1), max(got.ended, confirmed) - began
     return Delivery(count, seconds, got.owed, got.received, got.faulty, delays_s, usage)

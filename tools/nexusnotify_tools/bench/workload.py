@@ -67,7 +67,7 @@ class Supply:
     def __init__(self, workload: Workload, on_start: Callable[[], None] = lambda: None) -> None:
         self.workload = workload
         self.paced = bool(workload.interval_s)
-        self.began = 0.0
+        self.began = self.confirmed = 0.0  # the second only where the clock runs until then
         self.sent = workload.count or 0  # if it is timed, this grows as they are taken
         self._on_start = on_start
         self._turns = asyncio.Semaphore(0)

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from nexusnotify_tools.bench.scale import crowd, events, fences, growth, mall, overlay
+from nexusnotify_tools.bench.scale import crowd, events, fences, growth, mall, overlay, stored
 from nexusnotify_tools.bench.scale.finding import Finding
 
 __all__ = ["CASES", "Finding", "run_scale"]
@@ -13,6 +13,7 @@ _RUNS: dict[str, Callable[[], Awaitable[list[Finding]]]] = {
     "events": events.events,
     "mall": partial(mall.mall, "mall", mall.Mall()),
     "mall-short": partial(mall.mall, "mall-short", mall.Mall(seconds=30)),
+    "stored": stored.stored,
     "growth": growth.growth,
     "overlay": overlay.overlay,
     "fences": partial(fences.fences, "fences", 23_000, 100_000),

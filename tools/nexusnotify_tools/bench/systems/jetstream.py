@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 class JetStream(NatsCore):
     name = "NATS JetStream"
     family = "jetstream"
+    storage = "memory"
 
     def _config(self, common: str, folder: str) -> str:
         return f"{common}jetstream {{store_dir: {json.dumps(folder)}}}\n"
@@ -31,7 +32,7 @@ class JetStream(NatsCore):
 
         stream, event = client.jetstream(), subject(inbox.workload.prefix)
         ((_, add),) = inbox.subscriptions()
-        await stream.add_stream(name="bench", subjects=[event], storage=StorageType.MEMORY)
+        await stream.add_stream(name="bench", subjects=[event], storage=StorageType(self.storage))
         # An ordered consumer sends no acknowledgement for each message.
         await stream.subscribe(
             event, cb=counting(add, inbox), ordered_consumer=True, **QUEUE_LIMITS
