@@ -77,7 +77,7 @@ async def _answers(
         return await receiver.latest(_EVENT, key=f"v{vehicle(attempt)}")
 
     async def nearby(attempt: int) -> Sized:
-        return await receiver.latest(_EVENT, area=Circle(*_place(vehicle(attempt)), _RADIUS_M))
+        return await receiver.latest(_EVENT, area=Circle(_place(vehicle(attempt)), _RADIUS_M))
 
     async def track(attempt: int) -> list[Notification]:
         since = end - timedelta(minutes=59.5)
