@@ -110,7 +110,7 @@ class Core(Parts):
         self.subscriptions = SubscriptionRegister(
             self.journal, self.register, self.peers, self.budget, settings, environment.rng
         )
-        self.metadata = MetadataService(self.register, self.peers, settings.heartbeat)
+        self.metadata = MetadataService(self.register, self.peers, settings.heartbeat, store)
         self.stored_events = StoredEvents(recorder, self.advertisements, self._forgotten)
         self._fetcher = ValueFetcher(self.journal)
         self._lookups = Lookups(self.journal, self._fetcher)
@@ -129,6 +129,7 @@ class Core(Parts):
         acceptor.open(Host(lambda: self.me, self._accounts, self._admit, settings))
 
     async def join(self) -> None:
+        await self.metadata.load()
         if self.disk:
             await self.disk.start()
         await self._finder.start(

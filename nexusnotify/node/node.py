@@ -132,7 +132,7 @@ class NotificationNode:
             self._core = await self._new_core(acceptor)
             await self._core.join()
             if self._settings.compute:
-                await self._offer_to_compute()
+                await self._offer_to_compute(self._core)
             self._joined = True
             if self._environment.closes_at_exit:
                 shutdown.register(self, {Phase.RESTART: self._restart, Phase.NODES: self.close})
@@ -206,11 +206,12 @@ class NotificationNode:
     def _is_ready(self) -> bool:
         return self._joined and not self._closed
 
-    async def _offer_to_compute(self) -> None:
+    async def _offer_to_compute(self, core: Core) -> None:
         from nexusnotify.query.deployed.agent import Agent
 
         with self._environment.active():
-            self._agent = Agent(self.id, self._local_url, lambda: self.urls, self._settings)
+            about = self.id, self._local_url, lambda: self.urls
+            self._agent = Agent(*about, self._settings, core.register.peers)
             await self._agent.start()
 
     async def _crash(self) -> None:

@@ -31,7 +31,7 @@ class PeerService:
         dial_back: Callable[[Contact], Awaitable[str]],
         scene: Callable[[m.Survey], Scene],
         fences: Callable[[m.ListFences], m.Fences],
-        metadata: Callable[[m.Exchange], Synced],
+        metadata: Callable[[m.Exchange], Synced | Awaitable[Synced]],
         storage: Handlers,
     ) -> None:
         self._storage = storage

@@ -20,6 +20,7 @@ TOMBSTONE_S = 600.0
 # Copies differ on when an entry expired. What was posted this near to then counts as later.
 _DOUBT_S = 1.0
 _MAX_HOLDERS = 8
+_LONGEST_LEASE_S = 3600.0
 # The halves of a partition may each have filled the store, and must still be able to merge.
 _MERGED_SHARE = 2
 
@@ -40,6 +41,8 @@ class _Slot:
 class Entries:
     def __init__(self) -> None:
         self.changes = 0
+        # The last changes to what is worth storing, and to what has no lifetime.
+        self.lasting_change = self.permanent_change = 0
         self.count = self.size_bytes = 0  # tombstones are left out
         self._slots: dict[str, _Slot] = {}  # in the order of their changes
         self._forgotten = 0
@@ -54,9 +57,11 @@ class Entries:
         return [one for one in entries if not self._offer(_Slot(one, now - one.age_s), now, 1)]
 
     def merge(self, items: Iterable[Entry | Tombstone], holder: bytes, now: float) -> None:
+        """Take those of the node `holder`, or with none, those that were stored."""
         self.expire(now)
+        holders = (holder,) if holder else ()
         for item in items:
-            self._offer(_Slot(item, now - item.age_s, (holder,)), now, _MERGED_SHARE)
+            self._offer(_Slot(item, now - item.age_s, holders), now, _MERGED_SHARE)
 
     def page(self, after: int, now: float, reader: bytes = b"") -> Synced:
         """The next changes, but for those that the node `reader` is known to have."""
@@ -72,6 +77,14 @@ class Entries:
             more,
             self._forgotten,
         )
+
+    def lasting(self, now: float) -> list[Entry]:
+        """Those worth storing. The rest are leases, which are soon renewed or over."""
+        self.expire(now)
+        slots = filter(_lasts, self._slots.values())
+        return [
+            one.item.aged(age_of(one.since, now)) for one in slots if isinstance(one.item, Entry)
+        ]
 
     def expire(self, now: float) -> None:
         if now < self._next_end and len(self._slots) - self.count <= MAX_ENTRIES:
@@ -116,13 +129,21 @@ class Entries:
         )
 
     def _put(self, slot: _Slot) -> None:
-        old_count, old_bytes = _weight(self._slots.pop(slot.item.name, None))
-        count, size_bytes = _weight(slot)
+        old = self._slots.pop(slot.item.name, None)
+        (count, size_bytes), (old_count, old_bytes) = _weight(slot), _weight(old)
         self.count += count - old_count
         self.size_bytes += size_bytes - old_bytes
         slot.change = self.changes = self.changes + 1
+        if _lasts(slot) or (old and _lasts(old)):
+            self.lasting_change = self.changes
+        if slot.ends_at == math.inf:
+            self.permanent_change = self.changes
         self._slots[slot.item.name] = slot
         self._next_end = min(self._next_end, slot.ends_at)
+
+
+def _lasts(slot: _Slot) -> bool:
+    return isinstance(slot.item, Entry) and slot.ends_at - slot.since > _LONGEST_LEASE_S
 
 
 def _weight(slot: _Slot | None) -> tuple[int, int]:

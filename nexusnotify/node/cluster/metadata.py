@@ -6,10 +6,13 @@ Until a node has an entry or is asked for the store, nothing here sends or sched
 import asyncio
 import contextlib
 import math
+from collections.abc import Awaitable
 
-from nexusnotify.errors import LimitExceeded, Refused
+from nexusnotify.errors import LimitExceeded, Refused, StorageError
 from nexusnotify.limits import quoted, size_text
+from nexusnotify.log.disk.store import Store
 from nexusnotify.node.accounts import Account
+from nexusnotify.node.cluster.definitions import Definitions
 from nexusnotify.node.cluster.entries import Entries
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.tasks import Signal, Tasks, now
@@ -39,7 +42,9 @@ class _Keeper:
 
 
 class MetadataService:
-    def __init__(self, register: AdvertisementRegister, peers: Peers, heartbeat_s: float) -> None:
+    def __init__(
+        self, register: AdvertisementRegister, peers: Peers, heartbeat_s: float, store: Store | None
+    ) -> None:
         self.entries = Entries()
         self._register = register
         self._peers = peers
@@ -51,15 +56,35 @@ class MetadataService:
         self._synced_at = -math.inf
         self._changed = Signal()
         self._tasks = Tasks()
+        self._file = None
+        if store and not store.is_copy:
+            self._file = Definitions(store, self.entries, self._tasks)
+
+    async def load(self) -> None:
+        if self._file:
+            await self._file.load()
 
     def joined(self) -> None:
         self._joined = True
         self._changed.notify()
 
-    def answer_node(self, peer: Contact, exchange: Exchange) -> wire.Synced:
+    def answer_node(
+        self, peer: Contact, exchange: Exchange
+    ) -> wire.Synced | Awaitable[wire.Synced]:
         sync = wire.from_exchange(exchange)
         self.entries.merge([*sync.entries, *sync.tombstones], peer.id, now())
+        if self._file and self._file.lacks_permanent and _has_permanent(sync):
+            return self._answer_when_stored(peer, sync.after)
         return self.entries.page(sync.after, now(), peer.id)
+
+    async def _answer_when_stored(self, peer: Contact, after: int) -> wire.Synced:
+        with contextlib.suppress(StorageError):  # it is still a copy in memory
+            await self._store(self.entries.permanent_change)
+        return self.entries.page(after, now(), peer.id)
+
+    async def _store(self, change: int) -> None:
+        if self._file:
+            await self._file.sync(change)
 
     async def answer_client(self, account: Account, exchange: Exchange) -> wire.Synced:
         if account.grant:
@@ -72,6 +97,12 @@ class MetadataService:
             await self._changed.wait()
         refused = entries.post(sync.entries, now())
         copies = 1 if sync.more else await self._sync()
+        try:
+            await self._store(entries.permanent_change if _has_permanent(sync) else 0)
+        except StorageError as error:
+            raise StorageError(
+                f"the change has been made, but may not outlast a restart, since {error}"
+            ) from None
         if refused:
             raise LimitExceeded(
                 f"the metadata store has {entries.count:,} entries of "
@@ -86,6 +117,8 @@ class MetadataService:
     def tick(self) -> None:
         if self.entries and self._joined:
             self.entries.expire(now())
+            if self._file and not self._stopped:
+                self._file.tick()
             if self._review_keepers() or now() - self._synced_at >= _SYNC_EVERY_S:
                 self._begin_round()
 
@@ -94,6 +127,8 @@ class MetadataService:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_HAND_OVER_S):
                     await self._sync()
+            with contextlib.suppress(StorageError):
+                await self._store(self.entries.lasting_change)
 
     def stop(self) -> Tasks:
         self._stopped = True
@@ -169,3 +204,7 @@ class MetadataService:
         self.entries.merge([*theirs.entries, *theirs.tombstones], peer.id, now())
         keeper.sent, keeper.fetched = ours.until, theirs.until
         return ours.more or theirs.more
+
+
+def _has_permanent(sync: wire.Sync) -> bool:
+    return any(one.lifetime_s is None for one in sync.entries)

@@ -7,7 +7,7 @@ The live one with the lowest id also finds new nodes for the tasks of dead ones.
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
@@ -23,9 +23,11 @@ from nexusnotify.query.deployed.placing import Placer
 from nexusnotify.query.deployed.records import Catalogue, Heartbeat, Record, Work
 from nexusnotify.query.deployed.supervisor import Supervisor, resume_point
 from nexusnotify.query.flow.worker import TaskContext
-from nexusnotify.settings import NodeSettings
+from nexusnotify.settings import DISK_RETENTION_S, NodeSettings
 from nexusnotify.tasks import Tasks, log, now
+from nexusnotify.wire.messages import is_on_disk, journal_id
 from nexusnotify.wire.metadata import MAX_ENTRY_BYTES, Entry
+from nexusnotify_overlay.ports import Contact
 
 _BEAT_S = 0.5
 _HURRIED_S = 0.1  # while something is starting
@@ -41,16 +43,23 @@ _FAREWELL_WITHIN_S = 1.0
 
 class Agent:
     def __init__(
-        self, node: str, url: str, urls: Callable[[], Sequence[str]], settings: NodeSettings
+        self,
+        node: str,
+        url: str,
+        urls: Callable[[], Sequence[str]],
+        settings: NodeSettings,
+        peers: Callable[[], Iterable[Contact]],
     ) -> None:
-        self._node, self._urls = node, urls
+        self._node, self._urls, self._settings, self._peers = node, urls, settings, peers
+        self._knows_disks = bool(settings.data_dir)
         self._dead_after_s = max(settings.heartbeat, _MIN_DEAD_AFTER_S)
         self._url, self._secret = url, settings.secret or ""
         self._rng = current_environment().rng
         self._metadata = MetadataStore(Seeker("inspector", url, "", self._secret, None))
         self._receiver = Receiver(url, cluster="", secret=self._secret, connect_timeout=None)
+        disks = bool(settings.data_dir), lambda: self._knows_disks, self._reach_s
         self._supervisor = Supervisor(
-            node, TaskContext(self._receiver, self._new_source, settings.memory_retention_s)
+            node, TaskContext(self._receiver, self._new_source, settings.memory_retention_s, *disks)
         )
         self._catalogue = Catalogue({})
         self._changes: list[Entry] = []
@@ -95,8 +104,13 @@ class Agent:
         if now() - self._turned_at > self._dead_after_s / 2:
             self._awake_since = now()  # after a stall, all others only seem to be silent
         self._turned_at = now()
+        self._knows_disks |= any(is_on_disk(journal_id(one.id)) for one in self._peers())
         changed = self._supervisor.follow(self._catalogue) or self._placed_again()
         self._changes = [record.entry(len(self._catalogue.nodes)) for record in changed]
+
+    def _reach_s(self) -> float:
+        is_by_default = self._knows_disks and self._settings.retention is None
+        return DISK_RETENTION_S if is_by_default else self._settings.retention_s
 
     def _placed_again(self) -> list[Record]:
         catalogue, alive = self._catalogue, self._catalogue.nodes

@@ -138,7 +138,7 @@ class Deployments:
         if _checked_name(name) not in catalogue.records:
             names = quoted(", ".join(sorted(catalogue.records))) if catalogue.records else "none"
             raise InvalidArgument(f"no query is deployed as {quoted(name)}; there are {names}")
-        await self._metadata.exchange(catalogue.records[name].stopped())
+        await self._metadata.exchange([*catalogue.erasures(), *catalogue.records[name].stopped()])
 
     async def close(self) -> None:
         """The queries go on."""

@@ -15,7 +15,7 @@ from nexusnotify.wire.terms import MAX_TERM
 T = TypeVar("T")
 
 QUERY, BEAT, WORK, PROGRESS = "query1/", "beat1/", "work1/", "progress1/"  # 1 is the version
-_STOPPED_FOR_S = 30 * 86400.0  # so that a node that was cut off does not bring one back
+MAX_STOPPED = 10_000  # names that stay marked, so that a node that was away does not bring one back
 _ERASED_FOR_S = 30.0  # until its leader has stopped
 _SURELY_KEPT = 0.9  # of the retention, leaving time for the tasks to start
 
@@ -69,7 +69,7 @@ class Record(msgspec.Struct, frozen=True):
 
     def stopped(self) -> list[Entry]:
         return [
-            Entry(QUERY + self.name, (self.generation + 1,), b"", _STOPPED_FOR_S),
+            Entry(QUERY + self.name, (self.generation + 1,), b""),
             Entry(PROGRESS + self.id, (MAX_TERM,), b"", _ERASED_FOR_S),
         ]
 
@@ -131,9 +131,19 @@ class Catalogue:
         """Once the logs no longer reach back to it, sources may have come and gone unseen."""
         name = PROGRESS + record.id
         progress = self._read(name, ResumePoint) or ResumePoint()
-        if progress.is_exact and self.entries[name].age_s > _SURELY_KEPT * retention_s:
+        if progress.is_exact and (
+            self.entries[name].age_s > _SURELY_KEPT * retention_s
+            or self.entries[name].version[0] + 1 < record.leadership.leader_since  # one led since
+        ):
             return msgspec.structs.replace(progress, is_exact=False)
         return progress
+
+    def erasures(self) -> list[Entry]:
+        """Of the oldest marks of stopped queries, to make room for one more."""
+        marks = [one for name, one in self.entries.items() if name.startswith(QUERY)]
+        marks = [one for one in marks if not one.value and one.lifetime_s is None]
+        surplus = sorted(marks, key=lambda one: one.age_s)[MAX_STOPPED - 1 :]
+        return [Entry(one.name, (*one.version, -1), b"", _ERASED_FOR_S) for one in surplus]
 
     def next_generation(self, name: str) -> int:
         entry = self.entries.get(QUERY + name)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Coroutine
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from nexusnotify.query.codec import pack, unpack
 from nexusnotify.query.deployed.records import Catalogue, Leadership, Record, ResumePoint, Work
 from nexusnotify.query.flow.leader import Leader, LeaderConfig
 from nexusnotify.query.flow.output_log import OutputLog, Standby
+from nexusnotify.query.flow.stored_log import Recovered, State
 from nexusnotify.query.flow.task import Task
 from nexusnotify.query.flow.worker import TaskContext, Worker
 from nexusnotify.query.sql.parser import parse
@@ -62,9 +64,7 @@ class Supervisor:
         ]
         for id, record in records.items():
             if record.leadership.leader == self._node and id not in self.leaders:
-                self._become_leader(
-                    record, catalogue.progress_of(record, self._context.retention_s)
-                )
+                self._become_leader(record, catalogue.progress_of(record, self._context.reach_s()))
             is_news = id in self.leaders and id not in self._told_of_failure
             if is_news and catalogue.failure_of(record):
                 self._told_of_failure.add(id)
@@ -153,7 +153,9 @@ class Supervisor:
     def _become_leader(self, record: Record, progress: ResumePoint) -> None:
         child = self._standbys.get(record.id)
         if child is None or child.part.output is None:
-            self._begin_era(record, progress)
+            leader, leadership = self._begin_era(record, progress), record.leadership
+            if leadership.term and self._context.knows_disks():
+                leader.on_recovered = partial(_resume, leader, leadership)
             return
         output = child.part.output
         child.running.cancel()
@@ -164,17 +166,17 @@ class Supervisor:
         else:
             self._begin_era(record, resume_point(output))
 
-    def _begin_era(self, record: Record, progress: ResumePoint) -> None:
+    def _begin_era(self, record: Record, progress: ResumePoint) -> Leader:
         era = record.leadership.term * _ERAS_PER_TERM + self._rng.randrange(_ERAS_PER_TERM)
         output = OutputLog(era, progress.rows, dict(progress.positions), self._context.retention_s)
         output.apply_tables(unpack(progress.tables) if progress.tables else {})
-        self._start_leader(record, output).owes_gap = (
-            record.leadership.term > 0 and not progress.is_exact
-        )
+        leader = self._start_leader(record, output)
+        leader.may_have_lost = record.leadership.term > 0 and not progress.is_exact
+        return leader
 
     def _start_leader(self, record: Record, output: OutputLog) -> Leader:
         place, leadership = record.selection.place, record.leadership
-        query = _replication_stream(record), record.sql, record.timing
+        query = record.id, _replication_stream(record), record.sql, record.timing
         rows = record.seed, record.event, place.crs if place else None
         config = LeaderConfig(
             *query, *rows, record.last_streams, record.rows_start, leadership.term
@@ -219,6 +221,16 @@ class Supervisor:
 def resume_point(output: OutputLog, most: int | None = None) -> ResumePoint:
     tables = pack(output.save_tables(most)) if output.tables else b""
     return ResumePoint(output.rows, dict(output.positions), tables=tables)
+
+
+def _resume(leader: Leader, leadership: Leadership, found: Recovered) -> None:
+    """Carry the source on if the disks have all that the last leader did, or else use the rest."""
+    output, is_last = found.output, found.is_whole and found.term + 1 == leadership.leader_since
+    if is_last and found.state is State.LIVE and _may_go_on(output, leadership):
+        leader.output, leader.trail, leader.may_have_lost = output, found.trail, False
+    elif output.rows >= leader.output.rows:
+        fresh = leader.output
+        fresh.rows, fresh.positions, fresh.tables = output.rows, output.positions, output.tables
 
 
 def _member(record: Record) -> "SharingQuery":

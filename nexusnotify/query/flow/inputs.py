@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from nexusnotify.client.intake import Intake
@@ -86,7 +86,13 @@ class FromTasks(Input):
     """`shares` is into how many parts the sources are divided, if the tasks before send beats."""
 
     def __init__(
-        self, merger: Merger, plan: Plan, last_operator: str, shares: int, retention_s: float
+        self,
+        merger: Merger,
+        plan: Plan,
+        last_operator: str,
+        shares: int,
+        retention_s: float,
+        reach_s: Callable[[], float],
     ) -> None:
         self.merger = merger
         self.forgotten: list[str] = []
@@ -94,7 +100,7 @@ class FromTasks(Input):
         self._decode = partial(
             from_data, last_operator=last_operator, is_windowed=bool(plan.window)
         )
-        self._retention_s = retention_s
+        self._retention_s, self._reach_s = retention_s, reach_s
         self._assembler = Assembler()
         self._heard_s = [-PATIENCE_S] * shares
         self._intake_spell = 0
@@ -121,7 +127,7 @@ class FromTasks(Input):
             self.spell, self._whole_since_s = self.spell + 1, merger.now_s
         if merger.now_s - self._tidied_s >= 1 and not intake.has_queue:
             self._tidied_s = merger.now_s
-            self.forgotten = merger.forget(merger.now_s - 2 * self._retention_s)
+            self.forgotten = merger.forget(merger.now_s - self._reach_s() - self._retention_s)
             if self._heard_s and merger.now_s - self._whole_since_s >= 2 * PATIENCE_S:
                 pieces += merger.orphans()
         return pieces

@@ -1,12 +1,15 @@
 """The end of a deployed query: merges the last tasks' rows, and publishes them as its event."""
 
+import asyncio
 import contextlib
 import hashlib
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 from nexusnotify.client.inner import open_intake
 from nexusnotify.client.intake import TICK_S, Intake
+from nexusnotify.client.shared_source import publisher_of
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.client.successor import Successor
 from nexusnotify.errors import InvalidArgument, NexusNotifyError, Timeout
@@ -17,6 +20,7 @@ from nexusnotify.query.flow.merger import Merger
 from nexusnotify.query.flow.output_log import OutputLog, events_of
 from nexusnotify.query.flow.pieces import Piece
 from nexusnotify.query.flow.results import LOST, Reviser
+from nexusnotify.query.flow.stored_log import Recovered, StoredLog, Trail, recover
 from nexusnotify.query.flow.worker import TaskContext
 from nexusnotify.query.options import Timing
 from nexusnotify.query.plan import Plan
@@ -30,6 +34,7 @@ _CLOSE_WITHIN_S = 1.0
 
 @dataclass(frozen=True)
 class LeaderConfig:
+    id: str
     deployment: str
     sql: str
     timing: Timing
@@ -47,7 +52,11 @@ class Leader:
     def __init__(self, config: LeaderConfig, output: OutputLog, context: TaskContext) -> None:
         self.output = output
         self.term, self.has_standby = config.term, False
-        self.owes_gap = False
+        self.owes_gap = self.may_have_lost = False  # the latter is of the time before it began
+        # If set, it first looks for a stored log. The call may change `output` and `trail`.
+        self.on_recovered: Callable[[Recovered], None] | None = None
+        self.trail: Trail = {}
+        self._stored: StoredLog | None = None
         self.ends_source = False  # when it is cancelled, since nobody will carry that on
         self.has_ended_source = self.has_acted_alone = False
         self._config, self._context = config, context
@@ -71,11 +80,19 @@ class Leader:
         return since is not None and now() - since > _STALLED_AFTER_S
 
     async def run(self) -> None:
-        config, output = self._config, self.output
+        config, context = self._config, self._context
+        stored_as = f"{messaging.PREFIX}{config.id}/stored"
+        if self.on_recovered and (found := await recover(stored_as, context)):
+            self.on_recovered(found)
+        self.owes_gap |= self.may_have_lost
+        output, tail = self.output, self.output.tail()
         identity = hashlib.sha256(config.seed + b"%d" % output.era).digest()
-        tail = output.tail()
-        head = output.head - len(tail)
-        source = self._context.new_source(identity, config.term, head, config.event)
+        head = max([output.head - len(tail), *(seq for _, seq in self.trail.values())])
+        tail = tail[len(tail) - (output.head - head) :]  # the journals have the rest
+        source = context.new_source(identity, config.term, head, config.event)
+        publisher_of(source).identity.trail = self.trail
+        if context.has_disk:
+            self._stored = StoredLog(stored_as, output, publisher_of(source).identity, context)
         try:
             if config.crs:
                 await source.advertise(config.event, crs=config.crs)
@@ -87,15 +104,20 @@ class Leader:
                 await subscription.receive()  # raises what ended it
         finally:
             if self.ends_source and source.head == output.head:
-                with contextlib.suppress(NexusNotifyError):
+                with contextlib.suppress(NexusNotifyError, TimeoutError):
+                    if self._stored:
+                        await asyncio.wait_for(self._stored.end(), _CLOSE_WITHIN_S)
                     await source.close(_CLOSE_WITHIN_S)
                     self.has_ended_source = True
             await source.abandon()
+            if self._stored:
+                await self._stored.abandon()
 
     async def _work(self, source: Successor, intake: Intake) -> None:
         merger = Merger(self.output.positions, joins=self._config.start != "retained")
         plan = parse(self._config.sql).plan
-        incoming = FromTasks(merger, plan, "project", 0, self._context.retention_s)
+        spans_s = self._context.retention_s, self._context.reach_s
+        incoming = FromTasks(merger, plan, "project", 0, *spans_s)
         while intake.open:
             await self._pair()
             intake.listen()
@@ -107,10 +129,14 @@ class Leader:
                 entry = self.output.entry(rows, moved, gone)
                 changes = {name: one.changes() for name, one in self._revisers.items()}
                 self.output.apply(*entry)  # as the tables have been, for a new standby's snapshot
+                if self._stored:
+                    await self._stored.add((entry, changes), has_rows=bool(rows))
                 if not await self._is_kept((entry, changes)):
                     await self._pair()
                 self.has_acted_alone |= bool(rows) and self._replication is None
                 await self._publish(source, rows)
+            if self._stored:
+                await self._stored.tend()
             await intake.pause()
 
     def _rows_of(self, plan: Plan, pieces: list[Piece]) -> list[Row | str]:
@@ -145,6 +171,8 @@ class Leader:
             term = self.term
             await self._pairing.aclose()
             self._replication, self._serial = None, 0
+            if self._stored:
+                await self._stored.begin(term)
             if self.has_standby:
                 entries, kept = events_of(self._config.deployment, term)
                 answers = await self._context.receiver.subscribe(kept, start="retained", on_gap=id)

@@ -41,7 +41,10 @@ class TaskContext:
     receiver: Receiver
     # From a private value, a term, a head and an event.
     new_source: Callable[[bytes | None, int, int, str], Successor]
-    retention_s: float
+    retention_s: float  # of what is kept in memory
+    has_disk: bool
+    knows_disks: Callable[[], bool]  # at any node
+    reach_s: Callable[[], float]  # how far back a task that starts again may read
 
 
 class Worker:
@@ -65,7 +68,8 @@ class Worker:
             self._input = FromSources(is_scoped=task.scope is not None, fragment=fragment)
         else:
             reads, merger = task.reads, Merger({}, is_replay=task.rank > 0)
-            self._input = FromTasks(merger, plan, reads.operator, reads.shares, context.retention_s)
+            spans_s = context.retention_s, context.reach_s
+            self._input = FromTasks(merger, plan, reads.operator, reads.shares, *spans_s)
         if task.is_shared:
             from nexusnotify.query.flow import cells
 
