@@ -168,15 +168,19 @@ class History:
                 return
             if source is None:
                 self._doubt(note.reason)
-            elif note.last > source.passed_by(dict.fromkeys(self._streams or (), _NOWHERE)):
-                gap = Gap(
-                    source.id.hex(),
-                    source.name,
-                    min(note.after + 1, note.last),
-                    note.last,
-                    note.reason,
-                )
-                self._next.append(gap)
+            else:
+                self._take_gap(source, note)
+
+    def _take_gap(self, source: m.SourceInfo, note: m.Note) -> None:
+        """What another journal turns out to have of it later is left out, to keep the order."""
+        given = self._given.setdefault(source.id, {})
+        passed = source.passed_by(dict.fromkeys(self._streams or (), _NOWHERE))
+        first = max(passed + 1, min(note.after + 1, note.last))
+        for start, end in sorted(given.values()):
+            first = end + 1 if start <= first <= end else first
+        if first <= note.last:
+            given[0, note.last] = [first, note.last]
+            self._next.append(Gap(source.id.hex(), source.name, first, note.last, note.reason))
 
     def _new_of(self, journal: int, source: m.SourceInfo, batch: Batch) -> Batch | None:
         """A source that moves sends its log again, so journals have some rows in common."""
