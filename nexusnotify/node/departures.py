@@ -106,6 +106,8 @@ class Departures:
 
     def linked(self, node: Contact, channel: Channel) -> None:
         journal, url = m.journal_id(node.id), node.urls[0] if node.urls else ""
+        if journal == self._clock.journal:
+            return  # a stand-in for this node, or the node that this one stands in for
         if self._left.get(journal, (b"", 0))[0] == node.id:
             return  # one that is closing may still make links
         self._left.pop(journal, None)
