@@ -27,6 +27,7 @@ class _Saved(msgspec.Struct):
     evicted: list[tuple[str, tuple[int, float, int]]]
     sources: list[m.SourceInfo]
     incomplete: list[str]
+    overrun_to: int = 0
 
 
 class Catalog:
@@ -38,6 +39,7 @@ class Catalog:
         self.stamp = 0.0
         self.events: dict[str, tuple[int, float]] = {}  # the shared, with last position and stamp
         self.damaged_to = 0  # what lay before this was unreadable when it should have been entered
+        self.overrun_to = 0  # the last position that was evicted for room, and not for its age
         self.evicted = History()  # its marks have positions for numbers
         self.sources: dict[bytes, m.SourceInfo] = {}  # those that have not gone
 
@@ -79,6 +81,7 @@ class Catalog:
             list(self.evicted.evicted_after(0)),
             list(self.sources.values()),
             list(self.latest.incomplete),
+            self.overrun_to,
         )
         return [saved, *m.chunks(values, _VALUES_PER_RECORD)]
 
@@ -87,6 +90,7 @@ class Catalog:
         self.position, self.stamp = saved.position, saved.stamp
         self.floor, self.last_end = saved.floor, saved.last_end
         self.events, self.damaged_to = saved.events, saved.damaged_to
+        self.overrun_to = saved.overrun_to
         self.sources = {one.id: one for one in saved.sources}
         for name, mark in saved.evicted:
             self.evicted.note_evicted(name, Mark(*mark))

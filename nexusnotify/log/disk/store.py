@@ -95,7 +95,9 @@ class Store:
         """False if another node has the folder, or it `is_copy` of nothing yet."""
         self.offset_s = wall_time - now()
         try:
-            files = await self.folder.run(partial(self._open, cluster, rng.randbytes(12)))
+            files = await self.folder.run(
+                partial(self._open, cluster, rng.randbytes(12), wall_time)
+            )
         except OSError as error:
             raise StorageError(_cannot("use", self.folder, error)) from error
         if files is None:
@@ -188,7 +190,7 @@ class Store:
         self.segments.stop()
         await self._tasks.stop()
 
-    def _open(self, cluster: str, chance: bytes) -> list[Segment] | None:
+    def _open(self, cluster: str, chance: bytes, wall_time: float) -> list[Segment] | None:
         folder = self.folder
         label = read_label(folder, FORMAT, VERSION)
         _check_cluster(folder, label, cluster)
@@ -211,7 +213,8 @@ class Store:
         self.saved_position, self.saved_floor = catalog.position, catalog.floor
         for segment in files:
             self._spans[segment] = self._replay(segment)
-        self._note_missing(files[0].after if files else catalog.position)
+        horizon = max(wall_time, catalog.stamp) - self.retention_s
+        self._note_missing(files[0].after if files else catalog.position, horizon)
         return files
 
     def _replay(self, segment: Segment) -> Span:
@@ -227,13 +230,13 @@ class Store:
             self._reader.save_index(segment, indexer)
         return indexer.span
 
-    def _note_missing(self, floor: int) -> None:
+    def _note_missing(self, floor: int, horizon: float) -> None:
         """The indexes of segments that went since the catalog was saved tell what those had."""
         catalog = self.catalog
         while catalog.floor < floor and (found := self._reader.evicted_after(catalog.floor)):
             if not catalog.floor < found[0] <= min(floor, self.saved_position):
                 break
-            self._note_evicted(*found)
+            self._note_evicted(*found, horizon)
         if floor > catalog.floor:  # they may have had any of the later events
             due = {e: min(at, floor) for e, (at, _) in catalog.events.items() if at > catalog.floor}
             unknown = {ROOT_SUMMARY: floor} if floor > self.saved_position else {}
@@ -308,11 +311,15 @@ class Store:
     def _own_bytes(self) -> int:
         return max(self.limit_bytes - self.copies_bytes, self.limit_bytes // max(2, self.copies))
 
+    @property
+    def _horizon(self) -> float:
+        return now() + self.offset_s - self.retention_s
+
     def _evictable(self) -> Segment | None:
         files = self.segments.files
         if not files or files[0] in self._indexers:
             return None
-        is_old = self._spans[files[0]].stamp < now() + self.offset_s - self.retention_s
+        is_old = self._spans[files[0]].stamp < self._horizon
         # There must be room for a segment to grow, and for the indexes.
         return files[0] if is_old or self.size_bytes > self._own_bytes * 0.93 else None
 
@@ -322,12 +329,14 @@ class Store:
         if self.saved_position < segment.last:
             return False  # or a restart would lose its latest values
         events = await self.folder.run(partial(self._reader.events_of, segment), writes=False)
-        self._note_evicted(segment.last, self._spans.pop(segment), events)
+        self._note_evicted(segment.last, self._spans.pop(segment), events, self._horizon)
         with contextlib.suppress(OSError):
             await self.segments.remove_oldest()
         return True
 
-    def _note_evicted(self, last: int, span: Span, events: dict[str, int]) -> None:
+    def _note_evicted(self, last: int, span: Span, events: dict[str, int], horizon: float) -> None:
+        if span.stamp >= horizon:
+            self.catalog.overrun_to = last
         self.catalog.note_evicted(events, max(span.stamp, span.newest_us / 1e6, 0.0))
         self.catalog.floor = last
 

@@ -163,7 +163,7 @@ def _evicted(store: Store, after: int, groups: Patterns, since: float) -> Iterat
         mark = store.catalog.evicted.last_evicted(patterns)
         time = mark.time - store.offset_s
         if mark.position > after and time >= since:
-            reason = _EXPIRED if now() - time >= 0.95 * store.retention_s else _DISK_OVERRUN
+            reason = _DISK_OVERRUN if mark.position <= store.catalog.overrun_to else _EXPIRED
             note = m.Note(m.Kind.GAP, reason=reason, groups=[m.Listing(group)])
             yield Entry(mark.position, time, None, None, note)
 
