@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from nexusnotify.environment import Environment
-from nexusnotify.errors import StorageError
 from nexusnotify.folder import Folder
 from nexusnotify.log.disk.store import Store
 from nexusnotify.node.copies.holder import Holder
@@ -58,12 +57,15 @@ def keep_copies(host: Core, environment: Environment) -> None:
         host.disk.holder = Holder(host.disk.store, host.peers, environment, *parts)
 
 
-async def _stand_in(host: Core, environment: Environment, folder: Folder) -> StandIn:
+async def _stand_in(
+    host: Core, environment: Environment, folder: Folder, time: float
+) -> StandIn | None:
+    """None if the copy is empty. The `time` is by the journal's clock, and not by this host's."""
     settings = replace(host.settings, join=(), discovery=False, copies=max(2, host.settings.copies))
     store = new_store(folder, settings)
     store.is_copy = True
-    if not await store.open(settings.cluster, environment.rng, environment.wall_time()):
-        raise StorageError(f"the folder {folder.path} is empty")
+    if not await store.open(settings.cluster, environment.rng, time):
+        return None
     return StandIn(host, settings, environment, store)
 
 

@@ -3,10 +3,21 @@
 from nexusnotify.errors import StorageError
 from nexusnotify.folder import DRAFT, LOCK, Folder
 from nexusnotify.log.disk.label import read_label
-from nexusnotify.log.disk.records import HEADER_BYTES, scan
+from nexusnotify.log.disk.records import HEADER_BYTES, load_one, save, scan
 from nexusnotify.log.disk.segments import is_segment
 from nexusnotify.log.disk.store import FORMAT, VERSION
 from nexusnotify.wire import messages as m
+
+_LEAD = "lead"
+
+
+def save_lead(folder: Folder, lead_s: float) -> None:
+    """By which the journal's clock is ahead of the holder's."""
+    save(folder, _LEAD, 0, [lead_s])
+
+
+def load_lead(folder: Folder) -> float | None:
+    return load_one(folder, _LEAD, 0, float)
 
 
 def take_stock(folder: Folder) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ _NAME = re.compile(r"copy-([0-9a-f]{14})")
 _ABSENT_S = 0.5
 _AFTER_START_S = 2.0
 _AFTER_FAILURE_S = 30.0
+_DRIFT_S = 2.0
 
 
 class StandIn(Protocol):
@@ -44,6 +46,10 @@ class _Copy:
     size_bytes: int = 0
     servers: set[bytes] = field(default_factory=set)
     writer: bytes = b""
+    # By which the journal's clock is ahead of this node's. Too much would make rows seem older
+    # than they are, so that a subscription passed over them or they expired.
+    lead_s: float = -math.inf
+    saved_lead_s: float = -math.inf
     stand_in: StandIn | None = None
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -54,7 +60,7 @@ class Holder:
         store: Store,
         peers: Peers,
         environment: Environment,
-        stand_in_for: Callable[[Folder], Awaitable[StandIn]],
+        stand_in_for: Callable[[Folder, float], Awaitable[StandIn | None]],
         take_values: Callable[[Store], Awaitable[None]],
     ) -> None:
         """`take_values` has those of a copy whose notifications have all expired outlive it."""
@@ -68,6 +74,8 @@ class Holder:
         for found in filter(None, map(_NAME.fullmatch, await folder.run(folder.sizes))):
             copy = self._copy_of(int(found[1], 16))
             copy.due_at = now() + _AFTER_START_S
+            lead_s = await copy.folder.run(partial(copy_folder.load_lead, copy.folder))
+            copy.lead_s = -math.inf if lead_s is None else lead_s
             self._note_size(copy, sum((await copy.folder.run(copy.folder.sizes)).values()))
 
     async def keep(self, peer: Contact, _: m.Keep) -> dict[str, int]:
@@ -79,7 +87,7 @@ class Holder:
                 raise StorageError("this node serves that copy itself")
             await self._stop_serving(copy)
             copy.servers.add(peer.id)
-            copy.writer, copy.due_at = peer.id, now() + _ABSENT_S
+            copy.writer, copy.due_at, copy.saved_lead_s = peer.id, now() + _ABSENT_S, -math.inf
             try:
                 return await copy.folder.run(partial(copy_folder.take_stock, copy.folder))
             except OSError as error:
@@ -92,8 +100,10 @@ class Holder:
         async with copy.turn:
             if copy.writer != peer.id:
                 raise StorageError("the copy has been used since, so it must be begun again")
+            copy.lead_s = message.clock - self._clock()
             try:
                 size_bytes = await copy.folder.run(partial(copy_folder.apply, copy.folder, message))
+                await self._save_lead(copy)
             except OSError as error:
                 copy.writer = b""
                 await self._forget_unsynced(copy, message)
@@ -119,7 +129,7 @@ class Holder:
             elif stand_in and not stand_in.store.segments.files:
                 self._tasks.spawn(self._retire(journal, copy, stand_in))
             elif not stand_in and now() >= copy.due_at:
-                self._tasks.spawn(self._serve(copy))
+                self._tasks.spawn(self._serve(journal, copy))
 
     async def stop(self) -> None:
         self._tasks.close()
@@ -138,6 +148,15 @@ class Holder:
         self._store.copies_bytes += size_bytes - copy.size_bytes
         copy.size_bytes = size_bytes
 
+    def _clock(self) -> float:
+        return now() + self._store.offset_s
+
+    async def _save_lead(self, copy: _Copy) -> None:
+        if not 0 <= copy.lead_s - copy.saved_lead_s <= _DRIFT_S:
+            lead_s = copy.lead_s - _DRIFT_S / 2
+            await copy.folder.run(partial(copy_folder.save_lead, copy.folder, lead_s))
+            copy.saved_lead_s = lead_s
+
     async def _forget_unsynced(self, copy: _Copy, message: m.Copy) -> None:
         """After a failed sync the file may read as whole although the disk lacks it."""
         for piece in message.pieces:
@@ -145,14 +164,19 @@ class Holder:
                 if piece.extends:
                     await copy.folder.run(partial(copy.folder.truncate, piece.name, piece.offset))
 
-    async def _serve(self, copy: _Copy) -> None:
+    async def _serve(self, journal: int, copy: _Copy) -> None:
         async with copy.turn:
-            if not copy.stand_in and now() >= copy.due_at:
-                copy.writer, copy.due_at = b"", now() + _AFTER_FAILURE_S
-                try:
-                    copy.stand_in = await self._stand_in_for(copy.folder)
-                except StorageError as error:
-                    log.warning("a copy of another node's journal cannot be served: %s", error)
+            if copy.stand_in or now() < copy.due_at:
+                return
+            copy.writer, copy.due_at = b"", now() + _AFTER_FAILURE_S
+            try:
+                time = max(0.0, self._clock() + copy.lead_s)
+                copy.stand_in = await self._stand_in_for(copy.folder, time)
+            except StorageError as error:
+                log.warning("a copy of another node's journal cannot be served: %s", error)
+                return
+        if not copy.stand_in:  # its node went before it had sent anything
+            await self._remove(journal, copy, if_writer_is=b"")
 
     async def _yield(self, copy: _Copy, server: bytes) -> None:
         async with copy.turn:

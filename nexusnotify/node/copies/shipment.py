@@ -30,11 +30,8 @@ class Shipment:
         self.due = Signal()
         self._store, self._peers, self._on_progress = store, peers, on_progress
         self._sizes: dict[str, int] = {}
-        self._saves, self._saved_position, self._saved_floor = (
-            -1,
-            0,
-            0,
-        )  # of the catalog that the copy has
+        # Of the catalog that the copy has.
+        self._saves, self._saved_position, self._saved_floor = -1, 0, 0
 
     async def run(self) -> None:
         """It ends only by an `UnreachableError` or an `OSError`."""
@@ -67,7 +64,8 @@ class Shipment:
         return now() < deadline - 0.1
 
     async def _send(self, pieces: list[m.Piece], removed: list[str] | None = None) -> None:
-        await self._peers.ask(self.holder, m.Copy(pieces, removed or ()), type(None))
+        copy = m.Copy(now() + self._store.offset_s, pieces, removed or ())
+        await self._peers.ask(self.holder, copy, type(None))
         for one in pieces:
             if one.extends or one.ends:
                 self._sizes[one.name] = one.offset + len(one.data)

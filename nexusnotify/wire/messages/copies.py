@@ -25,8 +25,9 @@ class Piece(Part):
 
 
 class Copy(Message, tag=65):
-    """It is answered once all this is synced."""
+    """It is answered once all this is synced. `clock` is the time by the journal's own."""
 
+    clock: float
     pieces: Sequence[Piece] = ()
     removed: Sequence[FileName] = ()
 

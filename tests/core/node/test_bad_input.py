@@ -256,7 +256,7 @@ DEPARTURE = m.Departure(1, 0.0, 0.0, None)
     {
         "Read with no budget": (read(budget_bytes=0), "malformed"),
         "Read with unsorted patterns": (read(selector=m.Selector(("b", "a"))), "normal form"),
-        "Copy to a path": (m.Question(1, m.Copy([m.Piece("../a", 0, b"")])), "malformed"),
+        "Copy to a path": (m.Question(1, m.Copy(0, [m.Piece("../a", 0, b"")])), "malformed"),
         "PeerAck with a short id": (m.PeerAck(0, 0, [(b"f", m.Standing(), {})]), "malformed"),
         "PeerAck of a position to come": (m.PeerAck(999, 0), "never sent"),
         "PeerAck of news to come": (m.PeerAck(0, 999), "never sent"),
