@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
@@ -57,7 +58,7 @@ def test_every_seed_of_the_sweep_keeps_the_promise(first):
     ],
 )
 def test_a_rare_seed_keeps_the_promise(seed):
-    assert run_seed(seed).ok
+    assert run_seed(seed, disks=False).ok
 
 
 def no_duplicate_filter(patch):
@@ -216,9 +217,10 @@ def test_the_sweep_catches_a_planted_bug(plant):
     with pytest.MonkeyPatch.context() as monkeypatch:
         plant(monkeypatch.setattr)
         seeds = [*SEEDS[LIKELY.get(plant, 0) :], *SEEDS]
-        caught = next((s for s in seeds if BUGS[plant] in run_seed(s).verdict.rules), None)
+        run = partial(run_seed, disks=False)
+        caught = next((s for s in seeds if BUGS[plant] in run(s).verdict.rules), None)
     assert caught is not None
-    assert run_seed(caught).ok
+    assert run(caught).ok
 
 
 def test_seeds_replay_exactly_in_other_processes():

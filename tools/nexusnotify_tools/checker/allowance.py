@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from nexusnotify_tools.checker.history import Cluster, Flushed, Missed, Resumed, Subscribed
 from nexusnotify_tools.checker.ledger import Ledger, room_bytes
 from nexusnotify_tools.checker.outages import FAILOVER_S, Outages, Span
+from nexusnotify_tools.checker.storage import Storage
 
 # Buffers are emptied a frame at a time, and a node's memory a tenth at a time.
 _FULL = 0.75
@@ -18,12 +19,14 @@ class Allowance:
         self,
         cluster: Cluster,
         outages: Outages,
+        storage: Storage,
         ledgers: Sequence[Ledger],
         ledger: Ledger,
         subscribed: Subscribed,
     ) -> None:
         self._cluster = cluster
         self._outages = outages
+        self._storage = storage
         self._ledgers = ledgers
         self._ledger = ledger
         parties = ledger.opened.process, subscribed.process, subscribed.subscription
@@ -42,7 +45,10 @@ class Allowance:
         """Why the gap should not have been. `first` and `last` are those owed in it."""
         ledger = self._ledger
         since = ledger.run_of(first).time
-        if self._log_may_be_gone(since, gap.time):
+        if not ledger.never_waits and self._is_stored(first, last, gap.time):
+            is_away = gap.reason.startswith("lost") and self._storage.is_out_of_reach(gap.time)
+            return None if is_away or self.disk_may_lack(first, gap.time) else "a disk had it"
+        if self._log_may_be_gone(since, gap.time) or self.disk_may_lack(first, gap.time):
             return None
         if not self._turned_over(last, gap.time):
             return "it still fitted in the source's buffer"
@@ -51,6 +57,11 @@ class Allowance:
             return f"no outage or slowness lasted the hold of {ledger.opened.hold_s:g} s"
         self._overrun_at = gap.time
         return None
+
+    def disk_may_lack(self, seq: int, time: float) -> bool:
+        storage, about = self._storage, (self._ledger, seq, time)
+        has_disk = not storage.in_memory.issuperset(storage.homes(*about))
+        return has_disk and (storage.is_destroyed(*about) or storage.is_evicted(*about))
 
     def may_seem_lost(self, time: float) -> bool:
         """Whether a gap with no end may be reported at this time."""
@@ -86,9 +97,24 @@ class Allowance:
         since = self._ledger.run_of(seq).time
         return not (
             flush.overrun
+            or self.disk_may_lack(seq, time)
+            or self._may_be_unstored(seq, time)
             or any(span.overlaps(since, flush.until) for span in self._out_of_touch)
             or any(span.overlaps(since, time) for span in self._deaths)
         )
+
+    def _is_stored(self, first: int, last: int, time: float) -> bool:
+        """Whether all of these were confirmed, by nodes with disks."""
+        storage, ledger = self._storage, self._ledger
+        return storage.confirmed_at(ledger, last) <= time and all(
+            storage.is_on_disk(ledger, seq, time) for seq in range(first, last + 1)
+        )
+
+    def _may_be_unstored(self, seq: int, time: float) -> bool:
+        """A node with a disk confirms without waiting for a slow reader, which may then miss it."""
+        storage, ledger = self._storage, self._ledger
+        has_disk = not storage.in_memory.issuperset(storage.homes(ledger, seq, time))
+        return has_disk and (ledger.never_waits or storage.is_out_of_reach(time))
 
     def _log_may_be_gone(self, since: float, time: float) -> bool:
         """Once the source is gone, only a node has its log, and only for the retention time."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -22,6 +22,7 @@ FaultKind = Literal[
     "delay",
     "throttle",
     "loss",
+    "disk",  # a node's disk is full or failing, or fewer run than `copies` asks for
     "stranded",  # no node that a client knows of is running
     "slow",  # a subscription's reader takes less than the pace that holds a source
     "busy",  # it takes at least that pace, but maybe less than is published
@@ -40,6 +41,9 @@ class Cluster(_Entry):
     lease_s: float = NodeSettings.lease
     retention_s: float = NodeSettings().retention_s
     memory_bytes: int = NodeSettings.memory_bytes
+    disks: tuple[str, ...] = ()  # the nodes that have one
+    disk_bytes: int = NodeSettings.disk_bytes
+    copies: int = NodeSettings.copies
 
 
 class Opened(_Entry):
@@ -75,6 +79,7 @@ class _Run(_Entry):
 class Published(_Run):
     event: str
     size_bytes: int  # of each one's data
+    own_time: float | None = None  # if they were given one
 
 
 class Waited(_Entry):
@@ -162,6 +167,78 @@ class Healed(_Entry):
     name: str
 
 
+class Attached(_Entry):
+    """A source got a link to a node."""
+
+    source: str
+    node: str
+
+
+class Declined(_Entry):
+    """A call in this process raised `StorageError`."""
+
+    process: str
+
+
+class Written(_Entry):
+    """So much went into journal files on a node's disk."""
+
+    until: float
+    node: str
+    size_bytes: int
+
+
+class Rows(NamedTuple):
+    source: str
+    first: int
+    last: int
+
+
+class Damaged(_Entry):
+    """A file on a node's disk changed by itself, and these can no longer be read there."""
+
+    node: str
+    file: str
+    rows: list[Rows]
+
+
+class Wiped(_Entry):
+    """A node's folder was deleted."""
+
+    node: str
+
+
+class Numbered(_Entry):
+    """From its start until it went, a node gave out these positions of its journal."""
+
+    node: str
+    journal: str
+    first: int
+    last: int
+
+
+class Found(NamedTuple):
+    source: str
+    seq: int
+    intact: bool = True
+
+
+class Recalled(_Entry):
+    """The whole history of every event was asked for at `time`, and had been read at `until`."""
+
+    until: float
+    rows: list[Found]
+    gaps: list[Missed]
+
+
+class LookedUp(_Entry):
+    """The same for the latest values. With a `doubt`, the call raised `Incomplete`."""
+
+    until: float
+    values: list[Found]
+    doubt: str = ""
+
+
 class Finished(_Entry):
     """The run is over: whatever is owed to a subscription that is still open is overdue."""
 
@@ -182,6 +259,14 @@ Entry = (
     | Missed
     | Fault
     | Healed
+    | Attached
+    | Declined
+    | Written
+    | Damaged
+    | Wiped
+    | Numbered
+    | Recalled
+    | LookedUp
     | Finished
 )
 E = TypeVar("E", bound=_Entry)

@@ -6,12 +6,14 @@ from collections import defaultdict
 from nexusnotify.errors import InvalidArgument
 from nexusnotify_tools.checker import history as h
 from nexusnotify_tools.checker.allowance import Allowance
+from nexusnotify_tools.checker.answers import reused_positions, wrong_answers
 from nexusnotify_tools.checker.doubts import needless_doubts, silent_absences
 from nexusnotify_tools.checker.ledger import Ledger
 from nexusnotify_tools.checker.outages import FAILOVER_S, Outages
 from nexusnotify_tools.checker.pacing import stoppages
 from nexusnotify_tools.checker.reading import Reading
-from nexusnotify_tools.checker.refusals import EARLY_STOP_S, wrong_refusals
+from nexusnotify_tools.checker.refusals import EARLY_STOP_S, needless_declines, wrong_refusals
+from nexusnotify_tools.checker.storage import Storage
 from nexusnotify_tools.checker.verdict import Verdict, Violation
 
 
@@ -28,6 +30,7 @@ def check(history: h.History) -> Verdict:
     end = max(entry.time for entry in history.of(h.Finished) or history.entries)
     outages, ledgers = Outages(history, cluster), _ledgers(history, end)
     sources = list(ledgers.values())
+    storage = Storage(history, cluster, outages, sources, recovery_s(cluster))
     verdict = Verdict(
         published=sum(len(run.numbers) for run in history.of(h.Published)),
         delivered=sum(len(run.numbers) for run in history.of(h.Delivered)),
@@ -42,18 +45,15 @@ def check(history: h.History) -> Verdict:
         name = subscribed.subscription
         readings = {}
         for source, ledger in ledgers.items():
-            allowance = Allowance(cluster, outages, sources, ledger, subscribed)
+            allowance = Allowance(cluster, outages, storage, sources, ledger, subscribed)
             readings[source] = Reading(subscribed, ledger, allowance, recovery_s(cluster))
         unsourced: list[h.Missed | h.Resumed] = []
         for item in seen[name]:
             if isinstance(item, h.Resumed) or (isinstance(item, h.Missed) and not item.source):
-                unsourced.append(item)
+                if isinstance(item, h.Resumed) or not storage.explains(item):
+                    unsourced.append(item)
                 for reading in readings.values():
                     reading.see(item)
-            elif isinstance(item, h.Missed) and not item.source:
-                if not _was_long_away(subscribed, item.time, outages, cluster):
-                    text = f"{name} was told that it had been away past the retention"
-                    verdict.violations.append(Violation("needless-gap", item.time, text, "", name))
             elif item.source in readings:
                 readings[item.source].see(item)
             else:
@@ -61,7 +61,7 @@ def check(history: h.History) -> Verdict:
                 verdict.violations.append(Violation("never-published", item.time, text, "", name))
         still_open = ended.get(name, end) >= end
         verdict.violations += needless_doubts(subscribed, unsourced, outages, cluster)
-        if still_open:
+        if still_open and not cluster.disks:  # a disk can tell whether anything has gone
             verdict.violations += silent_absences(subscribed, unsourced, outages, cluster, end)
         for reading in readings.values():
             reading.finish(min(end, ended.get(name, end)), still_open=still_open)
@@ -70,17 +70,11 @@ def check(history: h.History) -> Verdict:
         waits = [wait for wait in history.of(h.Waited) if wait.source == source]
         verdict.violations += stoppages(ledger, waits, sources, outages, cluster.memory_bytes)
     verdict.violations += wrong_refusals(history, sources, outages)
+    verdict.violations += needless_declines(history, outages, recovery_s(cluster))
+    verdict.violations += wrong_answers(history, ledgers, storage)
+    verdict.violations += reused_positions(history)
     verdict.violations.sort(key=lambda violation: violation.time)
     return verdict
-
-
-def _was_long_away(
-    subscribed: h.Subscribed, time: float, outages: Outages, cluster: h.Cluster
-) -> bool:
-    # A cursor's stamp is up to a second or a twentieth of the retention old, and has a margin.
-    least_s = 0.9 * cluster.retention_s - 1
-    spans = outages.between(subscribed.process, subscribed.subscription)
-    return any(span.length_s >= least_s and span.start + least_s <= time for span in spans)
 
 
 def _ledgers(history: h.History, end: float) -> dict[str, Ledger]:

@@ -94,6 +94,16 @@ class Outages:
             for fault, span in self._node_faults()
         )
 
+    def was_down(self, node: str, start: float, end: float) -> bool:
+        return any(node in f.targets and s.overlaps(start, end) for f, s in self._node_faults())
+
+    def nodes_disturbed(self, start: float, end: float) -> bool:
+        nodes = self._cluster.nodes
+        return self.network_failed(start, end) or any(self.was_down(n, start, end) for n in nodes)
+
+    def disk_failed(self, start: float, end: float) -> bool:
+        return any(f.kind == "disk" and span.overlaps(start, end) for f, span in self.faults)
+
     def unwitnessed_losses(self, subscribed: Subscribed, end: float) -> int:
         """How many nodes have gone or been cut off for long, with logs that it may lack."""
         own = subscribed.process, subscribed.subscription

@@ -47,7 +47,7 @@ class Reading:
             self._heard_at, self._told_lost = entry.time, entry.last is None
 
     def finish(self, time: float, *, still_open: bool) -> None:
-        first = self._owed.find(1, self._position + 1)
+        first = self._first_unexplained(self._ledger.head)
         if first < 0:
             return
         if still_open:
@@ -112,10 +112,21 @@ class Reading:
         self._position = max(self._position, gap.last)
 
     def _pass(self, position: int, time: float) -> None:
-        skipped = self._owed.find(1, self._position + 1, position + 1)
+        skipped = self._first_unexplained(position)
         if skipped >= 0:
             self._flag("silent-loss", time, f"went past {skipped} with no gap")
         self._position = max(self._position, position)
+
+    def _first_unexplained(self, last: int) -> int:
+        """A disk cannot say whose notifications it has lost, so its gap stands for all of them."""
+        seq = self._owed.find(1, self._position + 1, last + 1)
+        while (
+            seq >= 0
+            and self._ledger.run_of(seq).time < self._doubted_at
+            and self._allowance.disk_may_lack(seq, self._doubted_at)
+        ):
+            seq = self._owed.find(1, seq + 1, last + 1)
+        return seq
 
     def _owe_the_rest(self) -> None:
         """What is retained is not known here, but after the first of it none may be skipped."""

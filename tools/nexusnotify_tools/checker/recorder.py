@@ -21,11 +21,14 @@ class Recorder:
             self._delivered.clear()
         self.history.entries.append(entry)
 
-    def published(self, source: str, seq: int, event: str, size_bytes: int) -> None:
+    def published(
+        self, source: str, seq: int, event: str, size_bytes: int, own_time: float | None = None
+    ) -> None:
         """Call it as soon as `publish` has returned."""
         time, run = self.now(), self._published.get((source, event))
-        if not (run and run.size_bytes == size_bytes and self._extend(run, seq, time)):
-            run = Published(time, time, source, seq, seq, 1, event, size_bytes)
+        is_alike = run and (run.size_bytes, run.own_time) == (size_bytes, own_time)
+        if not (run and is_alike and self._extend(run, seq, time)):
+            run = Published(time, time, source, seq, seq, 1, event, size_bytes, own_time)
             self._published[source, event] = run
             self.add(run)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from nexusnotify_tools.checker.history import Granted, History, Raised
+from nexusnotify_tools.checker.history import Cluster, Declined, Granted, History, Raised
 from nexusnotify_tools.checker.ledger import Ledger
 from nexusnotify_tools.checker.outages import FAILOVER_S, Outages
 from nexusnotify_tools.checker.verdict import Violation
@@ -12,6 +12,15 @@ from nexusnotify_tools.checker.verdict import Violation
 _MOMENT_S = 0.1
 # A source stops this long before, so that what it has accepted still gets to its node.
 EARLY_STOP_S = 0.3
+
+
+def needless_declines(history: History, outages: Outages, recovery_s: float) -> Iterator[Violation]:
+    copies = history.of(Cluster)[0].copies
+    for one in history.of(Declined):
+        lately = one.time - recovery_s, one.time
+        if not (outages.disk_failed(*lately) or (copies > 1 and outages.nodes_disturbed(*lately))):
+            text = f"{one.process} got a StorageError, though the disks were well"
+            yield Violation("needless-refusal", one.time, text)
 
 
 def wrong_refusals(

@@ -33,9 +33,14 @@ def timeline(history: h.History, verdict: Verdict | None = None, max_lines: int 
 def _describe(entry: h.Entry, names: dict[str, str], faults: dict[str, h.Fault]) -> str | None:
     match entry:
         case h.Cluster():
+            disks = (
+                f"; {' '.join(entry.disks)} with {size_text(entry.disk_bytes)} of disk, "
+                f"copies {entry.copies}"
+            )
             return (
                 f"nodes {' '.join(entry.nodes)}: heartbeat {entry.heartbeat_s:g} s, "
                 f"lease {entry.lease_s:g} s, retention {entry.retention_s:g} s"
+                f"{disks if entry.disks else ''}"
             )
         case h.Opened():
             dropping = ", dropping the oldest" if entry.drops_oldest else ""
@@ -64,6 +69,16 @@ def _describe(entry: h.Entry, names: dict[str, str], faults: dict[str, h.Fault])
             last = "onwards" if entry.last is None else f"to {entry.last}"
             source, cause = names.get(entry.source), entry.reason.partition(":")[0]
             return f"{entry.subscription} misses {entry.first} {last} of {source} ({cause})"
+        case h.Attached():
+            return f"{names.get(entry.source)} is at {entry.node}"
+        case h.Damaged():
+            lost = "".join(f", losing {a} to {b} of {names.get(one)}" for one, a, b in entry.rows)
+            return f"a bit flips in {entry.file} at {entry.node}{lost}"
+        case h.Wiped():
+            return f"the folder of {entry.node} is deleted"
+        case h.Recalled():
+            gaps = "".join(f" ({one.reason})" for one in entry.gaps[:3])
+            return f"history gives {len(entry.rows):,}, with {len(entry.gaps)} gaps{gaps}"
         case h.Fault():
             faults[entry.name] = entry
             return " ".join([entry.kind, *entry.targets, entry.detail]).rstrip()

@@ -16,6 +16,8 @@ Rule = Literal[
     "silent-absence",
     "false-success",
     "needless-refusal",
+    "stale-value",
+    "reused-position",
 ]
 
 _SHOWN = 5

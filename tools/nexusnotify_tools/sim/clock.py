@@ -166,6 +166,10 @@ class ProcessLoop(asyncio.BaseEventLoop):
     ) -> Any:
         return self.call_at(self.time() + delay, callback, *args, context=context)
 
+    def after(self, delay_s: float, action: Callable[..., object], *args: object) -> None:
+        """As the hardware would call it, whatever the host's timers are like."""
+        self._scheduler.at(self._scheduler.now + delay_s, Call(self, action, args, None))
+
     def create_task(self, coro: Any, *, name: Any = None, context: Any = None) -> Any:
         task = asyncio.Task(coro, loop=self, name=name, context=context or self.context.copy())
         self.tasks[task] = None

@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from nexusnotify.limits import MIN_PACE_COUNT, size_text
-from nexusnotify_tools.checker.history import Fault, FaultKind, Healed
+from nexusnotify_tools.checker.history import Damaged, Fault, FaultKind, Healed, Wiped
+from nexusnotify_tools.sim.damage import flip_a_bit
 from nexusnotify_tools.sim.network import Undo, url_of
 from nexusnotify_tools.sim.reader import Reader, Tap
 from nexusnotify_tools.sim.world import World, urls_of
@@ -32,6 +33,8 @@ class Faults:
         self._numbers = itertools.count(1)
         self._active: dict[str, Undo] = {}
         self._stranded: dict[str, Trouble] = {}
+        self._of_disks: dict[str, list[Trouble]] = {}
+        self._shortage: Trouble | None = None
         world.on_client = self._review_stranded
 
     def heal_all(self) -> None:
@@ -44,6 +47,25 @@ class Faults:
         kind: FaultKind = "freeze" if silently else "kill"
         detail = "(power is lost)" if silently else ""
         return self._of_process(kind, node, lambda: self._restart(node), detail)
+
+    def wipe(self, node: str) -> Trouble:
+        """Kill it, and delete its folder."""
+        trouble = self.kill(node)
+        self._world.drive(node).wipe()
+        self._world.recorder.add(Wiped(self._world.now, node))
+        return trouble
+
+    def flip(self, node: str) -> None:
+        """One bit in one of its files, for good."""
+        if struck := flip_a_bit(self._world.drive(node)):
+            self._world.recorder.add(Damaged(self._world.now, node, *struck))
+
+    def fill(self, node: str, room_bytes: int = 0) -> Trouble:
+        return self._of_disk(node, "room_bytes", room_bytes, None, "is full")
+
+    def fail(self, node: str, share: float = 1.0) -> Trouble:
+        """This share of its disk's writes and syncs."""
+        return self._of_disk(node, "failing_share", share, 0.0, f"fails {share:.0%} of the time")
 
     def stop(self, node: str) -> Trouble:
         process, running = self._world.processes[node], self._world.nodes[node]
@@ -100,7 +122,16 @@ class Faults:
         others = [name for name in self._world.processes if name not in side]
         return [*itertools.product(side, others), *itertools.product(others, side)]
 
+    def _of_disk(self, node: str, name: str, bad: object, good: object, detail: str) -> Trouble:
+        drive = self._world.drive(node)
+        setattr(drive, name, bad)
+        trouble = self._begin("disk", [node], lambda: setattr(drive, name, good), detail)
+        self._of_disks.setdefault(node, []).append(trouble)
+        return trouble
+
     def _restart(self, name: str) -> None:
+        for trouble in self._of_disks.pop(name, ()):  # or it would refuse to start
+            trouble.heal()
         node = self._world.new_node(name)
         self._world.processes[name].spawn(node.start())
         if len(self._world.nodes) > 1 and not self._world.seeds_of(name):
@@ -134,6 +165,13 @@ class Faults:
             for name, node in world.nodes.items()
             if world.is_up(name) and node.id not in self._stopping
         }
+        disks = [one for one in world.cluster.disks if url_of(one) in running]
+        if 0 < len(disks) < world.cluster.copies:
+            detail = "has no other to copy to"
+            self._shortage = self._shortage or self._begin("disk", disks, lambda: None, detail)
+        elif shortage := self._shortage:
+            self._shortage = None
+            shortage.heal()
         for client in world.clients:
             name, connection = client.process.name, client.connection
             known = {*itertools.chain(*connection.seeker._tiers), *connection.seeker.neighbours}

@@ -27,7 +27,8 @@ class HostClocks:
         if kind == "right" or (self._nodes_are_right and name in world.cluster.nodes):
             error_s = 0.0
         elif kind == "1970":
-            error_s = rng.uniform(1, 60) - true_time
+            # To a node with a disk, a clock that has leapt ahead looks like a long time down.
+            error_s = (30 if name in world.cluster.disks else rng.uniform(1, 60)) - true_time
         elif kind == "restored":
             error_s = before.last_wall_time - true_time if before else -error_s
         return Clock(tick_s, rng.uniform(-tick_s, tick_s), error_s)

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 from nexusnotify.environment import Environment
 from nexusnotify_tools.sim.clock import EXACT, Clock, ProcessLoop
+from nexusnotify_tools.sim.drive import Drive
+from nexusnotify_tools.sim.folder import Folders
 from nexusnotify_tools.sim.network import Host, Network
 
 T = TypeVar("T")
@@ -17,7 +19,7 @@ _WIND_DOWN_S = 0.01
 
 
 class Process:
-    def __init__(self, network: Network, name: str, clock: Clock = EXACT) -> None:
+    def __init__(self, network: Network, name: str, drive: Drive, clock: Clock = EXACT) -> None:
         self.name = name
         rng = random.Random(network.rng.getrandbits(64))
         offset_s = rng.uniform(0, _MAX_CLOCK_OFFSET_S)
@@ -25,7 +27,10 @@ class Process:
         self.host = Host(network, self.loop)
         self.wall_time: Callable[[], float] = lambda: clock.wall_time(network.scheduler.now)
         self.last_wall_time = self.wall_time()  # or once it has died, what it was then
-        with Environment(rng, lambda _: self.host, self.wall_time, closes_at_exit=False).active():
+        self.folders = Folders(drive, self.loop)
+        self.on_death: Callable[[], None] = lambda: None
+        given = rng, lambda _: self.host, self.wall_time
+        with Environment(*given, closes_at_exit=False, folder_at=self.folders.at).active():
             self.loop.context = contextvars.copy_context()
 
     @property
@@ -62,6 +67,10 @@ class Process:
         """Nothing more is heard of it. Its tasks are unwound only so that they can be freed."""
         if self.alive:
             self.last_wall_time = self.wall_time()
+            self.on_death()
+            self.run(self.folders.die)
+        if silently:
+            self.folders.drive.cut_power()
         self.host.die(silently=silently)
         self.loop.thaw()
         self.loop.call_soon(self._unwind)

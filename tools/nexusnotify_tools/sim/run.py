@@ -23,6 +23,7 @@ _EXPECTED_LOGS = (
     "cannot be dialled back",
     "the token expired at",
 )
+_LOGS_OF_BAD_DISKS = ("so it takes no notifications", "the node can write to")
 
 
 @dataclass
@@ -67,7 +68,8 @@ class _Run(logging.Handler):
         loop = asyncio._get_running_loop()
         if isinstance(loop, ProcessLoop) and self._is_alive(loop):
             text, error = record.getMessage(), record.exc_info[1] if record.exc_info else None
-            if not any(expected in text for expected in _EXPECTED_LOGS):
+            has_failed = loop.name in self._world.drives and self._world.drive(loop.name).has_failed
+            if not any(one in text for one in _EXPECTED_LOGS + _LOGS_OF_BAD_DISKS * has_failed):
                 self._note(loop.name, f"logged {record.levelname}: {text}", error)
 
     async def _direct(self, script: Script, outcome: Outcome) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable
+from typing import Any
 
 from nexusnotify.limits import KIB, MIB, MIN_PACE_COUNT
 from nexusnotify_tools.checker.outages import FAILOVER_S
@@ -34,6 +35,8 @@ class Story:
     as a fault strikes, since that is when a hold matters. Either may end with a receiver's long
     absence, and either may give its clients tokens that expire in the middle of it.
     """
+
+    _large_buffer_bytes = 2 * MIB
 
     def __init__(self, world: World, faults: Faults) -> None:
         self._world = world
@@ -85,7 +88,7 @@ class Story:
         world.first_node_has_seeds = self._gentle or rng.random() < 0.5
         world.network.latency_s = rng.choice((0.0003, 0.001, 0.002))
         world.network.window_bytes = rng.choice((4 * KIB, 64 * KIB, 256 * KIB))
-        await world.start_nodes(
+        await self._start_nodes(
             rng.randint(4, 7) if self._crowded else rng.choice(_NODE_COUNTS),
             max_fanout=rng.choice((1, 1, 2)) if self._crowded else 8,
             heartbeat=self._heartbeat_s,
@@ -103,6 +106,9 @@ class Story:
             add()
             await self._pause(0.02)
         await self._pause(1)
+
+    async def _start_nodes(self, count: int, **settings: Any) -> None:
+        await self._world.start_nodes(count, **settings)
 
     async def _gentle_episode(self) -> None:
         self._change_cast()
@@ -300,7 +306,7 @@ class Story:
 
     def _add_writer(self) -> None:
         rng = self._rng
-        buffer_bytes = rng.choice((2 * KIB, 4 * KIB, 16 * KIB, 16 * KIB, 2 * MIB))
+        buffer_bytes = rng.choice((2 * KIB, 4 * KIB, 16 * KIB, 16 * KIB, self._large_buffer_bytes))
         hold_s = self._hold_s if self._gentle else rng.choice((0, 1, self._hold_s, self._hold_s))
         writer = self._world.writer(
             self._some_nodes(),

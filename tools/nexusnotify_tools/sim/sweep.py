@@ -4,14 +4,17 @@ import multiprocessing
 import signal
 from collections.abc import Iterator, Sequence
 
+from nexusnotify_tools.sim.disk_story import DiskStory
 from nexusnotify_tools.sim.run import Outcome, simulate
 from nexusnotify_tools.sim.story import Story
 
 _SEEDS_PER_TASK = 10
 
 
-def run_seed(seed: int) -> Outcome:
-    return simulate(lambda world, faults: Story(world, faults).tell(), seed)
+def run_seed(seed: int, *, disks: bool | None = None) -> Outcome:
+    """Unless `disks` says otherwise, the nodes of odd seeds have them."""
+    story = DiskStory if (seed % 2 if disks is None else disks) else Story
+    return simulate(lambda world, faults: story(world, faults).tell(), seed)
 
 
 def sweep(seeds: Sequence[int], jobs: int = 1) -> Iterator[tuple[int, str | None]]:

@@ -6,17 +6,23 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from nexusnotify import NotificationNode
+from nexusnotify.limits import KIB
+from nexusnotify.log.disk.segments import is_segment
 from nexusnotify.security.authority import authorities
 from nexusnotify.security.grant import Grant, Quota
 from nexusnotify.security.tokens import sign_grant
 from nexusnotify.settings import NodeSettings
 from nexusnotify_tools.checker import Recorder, Verdict, check
-from nexusnotify_tools.checker.history import Cluster, Finished, Granted, History
+from nexusnotify_tools.checker.history import Cluster, Finished, Granted, History, Numbered, Written
 from nexusnotify_tools.checker.judge import recovery_s
+from nexusnotify_tools.checker.outages import FAILOVER_S
 from nexusnotify_tools.sim.clock import EXACT, WALL_START, Clock, Scheduler, Stuck
+from nexusnotify_tools.sim.drive import Drive
+from nexusnotify_tools.sim.inquiry import inquire
 from nexusnotify_tools.sim.network import Network, url_of
 from nexusnotify_tools.sim.process import Process
 from nexusnotify_tools.sim.reader import Reader, Tap
@@ -25,6 +31,8 @@ from nexusnotify_tools.sim.writer import Writer
 # Shorter than any path's latency, so that a run's times are as good as exact.
 _GRAIN_S = 50e-6
 _PATIENCE_S = 120.0
+_WRITTEN_GRAIN_BYTES = 16 * KIB
+_DATA_DIR = "/data"
 
 SECRET = "5" * 64
 
@@ -45,6 +53,9 @@ class World:
         self.first_node_has_seeds = False
         self.on_client: Callable[[], None] = lambda: None
         self.clock_for: Callable[[str], Clock] = lambda _: EXACT  # asked at each start of a process
+        self.drives: dict[str, Drive] = {}
+        self._drives_rng = random.Random(f"drives {seed}")
+        self._written: dict[str, Written] = {}
         self._settings: dict[str, Any] = {}
 
     @property
@@ -56,17 +67,27 @@ class World:
         return [*self.writers.values(), *self.readers]
 
     def new_process(self, name: str) -> Process:
-        process = self.processes[name] = Process(self.network, name, self.clock_for(name))
+        drive = self.drive(name)
+        process = self.processes[name] = Process(self.network, name, drive, self.clock_for(name))
         return process
+
+    def drive(self, name: str) -> Drive:
+        if name not in self.drives:
+            self.drives[name] = Drive(self._drives_rng)
+            self.drives[name].on_write = partial(self._note_write, name)
+        return self.drives[name]
 
     def is_up(self, name: str) -> bool:
         process = self.processes.get(name)
         return process is not None and process.alive and not process.frozen
 
-    async def start_nodes(self, count: int, **settings: Any) -> None:
-        """Start the cluster. `settings` are those of `NotificationNode`."""
-        self._settings, chosen, cluster = settings, NodeSettings(**settings), self.cluster
+    async def start_nodes(self, count: int, disks: Sequence[str] = (), **settings: Any) -> None:
+        """Start the cluster. `disks` names the nodes that have one, and `settings` are theirs."""
+        self._settings, cluster = settings, self.cluster
+        chosen = NodeSettings(**settings, data_dir=_DATA_DIR if disks else None)
         cluster.nodes = tuple(f"n{number + 1}" for number in range(count))
+        cluster.disks, cluster.disk_bytes = tuple(disks), chosen.disk_bytes
+        cluster.copies = chosen.copies
         cluster.heartbeat_s, cluster.lease_s = chosen.heartbeat, chosen.lease
         cluster.retention_s, cluster.memory_bytes = chosen.retention_s, chosen.memory_bytes
         for name in cluster.nodes:
@@ -81,10 +102,12 @@ class World:
         return [first] if self.is_up(first) else [first, *(n for n in others if n != name)]
 
     def new_node(self, name: str) -> NotificationNode:
-        urls = urls_of(self.seeds_of(name))
-        node = self.nodes[name] = self.new_process(name).run(
-            lambda: NotificationNode(url_of(name), urls, **self._settings)
+        urls, process = urls_of(self.seeds_of(name)), self.new_process(name)
+        own = {"data_dir": _DATA_DIR} if name in self.cluster.disks else {"copies": 1}
+        node = self.nodes[name] = process.run(
+            lambda: NotificationNode(url_of(name), urls, **self._settings | own)
         )
+        process.on_death = partial(self._note_positions, name)
         return node
 
     def status(self, name: str) -> dict[str, Any]:
@@ -96,6 +119,7 @@ class World:
         """A source that is given the URLs of the nodes `at`. `options` are `Writer`'s."""
         process = self.new_process(f"s{len(self.writers) + 1}")
         options |= self._credentials(process.name, token_s)
+        options["is_tracked"] = bool(self.cluster.disks)
         writer = Writer(process, self.recorder, urls_of(at), events, **options)
         self.writers[writer.id] = writer
         self.on_client()
@@ -129,6 +153,8 @@ class World:
         """Let the sources finish, and wait as long as the promise allows for what is owed."""
         for writer in self.writers.values():
             writer.rest()
+            if self.cluster.disks and not writer.closing:
+                writer.flush()
         for client in self.clients:
             await self.until(lambda: client.idle, f"{client.process.name} to finish its calls")  # noqa: B023
         deadline = self.now + recovery_s(self.cluster) + self.cluster.heartbeat_s
@@ -138,7 +164,14 @@ class World:
             may_mend = all(violation.time >= self.now for violation in verdict.violations)
             if verdict.ok or not may_mend or self.now > deadline:
                 break
-        return verdict
+        return await self._examine_disks() if verdict.ok and self.cluster.disks else verdict
+
+    async def inquire(self, node: str) -> bool:
+        """Record what `history` and `latest` give. Return whether they say that some is lost."""
+        process, secret = self.new_process("inquirer"), self._settings.get("secret")
+        is_lacking = await process.call(inquire(url_of(node), secret, self.recorder, self.writers))
+        process.kill()
+        return is_lacking
 
     def verdict(self) -> Verdict:
         return check(History([*self.recorder.history.entries, Finished(self.now)]))
@@ -156,6 +189,29 @@ class World:
                 await self.processes[name].call(node._crash())
                 self.processes[name].exit()
         await asyncio.sleep(0.02)
+
+    async def _examine_disks(self) -> Verdict:
+        """At once, and if anything is lacking then again when no fault can excuse that."""
+        if await self.inquire(self.rng.choice(self.cluster.nodes)):
+            await asyncio.sleep(recovery_s(self.cluster) + self.cluster.heartbeat_s + FAILOVER_S)
+            await self.inquire(self.rng.choice(self.cluster.nodes))
+        for name in self.cluster.disks:
+            self._note_positions(name)
+        return self.verdict()
+
+    def _note_positions(self, name: str) -> None:
+        core = self.nodes[name]._core
+        if core and (store := core.journal.store) and core.journal.head > store.first_position:
+            numbers = store.first_position + 1, core.journal.head
+            self.recorder.add(Numbered(self.now, name, store.key.hex(), *numbers))
+
+    def _note_write(self, name: str, file: str, size_bytes: int) -> None:
+        if is_segment(file):
+            entry = self._written.get(name)
+            if not entry or entry.size_bytes >= _WRITTEN_GRAIN_BYTES:
+                entry = self._written[name] = Written(self.now, self.now, name, 0)
+                self.recorder.add(entry)
+            entry.until, entry.size_bytes = self.now, entry.size_bytes + size_bytes
 
     def _credentials(self, name: str, token_s: float | None) -> dict[str, Any]:
         """The cluster's secret, if it has one, or a token that expires in `token_s`."""

@@ -5,14 +5,27 @@ import contextlib
 import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
-from nexusnotify import FlushResult, NotificationSource, Refused
+from nexusnotify import FlushResult, NotificationSource, Refused, StorageError
 from nexusnotify.client.source import DEFAULT_BUFFER_BYTES
 from nexusnotify.settings import DEFAULT_HOLD_S
 from nexusnotify.tasks import Signal
+from nexusnotify.transport.channel import Channel, Session
+from nexusnotify.wire.hello import Welcome
 from nexusnotify_tools.checker import Recorder
-from nexusnotify_tools.checker.history import Closed, Flushed, Opened, Raised, Waited
+from nexusnotify_tools.checker.history import (
+    Attached,
+    Closed,
+    Declined,
+    Flushed,
+    Opened,
+    Raised,
+    Waited,
+)
+from nexusnotify_tools.sim.clock import WALL_START
+from nexusnotify_tools.sim.network import url_of
 from nexusnotify_tools.sim.process import Process
 
 _WAIT_WORTH_NOTING_S = 0.001
@@ -34,8 +47,10 @@ class Writer:
         size_bytes: int = 100,
         hold: float = DEFAULT_HOLD_S,
         buffer_bytes: int = DEFAULT_BUFFER_BYTES,
+        is_tracked: bool = False,
         **options: Any,
     ) -> None:
+        """If it `is_tracked`, it records its nodes, and gives its notifications the true time."""
         self.process = process
         self.events = list(events)
         self.size_bytes = size_bytes
@@ -55,6 +70,9 @@ class Writer:
         self.closing = False
         self.sent: list[tuple[str, float]] = []  # each one's event, and when it was offered
         self._recorder = recorder
+        self._is_tracked = is_tracked
+        if is_tracked:
+            self.connection._session_for = self._attach
         self._accepted = 0
         self._was_refused = False
         self._turns = itertools.count()
@@ -118,6 +136,11 @@ class Writer:
     def _data(self, seq: int) -> bytes:
         return seq.to_bytes(8).ljust(self.size_bytes, b".")
 
+    def _attach(self, channel: Channel, welcome: Welcome) -> Session:
+        node = welcome.node.urls[0].removeprefix(url_of(""))
+        self._recorder.add(Attached(self._recorder.now(), self.id, node))
+        return self.source._publisher._attach(channel, welcome)
+
     async def _run(self) -> None:
         while self._backlog or not self.closing:
             if self._backlog:
@@ -146,10 +169,13 @@ class Writer:
         self._publishing_since = self._recorder.now()
         self.sent.append((event, self._publishing_since))
         seq = len(self.sent)
+        own_time = round(self._publishing_since, 6) if self._is_tracked else None
+        time = datetime.fromtimestamp(WALL_START + own_time, UTC) if own_time else None
         with self._noting_refusal():
-            await self.source.publish(event, self._data(seq), location=(float(seq % PLACES), 0.0))
+            place = float(seq % PLACES), 0.0
+            await self.source.publish(event, self._data(seq), location=place, time=time)
             self._accepted = seq
-            self._recorder.published(self.id, seq, event, self.size_bytes)
+            self._recorder.published(self.id, seq, event, self.size_bytes, own_time)
         self.note_wait()
         del self.sent[self._accepted :]
 
@@ -162,6 +188,8 @@ class Writer:
             if not self._was_refused:
                 self._recorder.add(Raised(self._recorder.now(), self.process.name))
             self._was_refused = True
+        except StorageError:
+            self._recorder.add(Declined(self._recorder.now(), self.process.name))
 
     def _note_flush(self, began: float, result: FlushResult) -> None:
         self._recorder.add(
