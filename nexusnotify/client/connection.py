@@ -47,7 +47,7 @@ class Connection:
         self._obstacle: _Obstacle | None = None
         self._full_nodes: set[str] = set()
         self._quota_is_free_at = self._blind_since = -math.inf
-        self._stall_s = 0.0
+        self._stall_s = self._patience_s = 0.0
         self.grace_s = 0.0  # what moving to another node may take
         self._task: asyncio.Task[None] | None = None
 
@@ -163,7 +163,7 @@ class Connection:
 
     async def _connect(self) -> None:
         try:
-            channel, welcome = await self.seeker.connect()
+            channel, welcome = await self.seeker.connect(self._patience_s)
         except DialError as error:
             self._trouble, self.has_waited = str(error), True
             if error.is_gone and self.blind_s() <= self.grace_s:
@@ -197,6 +197,7 @@ class Connection:
         self.channel, url = None, self.seeker.last_urls[0]
         self._trouble = f"{url}: {channel.reason}"
         self._blind_since, self._stall_s = channel.alive_at, channel.stall_s
+        self._patience_s = channel.patience_s
         self._quota_is_free_at = now() + _HEARTBEATS_TO_FREE_A_QUOTA * channel.heartbeat_s
         grant, role = self.seeker.credentials.grant, self.seeker.role
         if not grant or self.seeker.environment.wall_time() < grant.expires:  # else calls raise

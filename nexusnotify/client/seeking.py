@@ -68,8 +68,8 @@ class Seeker:
     def credentials(self) -> Credentials:
         return Credentials.of_client(*self._given_credentials)
 
-    async def connect(self) -> tuple[Channel, Welcome]:
-        """One round of every place to look, or `DialError`."""
+    async def connect(self, patience_s: float = 0.0) -> tuple[Channel, Welcome]:
+        """One round of every place to look, or `DialError`. A starved node needs `patience_s`."""
         credentials, causes = self.credentials, {}
         async with aclosing(self._places()) as places:
             async for urls in places:
@@ -79,7 +79,7 @@ class Seeker:
                         urls,
                         self._hello,
                         credentials,
-                        self._timeout_s,
+                        self._timeout_s + patience_s,
                         self.environment.shared(_dial_starts),
                     )
                 except DialError as error:

@@ -94,7 +94,7 @@ class Channel:
         self._link_open = True
         self._congested_at: int | None = None
         self._tick_s = heartbeat_s / _TICKS_TO_DEATH
-        self._ticks = self._silent_ticks = self._extra_ticks = 0
+        self._ticks = self._silent_ticks = 0
         self._tick_due_at = self._loop.time() + self._tick_s
         self.stall_s = self.their_stall_s = self._late_s = 0.0
         self._received_bytes = link.received_bytes
@@ -288,8 +288,6 @@ class Channel:
             self.abort(message.reason[:500])
         elif kind is m.Ping:
             self.their_stall_s = message.stall_s * (message.stall_s >= _LEAST_STALL_S)
-            ticks = _PATIENCE_PER_STALL * message.stall_s / self._tick_s
-            self._extra_ticks = int(min(ticks, _MOST_EXTRA_TICKS))
             if message.clock is not None:
                 self._pinged_at = message.clock
             if self._clocks.heard(message, self._loop.time()):
@@ -369,8 +367,14 @@ class Channel:
             self._ping()
 
     @property
+    def patience_s(self) -> float:
+        """Beyond the heartbeat bound. Our own stalls count too: the ends may share a machine."""
+        stall_s = max(self.stall_s, self.their_stall_s)
+        return min(_PATIENCE_PER_STALL * stall_s, _MOST_EXTRA_TICKS * self._tick_s)
+
+    @property
     def _is_silent(self) -> bool:
-        return self._silent_ticks >= _TICKS_TO_DEATH - 1 + self._extra_ticks
+        return self._silent_ticks >= _TICKS_TO_DEATH - 1 + int(self.patience_s / self._tick_s)
 
     def _note_stall(self) -> bool:
         """Return whether it has doubled. One late tick alone was a pause, and says nothing."""

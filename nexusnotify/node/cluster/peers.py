@@ -249,7 +249,11 @@ class Peers:
         self._reachability.check_soon(url, partial(self.ask, peer, m.DialBack(), str))
 
     async def _dial_first(self, urls: Sequence[str], hello: Hello) -> tuple[str, Channel, Welcome]:
-        timeout_s = self._settings.heartbeat
+        # A dial that is given up on a starved machine has only added to the load.
+        patience_s = max(
+            (one.channel.patience_s for one in next(iter(self._sessions.values()), ())), default=0.0
+        )
+        timeout_s = self._settings.heartbeat + patience_s
         if hello.to:  # another machine's loopback address may well be ours too
             urls = [url for url in urls if url not in self.me.urls] or urls
         urls = sorted(urls, key=preference(self.me.urls))
