@@ -2,11 +2,13 @@
 
 import math
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import groupby, repeat
+from itertools import repeat
+from operator import attrgetter
 from typing import Any, NamedTuple
 
+from nexusnotify.limits import MIB
 from nexusnotify.selectors.boxes import wanted_by
 from nexusnotify.selectors.patterns import matcher, matching
 from nexusnotify.wire import messages as m
@@ -15,8 +17,9 @@ from nexusnotify.wire.places import BoundingBoxes
 
 _VALUE_BYTES = 450  # what Python spends on keeping one
 # Rows are entered in bulk, since most have been replaced by then.
-_PENDING_BYTES, _PENDING_ROWS, _PENDING_BATCHES = 4 * 2**20, 16_000, 1000
+_PENDING_BYTES, _PENDING_ROWS, _PENDING_BATCHES = 4 * MIB, 16_000, 1000
 _SAMPLE = 1000
+_headers = attrgetter("headers")
 
 
 class _Pending(NamedTuple):
@@ -37,6 +40,7 @@ class LatestTable:
         self._size_bytes = 0
         self._slots: dict[str, dict[str | None, int]] = {}
         self._values: list[m.Value | None] = []
+        self._sizes = array("I")
         self._free: list[int] = []
         # By slot. They are infinite with no location, and NaN with one that is no point.
         self._xs, self._ys = array("d"), array("d")
@@ -92,30 +96,34 @@ class LatestTable:
         pending, starts, names, times = self._pending, self._starts, self._names, self._times
         self._pending, self._starts, self._names, self._times = [], [], [], []
         self._pending_bytes = 0
-        by_time = sorted(range(len(times)), key=times.__getitem__)
-        newest = sorted(dict(zip(map(names.__getitem__, by_time), by_time, strict=True)).values())
-        for after, found in groupby(newest, lambda one: bisect_right(starts, one)):
-            one, start = pending[after - 1], starts[after - 1]
-            self.put(_values_of(one, [at - start + one.first_row for at in found]))
+        order: Sequence[int] = range(len(times))
+        if times != sorted(times):
+            order = sorted(order, key=times.__getitem__)
+            names = list(map(names.__getitem__, order))
+        newest, at = sorted(dict(zip(names, order, strict=True)).values()), 0
+        for one, start, end in zip(pending, starts, [*starts[1:], len(times)], strict=True):
+            found, at = newest[at : (after := bisect_left(newest, end, at))], after
+            if found:
+                self.put(_values_of(one, [row - start + one.first_row for row in found]))
 
-    def put(self, values: Iterable[m.Value]) -> None:
+    def put(self, values: Sequence[m.Value]) -> None:
         """Of two with one time the later stays, unless their source numbered them the other way."""
-        table, xs, ys = self._values, self._xs, self._ys
-        for new in values:
-            slots = self._slots.get(new.event) or self._slots.setdefault(new.event, {})
+        table, sizes, xs, ys, events = self._values, self._sizes, self._xs, self._ys, self._slots
+        grown_bytes = 0
+        for new, size_bytes in zip(values, _sizes(values), strict=True):
+            slots = events.get(new.event) or events.setdefault(new.event, {})
             slot = slots.get(new.key)
             if slot is None:
                 slot = slots[new.key] = self._free.pop() if self._free else self._new_slot()
-            elif old := table[slot]:
-                if old.time_us >= new.time_us and is_newer(old, new):
-                    continue
-                self._size_bytes -= _size(old)
-            table[slot], place = new, new.location
-            self._size_bytes += _size(new)
+            elif (old := table[slot]) and old.time_us >= new.time_us and is_newer(old, new):
+                continue
+            grown_bytes += size_bytes - sizes[slot]
+            table[slot], sizes[slot], place = new, size_bytes, new.location
             if type(place) is tuple:
                 xs[slot], ys[slot] = place[0], place[1]
             else:
                 xs[slot] = ys[slot] = math.inf if place is None else math.nan
+        self._size_bytes += grown_bytes
         while self._size_bytes > self.limit_bytes:
             self._drop_oldest()
 
@@ -170,6 +178,7 @@ class LatestTable:
 
     def _new_slot(self) -> int:
         self._values.append(None)
+        self._sizes.append(0)
         self._xs.append(math.inf)
         self._ys.append(math.inf)
         return len(self._values) - 1
@@ -181,7 +190,8 @@ class LatestTable:
             del self._slots[value.event]
         self._values[slot] = None
         self._free.append(slot)
-        self._size_bytes -= _size(value)
+        self._size_bytes -= self._sizes[slot]
+        self._sizes[slot] = 0
 
     def _drop_oldest(self) -> None:
         """About a sixteenth, judged by a sample, since sorting them all would stall the node."""
@@ -199,16 +209,16 @@ def is_newer(one: m.Value, other: m.Value) -> bool:
     return one.seq > other.seq if one.source.id == other.source.id else one.born > other.born
 
 
-def _values_of(pending: _Pending, rows: list[int]) -> Iterator[m.Value]:
+def _values_of(pending: _Pending, rows: list[int]) -> list[m.Value]:
     seqs, events, times_us, data, extras = pending.batch.pick(rows)
     optional: list[Iterable[Any]] = [one or repeat(None) for one in extras.columns()[:-1]]
     about = repeat(pending.source), repeat(pending.position), repeat(pending.born)
     keys, local = optional.pop(0), map(set(pending.local).__contains__, events)
-    return map(m.Value, events, keys, times_us, seqs, *about, map(bytes, data), *optional, local)
+    return list(map(m.Value, events, keys, times_us, seqs, *about, data, *optional, local))
 
 
-def _size(value: m.Value) -> int:
-    size_bytes = _VALUE_BYTES + len(value.data) + len(value.key or "") + len(value.location or ())
-    if value.headers:
-        size_bytes += sum(200 + len(name) + len(text) for name, text in value.headers.items())
-    return size_bytes
+def _sizes(values: Sequence[m.Value]) -> list[int]:
+    sizes = [_VALUE_BYTES + len(v.data) + len(v.key or "") + len(v.location or ()) for v in values]
+    for at, headers in enumerate(map(_headers, values)) if any(map(_headers, values)) else ():
+        sizes[at] += sum(200 + len(name) + len(text) for name, text in (headers or {}).items())
+    return sizes

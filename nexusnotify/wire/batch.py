@@ -236,13 +236,20 @@ class Batch:
         return struct.unpack_from(f"<{self.count}q", self.body, self._offsets()[0])
 
     def pick(self, rows: Sequence[int]) -> Columns:
-        """As `columns().take`, but it cuts out only the values of these rows."""
+        """As `columns().take`, but it copies out only the values of these rows, which ascend."""
         _, lengths_at, _, values_at = self._offsets()
-        lengths = struct.unpack_from(f"<{self.count}I", self.body, lengths_at)
+        body, lengths = self.body, struct.unpack_from(f"<{self.count}I", self.body, lengths_at)
         bounds = list(accumulate(lengths, initial=values_at + _ARRAY.size))
-        encoded = self.loose or {row: self.body[bounds[row] : bounds[row + 1]] for row in rows}
-        whole = Columns(self.seqs(), self.events(), self.times_us(), encoded, self.extras())  # type: ignore[arg-type]
-        return whole.take(rows)
+        if self.loose:
+            encoded = [self.loose[row] for row in rows]
+        else:
+            encoded = [body[bounds[row] : bounds[row + 1]] for row in rows]
+        if type(body) is not bytes:  # a view would keep its whole frame in memory
+            encoded = list(map(bytes, encoded))
+        columns = Columns(
+            self.seqs(), self.events(), self.times_us(), [b""] * self.count, self.extras()
+        )
+        return (columns if len(rows) == self.count else columns.take(rows))._replace(values=encoded)
 
     def take(self, rows: Sequence[int]) -> "Batch | None":
         if len(rows) == self.count:

@@ -1,5 +1,6 @@
 """What a node keeps in memory of its whole journal. It is saved now and then, to start quickly."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from itertools import filterfalse, repeat
 from typing import Any
@@ -99,6 +100,7 @@ class Catalog:
         for values in map(_decode_values, parts[1:]):
             for one in values:  # so that each is in memory once
                 one.source = sources.setdefault(one.source, one.source)
+                one.event = sys.intern(one.event)
             self.latest.put(values)
 
 

@@ -43,7 +43,7 @@ _SEGMENTS, _LEAST_SEGMENT_BYTES, _MOST_SEGMENT_BYTES = 32, 32 * KIB, 32 * MIB
 _SEGMENTS_PER_RETENTION = 24
 _MAX_PENDING_BYTES = 64 * MIB
 # The catalog is saved once reading the journal since then would take about half a second.
-_ROWS_PER_SAVE, _ROWS_PER_RECORD, _BYTES_PER_ROW, _ROWS_PER_NAME = 400_000, 20, 500, 4
+_ROWS_PER_SAVE, _ROWS_PER_RECORD, _BYTES_PER_ROW, _ROWS_PER_NAME = 200_000, 20, 500, 2
 _SAVE_S_PER_NAME = 1e-4
 _last = attrgetter("last")
 
