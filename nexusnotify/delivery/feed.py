@@ -11,6 +11,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from nexusnotify.delivery.backlog import Backlog
 from nexusnotify.delivery.catch_up import CatchUp, Progress
 from nexusnotify.delivery.interests import Member
@@ -392,6 +394,8 @@ class Feed:
             position = view.known_head if is_now else view.locate(member.began)
         progress = Progress(member, position)
         progress.roster, progress.window = member.roster, member.window
+        if member.window and member.is_awaited:
+            progress.window = replace(member.window, position=view.known_head)
         if member.earlier:
             *older, (time, selector) = member.earlier
             last = time, view.known_head if member.is_awaited else 0, selector

@@ -105,6 +105,20 @@ async def test_a_subscription_starts_at_a_time_and_then_takes_all(
     assert tap.gaps == resumed.gaps == []
 
 
+@pytest.mark.parametrize("reader_at", ["a", "b"])
+async def test_an_earlier_time_is_left_out_although_it_has_only_just_been_published(
+    cluster, disks, reader_at
+):
+    source = cluster.source(await disks.start())
+    await disks.start("b")
+    receiver = cluster.receiver(disks.nodes[reader_at])
+    await receiver.latest("a")
+    for time in (1, 20):
+        await source.publish("a", time, time=at(time))
+    await source.flush()
+    assert await take_data(await receiver.subscribe("a", start=at(10)), 1) == [20]
+
+
 async def test_a_cursor_is_doubted_once_a_node_with_no_disk_has_dropped_a_source(cluster, disks):
     node, brief = await disks.start(), await disks.start("b", data_dir=None, retention=0.2)
     receiver, cursors = cluster.receiver(node), {}

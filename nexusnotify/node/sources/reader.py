@@ -178,7 +178,9 @@ class JournalReader:
                     )
                     found.append(Entry(entry.position, batch.time, entry.source, None, note))
                 continue
-            if request.window and not (batch := _within(request.window, batch, time)):
+            if request.window and not (
+                batch := _within(request.window, entry.position, batch, time)
+            ):
                 continue
             source = journal.records.get(entry.source.id)
             wanted = replace(selector, shard=None) if selector.tally else selector
@@ -234,8 +236,9 @@ def _assumed(request: m.Read, sources: Iterable[m.SourceInfo]) -> dict[int, int]
     return assumed
 
 
-def _within(window: m.Window, batch: Batch, time: float) -> Batch | None:
-    if window.before is not None and is_later(batch.time, window.before, time):
+def _within(window: m.Window, position: int, batch: Batch, time: float) -> Batch | None:
+    before = window.before if position > window.position else None
+    if before is not None and is_later(batch.time, before, time):
         return batch
     rows: Sequence[int] = range(batch.count)
     if window.key is not None:

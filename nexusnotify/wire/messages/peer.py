@@ -83,12 +83,16 @@ class Absent(Message, tag=36):
 
 
 class Window(Part):
-    """Rows by their own times and key. What was published after `before` passes in any case."""
+    """Rows by their own times and key.
+
+    What was published after `before` passes in any case, unless it lies up to `position`.
+    """
 
     since_us: Microseconds | None = None
     until_us: Microseconds | None = None  # it is left out
     key: Annotated[str, msgspec.Meta(max_length=MAX_KEY_BYTES)] | None = None
     before: Instant | None = None
+    position: Count = 0
 
 
 class Read(Message, tag=37):
