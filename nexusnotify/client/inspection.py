@@ -11,6 +11,7 @@ from nexusnotify.selectors.patterns import given_patterns
 from nexusnotify.transport.channel import Channel, LinkClosed, Session
 from nexusnotify.transport.handshake import DialError
 from nexusnotify.wire import messages as m
+from nexusnotify.wire.node_ids import shown_id
 from nexusnotify_overlay.ports import Contact
 
 
@@ -41,12 +42,15 @@ async def list_events(
 ) -> EventList:
     (pattern,) = given_patterns([pattern])
     events: dict[str, dict[str, Any]] = {}
-    unreachable = []
+    unreachable: dict[str, dict[str, Any]] = {}
+    answered: set[str] = set()
     async with inspecting(Seeker("inspector", node, cluster, secret, token)) as channel:
         for owner in await channel.ask(m.FindAdvertisers(pattern), list[Contact]):
             try:
                 async for listed in _pages(channel, pattern, owner):
-                    replicas = [_node(replica) for replica in listed.replicas]
+                    replicas = list(
+                        {one["id"]: one for one in map(_node, listed.replicas)}.values()
+                    )
                     blank = {"event": listed.event, "sources": [], "replicas": replicas}
                     events.setdefault(listed.event, blank)["sources"] += [
                         {
@@ -58,8 +62,12 @@ async def list_events(
                         for source, name, state in listed.sources
                     ]
             except NodeUnreachable:
-                unreachable.append(_node(owner))
-    return EventList([events[event] for event in sorted(events)], unreachable)
+                unreachable[shown_id(owner.id)] = _node(owner)
+            else:
+                answered.add(shown_id(owner.id))
+    # The register lists a node's earlier run until its lease ends.
+    silent = [node for name, node in unreachable.items() if name not in answered]
+    return EventList([events[event] for event in sorted(events)], silent)
 
 
 async def _pages(channel: Channel, pattern: str, owner: Contact) -> AsyncIterator[m.Listed]:
@@ -71,7 +79,7 @@ async def _pages(channel: Channel, pattern: str, owner: Contact) -> AsyncIterato
 
 
 def _node(contact: Contact) -> dict[str, Any]:
-    return {"id": contact.id.hex(), "urls": list(contact.urls)}
+    return {"id": shown_id(contact.id), "urls": list(contact.urls)}
 
 
 @asynccontextmanager

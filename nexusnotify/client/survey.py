@@ -11,6 +11,7 @@ from nexusnotify.errors import NodeUnreachable
 from nexusnotify.selectors.patterns import given_patterns
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
+from nexusnotify.wire.node_ids import shown_id
 from nexusnotify.wire.survey import Place, Scene
 
 MAX_NODES = 128
@@ -63,9 +64,11 @@ async def survey(
                     nodes.append(answer)
                     named += answer.peers
     _drop_left_logs(nodes)
-    # A node that was restarted has a new id, and its old self is not missed.
-    answering = {tuple(one.urls) for one in nodes}
-    return ClusterView(nodes, [one for one in silent if tuple(one.urls) not in answering], unasked)
+    _show_ids(nodes, silent)
+    # A node that was restarted is not missed. With no disk, only its addresses tell that it was.
+    ids, urls = {one.id for one in nodes}, {tuple(one.urls) for one in nodes}
+    missed = {one.id: one for one in silent if one.id not in ids and tuple(one.urls) not in urls}
+    return ClusterView(nodes, list(missed.values()), unasked)
 
 
 async def _ask(channel: Channel, query: m.Survey, node: Place) -> Scene | Silent:
@@ -74,6 +77,13 @@ async def _ask(channel: Channel, query: m.Survey, node: Place) -> Scene | Silent
         return await channel.ask(query, Scene)
     except NodeUnreachable as error:
         return Silent(node.id, node.urls, str(error))
+
+
+def _show_ids(nodes: list[Scene], silent: list[Silent]) -> None:
+    """The walk goes by the overlay's ids."""
+    named = (one for node in nodes for one in (node, *node.peers, *node.lost, *node.advertisers))
+    for place in (*named, *silent):
+        place.id = shown_id(place.id)
 
 
 def _drop_left_logs(nodes: list[Scene]) -> None:

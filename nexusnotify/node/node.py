@@ -22,6 +22,7 @@ from nexusnotify.settings import DEFAULT_URL, NodeSettings
 from nexusnotify.transport.base import Hosting
 from nexusnotify.transport.registry import checked_urls
 from nexusnotify.wire.messages import KEY_BYTES, node_key
+from nexusnotify.wire.node_ids import run_id, shown_id
 from nexusnotify_overlay.ports import ID_BYTES
 
 if TYPE_CHECKING:
@@ -104,7 +105,8 @@ class NotificationNode:
 
     @property
     def id(self) -> str:
-        return self._id.hex()
+        """With a disk it is known once the node has started, and is the same at every start."""
+        return shown_id(self._id)
 
     @property
     def urls(self) -> list[str]:
@@ -181,7 +183,7 @@ class NotificationNode:
                 await store.folder.run(store.folder.close)
             raise
         if store:
-            self._id = store.key + self._id[KEY_BYTES:]
+            self._id = run_id(store.key, store.key, self._id)
         self._settings = replace(self._settings, data_dir=store.folder.path if store else None)
         core = Core(self._id, self._settings, self._environment, acceptor, store, remembered)
         keep_copies(core, self._environment)
@@ -210,7 +212,7 @@ class NotificationNode:
         from nexusnotify.query.deployed.agent import Agent
 
         with self._environment.active():
-            about = self.id, self._local_url, lambda: self.urls
+            about = self._id.hex(), self._local_url, lambda: self.urls
             self._agent = Agent(*about, self._settings, core.register.peers)
             await self._agent.start()
 

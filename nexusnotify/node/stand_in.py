@@ -13,6 +13,7 @@ from nexusnotify.node.storage import new_store
 from nexusnotify.settings import NodeSettings
 from nexusnotify.tasks import Tasks
 from nexusnotify.wire.messages import KEY_BYTES
+from nexusnotify.wire.node_ids import run_id
 from nexusnotify.wire.value_batches import batches_of
 from nexusnotify_overlay.ports import ID_BYTES
 
@@ -23,7 +24,8 @@ class StandIn(Core):
     def __init__(
         self, host: Core, settings: NodeSettings, environment: Environment, store: Store
     ) -> None:
-        node_id = store.key + environment.rng.randbytes(ID_BYTES - KEY_BYTES)
+        chance = environment.rng.randbytes(ID_BYTES - KEY_BYTES)
+        node_id = run_id(store.key, host.me.id[:KEY_BYTES], chance)
         super().__init__(node_id, settings, environment, host.acceptor.for_guest(node_id), store)
         self.store, self._host, self._tasks = store, host, Tasks()
         self._tasks.spawn(self._join_host())

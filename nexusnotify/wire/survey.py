@@ -70,6 +70,28 @@ class Verdict(msgspec.Struct):
     beyond: int = 0  # the events whose advertised area it cannot match
 
 
+class HeldCopy(msgspec.Struct):
+    """Of the journal of the node `id`. It is `served` while that node is gone."""
+
+    id: str
+    size_bytes: int
+    served: bool
+
+
+class DiskState(msgspec.Struct):
+    """Its ids are those that users see. `used_bytes` includes the copies that are `held`."""
+
+    folder: str | None
+    used_bytes: int
+    limit_bytes: int
+    retention_s: float
+    oldest: str | None  # when the oldest record of its own journal was taken in, in RFC 3339
+    trouble: str | None  # why nothing is confirmed
+    copies: int
+    holders: list[Place]
+    held: list[HeldCopy]
+
+
 class Scene(Place):
     """One node, as far as it has to do with a pattern and the asker may see it."""
 
@@ -89,6 +111,7 @@ class Scene(Place):
     subscriptions: list[Subscribed]  # the furthest behind first
     cut_short: bool  # there are more events than are listed
     reading: list[str]  # the sources at other nodes that feed this one
+    disk: DiskState | None = None
     similar: list[str] = []  # if nothing matches, some ids that are advertised
     advertisers: list[Place] = []  # who may have a match, says the register
     sampled: int = 0  # how many recent notifications were tried against the shards

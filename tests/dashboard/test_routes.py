@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+import time
 from importlib.resources import files
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from nexusnotify.security.authority import new_secret
 from nexusnotify.security.tokens import issue_token
 from tests.dashboard.serving import web_node
+from tests.storage.disks import publish
 from tests.support import Cluster, Transcript, acquainted, take, until
+from tests.web.storing import full_disk
 
 
 async def get(url: str, **headers: str) -> tuple[aiohttp.ClientResponse, str]:
@@ -115,8 +118,31 @@ async def test_a_token_sees_only_its_own_part_of_every_node(cluster: Cluster) ->
     assert (response.status, json.loads(text)["error"]["code"]) == (400, "InvalidEvent")
 
 
-async def test_the_manual_has_every_metric(cluster: Cluster) -> None:
-    _, text = await get(f"{(await web_node(cluster))[1]}/metrics")
+async def test_metrics_show_the_disk_and_its_trouble(cluster: Cluster, tmp_path: Path) -> None:
+    began = int(time.time())
+    node, root = await web_node(cluster, data_dir=tmp_path / "a", copies=2, disk_bytes=2**23)
+    _, other_root = await web_node(cluster, data_dir=tmp_path / "b")
+    source = cluster.source(node)
+    await source.publish("e", bytes(10_000))
+    await source.flush()
+    ours, theirs = await scrape(root), await scrape(other_root)
+    expected = {"disk_limit_bytes": 2**23, "disk_trouble": 0, "copies": 2, "copies_wanted": 2}
+    assert {name: ours[name] for name in expected} == expected
+    assert began <= ours["disk_oldest_timestamp_seconds"] <= time.time()
+    assert min(ours["disk_bytes"], theirs["disk_bytes"]) > 10_000
+    assert (theirs["held_copies"], theirs["served_copies"]) == (1, 0)
+    assert "disk_oldest_timestamp_seconds" not in theirs
+    assert "disk_bytes" not in await scrape((await web_node(cluster))[1])
+    with full_disk():
+        await source.publish("e", 1)
+        await until(lambda: node.status()["disk"]["trouble"])
+        assert (await scrape(root))["disk_trouble"] == 1
+
+
+async def test_the_manual_has_every_metric(cluster: Cluster, tmp_path: Path) -> None:
+    node, root = await web_node(cluster, data_dir=tmp_path)
+    await publish(node, "e", [1])
+    _, text = await get(f"{root}/metrics")
     names = set(re.findall(r"^nexusnotify_(\w+)", text, re.MULTILINE))
     manual = (Path(__file__).parents[2] / "docs" / "operating.md").read_text("utf-8")
     assert len(names) > 20

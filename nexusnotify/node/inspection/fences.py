@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from nexusnotify.errors import NexusNotifyError
 from nexusnotify.events import normal_pattern
 from nexusnotify.node.accounts import Account
+from nexusnotify.node.inspection.members import peers_of
 from nexusnotify.node.inspection.sight import may_read_filter, viewer_of
 from nexusnotify.node.parts import Parts
 from nexusnotify.selectors.patterns import overlap
@@ -23,7 +24,7 @@ _WITHIN_S = 3.0
 
 def own_fences(core: Parts, query: m.ListFences) -> m.Fences:
     pattern = normal_pattern(query.pattern)
-    found = m.Fences([], core.subscriptions.count > _MAX_SCANNED, list(core.register.peers()))
+    found = m.Fences([], core.subscriptions.count > _MAX_SCANNED, peers_of(core))
     room_bytes = query.room_bytes
     for interest in islice(core.subscriptions.interests, _MAX_SCANNED):
         filter, theirs = interest.selector.filter, interest.selector.patterns

@@ -18,6 +18,7 @@ from nexusnotify.selectors.patterns import matching
 from nexusnotify.transport.channel import Handlers, Session
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.metadata import Synced
+from nexusnotify.wire.node_ids import is_stand_in
 from nexusnotify_overlay.ports import Contact, UnreachableError
 from nexusnotify_overlay.register import AdvertisementRegister
 
@@ -89,8 +90,9 @@ class InspectorSession(Session):
     async def _advertisers(self, query: m.FindAdvertisers) -> list[Contact]:
         records = await self._register.read(watch_name(normal_pattern(query.pattern)))
         # This node may have local events, which the register knows nothing of.
-        me = self._peers.me
-        return [me, *(record.owner for record in records if record.owner.id != me.id)]
+        me, owners = self._peers.me, (record.owner for record in records)
+        # A stand-in has no sources to list.
+        return [me, *(one for one in owners if one.id != me.id and not is_stand_in(one.id))]
 
     async def _find(self, query: m.FindAdvertisers) -> list[Contact]:
         grant = self._account.grant

@@ -13,6 +13,8 @@ from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import normal_pattern
 from nexusnotify.limits import size_text
 from nexusnotify.log.log import BEGINNING, Log
+from nexusnotify.node.inspection.disk import disk_state
+from nexusnotify.node.inspection.members import losses_of, peers_of
 from nexusnotify.node.inspection.sight import may_list, may_read_filter
 from nexusnotify.node.inspection.totals import is_overrun, lagging, state_of
 from nexusnotify.node.parts import Parts
@@ -78,7 +80,7 @@ def scene_of(core: Parts, query: m.Survey, *, remote: bool = True) -> Scene:
         for group in {one.group: None for one in mirror.covered if concerns(one)}
         for source in mirror.by_group.get(group, ())
     )
-    losses = ((peer, now() - at) for peer, at in core.register.lost())
+    losses = ((peer, now() - at) for peer, at in losses_of(core))
     subscribers = _furthest_behind(core, concerns)
     scene = Scene(
         id=core.me.id.hex(),
@@ -93,12 +95,13 @@ def scene_of(core: Parts, query: m.Survey, *, remote: bool = True) -> Scene:
         accepted=core.sources.accepted.count,
         delivered=core.subscriptions.delivered.count,
         gaps=sum(core.subscriptions.delivered.gaps.values()),
-        peers=list(map(place, core.register.peers())),
+        peers=list(map(place, peers_of(core))),
         lost=[Loss(one.id.hex(), list(one.urls), age) for one, age in losses if age < _LOST_FOR_S],
         events=_events(shown),
         subscriptions=[_subscribed(core, *one, with_address=viewer is None) for one in subscribers],
         cut_short=len(newest) > _MAX_EVENTS,
         reading=list(dict.fromkeys(islice(reading, _MAX_READING))),
+        disk=disk_state(core, with_folder=viewer is None),
     )
     if query.thorough and not shown:
         ids = sorted({event: None for _, event in pairs(advertised)})

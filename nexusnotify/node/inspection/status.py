@@ -4,20 +4,25 @@ import asyncio
 from operator import methodcaller
 from typing import Any
 
+import msgspec
+
 from nexusnotify.events import ROOT_SUMMARY
 from nexusnotify.limits import MAX_STATUS_ROWS
 from nexusnotify.node.accounts import Account
-from nexusnotify.node.inspection.totals import state_of, totals
+from nexusnotify.node.inspection.disk import disk_state
+from nexusnotify.node.inspection.members import losses_of, peers_of
+from nexusnotify.node.inspection.totals import node_links, state_of, totals
 from nexusnotify.node.parts import Parts
 from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.version import VERSION
+from nexusnotify.wire.node_ids import shown_id
 
 
 def describe(core: Parts, account: Account | None = None) -> dict[str, Any]:
     clients = [(one, hello.role) for one, (hello, _) in core.acceptor.clients.items() if one.open]
-    links = [_link(one.channel, "node", one.peer.id.hex()) for one in core.peers.sessions]
+    links = [_link(one.channel, "node", shown_id(one.peer.id)) for one in node_links(core)]
     links += [_link(one, role, None) for one, role in clients if role != "node"]
     sources = core.sources.with_logs()
     if account and account.grant:
@@ -27,20 +32,24 @@ def describe(core: Parts, account: Account | None = None) -> dict[str, Any]:
         sources.sort(key=lambda one: state_of(one) == "live")  # the others are cut first
     stored = core.register.stored()
     patterns = sum(map(methodcaller("endswith", "/**"), stored)) + (ROOT_SUMMARY in stored)
+    peers, register = peers_of(core), core.register.stats()
+    register["peers"] = len(peers)
+    register["lost_peers"] -= len(core.register.lost()) - len(losses_of(core))
     return {
-        "id": core.me.id.hex(),
+        "id": shown_id(core.me.id),
         "cluster": core.settings.cluster,
         "version": VERSION,
         "urls": list(core.me.urls),
         "uptime_s": round(now() - core.started_at, 3),
         "secure": bool(core.settings.secret),
         "reachable": core.peers.reachable,
-        "peers": [{"id": peer.id.hex(), "urls": list(peer.urls)} for peer in core.register.peers()],
-        "register": {**core.register.stats(), "events": len(stored) - patterns},
+        "peers": [{"id": shown_id(peer.id), "urls": list(peer.urls)} for peer in peers],
+        "register": {**register, "events": len(stored) - patterns},
         "sources": [_source(source) for source in sources[-MAX_STATUS_ROWS:]],
         "subscriptions": core.subscriptions.count,
         "tasks": len(asyncio.all_tasks()),
         "memory": {"used_bytes": core.budget.used_bytes, "limit_bytes": core.budget.limit_bytes},
+        "disk": msgspec.to_builtins(disk_state(core, with_folder=not (account and account.grant))),
         "links": links[:MAX_STATUS_ROWS],
         "totals": totals(core),
     }

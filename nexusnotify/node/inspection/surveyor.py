@@ -10,6 +10,7 @@ from nexusnotify.node.inspection.scene import check_trials, place, scene_of
 from nexusnotify.node.inspection.sight import viewer_of
 from nexusnotify.node.parts import Parts
 from nexusnotify.wire import messages as m
+from nexusnotify.wire.node_ids import is_stand_in
 from nexusnotify.wire.survey import Scene
 from nexusnotify_overlay.ports import Contact, UnreachableError
 
@@ -33,7 +34,7 @@ class Surveyor:
         if query.node_id is None or query.node_id == self._core.me.id:
             advertisers = await self._advertisers(query.pattern) if query.thorough else []
             scene = scene_of(self._core, query, remote=False)
-            scene.advertisers = list(map(place, advertisers))
+            scene.advertisers = [place(one) for one in advertisers if not is_stand_in(one.id)]
         else:
             scene = await self._ask(query.node_id, query)
         if len(self._known) < _MAX_KNOWN:

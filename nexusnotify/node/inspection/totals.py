@@ -3,9 +3,11 @@
 from typing import Any
 
 from nexusnotify.delivery.interests import Member
+from nexusnotify.node.cluster.peer_session import PeerSession
 from nexusnotify.node.parts import Parts
 from nexusnotify.node.sources.source import LocalSource
 from nexusnotify.wire.messages import State
+from nexusnotify.wire.node_ids import shown_id
 
 
 def totals(core: Parts) -> dict[str, Any]:
@@ -13,7 +15,7 @@ def totals(core: Parts) -> dict[str, Any]:
     sources = dict.fromkeys(("live", "vanished", "ended", "lost"), 0)
     for source in core.sources.with_logs():
         sources[state_of(source)] += 1
-    links = {"node": len(core.peers.sessions), "source": 0, "receiver": 0, "inspector": 0}
+    links = {"node": len(node_links(core)), "source": 0, "receiver": 0, "inspector": 0}
     for channel, client in core.acceptor.clients.items():
         if channel.open and client.hello.role != "node":
             links[client.hello.role] += 1
@@ -34,6 +36,12 @@ def totals(core: Parts) -> dict[str, Any]:
         "overrun": sum(is_overrun(core, one) for one in lag),
         "max_lag": max(lag.values(), default=0),
     }
+
+
+def node_links(core: Parts) -> list[PeerSession]:
+    """All but those to its own stand-ins."""
+    me = shown_id(core.me.id)
+    return [one for one in core.peers.sessions if shown_id(one.peer.id) != me]
 
 
 def state_of(source: LocalSource) -> str:

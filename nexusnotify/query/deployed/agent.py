@@ -50,6 +50,7 @@ class Agent:
         settings: NodeSettings,
         peers: Callable[[], Iterable[Contact]],
     ) -> None:
+        """`node` is new for each run, since a node that has restarted has lost its tasks."""
         self._node, self._urls, self._settings, self._peers = node, urls, settings, peers
         self._knows_disks = bool(settings.data_dir)
         self._dead_after_s = max(settings.heartbeat, _MIN_DEAD_AFTER_S)

@@ -30,6 +30,7 @@ from nexusnotify.selectors.patterns import matching, overlap
 from nexusnotify.settings import DEFAULT_IDLE_S, DEFAULT_MAX_STATE
 from nexusnotify.tasks import deadline_in, now
 from nexusnotify.wire.messages import Selector
+from nexusnotify.wire.node_ids import shown_id
 from nexusnotify.wire.places import Filter
 
 _LOOK_EVERY_S = 0.1
@@ -224,12 +225,13 @@ def _described(record: Record, catalogue: Catalogue) -> Deployment:
         if not task.fragment or not task.fragment[0]:
             late[task.copy] += catalogue.work_of(task.node).late.get(task.id, 0)
     tasks = [
-        {"id": task.id, "operators": [*task.operators], "node": task.node} for task in record.tasks
+        {"id": task.id, "operators": [*task.operators], "node": shown_id(task.node)}
+        for task in record.tasks
     ]
     counts = catalogue.progress_of(record).rows, max(late.values())
     about = record.name, record.event, record.sql
     return Deployment(
-        *about, state, error, *counts, record.leadership.leader, tasks, _options(record)
+        *about, state, error, *counts, shown_id(record.leadership.leader), tasks, _options(record)
     )
 
 

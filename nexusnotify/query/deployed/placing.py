@@ -16,6 +16,7 @@ from nexusnotify.query.deployed.strategies import (
     least_load,
 )
 from nexusnotify.query.flow.task import Task
+from nexusnotify.wire.node_ids import shown_id
 
 _PRICE_OF_A_TASK = 0.05
 
@@ -40,7 +41,7 @@ class Placer:
             node
             for name in names
             for node, beat in self._alive.items()
-            if name in beat.urls or (len(name) >= 4 and node.startswith(name))
+            if name in beat.urls or (len(name) >= 4 and shown_id(node).startswith(name))
         )
         return list(dict.fromkeys(found))
 
@@ -69,9 +70,9 @@ class Placer:
     def _choose(
         self, record: Record, task: Task, tasks: Sequence[Task], allocate: Allocate | None
     ) -> str | None:
-        home = task.scope.nodes[0].hex() if task.scope and not task.scope.outside else None
-        if home in self._alive:
-            return home
+        homes = task.scope.nodes[:1] if task.scope and not task.scope.outside else ()
+        if at_home := self.named(one.hex() for one in homes):
+            return at_home[0]
         copies = (one for one in tasks if one.stream == task.stream and one.copy != task.copy)
         taken = {one.node for one in copies if not one.scope or one.scope.outside}
         free = [node for node in self._alive if node not in taken or task.scope]
@@ -87,13 +88,15 @@ class Placer:
         if not free:
             return None
         reads = task.reads
-        feeding = (one.node for one in tasks if reads and reads.stream.startswith(one.stream))
+        feeding = (
+            shown_id(one.node) for one in tasks if reads and reads.stream.startswith(one.stream)
+        )
         job = Job(task.operators, turn, Counter(feeding) if reads else record.sources_at)
         nodes = [self._described(node) for node in free]
         chosen = (allocate or ALLOCATIONS.get(str(record.allocation), least_load))(job, nodes)
         if chosen not in nodes:
             raise InvalidArgument(f"allocate returned {quoted(chosen)}; return one of its nodes")
-        return chosen.id
+        return free[nodes.index(chosen)]
 
     def _leadership(self, record: Record, tasks: Sequence[Task]) -> Leadership:
         old, alive = record.leadership, self._alive
@@ -112,7 +115,7 @@ class Placer:
 
     def _described(self, node: str) -> ComputeNode:
         beat, load = self._alive[node], self._load[node]
-        return ComputeNode(node, beat.urls, load, beat.price + _PRICE_OF_A_TASK * load)
+        return ComputeNode(shown_id(node), beat.urls, load, beat.price + _PRICE_OF_A_TASK * load)
 
     def _note(self, record: Record, task: Task) -> None:
         if task.id in self._placed:

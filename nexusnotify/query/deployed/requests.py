@@ -17,6 +17,7 @@ from nexusnotify.query.deployed.strategies import Allocate, Stage
 from nexusnotify.query.options import InputOptions, Timing
 from nexusnotify.query.plan import Plan, fingerprint
 from nexusnotify.selectors.patterns import matching
+from nexusnotify.wire.node_ids import shown_id
 
 MAX_DEPLOYMENTS = 1000
 
@@ -59,7 +60,7 @@ def new_record(
     """`start` is where its readings begin. An equal query's computation is taken as it is."""
     _check_for_a_loop(request, event, catalogue)
     placer, seed = Placer(catalogue), current_environment().rng.randbytes(32)
-    nodes = _usable_nodes(request, catalogue, placer)
+    nodes = list(dict.fromkeys(map(shown_id, _usable_nodes(request, catalogue, placer))))
     own: dict[str, Any] = {
         "name": name,
         "event": event,

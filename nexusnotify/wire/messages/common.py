@@ -161,7 +161,8 @@ class Selector(msgspec.Struct, array_like=True, gc=False, frozen=True):
         return hashlib.blake2b(described, digest_size=16).digest()
 
     def takes_from(self, node: bytes) -> bool:
-        return self.scope is None or (node in self.scope.nodes) != self.scope.outside
+        scope, key = self.scope, node[:KEY_BYTES]
+        return scope is None or any(one.startswith(key) for one in scope.nodes) != scope.outside
 
 
 class Offer(msgspec.Struct, array_like=True, gc=False, frozen=True):

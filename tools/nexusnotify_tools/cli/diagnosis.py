@@ -64,6 +64,8 @@ async def diagnose(
     ]
     if not steps[-1].problem:
         steps.append(_source(seen, idle_s))
+    if steps[-1].problem:  # a node that cannot write turns its sources away
+        steps[-1].remedy = "; ".join([*_disk_troubles(seen), steps[-1].remedy or ""])
     if not steps[-1].problem:
         steps.append(await _shards(look, seen, shard))
     if not steps[-1].problem and filter:
@@ -125,6 +127,11 @@ def _source(seen: ClusterView, idle_s: float) -> Step:
     at_least = "" if _has_all_events(seen) else "at least "
     rate = sum(row.rate for row in rows)
     return Step("source", f"{found}; {at_least}{rate:,.1f} a second in all")
+
+
+def _disk_troubles(seen: ClusterView) -> list[str]:
+    troubled = [(one, one.disk.trouble) for one in seen.nodes if one.disk and one.disk.trouble]
+    return [f"at {_address(node)}, {trouble}" for node, trouble in troubled[:_SHOWN]]
 
 
 async def _shards(look: Look, seen: ClusterView, asked: Shard | None) -> Step:

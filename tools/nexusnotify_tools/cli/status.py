@@ -29,12 +29,34 @@ Examples:
 @access_options
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as one JSON object.")
 def command(nodes: list[str] | None, access: Access, as_json: bool) -> None:
-    """Show a node's peers, sources and memory. Fails at once if the node does not answer."""
+    """Show a node's peers, sources, memory and disk. Fails at once if it does not answer."""
     status = run(node_status(nodes, **access))
     if as_json:
         print_json(status)
     else:
         _print_status(status)
+
+
+def _disk_rows(disk: dict[str, Any] | None) -> list[tuple[str, str | list[str]]]:
+    if disk is None:
+        return [("Disk", "none: a restart forgets every notification")]
+    use = f"{size_text(disk['used_bytes'])} of {size_text(disk['limit_bytes'])}"
+    copies = [f"{1 + len(disk['holders'])} of {disk['copies']}, counting its own"]
+    copies += (" ".join(["at", short_id(one["id"]), *one["urls"][:1]]) for one in disk["holders"])
+    held = [
+        f"a copy of {short_id(one['id'])}, {size_text(one['size_bytes'])}"
+        + ", which it serves while that node is gone" * one["served"]
+        for one in disk["held"]
+    ]
+    rows: list[tuple[str, str | list[str]]] = [
+        ("Disk", use),
+        ("Trouble", disk["trouble"]),
+        ("Folder", disk["folder"]),
+        ("Oldest kept", disk["oldest"] or "nothing yet"),
+        ("Copies", copies),
+        ("Holds", held),
+    ]
+    return [row for row in rows if row[1]]
 
 
 def _print_status(status: dict[str, Any]) -> None:
@@ -51,6 +73,7 @@ def _print_status(status: dict[str, Any]) -> None:
             ("Version", status["version"]),
             ("Uptime", str(timedelta(seconds=round(status["uptime_s"])))),
             ("Memory", f"{used} of {limit}"),
+            *_disk_rows(status["disk"]),
             ("Register", f"a replica for {counted(status['register']['events'], 'event')}"),
             ("Peers", f"{len(status['peers']):,}"),
             ("Sources", f"{sources:,}{' or more' * (sources >= MAX_STATUS_ROWS)}"),

@@ -1,8 +1,9 @@
 """A node's status as Prometheus metrics. Every label has a fixed set of values."""
 
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from functools import reduce
-from operator import getitem
+from operator import getitem, itemgetter
 from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -40,6 +41,26 @@ _METRICS = (
     ("uptime_seconds", "uptime_s", "The time since this node started."),
 )
 
+# Only a node with a disk has these.
+_DISK_METRICS: tuple[tuple[str, Callable[[Any], float | None], str], ...] = (
+    ("disk_bytes", itemgetter("used_bytes"), "The size of the journal and of the copies held."),
+    ("disk_limit_bytes", itemgetter("limit_bytes"), "The limit on that size."),
+    (
+        "disk_oldest_timestamp_seconds",
+        lambda disk: disk["oldest"] and datetime.fromisoformat(disk["oldest"]).timestamp(),
+        "When the oldest record that is kept was taken in.",
+    ),
+    ("disk_trouble", lambda disk: bool(disk["trouble"]), "1 while nothing can be confirmed."),
+    ("copies", lambda disk: 1 + len(disk["holders"]), "The disks that keep this node's journal."),
+    ("copies_wanted", itemgetter("copies"), "How many should."),
+    ("held_copies", lambda disk: len(disk["held"]), "Other nodes' journals that it keeps."),
+    (
+        "served_copies",
+        lambda disk: sum(one["served"] for one in disk["held"]),
+        "Those of them that it serves, because their nodes are gone.",
+    ),
+)
+
 
 class NodeCollector(Collector):
     def __init__(self, status: Status) -> None:
@@ -57,6 +78,9 @@ class NodeCollector(Collector):
             for key, number in value.items() if label else [(None, value)]:
                 family.add_metric([key] if key else [], number)
             yield family
+        for name, read, text in _DISK_METRICS if status["disk"] else ():
+            if (number := read(status["disk"])) is not None:
+                yield GaugeMetricFamily(f"nexusnotify_{name}", text, float(number))
 
 
 def exposition(status: Status, accept: str) -> tuple[bytes, str]:

@@ -5,7 +5,7 @@ import { address, byId, counted, span, sum } from "./dom.js";
 import { refreshFences } from "./map.js";
 import { drawOverlay } from "./overlay.js";
 import "./publish.js";
-import { drawEvents, drawFigures, drawLagging, drawNodes } from "./tables.js";
+import { drawDisks, drawEvents, drawFigures, drawLagging, drawNodes } from "./tables.js";
 import { clearTail, follow } from "./tail.js";
 
 const PERIOD_MS = 2000;
@@ -58,6 +58,7 @@ function draw({ nodes: scenes, silent, unasked }) {
   drawFigures(nodes, rates);
   drawOverlay(nodes);
   drawNodes(nodes);
+  drawDisks(nodes);
   drawLagging(scenes, [...earlier.values()]);
   drawEvents(scenes, pattern);
   if (wanted) {
@@ -70,6 +71,7 @@ function draw({ nodes: scenes, silent, unasked }) {
 }
 
 function healthOf(node) {
+  if (node.disk?.trouble) return { tone: "bad", state: "cannot store", cause: node.disk.trouble };
   if (node.reachable === false) {
     return { tone: "warn", state: "cannot be dialled", cause: "Open its firewall, or give it --advertise" };
   }
@@ -88,7 +90,8 @@ function unreachable(node) {
 function ratesOf(node) {
   const before = earlier.get(node.id);
   const seconds = node.uptime_s - before?.uptime_s;
-  if (!(seconds > 0)) return {};
+  // A node with a disk keeps its id when it restarts, but not its counts.
+  if (!(seconds > 0) || node.accepted < before.accepted || node.delivered < before.delivered) return {};
   return { in: (node.accepted - before.accepted) / seconds, out: (node.delivered - before.delivered) / seconds };
 }
 

@@ -1,4 +1,4 @@
-// The figures at the top, and the tables of nodes, lagging receivers and events.
+// The figures at the top, and the tables of nodes, disks, lagging receivers and events.
 
 import { address, amount, byId, html, note, show, size, span, sum, svg } from "./dom.js";
 
@@ -51,6 +51,29 @@ export function drawNodes(nodes) {
     cell("number wide", span(node.uptime_s)),
   ];
   show(byId("nodes"), nodes.map(row));
+}
+
+const TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "short", timeStyle: "short" });
+
+export function drawDisks(nodes) {
+  const short = (node) => node.id.slice(0, 4);
+  const held = (copy) =>
+    html("div", { title: size(copy.size_bytes) }, short(copy), " ",
+      copy.served ? badge("warn", "serving", "Its node is gone, so this one answers for it") : "");
+  const rows = nodes.filter((node) => node.disk).flatMap(({ disk, ...node }) => [
+    html("tr", { "data-node": node.id },
+      cell("id", html("b", {}, short(node)), html("div", { class: "dim wide folder" }, disk.folder ?? "")),
+      cell("", html("progress", { class: "wide", value: disk.used_bytes, max: disk.limit_bytes }),
+        `${size(disk.used_bytes)} of ${size(disk.limit_bytes)}`),
+      cell("", disk.oldest ? html("time", { datetime: disk.oldest }, TIME.format(new Date(disk.oldest))) : "–"),
+      cell("wide", `${1 + disk.holders.length} of ${disk.copies} `,
+        html("span", { class: "dim id" }, disk.holders.length ? `at ${disk.holders.map(short).join(", ")}` : "")),
+      cell("id wide", ...disk.held.map(held)),
+    ),
+    ...(disk.trouble ? [html("tr", {}, html("td", { class: "text bad", colspan: 5 }, disk.trouble))] : []),
+  ]);
+  byId("storage").hidden = !rows.length;
+  show(byId("disks"), rows);
 }
 
 /** One lags if its queue is full, or if it has not read what was there at the `earlier` survey. */
