@@ -5,6 +5,7 @@ from typing import Any
 
 from nexusnotify.client.consumer import Consumer
 from nexusnotify.client.intake import Intake
+from nexusnotify.client.reading.times import Start
 from nexusnotify.client.receiver import Receiver
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.wire.messages import Selector
@@ -15,7 +16,7 @@ def consumer_of(subscription: Subscription) -> Consumer:
 
 
 async def open_intake(
-    receiver: Receiver, selector: Selector, start: str, units: Sequence[Any] = ()
+    receiver: Receiver, selector: Selector, start: Start, units: Sequence[Any] = ()
 ) -> tuple[Subscription, Intake]:
     """A subscription that knows of every matching source, and the queue from which it is read."""
     intake = Intake(receiver._table, tuple(units))

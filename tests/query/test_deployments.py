@@ -340,7 +340,7 @@ async def test_area_queries_that_cannot_share_windows_read_at_one_node(cluster):
         ({"name": "a/b"}, InvalidArgument, "letters, digits"),
         ({"event": "lab/means"}, InvalidArgument, "come round again"),
         ({"sql": 'SELECT v FROM "nexusnotify/*/a"'}, InvalidArgument, "leave those out"),
-        ({"start": "last"}, InvalidArgument, "'now' or 'retained'"),
+        ({"start": "last"}, InvalidArgument, "'now', 'retained', a time"),
         ({"partition": "halves"}, InvalidArgument, "'whole', 'operators', 'stateful', or a"),
         ({"partition": lambda operators: []}, InvalidArgument, "must hold scan"),
         ({"modify": lambda stages: None}, InvalidArgument, "list of Stage"),

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Self
 
@@ -13,12 +14,14 @@ from msgspec.structs import replace
 from nexusnotify.client.inner import open_intake
 from nexusnotify.client.inspection import list_events
 from nexusnotify.client.metadata import MetadataStore
+from nexusnotify.client.reading.times import Start, checked_time_us
 from nexusnotify.client.receiver import Receiver
 from nexusnotify.client.seeking import NodeArgument, Seeker
 from nexusnotify.errors import InvalidArgument, InvalidQuery, NexusNotifyError, Timeout
 from nexusnotify.events import normal_event
 from nexusnotify.limits import check_timeout, quoted
-from nexusnotify.model import geometry_of
+from nexusnotify.log.cursor import from_text
+from nexusnotify.model import geometry_of, time_at
 from nexusnotify.query.deployed import layout, strategies
 from nexusnotify.query.deployed.records import Catalogue, Record
 from nexusnotify.query.deployed.requests import DeployRequest, equal_to, new_record
@@ -74,7 +77,7 @@ class Deployments:
         *,
         name: str | None = None,
         event: str | None = None,
-        start: str = "now",
+        start: Start = "now",
         area: Any = None,
         relation: str = "intersects",
         crs: str | None = None,
@@ -91,14 +94,14 @@ class Deployments:
     ) -> Deployment:
         """Return once it runs. If that times out or is cancelled, it may be deployed all the same.
 
-        Its rows are published as `event`, by default `query/NAME`.
+        Its rows are published as `event`, by default `query/NAME`. A `start` that says how long
+        ago counts from the first deployment, whenever its tasks start again.
         """
         deadline = deadline_in(check_timeout(timeout))
         plan, is_explained = parse(sql)
         if is_explained:
             raise InvalidQuery("EXPLAIN cannot be deployed; leave the word out")
-        if start not in ("now", "retained"):
-            raise InvalidArgument(f"start is {quoted(start)}; give 'now' or 'retained'")
+        start = _checked_start(start)
         modifiers = [strategies.replicate(replicas), strategies.fragment(fragments)]
         modifiers += [_strategy("modify", modify, {})] if modify is not None else []
         stages = layout.stages_of(
@@ -159,7 +162,9 @@ class Deployments:
     async def _submit(self, request: DeployRequest, name: str, event: str) -> Record:
         sources_at = await self._sources_at(request)
         selector = request.selection.selector(request.plan)
-        start = await self._cursor(selector, request.selection.units)
+        start = "retained"
+        if request.start != start:
+            start = await self._cursor(selector, request.selection.units, request.start)
         catalogue = await self._look()
         if known := catalogue.records.get(name):
             if (known.identity, known.event) != (request.identity, event):
@@ -167,7 +172,6 @@ class Deployments:
                     f"another query is deployed as {quoted(name)} (stop it, or give another name)"
                 )
             return known
-        start = start if request.start == "now" else request.start
         record = new_record(request, name, event, catalogue, start, sources_at)
         if equal_to(request, catalogue):
             selector = messaging.selector_of(record.last_streams)
@@ -175,9 +179,9 @@ class Deployments:
         await self._metadata.exchange([record.entry()])
         return record
 
-    async def _cursor(self, selector: Selector, units: Sequence[Any]) -> str:
-        """The present, as a place at which every copy of a task can begin alike."""
-        subscription, _ = await open_intake(self._receiver, selector, "now", units)
+    async def _cursor(self, selector: Selector, units: Sequence[Any], start: Start = "now") -> str:
+        """A place at which every copy of a task can begin alike."""
+        subscription, _ = await open_intake(self._receiver, selector, start, units)
         async with subscription:
             return subscription.cursor
 
@@ -238,7 +242,7 @@ def _described(record: Record, catalogue: Catalogue) -> Deployment:
 def _options(record: Record) -> dict[str, Any]:
     place, timing, allocation = record.selection.place or Filter(), record.timing, record.allocation
     return {
-        "start": "retained" if record.start == "retained" else "now",
+        "start": _start_of(record),
         "area": geometry_of(place.area),
         "relation": place.relation,
         "crs": place.crs,
@@ -251,6 +255,24 @@ def _options(record: Record) -> dict[str, Any]:
         "fragments": max(task.fragment[1] if task.fragment else 1 for task in record.tasks),
         "allocate": allocation if isinstance(allocation, str) else [*allocation],
     }
+
+
+def _start_of(record: Record) -> str | datetime:
+    if record.start == "retained":
+        return record.start
+    since_us = from_text(record.start, 0).since_us
+    return "now" if since_us is None else time_at(since_us)
+
+
+def _checked_start(start: object) -> Start:
+    if isinstance(start, datetime | timedelta):
+        since_us = checked_time_us("start", start)
+        return start if isinstance(start, timedelta) else time_at(since_us)
+    if start not in ("now", "retained"):
+        raise InvalidArgument(
+            f"start is {quoted(start)}; give 'now', 'retained', a time or how long ago"
+        )
+    return str(start)
 
 
 def _checked_name(name: object) -> str:

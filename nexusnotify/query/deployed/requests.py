@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from nexusnotify.client.reading.times import Start
 from nexusnotify.environment import current_environment
 from nexusnotify.errors import InvalidArgument, LimitExceeded
 from nexusnotify.limits import quoted
@@ -28,7 +29,7 @@ class DeployRequest:
     plan: Plan
     selection: InputOptions
     timing: Timing
-    start: str
+    start: Start
     stages: Sequence[Stage]
     allocation: str | tuple[str, ...]  # a strategy's name, or nodes
     allocate: Allocate | None  # the caller's own
@@ -36,7 +37,7 @@ class DeployRequest:
 
     @property
     def identity(self) -> str:
-        return fingerprint(self.plan, self.selection, self.timing, self.start)
+        return fingerprint(self.plan, self.selection, self.timing, str(self.start))
 
     @property
     def family(self) -> str | None:

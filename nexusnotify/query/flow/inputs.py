@@ -140,7 +140,9 @@ class FromTasks(Input):
             self._heard_s[share] = self.merger.now_s
         taken = []
         for piece in map(self._decode, sent):
-            if piece.lane == UNSEEN and self._heard_s and (self.merger.is_replay or not rank):
+            # That lane never moves, so the merger would take its gaps for repeats.
+            is_unseen = piece.lane.rpartition("/")[2] == UNSEEN
+            if is_unseen and (not rank or (self._heard_s and self.merger.is_replay)):
                 taken.append(piece)  # this task has not heard of those sources either
             else:
                 taken += self.merger.take(copy, piece)
