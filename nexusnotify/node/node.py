@@ -16,7 +16,7 @@ from nexusnotify.node.cluster_memory import recollect
 from nexusnotify.node.core import Core
 from nexusnotify.node.inspection.status import describe
 from nexusnotify.node.stand_in import keep_copies
-from nexusnotify.node.storage import open_store
+from nexusnotify.node.storage import open_store, port_of
 from nexusnotify.security.credentials import Credentials, secret_from_environment
 from nexusnotify.settings import DEFAULT_URL, NodeSettings
 from nexusnotify.transport.base import Hosting
@@ -99,6 +99,7 @@ class NotificationNode:
         Credentials.of_secret(self._settings.secret)  # a malformed one is refused now
         self._id = self._new_id()
         self._local_url = f"memory://{self.id}"  # how clients that are given this node dial it
+        self._folder_port = port_of(self._settings.listen)
         self._core: Core | None = None
         self._agent: Agent | None = None
         self._started = self._joined = self._closed = False
@@ -172,7 +173,7 @@ class NotificationNode:
         return node_key(chance, has_disk=False) + chance[KEY_BYTES:]
 
     async def _new_core(self, acceptor: Acceptor) -> Core:
-        store = await open_store(self._settings, self._environment)
+        store = await open_store(self._settings, self._environment, self._folder_port)
         try:
             remembered = await recollect(store) if store else None
             if self._closed:

@@ -27,8 +27,10 @@ def new_store(folder: Folder, settings: NodeSettings) -> Store:
     return store
 
 
-async def open_store(settings: NodeSettings, environment: Environment) -> Store | None:
-    """None for a node that runs in memory."""
+async def open_store(
+    settings: NodeSettings, environment: Environment, port: int | None
+) -> Store | None:
+    """None for a node that runs in memory. The `port` names its default folder."""
     if settings.data_dir:
         if store := await _opened(settings.data_dir, settings, environment):
             return store
@@ -36,27 +38,29 @@ async def open_store(settings: NodeSettings, environment: Environment) -> Store 
             f"the folder {settings.data_dir} is in use by another node "
             "(stop that one, or give each its own data_dir)"
         )
-    port = _port_of(settings.listen) if settings.disk else None
     try:
-        for path in default_paths(settings.cluster, port) if port else ():
+        for path in default_paths(settings, port):
             if store := await _opened(path, settings, environment):
                 return store
     except StorageError as error:
         if not isinstance(error.__cause__, OSError) or settings.copies > 1:
             raise
         log.warning("this node keeps notifications in memory only, since it %s", error)
-    if settings.copies > 1:
-        raise InvalidArgument(
-            f"copies is {settings.copies}, but a node on port 0 has no disk; give a data_dir"
-        )
     return None
 
 
-def default_paths(cluster: str, port: int) -> Iterator[str]:
+def default_paths(settings: NodeSettings, port: int | None) -> Iterator[str]:
+    """The folders to try in turn, or none for a node that runs in memory."""
+    if not (settings.disk and port):
+        if settings.copies > 1:
+            raise InvalidArgument(
+                f"copies is {settings.copies}, but a node on port 0 has no disk; give a data_dir"
+            )
+        return iter(())
     import platformdirs
 
     root = platformdirs.user_state_path("nexusnotify", appauthor=False)
-    name = f"{quote(cluster, safe='')[:_NAME_CHARACTERS]}-{port}"
+    name = f"{quote(settings.cluster, safe='')[:_NAME_CHARACTERS]}-{port}"
     numbered = (f"{name}.{number}" for number in range(2, _MAX_NODES_PER_PORT))
     return (str(root / one) for one in itertools.chain([name], numbered))
 
@@ -72,7 +76,7 @@ async def _opened(path: str, settings: NodeSettings, environment: Environment) -
     return store if is_open else None
 
 
-def _port_of(urls: Sequence[str]) -> int | None:
+def port_of(urls: Sequence[str]) -> int | None:
     """The first, with TCP's before HTTP's."""
     ordered = sorted(urls, key=lambda url: url.startswith("http"))
     return urlsplit(ordered[0]).port if ordered else None

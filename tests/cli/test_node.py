@@ -3,13 +3,22 @@ import os
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from nexusnotify.security.authority import new_secret
 from nexusnotify_tools.cli import node as node_command
 from nexusnotify_tools.settings.table import CommandSettings
-from tests.cli.commands import COMMAND, FREE_PORT, finished, running_node, started, with_variables
+from tests.cli.commands import (
+    COMMAND,
+    ENVIRONMENT,
+    FREE_PORT,
+    finished,
+    running_node,
+    started,
+    with_variables,
+)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -123,3 +132,51 @@ def test_a_node_says_which_logs_end_with_it() -> None:
         node.terminate()
         assert node.wait() == 0
         assert "WARNING: no other node took the logs" in node.stderr.read()
+
+
+def checked(*flags: str, **options) -> dict[str, list[str]]:
+    lines = finished("node", "--check", *flags, **options).stdout.splitlines()
+    return {key: rest for key, *rest in map(str.split, lines)}
+
+
+def test_check_shows_the_folder_and_retention_that_would_be_used(tmp_path) -> None:
+    state = ENVIRONMENT | {"XDG_STATE_HOME": str(tmp_path)}
+    rows = checked("--cluster=lab", env=state)
+    assert rows["data_dir"] == [str(tmp_path / "nexusnotify" / "lab-8100"), "default"]
+    assert rows["retention"] == ["86400s", "default"]
+    assert list(tmp_path.iterdir()) == []
+    for flag in ("--no-disk", f"--listen={FREE_PORT}"):
+        rows = checked(flag, env=state)
+        assert (rows["data_dir"], rows["retention"]) == (["default"], ["300s", "default"])
+
+
+@pytest.mark.parametrize("flag", ["--no-disk", f"--listen={FREE_PORT}"])
+def test_check_refuses_copies_with_no_disk(flag: str) -> None:
+    result = finished("node", "--check", "--copies=2", flag)
+    assert result.returncode == 2 and "give a data_dir" in result.stderr
+
+
+async def test_a_node_that_found_the_default_port_taken_has_a_disk(url, monkeypatch) -> None:
+    monkeypatch.setattr(node_command, "DEFAULT_URL", url)
+    monkeypatch.setattr(node_command, "DEFAULT_HTTP_URL", "http://127.0.0.1:0")
+    settings = CommandSettings(discovery=False)
+    nodes = [await node_command._start_on_default_port(settings) for _ in range(2)]
+    for node in nodes:
+        await node.close()
+    name, state = f"default-{url.rpartition(':')[2]}", Path(os.environ["XDG_STATE_HOME"])
+    assert sorted(one.name for one in state.glob("nexusnotify/*")) == [name, f"{name}.2"]
+
+
+def test_a_folder_that_cannot_be_used_is_an_error_of_one_line(tmp_path) -> None:
+    def error_for(folder: Path, *flags: str) -> str:
+        result = finished("node", f"--listen={FREE_PORT}", f"--data-dir={folder}", *flags)
+        assert (result.returncode, result.stdout) == (1, "")
+        (line,) = result.stderr.splitlines()
+        assert line.startswith("Error: ") and str(folder) in line
+        return line
+
+    with running_node(f"--data-dir={tmp_path / 'a'}"):
+        assert "in use" in error_for(tmp_path / "a")
+    assert "cluster" in error_for(tmp_path / "a", "--cluster=other")
+    assert "other files" in error_for(tmp_path)
+    assert "Not a directory" in error_for(tmp_path / "a" / "format.json" / "b")

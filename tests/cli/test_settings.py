@@ -173,3 +173,18 @@ def test_the_table_in_the_docs_is_that_of_the_settings() -> None:
     page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     table = "|---|---|---|---|---|\n" + "\n".join(rows) + "\n\n"
     assert table in page, f"the table should be:\n{table}"
+
+
+def test_the_disk_is_set_by_key_variable_or_flag() -> None:
+    file = "data_dir = 'kept'\ndisk_bytes = '1GiB'\ncopies = 2\ndisk = false"
+    meant = CommandSettings(data_dir="kept", disk_bytes=2**30, copies=2, disk=False)
+    assert loaded(file) == loaded(data_dir="kept", disk_bytes="1GiB", copies="2", disk="0") == meant
+    assert loaded(file, {"copies": "3", "disk": True}) == replace(meant, copies=3, disk=True)
+    with pytest.raises(InvalidArgument, match="copies is 2, but there is no disk"):
+        loaded("copies = 2", {"disk": False})
+
+
+def test_a_data_folder_is_found_beside_the_file_that_names_it() -> None:
+    Path("etc").mkdir()
+    Path("etc/node.toml").write_text("data_dir = 'kept'")
+    assert Path(load({}, {}, "etc/node.toml").settings.data_dir) == Path("etc/kept")

@@ -14,6 +14,7 @@ import click
 
 from nexusnotify import NotificationNode
 from nexusnotify.errors import InvalidArgument, ListenError, NexusNotifyError
+from nexusnotify.node.storage import default_paths, port_of
 from nexusnotify.printable import printable
 from nexusnotify.settings import DEFAULT_HTTP_URL, DEFAULT_URL
 from nexusnotify_tools.cli.logs import start_logging
@@ -36,6 +37,9 @@ log = logging.getLogger("nexusnotify")
     every interface, or a free port for one that is in use. Any --listen replaces both. Flags that
     take a URL or a host can be repeated.
 
+    It keeps its notifications in your folder for state, which --check shows, unless it is given
+    --data-dir, --no-disk or port 0.
+
     Each setting is also a variable (NEXUSNOTIFY_MAX_TTL) and a key of the --config file (max_ttl).
     Flags beat variables, which beat the file. The secret itself is NEXUSNOTIFY_SECRET or a key.
     """,
@@ -43,6 +47,7 @@ log = logging.getLogger("nexusnotify")
 Examples:
   nexusnotify node
   nexusnotify node --secret-file cluster.secret
+  nexusnotify node --data-dir /srv/nexusnotify --disk-bytes 20GiB --retention 7d --copies 2
   nexusnotify node --no-discovery --listen tcp://127.0.0.1:8101 --join tcp://127.0.0.1:8100
   nexusnotify node --config node.toml --check""",
 )
@@ -71,6 +76,9 @@ def _print_settings(loaded: Loaded) -> None:
     settings = replace(
         loaded.settings, listen=loaded.settings.listen or _default_urls(loaded.settings)
     )
+    paths = () if settings.data_dir else default_paths(settings, port_of(settings.listen))
+    settings = replace(settings, data_dir=next(iter(paths), settings.data_dir))
+    settings = replace(settings, retention=settings.retention_s)
     print_table(
         ("SETTING", "VALUE", "FROM"),
         [
@@ -116,6 +124,8 @@ async def _start_on_default_port(settings: CommandSettings) -> NotificationNode:
 
 async def _start(settings: CommandSettings, listen: Sequence[str]) -> NotificationNode:
     node = NotificationNode(**replace(settings, listen=tuple(listen)).for_node())
+    if not settings.listen:  # it has a disk even if it had to take a free port
+        node._folder_port = port_of([DEFAULT_URL])
     await node.start()
     return node
 
