@@ -12,24 +12,28 @@ import pytest
 from nexusnotify import NexusNotifyError
 from nexusnotify.client.inspection import node_status
 from nexusnotify_tools.processes import NodeProcess, local_cluster
-from tests.cli.commands import finished, started, subscribed
+from tests.cli.commands import ENVIRONMENT, finished, started, subscribed
 
 BUSES = Path(__file__).parents[3] / "shared" / "data" / "austin-buses" / "2016-02-07.csv.gz"
 
 
-def test_the_demo_shows_delivery_and_replicas_and_leaves_no_process() -> None:
-    result = finished("demo")
+def test_the_demo_shows_delivery_replicas_and_memory_and_leaves_nothing(tmp_path) -> None:
+    folders = dict.fromkeys(("XDG_STATE_HOME", "TMPDIR"), str(tmp_path))
+    result = finished("demo", env=ENVIRONMENT | folders)
+    assert list(tmp_path.iterdir()) == []
     assert "WARNING" not in result.stderr
     assert (result.returncode, result.stderr) == (0, "")
     assert "node 6 receives building/2.019/enter" in result.stdout
     assert re.search(r"^building/lab/enter +2 +\d \d \d \d \d$", result.stdout, re.MULTILINE)
     assert re.search(r"van-7 +leave +market", result.stdout)
+    places = result.stdout.partition("kill -9 every node")[2]
+    assert re.search(r"bus-1 +9.186,48.780\n.* van-7 +9.176,48.780", places)
     pids = re.findall(r"tcp://\S+ +(\d+)", result.stdout)
     assert [psutil.pid_exists(int(pid)) for pid in pids] == [False] * 6
 
 
-def test_nodes_do_not_outlive_a_killed_parent() -> None:
-    with started("demo") as demo:
+def test_nodes_do_not_outlive_a_killed_parent(tmp_path) -> None:
+    with started("demo", env=ENVIRONMENT | {"TMPDIR": str(tmp_path)}) as demo:
         while "tcp://" not in demo.stdout.readline():
             assert demo.poll() is None
         assert psutil.Process(demo.pid).children()

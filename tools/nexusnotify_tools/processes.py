@@ -6,8 +6,10 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, nullcontext, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 from nexusnotify.client.inspection import node_status
@@ -120,6 +122,7 @@ class NodeProcess(ChildProcess):
     """One `nexusnotify node`."""
 
     urls: list[str]
+    data_dir: Path | None
 
     @classmethod
     async def start(
@@ -128,6 +131,7 @@ class NodeProcess(ChildProcess):
         listen: str = "tcp://127.0.0.1:0",
         join: Sequence[str] = (),
         arguments: Sequence[str] = (),
+        data_dir: Path | None = None,
         secret: str | None = None,
         timeout: float = 30,
         launcher: Sequence[str] = ("nexusnotify_tools.launchers.plain",),
@@ -136,13 +140,14 @@ class NodeProcess(ChildProcess):
         """Return once the node serves. If that fails or is cancelled, no process is left.
 
         `arguments` are further flags for the command, and `launcher` is the module that runs it,
-        with any arguments of its own.
+        with any arguments of its own. With no `data_dir` it runs in memory, whatever its port.
         """
         flags = ["--no-discovery", "--listen", listen, *(f"--join={url}" for url in join)]
+        # The user's folder for state is for their own nodes.
+        flags += [f"--data-dir={data_dir}", *arguments] if data_dir else [*arguments, "--no-disk"]
         variables = {f"{_PREFIX}SECRET": secret} if secret else {}
-        node = await cls.spawn(
-            *launcher, "node", *flags, *arguments, under=under, variables=variables
-        )
+        node = await cls.spawn(*launcher, "node", *flags, under=under, variables=variables)
+        node.data_dir = data_dir
         try:
             node.urls = await node._ready(timeout)
         except BaseException:
@@ -172,33 +177,46 @@ async def local_cluster(
     *,
     listen: str = "tcp://127.0.0.1:0",
     arguments: Sequence[str] = (),
+    on_disk: bool = False,
     secret: str | None = None,
     timeout: float = 30,
 ) -> AsyncIterator[list[NodeProcess]]:
-    """Run `size` nodes that have formed one cluster.
+    """Run `size` nodes that have formed one cluster. With `on_disk`, each has a temporary folder.
 
     On leaving, every node that is then in the list is stopped, so put a restarted one there.
     """
     nodes: list[NodeProcess] = []
 
-    async def add(join: Sequence[str]) -> None:
-        nodes.append(
-            await NodeProcess.start(
-                listen=listen, join=join, arguments=arguments, secret=secret, timeout=timeout
-            )
+    async def add(number: int, join: Sequence[str]) -> None:
+        node = await NodeProcess.start(
+            listen=listen,
+            join=join,
+            arguments=arguments,
+            data_dir=Path(root, f"n{number}") if root else None,
+            secret=secret,
+            timeout=timeout,
         )
+        nodes.append(node)
 
-    try:
-        await add(())
-        # Every start has to end before the clean-up, even if one of them fails.
-        starts = (add([nodes[0].url]) for _ in range(size - 1))
-        for outcome in await asyncio.gather(*starts, return_exceptions=True):
-            if outcome is not None:
-                raise outcome
-        await until_joined(nodes, timeout, secret)
-        yield nodes
-    finally:
-        await asyncio.gather(*(node.stop() for node in nodes))
+    with temporary_folder() if on_disk else nullcontext() as root:
+        try:
+            await add(1, ())
+            await all_of(add(number, [nodes[0].url]) for number in range(2, size + 1))
+            await until_joined(nodes, timeout, secret)
+            yield nodes
+        finally:
+            await asyncio.gather(*(node.stop() for node in nodes))
+
+
+def temporary_folder() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="nexusnotify-", ignore_cleanup_errors=True)
+
+
+async def all_of(work: Iterable[Awaitable[object]]) -> None:
+    """Run it all at once. Even after a failure it all ends first, so that it can be cleaned up."""
+    for outcome in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
 
 
 async def until_joined(

@@ -1,6 +1,7 @@
 """The nodes of a cluster: their names, and the flags that each is started with."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import cycle
 
 from nexusnotify.errors import InvalidArgument
@@ -17,6 +18,7 @@ _TCP, _SOAP = "tcp://127.0.0.1:0", "http://127.0.0.1:0"
 # What the nodes listen on, in turn.
 TRANSPORTS = {"tcp": [[_TCP]], "soap": [[_SOAP]], "mixed": [[_SOAP], [_TCP, _SOAP], [_TCP]]}
 
+_TEMPORARY = "(a temporary folder)"
 _REFUSED = {
     "join": "these nodes join only each other",
     "discovery": "these nodes join only each other",
@@ -42,6 +44,11 @@ def set_transport(layout: Layout, transport: str) -> None:
         flags[:] = [*split_listen(flags)[1], *(f"--listen={url}" for url in urls)]
 
 
+def needs_folder(flags: Sequence[str]) -> bool:
+    """Whether the flags ask for a disk, and name no folder. It then gets a temporary one."""
+    return bool(flags) and settings_of(flags).data_dir == _TEMPORARY
+
+
 def settings_of(flags: Sequence[str]) -> NodeSettings:
     """The settings that a node would take from these flags, or `InvalidArgument`."""
     import click
@@ -60,7 +67,9 @@ def settings_of(flags: Sequence[str]) -> NodeSettings:
             raise InvalidArgument(f"--{key.replace('_', '-')} cannot be given, since {reason}")
     settings = load(given, {}, None).settings
     NotificationNode(listen=settings.listen)  # checks the URLs, and does nothing until started
-    return settings
+    has_disk = bool(given["disk"]) or settings.copies > 1
+    data_dir = settings.data_dir or (_TEMPORARY if has_disk else None)
+    return replace(settings, disk=False, data_dir=data_dir)
 
 
 def split_listen(flags: Sequence[str]) -> tuple[list[str], list[str]]:

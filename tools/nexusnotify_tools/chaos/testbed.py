@@ -2,17 +2,25 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Self
 
 import msgspec
 
 from nexusnotify.errors import Closed, Timeout
 from nexusnotify_tools.chaos.faults import LINK_VERBS, parse_fault
-from nexusnotify_tools.chaos.layout import Layout, split_listen
+from nexusnotify_tools.chaos.layout import Layout, needs_folder, split_listen
 from nexusnotify_tools.chaos.shaping import Rules
 from nexusnotify_tools.chaos.situation import ROLES, Situation
-from nexusnotify_tools.processes import ChildProcess, NodeProcess, until_joined
+from nexusnotify_tools.processes import (
+    ChildProcess,
+    NodeProcess,
+    all_of,
+    temporary_folder,
+    until_joined,
+)
 
 _LAUNCHER = "nexusnotify_tools.launchers.shaped"
 _FREE_PORT = "tcp://127.0.0.1:0"
@@ -42,6 +50,8 @@ class Testbed:
         self._orders = itertools.count()
         self._one_at_a_time = asyncio.Lock()
         self._closed = False
+        self._folders: dict[str, Path] = {}
+        self._cleanup = ExitStack()
 
     async def start(self) -> None:
         """Return once the nodes are one cluster. If that fails, no process is left."""
@@ -89,6 +99,7 @@ class Testbed:
             self._closed = True
             # Nobody is left to hand anything over to.
             await all_of(process.kill() for process in self._processes.values())
+            self._cleanup.close()
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -123,10 +134,13 @@ class Testbed:
         if name in self.nodes:
             listen = self.nodes[name].urls
         first, *more = listen or [_FREE_PORT]
+        if name not in self._folders and needs_folder(flags):
+            self._folders[name] = Path(self._cleanup.enter_context(temporary_folder()))
         self.nodes[name] = await NodeProcess.start(
             listen=first,
             join=[node.url for other, node in self.nodes.items() if other != name],
             arguments=[*flags, *(f"--listen={url}" for url in more)],
+            data_dir=self._folders.get(name),
             timeout=_PATIENCE_S,
             launcher=(_LAUNCHER, msgspec.json.encode(self._rules(name)).decode()),
         )
@@ -157,10 +171,3 @@ class Testbed:
             shared = outgoing._replace(delay_s=0), incoming._replace(bytes_per_s=None)
             rules.update(dict.fromkeys(node.urls, shared))
         return rules
-
-
-async def all_of(work: Iterable[Awaitable[object]]) -> None:
-    """Run it all at once. Even after a failure it all ends first, so that it can be cleaned up."""
-    for outcome in await asyncio.gather(*work, return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome

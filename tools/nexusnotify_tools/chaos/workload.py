@@ -11,9 +11,8 @@ import msgspec
 
 from nexusnotify.errors import NexusNotifyError, Timeout
 from nexusnotify_tools.chaos.jobs import Assignment, Job, SourceJob, event_of
-from nexusnotify_tools.chaos.testbed import all_of
 from nexusnotify_tools.checker import History
-from nexusnotify_tools.processes import ChildProcess
+from nexusnotify_tools.processes import ChildProcess, all_of
 
 _WORKER = "nexusnotify_tools.chaos.worker"
 _POLL_S = 0.05

@@ -12,12 +12,19 @@ from nexusnotify.client.inspection import list_events
 from nexusnotify.errors import NexusNotifyError, Timeout
 from nexusnotify.spatial import Circle, Zones
 from nexusnotify_tools.cli.output import print_table
-from nexusnotify_tools.processes import NodeProcess, forget_user_settings, local_cluster
+from nexusnotify_tools.processes import (
+    NodeProcess,
+    all_of,
+    forget_user_settings,
+    local_cluster,
+    until_joined,
+)
 from nexusnotify_tools.running import run
 
 _NODES = 6  # one more than the replicas of an advertisement, so that no node holds them all
 _STREAM = 30_000
-_TIME_LIMIT_S = 18
+_TIME_LIMIT_S = 60
+_FLAGS = ("--copies", "2")
 _PATTERN = "building/*/enter"
 _VISITS = (  # the source's node, the event, the person
     (1, "building/lobby/enter", "Ada"),
@@ -38,9 +45,10 @@ Example:
   nexusnotify demo""",
 )
 def command() -> None:
-    """Start six nodes on loopback, watch events and vehicles across them, and kill two.
+    """Start six nodes on loopback, watch events and vehicles across them, and kill them.
 
-    It takes a few seconds, uses free ports, and leaves any other node on this machine alone.
+    It takes some seconds, uses free ports and a temporary folder, and leaves any other node on this
+    machine alone.
     """
     forget_user_settings()
     run(_demo())
@@ -53,7 +61,10 @@ def _show(text: str = "") -> None:
 async def _demo() -> None:
     _show(f"Starting {_NODES} node processes. There is no broker: each is told of node 1 only.\n")
     try:
-        async with asyncio.timeout(_TIME_LIMIT_S), local_cluster(_NODES) as nodes:
+        async with (
+            asyncio.timeout(_TIME_LIMIT_S),
+            local_cluster(_NODES, arguments=_FLAGS, on_disk=True) as nodes,
+        ):
             print_table(
                 ("NODE", "URL", "PROCESS"),
                 [(str(n), node.url, str(node.pid)) for n, node in enumerate(nodes, 1)],
@@ -67,6 +78,7 @@ async def _demo() -> None:
                 await _show_register(nodes)
                 await _show_fences(receiver, second)
                 await _show_crash(receiver, first, nodes)
+            await _show_restart(nodes)
     except NexusNotifyError:
         raise
     except TimeoutError:
@@ -167,3 +179,31 @@ async def _show_crash(
         raise NexusNotifyError("notifications were lost, repeated or out of order")
     _show(f"\nBoth moved to other nodes by themselves. The longest pause was {longest_s:.2f} s.")
     _show(f"Nothing was lost: the receiver got all {_STREAM:,}, in order and once each.")
+
+
+async def _show_restart(nodes: list[NodeProcess]) -> None:
+    _show("\nThe sources have closed. kill -9 every node, and start them again from their disks.")
+    await all_of(node.kill() for node in nodes)
+
+    async def start_again(at: int) -> None:
+        old, join = nodes[at], [nodes[0].url] if at else []
+        nodes[at] = await NodeProcess.start(
+            listen=old.url, join=join, arguments=_FLAGS, data_dir=old.data_dir
+        )
+
+    await start_again(0)
+    await all_of(map(start_again, range(1, _NODES)))
+    await until_joined(nodes, _TIME_LIMIT_S)
+    _show(f"\nWhere are the vehicles? A new receiver asks node {_NODES} for the latest values.\n")
+    async with NotificationReceiver(nodes[-1].url) as receiver:
+        rows = [
+            (f"{one.time:%H:%M}", str(one.key), f"{x:.3f},{y:.3f}")
+            for one in await receiver.latest("vehicle/position")
+            for x, y in [one.location["coordinates"]]
+        ]
+        print_table(("TIME", "VEHICLE", "LAST POSITION"), rows)
+        history = receiver.history("counter")
+        numbers = [one.data async for one in history]
+    if len(rows) != len(_ROUTES) or history.gaps or numbers != list(range(_STREAM)):
+        raise NexusNotifyError("the nodes did not remember all that they had confirmed")
+    _show(f"\nThe history still has all {_STREAM:,} numbered notifications too.")
