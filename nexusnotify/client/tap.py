@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from nexusnotify.client.inner import consumer_of
 from nexusnotify.client.reading.inbox import Inbox
+from nexusnotify.client.reading.times import Start
 from nexusnotify.client.receiver import Receiver
 from nexusnotify.client.subscription import Subscription
 from nexusnotify.errors import NexusNotifyError
@@ -56,7 +57,7 @@ class Tap(Generic[AnyInbox]):
         seeker.neighbours = list(neighbours.urls)
         seeker.owners.add(neighbours.owners)
 
-    async def open(self, selector: m.Selector, start: str | Cursor) -> None:
+    async def open(self, selector: m.Selector, start: Start | Cursor) -> None:
         self._subscription = await self._receiver._open(
             self.inbox, selector, None, start, None, None
         )

@@ -6,8 +6,10 @@ import difflib
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any
 
+from nexusnotify.client.reading.times import checked_time_us
 from nexusnotify.client.seeking import Seeker
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import normal_event
@@ -16,6 +18,7 @@ from nexusnotify.log.cursor import from_text, to_text
 from nexusnotify.selectors.filters import new_filter
 from nexusnotify.selectors.patterns import given_patterns
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S, parse_bool
+from nexusnotify.time_text import parse_start
 from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.messages import Selector, Start
 from nexusnotify.wire.places import Units
@@ -42,7 +45,7 @@ class ReadOptions:
     timeout_s: float
     selector: Selector
     units: Units
-    start: str
+    start: str | datetime | timedelta
     shards: int
     allow_gaps: bool
 
@@ -129,11 +132,14 @@ def _seconds(options: Options, name: str, default: float) -> float:
     return check_seconds(name, value, 0.1, _LONGEST_TIMEOUT_S)
 
 
-def _start(text: str) -> str:
+def _start(text: str) -> str | datetime | timedelta:
+    if not isinstance(time := parse_start("start", text), str):
+        checked_time_us("start", time)
+        return time
     if text == "last":
         raise InvalidArgument(
             "start is 'last', but the latest values change, so Spark could not read a batch "
-            "again; give 'now', 'retained' or a cursor"
+            "again; give 'now', 'retained', a time or a cursor"
         )
     if text in ("now", "retained"):
         return text

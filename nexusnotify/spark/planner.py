@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 
 from nexusnotify.client.reading.inbox import Inbox
+from nexusnotify.client.reading.times import Start
 from nexusnotify.client.reading.unpacking import Item
 from nexusnotify.client.tap import Tap
 from nexusnotify.errors import Timeout
@@ -121,7 +122,7 @@ class BatchPlanner:
     async def close(self) -> None:
         await self._tap.close()
 
-    async def _open(self, start: str) -> None:
+    async def _open(self, start: Start) -> None:
         self._tap.inbox.units = self._reading.units
         await self._tap.open(self._reading.selector, start)
 

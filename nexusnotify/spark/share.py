@@ -11,7 +11,7 @@ from nexusnotify.client.tap import Tap
 from nexusnotify.errors import NexusNotifyError, Timeout
 from nexusnotify.limits import MAX_CURSOR_SOURCES
 from nexusnotify.log.cursor import Cursor, Place
-from nexusnotify.model import Gap, Notification
+from nexusnotify.model import Gap, Notification, time_at
 from nexusnotify.spark.offsets import Offset, Span, gap_error, spans_between
 from nexusnotify.spark.options import ReadOptions
 from nexusnotify.tasks import now
@@ -34,14 +34,16 @@ class Share:
     gaps: Sequence[Gap] = ()  # those that the driver found
     neighbours: m.Neighbours | None = None
     is_exact: bool = True  # each span ends in a match, which one of version 1 need not
+    since_us: int | None = None  # a span may hold rows from before the time of the start
 
 
 def shares(start: Offset, end: Offset, count: int, neighbours: m.Neighbours | None) -> list[Share]:
     spans, positions = spans_between(start, end), start.decoded().positions
     if not spans:
         count = 1 if end.gaps and start != end else 0
+    how = end.version > 1, end.decoded().since_us
     return [
-        Share(shard, spans, positions, () if shard else end.gaps, neighbours, end.version > 1)
+        Share(shard, spans, positions, () if shard else end.gaps, neighbours, *how)
         for shard in range(count)
     ]
 
@@ -155,7 +157,10 @@ class ShareReader:
                 until = self._until[inbox.ready[0].source]
                 rows += [one for one in reversed(inbox.ready) if one.seq <= until]
                 inbox.ready.clear()
-        return rows
+        if self._share.since_us is None:
+            return rows
+        since = time_at(self._share.since_us)
+        return [one for one in rows if one.time >= since]
 
     def _note(self, gap: Gap) -> None:
         until = self._until[gap.source]

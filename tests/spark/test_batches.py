@@ -4,15 +4,19 @@ import asyncio
 import json
 import random
 from contextlib import asynccontextmanager
+from datetime import timedelta
 
 import pytest
 
-from nexusnotify import NexusNotifyError, NodeUnreachable, Timeout
+from nexusnotify import NexusNotifyError, NodeUnreachable, NotificationSource, Timeout
+from nexusnotify.environment import current_environment
+from nexusnotify.model import time_at
 from nexusnotify.spark.offsets import Offset, Span
 from nexusnotify.spark.options import reading
 from nexusnotify.spark.planner import BatchPlanner
 from nexusnotify.spark.share import Share, ShareReader, shares
 from nexusnotify.tasks import now
+from tests.storage.disks import Disks, at
 from tests.support import virtual
 
 FAR = pytest.mark.parametrize("far", [0, 1], ids=["one node", "two nodes"])
@@ -327,8 +331,8 @@ async def test_killed_nodes_lose_nothing(cluster, seed):
     sources = [cluster.source(node, buffer_bytes=16 * 1024) for node in nodes[:2]]
 
     async def steadily(source, first):
-        for at in range(first, first + 2000, 20):
-            await publish(source, range(at, at + 20))
+        for number in range(first, first + 2000, 20):
+            await publish(source, range(number, number + 20))
             await publish(source, [-1], "tram/1")
 
     async def kill():
@@ -498,3 +502,44 @@ async def test_a_query_starts_from_a_cursor_that_is_past_the_latest_values(clust
     await publish(source, [2])
     async with Query(node, start=given) as query:
         assert await query.batch() == [2]
+
+
+@FAR
+@pytest.mark.parametrize("start", ["10m", "time"])
+@virtual
+async def test_a_start_at_a_time_gives_the_same_rows_when_it_is_run_again(cluster, far, start):
+    nodes, present = await cluster.nodes(2), time_at(int(current_environment().wall_time() * 1e6))
+    source = cluster.source(nodes[far])
+
+    async def publish_ago(*minutes):
+        for one in minutes:
+            await publish(source, [one], time=present - timedelta(minutes=one))
+
+    await publish_ago(30, 9, 20, 8, 40, 7, 50)
+    await asyncio.sleep(1)
+    start = (present - timedelta(minutes=10)).isoformat() if start == "time" else start
+    async with Query(nodes[0], start=start) as query:
+        assert await query.batch(thorough=True) == [7, 8, 9]
+    await asyncio.sleep(120)
+    async with Query(nodes[0], start=start) as again:
+        again.end = query.end
+        assert await again.run() == [7, 8, 9]
+        await publish_ago(6, 60, 9.5)
+        assert await again.batch(thorough=True) == [6, 9.5]
+    assert query.gaps == again.gaps == []
+
+
+async def test_a_start_at_a_time_reads_what_the_nodes_have_stored(cluster, tmp_path):
+    disks = Disks(cluster, tmp_path)
+    for name, seconds in ("a", range(0, 20, 2)), ("b", range(1, 20, 2)):
+        async with NotificationSource(await disks.start(name)) as source:
+            for second in seconds:
+                await source.publish("bus/1", second, key=str(second), time=at(second))
+    for name in "ab":
+        await disks.restart(name)
+    await asyncio.sleep(0.4)
+    async with Query(disks.nodes["a"], start=at(7).isoformat()) as query:
+        rows = []
+        while len(rows) < 13:
+            rows += await query.batch(thorough=True)
+        assert (sorted(rows), query.gaps) == (list(range(7, 20)), [])

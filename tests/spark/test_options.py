@@ -28,6 +28,7 @@ A, B = b"a" * 16, b"b" * 16
         ({"shards": "0"}, "from 1 to 1,000"),
         ({"shards": "2.0"}, "from 1 to 1,000"),
         ({"start": "last"}, "could not read a batch again"),
+        ({"start": "2026-01-02 08:00"}, "no time zone"),
         ({"start": "earliest"}, "not a whole cursor"),
         ({"start": to_text(Cursor(start=Start.LAST, since=1), 0)}, "amid the latest"),
         ({"start": to_text(Cursor({A: Place(1, left_behind=True)}), 0)}, "has moved"),
