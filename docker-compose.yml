@@ -44,11 +44,13 @@ services:
     <<: *common
     labels: {nexusnotify.role: node}  # `nexusnotify chaos` touches only what has this label
     deploy: {replicas: 5}
+    # Each node takes the first folder in `data` that no other has locked.
+    volumes: ["secret:/var/lib/nexusnotify:ro", "data:/data"]
     # Each node gets a free port of the range. `token`, below, lists the same range.
     ports: ["127.0.0.1:8100-8109:8100", "127.0.0.1:8180-8189:8180"]
     # Docker forwards the host's loopback to a node, which cannot tell that from the network and
     # would ask for TLS. Take this out if you publish the HTTP port on another address.
-    command: [node, --behind-proxy, --compute]
+    command: [node, --behind-proxy, --compute, --copies=2]
     restart: unless-stopped
     depends_on:
       secret: {condition: service_completed_successfully}
@@ -87,3 +89,4 @@ services:
 
 volumes:
   secret:
+  data:

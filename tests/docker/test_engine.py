@@ -189,6 +189,16 @@ def test_scaling_up_and_down_loses_nothing(stack: Stack, request) -> None:
     stack.check_nothing_is_lost()
 
 
+def test_the_cluster_remembers_after_every_node_is_killed(stack: Stack) -> None:
+    assert finished("pub", "parked", "depot", "--key", "van", env=stack.host).returncode == 0
+    stack.chaos(f"kill {FIVE}")
+    stack.chaos(f"restart {FIVE}")
+    stack.await_groups(FIVE)
+    found = finished("latest", "parked", env=stack.host)
+    assert (found.returncode, found.stdout.split()[1:]) == (0, ["parked", "[van]", "depot"])
+    stack.check_nothing_is_lost()
+
+
 def test_python_freezes_and_thaws_a_container(stack: Stack) -> None:
     with Cluster.attach_compose(stack.project) as cluster:
         cluster.freeze("n1")

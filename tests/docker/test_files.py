@@ -1,17 +1,23 @@
 """What can be known of the compose cluster with no engine."""
 
+import asyncio
+import os
 import re
 import runpy
+import socket
 import subprocess
 import sys
 import tomllib
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
 import yaml
 
+from nexusnotify import NotificationNode, NotificationReceiver, NotificationSource
 from tests.cli.commands import ENVIRONMENT
 from tests.docker.stack import DASHBOARD, ROOT, TOKEN_COMMAND, compose_program, output_of
+from tests.support import acquainted
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 FOLDER = "/var/lib/nexusnotify"
@@ -50,7 +56,38 @@ def test_a_service_is_confined(name: str) -> None:
     assert service["read_only"] and service["cap_drop"] == ["ALL"]
     assert not service.keys() & {"user", "privileged", "cap_add"}
     assert service["environment"] == {"NEXUSNOTIFY_SECRET_FILE": f"{FOLDER}/secret"}
-    assert service["volumes"] == [f"secret:{FOLDER}" + ("" if name == "secret" else ":ro")]
+    secret = f"secret:{FOLDER}" + ("" if name == "secret" else ":ro")
+    assert service["volumes"] == [secret, *["data:/data"] * (name == "node")]
+
+
+async def test_nodes_that_share_the_volume_remember_whichever_folder_each_gets() -> None:
+    """As in containers, they have one port at different addresses, which change at a restart."""
+    assert "ENV XDG_STATE_HOME=/data\n" in (ROOT / "Dockerfile").read_text()
+    assert "--copies=2" in SERVICES["node"]["command"]
+    if sys.platform != "linux":
+        pytest.skip("only Linux has more than one loopback address")
+
+    async def start(stack: AsyncExitStack, hosts: range) -> list[str]:
+        urls = [f"tcp://127.0.0.{host}:{port}" for host in hosts]
+        nodes = [NotificationNode(url, urls, disk=True, copies=2) for url in urls]
+        for node in nodes:
+            stack.push_async_callback(node._crash)
+        await asyncio.gather(*(node.start() for node in nodes))
+        await acquainted(nodes)
+        return urls
+
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
+        async with AsyncExitStack() as stack:
+            for key, url in zip("abc", await start(stack, range(2, 5)), strict=True):
+                async with NotificationSource(url) as source:
+                    await source.publish("bus", key=key)
+        async with AsyncExitStack() as stack:
+            urls = await start(stack, range(5, 2, -1))
+            receiver = await stack.enter_async_context(NotificationReceiver(urls))
+            assert [one.key for one in await receiver.latest("bus")] == [*"abc"]
+    assert len(list(Path(os.environ["XDG_STATE_HOME"], "nexusnotify").iterdir())) == 3
 
 
 def test_the_secret_is_made_once_in_silence_and_for_its_owner_only(tmp_path: Path) -> None:
