@@ -17,6 +17,8 @@ COMMANDS = {
     "node": "Run a node.",
     "pub": "Publish a notification, lines of input, or the rows of files.",
     "sub": "Print the notifications that match a pattern.",
+    "latest": "Print the newest notification of each event and key.",
+    "history": "Print the stored notifications of a stretch of time.",
     "observe": "Detect spatial events in positions, and print or republish them.",
     "query": "Print the rows of a continuous SQL query, or deploy one to the cluster.",
     "status": "Show a node's peers, sources and memory.",

@@ -4,6 +4,7 @@ import math
 import re
 import string
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from functools import wraps
 from typing import Any, TypedDict
 
@@ -16,7 +17,7 @@ from nexusnotify.limits import MAX_SHARDS, quoted
 from nexusnotify.security.credentials import read_secret_file
 from nexusnotify.selectors.filters import new_filter
 from nexusnotify.settings import DEFAULT_URL
-from nexusnotify.time_text import parse_duration
+from nexusnotify.time_text import parse_duration, parse_start, parse_time
 from nexusnotify.units.conversion import checked_units
 from nexusnotify.wire.places import RELATIONS
 from nexusnotify_tools.settings.secrets import no_secret_option
@@ -47,6 +48,14 @@ def seconds(given: str | float) -> float:
         return float(given)
     except ValueError:
         return parse_duration(str(given))
+
+
+def past_time(text: str) -> datetime | timedelta:
+    return parse_time("the time", text)
+
+
+def start_value(text: str) -> str | datetime | timedelta:
+    return parse_start("the start", text)
 
 
 def positive_number(ctx: click.Context, parameter: click.Parameter, value: Any) -> Any:

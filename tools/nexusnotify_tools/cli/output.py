@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nexusnotify.errors import NexusNotifyError
+from nexusnotify.model import Gap
 from nexusnotify.printable import printable
 from nexusnotify_tools.cli.streams import for_styles
 
@@ -80,6 +81,25 @@ def short_id(node_or_source_id: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class GapCount:
+    def __init__(self) -> None:
+        self._count, self._first = 0, ""
+
+    def add(self, gap: Gap) -> str:
+        """Return it in words."""
+        end = "onwards" if gap.last is None else f"to {gap.last}"
+        source = f"{gap.source_name or short_id(gap.source)}, numbers {gap.first} {end}"
+        text = f"{source if gap.source else 'unknown sources'} ({gap.reason})"
+        self._count, self._first = self._count + 1, self._first or text
+        return text
+
+    def losses(self) -> list[str]:
+        if not self._count:
+            return []
+        gaps = counted(self._count, "gap") + (", the first" if self._count > 1 else "")
+        return [f"the output is incomplete: it met {gaps} from {self._first}"]
 
 
 def overrun_text(count: int) -> str:

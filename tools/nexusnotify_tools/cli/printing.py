@@ -17,8 +17,8 @@ from nexusnotify.printable import printable, printable_json
 from nexusnotify.settings import DEFAULT_CONNECT_TIMEOUT_S
 from nexusnotify.tasks import deadline_in, log, now
 from nexusnotify.wire.jsonform import gap_to_json, notification_to_json
-from nexusnotify_tools.cli.options import positive_number, seconds, shard_value
-from nexusnotify_tools.cli.output import counted, report_lost_nodes, say, short_id
+from nexusnotify_tools.cli.options import positive_number, seconds, shard_value, start_value
+from nexusnotify_tools.cli.output import GapCount, counted, report_lost_nodes, say
 from nexusnotify_tools.running import in_thread, run, write_stdout
 from nexusnotify_tools.tuning import collect_garbage_rarely
 
@@ -37,8 +37,10 @@ _OPTIONS = (
     click.option(
         "--start",
         default="now",
+        type=start_value,
         metavar="WHERE",
-        help="now (the default), last (each latest value first), retained, or a cursor.",
+        help="now (the default), last (each latest value first), retained, a cursor, how long ago "
+        "(1h), or a time (2026-01-02T08:00Z).",
     ),
     click.option(
         "--checkpoint",
@@ -80,8 +82,7 @@ class Printer:
         self._as_text, self._as_json = as_text, as_json
         self._count, self._timeout_s = count, timeout_s
         self._deadline: float | None = None
-        self._printed = self._gaps = 0
-        self._first_gap = ""
+        self._printed, self._gaps = 0, GapCount()
 
     @property
     def has_enough(self) -> bool:
@@ -112,10 +113,7 @@ class Printer:
             raise NexusNotifyError("; ".join(problems))
 
     def losses(self) -> list[str]:
-        if not self._gaps:
-            return []
-        gaps = counted(self._gaps, "gap") + (", the first" if self._gaps > 1 else "")
-        return [f"the output is incomplete: it met {gaps} from {self._first_gap}"]
+        return self._gaps.losses()
 
     def _shortfall(self, noun: str, when: str) -> list[str]:
         if self._count is None or self.has_enough:
@@ -153,11 +151,7 @@ class Printer:
         await in_thread(partial(write_stdout, lines + b"\n"))
 
     async def gap(self, gap: Gap) -> None:
-        end = "onwards" if gap.last is None else f"to {gap.last}"
-        source = f"{gap.source_name or short_id(gap.source)}, numbers {gap.first} {end}"
-        text = f"{source if gap.source else 'unknown sources'} ({gap.reason})"
-        self._gaps += 1
-        self._first_gap = self._first_gap or text
+        text = self._gaps.add(gap)
         if self._as_json:
             with suppress(BrokenPipeError):  # here it would only be logged; the next write ends us
                 await in_thread(partial(write_stdout, printable_json(gap_to_json(gap)) + b"\n"))

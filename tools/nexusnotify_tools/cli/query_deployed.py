@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Sequence
 from dataclasses import asdict
+from datetime import datetime
 from typing import Any
 
 import click
@@ -10,12 +11,14 @@ import click
 from nexusnotify.printable import printable
 from nexusnotify.query import Deployment, Deployments
 from nexusnotify.query.deployed.strategies import ALLOCATIONS, PARTITIONS
+from nexusnotify_tools.cli.formats.lines import time_text
 from nexusnotify_tools.cli.options import (
     Access,
     access_options,
     node_option,
     positive_number,
     seconds,
+    start_value,
 )
 from nexusnotify_tools.cli.output import print_json, print_table, say, short_id
 from nexusnotify_tools.cli.query_options import query_options
@@ -34,9 +37,10 @@ Examples:
 @click.option("--event", metavar="EVENT", help="The event of its rows. [default: query/NAME]")
 @click.option(
     "--start",
-    type=click.Choice(["now", "retained"]),
+    type=start_value,
     default="now",
-    help="Where its readings begin. [default: now]",
+    metavar="WHERE",
+    help="now (the default), retained, how long ago (1h), or a time (2026-01-02T08:00Z).",
 )
 @query_options
 @click.option(
@@ -150,7 +154,12 @@ def _shared_with(one: Deployment, everything: Sequence[Deployment]) -> list[str]
 
 
 def _as_json(one: Deployment, everything: Sequence[Deployment]) -> dict[str, Any]:
-    return {**asdict(one), "shared_with": _shared_with(one, everything)}
+    options = one.options | {"start": _start_text(one.options["start"])}
+    return {**asdict(one), "options": options, "shared_with": _shared_with(one, everything)}
+
+
+def _start_text(start: str | datetime) -> str:
+    return start if isinstance(start, str) else time_text(start)
 
 
 def _cells(one: Deployment) -> list[str | list[str]]:
@@ -164,6 +173,7 @@ def _options_text(options: dict[str, Any]) -> str:
     """Those that are not the defaults. An area can be large, so only its type is shown."""
     defaults = inspect.signature(Deployments.deploy).parameters
     short = options | {
+        "start": _start_text(options["start"]),
         "area": options["area"] and options["area"]["type"],
         "units": ",".join(map(":".join, options["units"].items())) or None,
         "partition": options["partition"] or "custom",

@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from nexusnotify import Notification, NotificationReceiver
+from nexusnotify import NotificationReceiver
 from nexusnotify.errors import InvalidArgument
 from nexusnotify.events import normal_pattern
 from nexusnotify.limits import quoted
 from nexusnotify.predict.tolerances import Tolerance
-from nexusnotify.wire.jsonform import value_to_json
+from nexusnotify_tools.cli.formats.lines import as_text
 from nexusnotify_tools.cli.options import (
     Access,
     Filtering,
@@ -54,6 +54,7 @@ Examples:
   nexusnotify sub 'bus/**' --json | jq .data.speed
   nexusnotify sub job/done --count 1 --timeout 60
   nexusnotify sub 'door/*' --start last
+  nexusnotify sub 'door/*' --start 1h
   nexusnotify sub 'bus/*' --checkpoint buses.checkpoint --shard 0/2
   nexusnotify sub 'bus/*' --near -97.74,30.27,500m --where 'speed > 30' --unit speed=km/h
   nexusnotify sub 'lab/*' --tolerance temperature=0.1,600""",
@@ -88,27 +89,9 @@ def command(
     will expand it. Once `subscribed` appears on standard error, everything that is published is
     printed or reported as a gap. After a gap, the exit code is 1.
     """
-    printer = Printer(_as_text, as_json, count, timeout)
+    printer = Printer(as_text, as_json, count, timeout)
     wanted, choice = list(map(normal_pattern, patterns)), {**position, **filtering}
     printer.run(_subscribe(wanted, nodes, access, choice, printer), "notification")
-
-
-def _as_text(notification: Notification) -> str:
-    data, key, location = notification.data, notification.key, notification.location
-    if not isinstance(data, str):
-        data = repr(data) if isinstance(data, bytes) else value_to_json(data).decode()
-    key = "" if key is None else f" [{key}]"
-    place = "" if location is None else _place(location, notification.crs)
-    return f"{notification.event}{key} {data}{place}"
-
-
-def _place(location: dict[str, Any], crs: str | None) -> str:
-    """A point's coordinates. Any other geometry could fill the screen, so it gets its type."""
-    place = location["type"]
-    if place == "Point":
-        numbers = tuple(location["coordinates"])
-        place = (",%.10g" * len(numbers) % numbers)[1:]
-    return f" @ {place} ({crs})" if crs else f" @ {place}"
 
 
 async def _subscribe(
