@@ -46,8 +46,11 @@ class Later(Soon):
         self._delay_s = delay_s
 
     def __call__(self) -> None:
+        self.after(self._delay_s)
+
+    def after(self, delay_s: float) -> None:
         if self._handle is None:
-            self._handle = asyncio.get_running_loop().call_later(self._delay_s, self._run)
+            self._handle = asyncio.get_running_loop().call_later(delay_s, self._run)
 
 
 class Signal:

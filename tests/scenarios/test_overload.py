@@ -6,6 +6,7 @@ import pytest
 
 from nexusnotify.delivery.feed import Feed
 from nexusnotify.limits import KIB, MIB
+from nexusnotify.node.sources.journal import LocalJournal
 from tests.scenarios.simulated import caught_up, flowing, simulated
 from tests.scenarios.test_relays import copies, crowd, forwarded
 
@@ -111,4 +112,27 @@ async def test_a_standing_node_that_is_starved_slows_a_source_and_loses_nothing(
             with faults.freeze("n2"):
                 await sleep(0.7)
             await sleep(0.01)
+    await caught_up(world, tap, writer)
+
+
+@simulated
+async def test_a_source_sends_a_starved_node_fewer_batches(world, faults, monkeypatch):
+    await world.start_nodes(1)
+    writer, tap = await flowing(world, "n1", "n1", every_s=0.01)
+    for _ in range(3):
+        with faults.freeze("n1"):
+            await sleep(1.2)
+        await sleep(0.01)
+    await sleep(1)
+    counts, append = [], LocalJournal.append
+
+    def note(journal, source, batch):
+        counts.append(batch.count)
+        append(journal, source, batch)
+
+    monkeypatch.setattr(LocalJournal, "append", note)
+    await sleep(2)
+    assert min(counts) > 10
+    await sleep(60)
+    assert set(counts[-50:]) == {1}
     await caught_up(world, tap, writer)

@@ -38,6 +38,7 @@ _LEAST_END_S = 0.05
 _BRIEF_FLUSH_S = 5.0
 _WARN_AFTER_S = 10.0
 _BURST_S = 0.0003
+_STALL_PER_WAIT, _LONGEST_WAIT_S = 2, 0.25
 
 
 class Publisher:
@@ -161,6 +162,7 @@ class Publisher:
             and outbox.last_count == 1
             and not (batcher.is_busy or batcher.time_slice.is_running)
             and (time := now()) - outbox.begun_at > _BURST_S
+            and not self._node_stall_s
         ):
             self.check_open()
             outbox.is_lone, outbox.begun_at = True, time
@@ -176,9 +178,16 @@ class Publisher:
     def seal(self) -> bool:
         return self.outbox.seal(now(), self._send)
 
+    @property
+    def _node_stall_s(self) -> float:
+        return self._uplink.channel.their_stall_s if self._uplink else 0.0
+
     def send_unless_in_burst(self) -> None:
         """A thread's burst spans many turns of the loop, and would leave a row at a time."""
-        if self.is_threaded and self.outbox.begun_at - self._sealed_at < _BURST_S:
+        if stall_s := self._node_stall_s:
+            # A starved node would keep them waiting anyway, and one batch costs it far less.
+            self._seal_later.after(min(stall_s / _STALL_PER_WAIT, _LONGEST_WAIT_S))
+        elif self.is_threaded and self.outbox.begun_at - self._sealed_at < _BURST_S:
             self._seal_later()
         else:
             self.send_open_batch()
