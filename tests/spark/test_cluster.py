@@ -179,3 +179,12 @@ def test_an_empty_stream_then_a_gap_that_fails_or_is_a_row(spark, node, tmp_path
 def test_a_bad_option_is_refused_on_loading(spark):
     with pytest.raises(Exception, match="did you mean pattern"):
         stream(spark, patern="bus/*")
+
+
+def test_a_query_starts_at_a_time_in_what_a_restarted_node_has_stored(spark, tmp_path):
+    with NotificationNode(data_dir=tmp_path / "node") as node, NotificationSource(node) as source:
+        for hour in (9, 13, 10, 14):
+            source.publish("bus", hour, time=NOON.replace(hour=hour))
+    with NotificationNode(listen="tcp://127.0.0.1:0", data_dir=tmp_path / "node") as node:
+        frame = stream(spark, node=node.urls, pattern="bus", start=NOON)
+        assert [row.data for row in collected(frame, tmp_path / "checkpoint")] == ["13", "14"]

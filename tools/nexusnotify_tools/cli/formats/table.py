@@ -2,21 +2,24 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from nexusnotify import Notification
 from nexusnotify.limits import MIB
 from nexusnotify.printable import printable, printable_json
 from nexusnotify.wire.jsonform import value_to_json
-from nexusnotify_tools.cli.formats.lines import Format, columns_of
+from nexusnotify_tools.cli.formats.lines import Format, columns_of, time_text
 
 # The header is chosen from the first rows, which are held until then.
 SAMPLE_ROWS = 10_000
 _SAMPLE_BYTES = 32 * MIB
 MAX_COLUMNS = 1000
+_SHORT = 100
 _FIRST, _LAST = ("event", "key", "time"), ("source", "source_name", "seq")
 
 _SIGNS = "-+=@\uff0d\uff0b\uff1d\uff20"  # with their full-width forms
@@ -70,19 +73,19 @@ class Csv(Format):
                 f"the header has no column for {next(iter(row))[:100]!r}, so such fields are in "
                 f"the column {self._rest}, as JSON"
             )
-        return [*cells, _cell(row or None)] if self._rest else cells
+        return [*cells, _cell(row) if row else None] if self._rest else cells
 
 
 def _cell(value: object) -> object:
+    if type(value) is str:
+        return _repeated_text(value) if len(value) <= _SHORT else _text(value)
     if value is None or type(value) is int:
         return value
-    if type(value) is str:
-        return _text(value)
     if type(value) is float:
-        return value if value - value == 0 else None  # as in JSON; -inf would be a formula
-    text = printable_json(value_to_json(value)).decode()
+        return value if math.isfinite(value) else None  # as in JSON; -inf would be a formula
     if isinstance(value, datetime):
-        return text[1:-1]
+        return time_text(value)
+    text = printable_json(value_to_json(value)).decode()
     return _text(text[1:-1] if isinstance(value, bytes) else text)
 
 
@@ -91,6 +94,9 @@ def _text(text: str) -> str:
     if not _SIGN.search(text) or _NEGATIVE.fullmatch(text):
         return text
     return _FORMULA.sub(r"\1'", text)
+
+
+_repeated_text = lru_cache(maxsize=10_000)(_text)  # events, keys and sources
 
 
 def _encoded(rows: Iterable[Iterable[object]]) -> bytes:
