@@ -237,3 +237,13 @@ async def test_killing_the_lead_of_a_replicated_query_loses_and_repeats_no_row(c
     assert listed["node"] != deployed["node"]
     assert (gaps, [row.seq for row in got]) == ([], list(range(1, len(wanted) + 1)))
     assert_same_rows([row.data for row in got], wanted)
+
+
+def test_a_deployment_starts_at_a_time_and_is_listed_with_it() -> None:
+    with running_node("--compute") as (_, url):
+        deploy = "query", "deploy", 'SELECT v FROM "a"', "--node", url
+        made = finished(*deploy, "--start=2026-01-02T09:00+01:00", "--json")
+        assert json.loads(made.stdout)["options"]["start"] == "2026-01-02T08:00:00Z"
+        assert "start=2026-01-02T08:00:00Z" in finished("query", "list", "--node", url).stdout
+        refused = finished(*deploy, "--start=last")
+        assert refused.returncode == 2 and "a time or how long ago" in refused.stderr

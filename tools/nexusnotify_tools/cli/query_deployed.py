@@ -25,6 +25,11 @@ from nexusnotify_tools.cli.query_options import query_options
 from nexusnotify_tools.running import run
 
 
+class _WordOrTime(click.Choice[Any]):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return start_value(value)  # `deploy` refuses any other word, and says what it takes
+
+
 @click.command(
     "deploy",
     epilog="""\b
@@ -37,7 +42,7 @@ Examples:
 @click.option("--event", metavar="EVENT", help="The event of its rows. [default: query/NAME]")
 @click.option(
     "--start",
-    type=start_value,
+    type=_WordOrTime(["now", "retained"]),
     default="now",
     metavar="WHERE",
     help="now (the default), retained, how long ago (1h), or a time (2026-01-02T08:00Z).",
