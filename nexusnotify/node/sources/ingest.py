@@ -70,7 +70,7 @@ class SourceSession(Session):
         return {
             m.Attach: self._attach,
             m.Advertise: self._advertise,
-            m.Unadvertise: lambda request: self._sources.unadvertise(self._source, request.events),
+            m.Unadvertise: self._unadvertise,
             m.Local: self._local,
             m.Evicted: self._evicted,
             m.Skip: self._skip,
@@ -188,6 +188,17 @@ class SourceSession(Session):
             self._confirmed_before.update(filter(source.events.__contains__, request.events))
         self._announce_if_due()
         return self._sources.advertisements.listed(request.events)
+
+    def _unadvertise(self, request: m.Unadvertise) -> Awaitable[None] | None:
+        """It is answered once a crash can no longer bring the values back."""
+        position = self._sources.unadvertise(self._source, request.events)
+        return self._stored(position) if position and self._journal.store else None
+
+    async def _stored(self, position: int) -> None:
+        while self._journal.confirmed < position:
+            if shortfall := self._shortfall():
+                raise StorageError(shortfall)
+            await self._journal.confirmations.wait(now() + _RECHECK_S)
 
     def _local(self, request: m.Local) -> None:
         change = self._sources.forget_local if request.undo else self._sources.keep_local

@@ -191,10 +191,15 @@ class LocalJournal(JournalView):
             source.log.forget_positions()
             self.open(source)
 
-    def drop_values(self, source: LocalSource, events: Sequence[str]) -> None:
-        if events and source.announced and source.log.head:
-            self.recorder.drop(self.next_position(), source.info, events, source.log.head)
-            self.on_values_dropped(source, events)
+    def drop_values(self, source: LocalSource, events: Sequence[str]) -> int:
+        """Return the position at which that is recorded, or 0 if it had none."""
+        if not (events and source.announced and source.log.head):
+            return 0
+        self.recorder.drop(position := self.next_position(), source.info, events, source.log.head)
+        self.on_values_dropped(source, events)
+        if self.store:
+            self.store.segments.hurry()
+        return position
 
     def record_end(self, source: LocalSource) -> int:
         """Before it is told that it has ended, since a crash would else make it look lost."""

@@ -195,11 +195,13 @@ class Sources:
         self.unadvertise(source, unlisted)
         self.journal.restate(source, source.events, afresh=True)
 
-    def unadvertise(self, source: LocalSource, events: Sequence[str]) -> None:
+    def unadvertise(self, source: LocalSource, events: Sequence[str]) -> int:
+        """Return the position at which its values are dropped, or 0."""
         source.offers.set(events, None)
-        self.journal.drop_values(source, [one for one in events if one in source.listed])
+        position = self.journal.drop_values(source, [one for one in events if one in source.listed])
         self._unlist(source, events)
         self.journal.restate(source, dict.fromkeys(events))
+        return position
 
     def finish(self, source: LocalSource, state: State, gone_at: float) -> None:
         """Its advertisements linger with its log. Readers hear of it from `conclude`."""
