@@ -18,6 +18,7 @@ from nexusnotify.wire.places import Units
 from nexusnotify.wire.value_batches import batches_of
 
 _CAUSES = 3
+_ROWS_PER_TURN = 1000
 _ATTEMPTS = 2  # the second finds a node's stand-in, or the sources that it had
 
 
@@ -36,12 +37,16 @@ async def latest_notifications(
     connection: Connection, lookup: m.Lookup, units: Units, read: Read | None
 ) -> list[Notification]:
     snapshot, found, gaps = await take_snapshot(connection, lookup), list[Notification](), []
+    pause_at = _ROWS_PER_TURN
     for source, batch in batches_of([one for _, one in snapshot.values.values()], 0):
         for part in decoded(source, batch, units, read):
             if isinstance(part, Gap):
                 gaps.append(part)
             else:
                 found += part
+        if len(found) >= pause_at:  # a gateway runs on its node's loop
+            pause_at = len(found) + _ROWS_PER_TURN
+            await asyncio.sleep(0)
     for gap in gaps:
         if gap.reason.startswith(UNITS):
             raise InvalidUnits(f"source {gap.source_name}: {gap.reason.removeprefix(UNITS)}")
