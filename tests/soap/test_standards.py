@@ -101,6 +101,7 @@ async def test_the_wsdl_gives_defaults_so_that_dotnet_sends_what_differs(call) -
         "flush": "true",
         "local": "false",
         "escaped": "false",
+        "partial": "false",
         "lease": "60.0",
         "max": "1000",
         "timeout": "20.0",

@@ -22,7 +22,9 @@ STATUSES = {name: 400 for name in nexusnotify.__all__ if name.startswith("Invali
     "BufferFull": 503,
     "NodeUnreachable": 503,
     "Closed": 503,
+    "Incomplete": 503,
     "Timeout": 504,
+    "StorageError": 507,
 }
 
 

@@ -145,7 +145,7 @@ def test_off_loopback_curl_needs_tls_and_accepts_the_exported_certificate(tmp_pa
     """
     result = subprocess.run(
         ["unshare", "-rn", "bash", "-c", script, "-", *COMMAND],
-        env=with_variables(secret=SECRET, token=token()),
+        env=with_variables(secret=SECRET, token=token()) | {"XDG_STATE_HOME": str(tmp_path)},
         cwd=tmp_path,
         capture_output=True,
         text=True,

@@ -134,7 +134,7 @@ def _error_response(
         response = web.json_response({"error": {"code": code, "message": text}}, status=status)
     if status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
-    elif status in (429, 503):
+    elif status in (429, 503, 507):
         response.headers["Retry-After"] = "1"
     if not request.content.is_eof():
         response.force_close()  # what is left of the body is not worth waiting for

@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from nexusnotify.client.publishing.descriptions import describe
@@ -18,6 +18,8 @@ from nexusnotify.model import FlushResult, QoS
 from nexusnotify.receiver import NotificationReceiver
 from nexusnotify.security.credentials import Credentials
 from nexusnotify.tasks import Signal, Tasks, log, now
+from nexusnotify.time_text import parse_time
+from nexusnotify_transports.gateway import past
 from nexusnotify_transports.gateway.allowance import Allowance
 from nexusnotify_transports.gateway.message_ids import Message, MessageIds
 from nexusnotify_transports.gateway.place_input import Place, Wanted, read_place
@@ -33,6 +35,8 @@ QUEUE_BYTES = 2 * MIB
 PUBLISH_WITHIN_S = 10.0
 LAST_CALLS_WITHIN_S = 2.0
 CLOSE_WITHIN_S = 5.0
+# A node closes a link that has too many open questions, and a token's streams share that link.
+RECALLS_AT_ONCE = 16
 
 
 class _Holder:
@@ -44,6 +48,7 @@ class _Holder:
         self.allowance = Allowance()
         self.advertisements = 0  # how many have been made or withdrawn
         self.message_ids = MessageIds()
+        self.recalls = asyncio.Semaphore(RECALLS_AT_ONCE)
         self._url, self._token = url, token
 
     @cached_property
@@ -139,10 +144,33 @@ class Clients:
         self, token: str, pattern: str | Sequence[str], wanted: Wanted, **options: Any
     ) -> Subscription:
         """Subscribe once it is the token's turn to have its filter checked."""
-        allowance = self._holder(token).allowance
-        async with allowance.turn([wanted.area], [wanted.units], wanted.where, [wanted.crs]):
-            filter = wanted.checked()
+        filter = await self._checked(token, wanted)
         return await self.receiver(token).subscribe(pattern, **filter, **options)
+
+    async def latest(
+        self, token: str, pattern: str | Sequence[str], wanted: Wanted, *, key: str | None
+    ) -> past.Past:
+        filter, holder = await self._checked(token, wanted), self._holder(token)
+        ask = partial(holder.receiver.latest, pattern, key=key, **filter)
+        return await past.of_latest(ask, holder.recalls)
+
+    async def history(
+        self,
+        token: str,
+        pattern: str | Sequence[str],
+        wanted: Wanted,
+        *,
+        key: str | None,
+        since: str | None,
+        until: str | None,
+    ) -> past.Past:
+        first, end = (
+            None if text is None else parse_time(name, text)
+            for name, text in (("since", since), ("until", until))
+        )
+        filter, holder = await self._checked(token, wanted), self._holder(token)
+        history = holder.receiver.history(pattern, since=first, until=end, key=key, **filter)
+        return past.of_history(history, holder.recalls)
 
     async def publish(
         self,
@@ -177,6 +205,11 @@ class Clients:
         await asyncio.gather(*(holder.stop_waiting() for holder in self._holders.values()))
         await asyncio.gather(*(holder.close(flush) for holder in self._holders.values()))
         self._holders.clear()  # only now, so that a close that was cancelled can be repeated
+
+    async def _checked(self, token: str, wanted: Wanted) -> dict[str, Any]:
+        allowance = self._holder(token).allowance
+        async with allowance.turn([wanted.area], [wanted.units], wanted.where, [wanted.crs]):
+            return wanted.checked()
 
     async def _accept(
         self, token: str, holder: _Holder, items: Sequence[Outgoing], message_id: str | None

@@ -1,6 +1,7 @@
-"""The routes under /v1: publish, advertise, stream, poll, list and status."""
+"""The routes under /v1: publish, advertise, stream, poll, latest, history, list and status."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 from aiohttp import hdrs, web
@@ -14,6 +15,8 @@ from nexusnotify.model import QoS
 from nexusnotify.wire.jsonform import value_to_json
 from nexusnotify_transports.gateway import cloudevents, cloudevents_poll, media, openapi, polls, sse
 from nexusnotify_transports.gateway.answers import Answer
+from nexusnotify_transports.gateway.past import Past
+from nexusnotify_transports.gateway.past_body import PastBody, content_type_for
 from nexusnotify_transports.gateway.place_input import read_units
 from nexusnotify_transports.gateway.rest_input import (
     JSON,
@@ -22,7 +25,14 @@ from nexusnotify_transports.gateway.rest_input import (
     read_data,
     read_time,
 )
-from nexusnotify_transports.gateway.rest_reader import AREAS, PARAMETERS, Readers, read_area
+from nexusnotify_transports.gateway.rest_reader import (
+    AREAS,
+    FILTERS,
+    PARAMETERS,
+    Readers,
+    read_area,
+    read_wanted,
+)
 from nexusnotify_transports.gateway.routes import Routes
 from nexusnotify_transports.gateway.rows import Outgoing
 from nexusnotify_transports.gateway.site import HINT, Site, base_url, read_body, token_of
@@ -41,6 +51,8 @@ def mount(routes: Routes, site: Site) -> None:
     routes.add("POST", "/v1/events/*", api.publish)
     routes.add("GET", "/v1/events/*", api.subscribe)
     routes.add("POST", "/v1/subscribe/*", api.subscribe)
+    routes.add("GET POST", "/v1/latest/*", api.latest)
+    routes.add("GET POST", "/v1/history/*", api.history)
     routes.add("POST", "/v1/advertise/*", api.advertise)
     routes.add("POST", "/v1/unadvertise/*", api.unadvertise)
     routes.add("GET HEAD", "/v1/status", api.status)
@@ -112,6 +124,27 @@ class _Api:
             if mode == "batch":
                 return await cloudevents_poll.batch(reader, wait_s, limit)
             return await cloudevents_poll.one(reader, wait_s, binary=mode == "binary")
+
+    async def latest(self, request: web.BaseRequest) -> web.StreamResponse:
+        query = Query(request, "key", *FILTERS, "partial")
+        return await self._recall(request, query, self._site.clients.latest)
+
+    async def history(self, request: web.BaseRequest) -> web.StreamResponse:
+        query = Query(request, "since", "until", "key", *FILTERS, "partial")
+        since, until = query.time("since"), query.time("until")
+        ask = partial(self._site.clients.history, since=since, until=until)
+        return await self._recall(request, query, ask)
+
+    async def _recall(
+        self, request: web.BaseRequest, query: Query, ask: Callable[..., Awaitable[Past]]
+    ) -> web.StreamResponse:
+        pattern, is_partial = path_tail(request), query.flag("partial")
+        body = PastBody(request, content_type_for(request))
+        wanted = await read_wanted(request, query)
+        request[HINT] = wildcard_hint([pattern])
+        with self._readers.counted():
+            past = await ask(token_of(request), pattern, wanted, key=query.text("key"))
+            return await body.send(past, is_partial=is_partial)
 
     async def listing(self, request: web.BaseRequest) -> web.Response:
         pattern = Query(request, "pattern").text("pattern")

@@ -25,6 +25,7 @@ _CHARSET = re.compile(
     r"|shift_jis|euc-(jp|kr)|gbk|gb2312|gb18030|big5|koi8-[ru]"
 )
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+ ]\d\d:\d\d)", re.ASCII)
+_SPACED_OFFSET = re.compile(r"(:\d\d(?:\.\d{1,9})?) (?=\d\d(?::?\d\d)?$)", re.ASCII)
 
 
 class TooDeep(InvalidData):
@@ -80,6 +81,11 @@ class Query:
             return None if value is None else float(value)
         except ValueError:
             raise InvalidArgument(f"{name} is {quoted(value)}; give a number of seconds") from None
+
+    def time(self, name: str) -> str | None:
+        """Its text, with the plus of an offset, of which a query makes a space."""
+        value = self.text(name)
+        return value and _SPACED_OFFSET.sub(r"\1+", value)
 
     def count(self, name: str) -> int | None:
         value = self.text(name)

@@ -1,8 +1,8 @@
 """The subscriptions of HTTP requests. Each lasts as long as its request."""
 
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from aiohttp import web
 
@@ -10,6 +10,7 @@ from nexusnotify.client.consumer import Consumer
 from nexusnotify.client.inner import consumer_of
 from nexusnotify.errors import InvalidArgument, InvalidGeometry
 from nexusnotify.limits import MAX_SHARDS, quoted
+from nexusnotify.time_text import parse_start
 from nexusnotify_transports.gateway import place_input
 from nexusnotify_transports.gateway.allowance import MAX_GEOJSON_CHARACTERS
 from nexusnotify_transports.gateway.clients import Clients
@@ -18,7 +19,8 @@ from nexusnotify_transports.gateway.site import read_body, token_of
 
 MAX_READERS = 1000
 AREAS = ("area", "near", "bbox")
-PARAMETERS = ("start", "shard", *AREAS, "relation", "crs", "where", "units")
+FILTERS = (*AREAS, "relation", "crs", "where", "units")
+PARAMETERS = ("start", "shard", *FILTERS)
 
 
 class Readers:
@@ -29,22 +31,30 @@ class Readers:
     @asynccontextmanager
     async def open(self, request: web.BaseRequest, query: Query) -> AsyncIterator[Consumer]:
         """The promise holds from when this yields."""
+        text = query.time("start")
         # A browser that reconnects asks for the same URL, so the header overrides the parameter.
-        start = request.headers.get("Last-Event-ID") or query.text("start")
+        start = request.headers.get("Last-Event-ID") or parse_start(
+            "start", "now" if text is None else text
+        )
         pattern, shard = path_tail(request), _shard(query.text("shard"))
-        start, wanted = "now" if start is None else start, await _wanted(request, query)
-        if self._open >= MAX_READERS:
-            raise web.HTTPTooManyRequests(
-                text=f"this port has {MAX_READERS:,} streams and polls open, which is the limit "
-                "(use another node)"
-            )
-        self._open += 1
-        try:
+        wanted = await read_wanted(request, query)
+        with self.counted():
             subscription = await self._clients.subscribe(
                 token_of(request), pattern, wanted, start=start, shard=shard
             )
             async with subscription:
                 yield consumer_of(subscription)
+
+    @contextmanager
+    def counted(self) -> Iterator[None]:
+        if self._open >= MAX_READERS:
+            raise web.HTTPTooManyRequests(
+                text=f"this port has {MAX_READERS:,} streams, polls and answers about the past "
+                "open, which is the limit (use another node)"
+            )
+        self._open += 1
+        try:
+            yield
         finally:
             self._open -= 1
 
@@ -70,7 +80,7 @@ async def read_area(
         ) from None
 
 
-async def _wanted(request: web.BaseRequest, query: Query) -> place_input.Wanted:
+async def read_wanted(request: web.BaseRequest, query: Query) -> place_input.Wanted:
     area = await read_area(request, query, in_body=request.method == "POST")
     relation, crs, where = map(query.text, ("relation", "crs", "where"))
     units = place_input.read_units(query.text("units"))

@@ -33,7 +33,9 @@ _STATUSES: dict[type, int] = {
     errors.BufferFull: 503,
     errors.NodeUnreachable: 503,
     errors.Closed: 503,
+    errors.Incomplete: 503,
     errors.Timeout: 504,
+    errors.StorageError: 507,
 }
 
 

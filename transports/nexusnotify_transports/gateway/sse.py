@@ -69,11 +69,15 @@ async def _events(reader: Consumer, render: Render, wait_s: float) -> bytes:
         size_bytes += sum(map(len, lines))
         # By the size of the last, since a cursor alone may be 64 KiB.
         count, wait_s = 1 + _WRITE_BYTES // len(lines[-1]), 0
-    events = b"".join(parts)
-    if not events.isascii():
+    return with_plain_line_ends(b"".join(parts))
+
+
+def with_plain_line_ends(lines: bytes) -> bytes:
+    """Of JSON, in which the others can be escaped."""
+    if not lines.isascii():
         for raw, escaped in _OTHER_LINE_ENDS:
-            events = events.replace(raw, escaped)
-    return events
+            lines = lines.replace(raw, escaped)
+    return lines
 
 
 def _cursor_event(reader: Consumer) -> bytes:

@@ -52,8 +52,8 @@ def wanted(asked: Any) -> Wanted:
 
 def page_fields(page: Page) -> dict[str, Any]:
     return {
-        "gap": [_gap_fields(gap) for gap in page.gaps],
-        "notification": [_notification_fields(one) for one in page.notifications],
+        "gap": [gap_fields(gap) for gap in page.gaps],
+        "notification": [notification_fields(one) for one in page.notifications],
         "cursor": page.cursor,
     }
 
@@ -113,7 +113,7 @@ def _json_text(value: Any) -> str:
     return value_to_json(value).decode().replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
 
 
-def _notification_fields(one: Notification) -> dict[str, Any]:
+def notification_fields(one: Notification) -> dict[str, Any]:
     headers, crs, units, key = one.headers, one.crs, one.units, one.key
     names = [one.event, key or "", crs or "", one.source_name]
     if headers or units:
@@ -144,7 +144,7 @@ def _is_xml(text: str) -> bool:
     return text.isprintable() or not NOT_XML.search(text)  # the first is far quicker
 
 
-def _gap_fields(gap: Gap) -> dict[str, Any]:
+def gap_fields(gap: Gap) -> dict[str, Any]:
     escaped = NOT_XML.search(gap.source_name + gap.reason)
     name = _escape if escaped else str
     return {

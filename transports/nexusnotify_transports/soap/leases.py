@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from nexusnotify import Closed, LimitExceeded
+from nexusnotify.client.reading.times import Start
 from nexusnotify.limits import quoted
 from nexusnotify.tasks import Signal, Tasks, now
 from nexusnotify_transports.soap.faults import Fault
@@ -52,7 +53,7 @@ class Leases:
         self._tasks = Tasks()
         self._closed = False
 
-    async def open(self, lease: Lease, start: str) -> str:
+    async def open(self, lease: Lease, start: Start) -> str:
         """Subscribe, and return the cursor of the starting point."""
         self._reserve(lease.token)
         try:

@@ -9,13 +9,16 @@ from aiohttp import web
 from nexusnotify import Closed, InvalidArgument, NexusNotifyError, QoS
 from nexusnotify.events import wildcard_hint
 from nexusnotify.limits import check_seconds
+from nexusnotify.time_text import parse_start
 from nexusnotify_transports.gateway import polls
+from nexusnotify_transports.gateway.past import Past
 from nexusnotify_transports.gateway.site import Site, problem
 from nexusnotify_transports.soap import envelope, items
 from nexusnotify_transports.soap.callbacks import Callback
 from nexusnotify_transports.soap.contract import RECEIVER, SERVICE
 from nexusnotify_transports.soap.faults import Fault, Version
 from nexusnotify_transports.soap.leases import Lease, Leases, unknown
+from nexusnotify_transports.soap.past_pages import PastPages
 from nexusnotify_transports.soap.push import Push
 from nexusnotify_transports.soap.reader import SoapReader
 from nexusnotify_transports.soap.schema import DEFAULT_LEASE_S
@@ -34,6 +37,7 @@ class Operations:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._leases = Leases()
+        self._pages = PastPages()
         self._by_name: dict[str, Callable[[Caller, Any], Awaitable[Fields]]] = {
             "advertise": self._advertise,
             "unadvertise": self._unadvertise,
@@ -42,6 +46,9 @@ class Operations:
             "renew": self._renew,
             "unsubscribe": self._unsubscribe,
             "getNotifications": self._get_notifications,
+            "getLatest": self._get_latest,
+            "getHistory": self._get_history,
+            "getNextPage": self._get_next_page,
         }
 
     @staticmethod
@@ -69,6 +76,7 @@ class Operations:
         return version.response(SERVICE.response(name, fields))
 
     async def close(self) -> None:
+        self._pages.close()
         await self._leases.close()
 
     async def _advertise(self, caller: Caller, asked: Any) -> Fields:
@@ -107,7 +115,8 @@ class Operations:
         subscribe, wanted = self._site.clients.subscribe, items.wanted(asked)
         reader = SoapReader(partial(subscribe, caller.token, asked.pattern, wanted, shard=shard))
         lease = Lease(caller.token, reader, push, length_s)
-        cursor = await self._leases.open(lease, "now" if asked.start is None else asked.start)
+        start = parse_start("start", "now" if asked.start is None else asked.start)
+        cursor = await self._leases.open(lease, start)
         hint = wildcard_hint(asked.pattern)
         return {"subscriptionId": lease.id, "cursor": cursor, "lease": length_s, "hint": hint}
 
@@ -137,6 +146,24 @@ class Operations:
                 await self._leases.end(lease)
             raise
         return items.page_fields(page)
+
+    async def _get_latest(self, caller: Caller, asked: Any) -> Fields:
+        return await self._first_page(caller, asked, self._site.clients.latest)
+
+    async def _get_history(self, caller: Caller, asked: Any) -> Fields:
+        ask = partial(self._site.clients.history, since=asked.since, until=asked.until)
+        return await self._first_page(caller, asked, ask)
+
+    async def _get_next_page(self, caller: Caller, asked: Any) -> Fields:
+        limit = polls.granted_count(asked.max)
+        return await self._pages.next(caller.token, asked.continuation, limit)
+
+    async def _first_page(
+        self, caller: Caller, asked: Any, ask: Callable[..., Awaitable[Past]]
+    ) -> Fields:
+        ask = partial(ask, caller.token, asked.pattern, items.wanted(asked), key=asked.key)
+        limit = polls.granted_count(asked.max)
+        return await self._pages.first(caller.token, ask, limit, is_partial=bool(asked.partial))
 
 
 def _granted(asked_s: float | None, default_s: float) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from nexusnotify import Closed, Gap, InvalidCursor, NexusNotifyError, Notification, Subscription
 from nexusnotify.client.inner import consumer_of
+from nexusnotify.client.reading.times import Start
 from nexusnotify.limits import quoted
 from nexusnotify.log.cursor import from_text
 from nexusnotify.tasks import now
@@ -38,7 +39,7 @@ class SoapReader:
         # The last page, and the cursor that it answered: the caller may have either cursor.
         self._asked, self._page = "", Page("")
 
-    async def open(self, start: str) -> str:
+    async def open(self, start: Start) -> str:
         """Start, or start again, at this point, and return its cursor."""
         self._subscription = await self._subscribe(start=start)
         self._gaps, self._notifications = [], []

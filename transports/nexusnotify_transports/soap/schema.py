@@ -86,6 +86,21 @@ _GAP = _record(
 )
 _ID = {"subscriptionId": _one(_TEXT)}
 _PAGE = {"gap": _many(_GAP), "notification": _many(_NOTIFICATION), "cursor": _one(_TEXT)}
+_FILTER = {
+    **_AREA,
+    "relation": _optional(_TEXT),
+    "crs": _optional(_TEXT),
+    "where": _optional(_TEXT),
+    "unit": _UNITS,
+}
+_MAX = _optional(_INT, polls.MAX_COUNT)
+_OF_THE_PAST = {"key": _optional(_TEXT), **_FILTER, "partial": _optional(_FLAG, False), "max": _MAX}
+_PAST_PAGE = {
+    "gap": _many(_GAP),
+    "notification": _many(_NOTIFICATION),
+    "continuation": _optional(_TEXT),
+    "complete": _one(_FLAG),
+}
 
 SERVICE: Operations = {
     "advertise": (
@@ -115,11 +130,7 @@ SERVICE: Operations = {
             "lease": _optional(_SECONDS, DEFAULT_LEASE_S),
             "callbackUrl": _optional(_TEXT),
             "shard": _optional(_record("Shard", index=_one(_INT), count=_one(_INT))),
-            **_AREA,
-            "relation": _optional(_TEXT),
-            "crs": _optional(_TEXT),
-            "where": _optional(_TEXT),
-            "unit": _UNITS,
+            **_FILTER,
         },
         {**_ID, "cursor": _one(_TEXT), "lease": _one(_SECONDS), "hint": _optional(_TEXT)},
     ),
@@ -132,10 +143,21 @@ SERVICE: Operations = {
         {
             **_ID,
             "cursor": _one(_TEXT),
-            "max": _optional(_INT, polls.MAX_COUNT),
+            "max": _MAX,
             "timeout": _optional(_SECONDS, polls.DEFAULT_TIMEOUT_S),
         },
         _PAGE,
     ),
+    "getLatest": ({"pattern": _many(_TEXT, 1), **_OF_THE_PAST}, _PAST_PAGE),
+    "getHistory": (
+        {
+            "pattern": _many(_TEXT, 1),
+            "since": _optional(_TEXT),
+            "until": _optional(_TEXT),
+            **_OF_THE_PAST,
+        },
+        _PAST_PAGE,
+    ),
+    "getNextPage": ({"continuation": _one(_TEXT), "max": _MAX}, _PAST_PAGE),
 }
 RECEIVER: Operations = {"receiveNotifications": ({**_ID, "batch": _one(_LONG), **_PAGE}, {})}
