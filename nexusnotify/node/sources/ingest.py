@@ -55,7 +55,7 @@ class SourceSession(Session):
         )
         self._received_bytes = self._credit = 0
         self._reported: tuple[int, ...] = ()
-        self._discarding = self._owes_resend = self._came_back = False
+        self._discarding = self._owes_resend = self._came_back = self._may_return = False
         self._announce_at = self._announce_after = self._advertised = self._confirmed = 0
         self._confirmed_before: set[str] = set()
         self._left_node = b""
@@ -114,7 +114,8 @@ class SourceSession(Session):
             source.vanished_at = self._sources.last_heard(self._channel)
             if source.complete and not source.is_concluded:
                 # Only one that has said goodbye is sure not to end its log at another node too.
-                self._sources.conclude(source, is_sealed=self._channel.heard_bye)
+                is_sealed = self._channel.heard_bye and not self._may_return
+                self._sources.conclude(source, is_sealed=is_sealed)
 
     def _touch(self) -> None:
         if self._attached:
@@ -142,7 +143,7 @@ class SourceSession(Session):
             )
         source.channel, source.on_settle = self._channel, self._report
         source.buffer_bytes, source.uploads_until = attach.buffer_bytes, attach.head
-        source.claimed = attach.settled
+        source.claimed, self._may_return = attach.settled, attach.may_return
         if attach.head > source.log.head:
             self._journal.uploading[source] = None
         source.charge_for_tables(len(attach.audience))

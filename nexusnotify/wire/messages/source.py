@@ -33,6 +33,7 @@ class Attach(Message, tag=10):
     head: Count = 0  # how far its log goes
     # If it has been at this journal before: a position by which that had all up to a number.
     resume: tuple[Count, Count] = (0, 0)
+    may_return: bool = False  # after its end, so readers must keep its number
 
 
 class Progress(Message, tag=11):
