@@ -85,6 +85,7 @@ class LocalFolder(Folder):
         super().__init__(str(Path(path).expanduser().absolute()))
         self._root = Path(self.path)
         self._lock = filelock.FileLock(self._root / LOCK, mode=0o600, thread_local=False)
+        self._owner: int | None = None  # the process that has locked it, until it is closed
         self._writing = threading.Lock()
         # A sync reports a failure only to the descriptors that were open when it happened.
         self._file: tuple[str, BinaryIO] | None = None
@@ -108,9 +109,11 @@ class LocalFolder(Folder):
                 self._lock.acquire(timeout=0)
         except filelock.Timeout:
             return False
+        self._owner = os.getpid()
         return True
 
     def close(self) -> None:
+        self._owner = None
         self._close_file()
         self._lock.release()
 
@@ -176,7 +179,8 @@ class LocalFolder(Folder):
             file[1].close()
 
     def _check_locked(self) -> None:
-        if not self._lock.is_locked:
+        # filelock's exit handler releases the lock, and may run before what is left open is closed.
+        if self._owner != os.getpid() or not (self._lock.is_locked or self.lock()):
             raise OSError("the folder has been closed")
 
 
