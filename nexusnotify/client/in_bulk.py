@@ -9,15 +9,14 @@ from time import time_ns
 from typing import Any, NamedTuple
 
 from nexusnotify.client.publishing.descriptions import NOT_DESCRIBED, checked_location
-from nexusnotify.client.publishing.outbox import ROW_BYTES
+from nexusnotify.client.publishing.outbox import LOCATION_BYTES
 from nexusnotify.client.source import NotificationSource
 from nexusnotify.events import normal_event
-from nexusnotify.limits import MAX_DATA_BYTES, MAX_KEY_BYTES
+from nexusnotify.limits import MAX_DATA_BYTES
 from nexusnotify.model import EPOCH, FIRST_US, LAST_US
 from nexusnotify.tasks import now
-from nexusnotify.wire.values import checked_headers
 
-_OTHER_BYTES = 41  # at most, for a point, a lifetime and the msgpack around a key
+_POINT_BYTES = LOCATION_BYTES + 3
 
 
 class Bulk(NamedTuple):
@@ -49,17 +48,17 @@ async def publish_bulk(
     try:
         if any(normal_event(event) != event for event in new):
             return False
-        key_bytes = max(map(len, map(str.encode, keys)), default=0)
+        # Each row counts as much as the largest, but for its value and its geometry.
+        longest_key = max(map(str.encode, keys), key=len, default=b"").decode()
+        widest = max(events, key=lambda event: len(event) + len(outbox.traits.get(event, b"")))
+        largest = source._add(widest, None, longest_key, None, headers, lifetime_s, None, None, now)
         times_us, locations = _microseconds(rows.times, since_us), _locations(source, rows)
     except ValueError:
         return False
     sizes = list(map(len, rows.values))
-    if key_bytes > MAX_KEY_BYTES or max(sizes) > MAX_DATA_BYTES:
+    if not largest or max(sizes) > MAX_DATA_BYTES:
         return False
-    headers, header_bytes = checked_headers(headers or {})
-    # Each row counts as much as the largest, but for its value and its geometry.
-    other_bytes = ROW_BYTES + _OTHER_BYTES + key_bytes + header_bytes
-    other_bytes += max(len(event) + len(outbox.traits.get(event, b"")) for event in events)
+    headers, other_bytes = largest[4], largest[-1] + _POINT_BYTES
     if locations is not rows.locations:
         sizes = [size + len(place or ()) for size, place in zip(sizes, locations, strict=True)]
     ends = list(accumulate(map(add, sizes, repeat(other_bytes))))

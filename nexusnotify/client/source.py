@@ -6,11 +6,12 @@ import weakref
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from time import time_ns
 from typing import Any, ClassVar, Literal, Self
 
 from nexusnotify.client.publishing.descriptions import checked_location, describe
-from nexusnotify.client.publishing.outbox import ROW_BYTES, EncodedRow
+from nexusnotify.client.publishing.outbox import LOCATION_BYTES, ROW_BYTES, EncodedRow
 from nexusnotify.client.publishing.publisher import Publisher
 from nexusnotify.client.publishing.unclosed import close_at_exit
 from nexusnotify.client.seeking import NodeArgument, Seeker
@@ -35,10 +36,11 @@ from nexusnotify.wire.messages import MAX_AGE_S, Probe, source_id
 from nexusnotify.wire.values import checked_headers, encode
 
 DEFAULT_BUFFER_BYTES = 64 * MIB
+DEFAULT_SPOOL_BYTES = 1024 * MIB
+_LEAST_SPOOL_BYTES = MIB
 # How long closing may take when the `with` block is already ending in an exception.
 HURRIED_CLOSE_S = 1.0
 _KEY_BYTES = 3  # the msgpack around a key
-_LOCATION_BYTES = 26  # what three coordinates take beyond their number, and more than a shape does
 
 WhenFull = Literal["wait", "drop_oldest"]
 
@@ -48,6 +50,9 @@ class NotificationSource:
 
     `node` is an embedded node, a URL, a list of URLs, or None for the default. Nothing is dialled
     until first use.
+
+    With a `spool`, a folder of its own, it keeps its log on disk, and is the same source after a
+    restart. Making it then opens and locks the folder, or raises `StorageError`.
     """
 
     _publisher_class: ClassVar[type[Publisher]] = Publisher
@@ -61,6 +66,8 @@ class NotificationSource:
         buffer_bytes: int = DEFAULT_BUFFER_BYTES,
         hold: float = DEFAULT_HOLD_S,
         when_full: WhenFull = "wait",
+        spool: str | os.PathLike[str] | None = None,
+        spool_bytes: int = DEFAULT_SPOOL_BYTES,
         cluster: str | None = None,
         secret: str | None = None,
         token: str | None = None,
@@ -73,8 +80,10 @@ class NotificationSource:
         if when_full not in ("wait", "drop_oldest"):
             raise InvalidArgument(f"when_full is {quoted(when_full)}; give 'wait' or 'drop_oldest'")
         never_waits = not hold or when_full == "drop_oldest"
-        make = self._publisher_class  # the lambda must not keep `self` alive
-        self._new_publisher: Callable[[], Publisher] = lambda: make(
+        check_bytes("spool_bytes", spool_bytes, _LEAST_SPOOL_BYTES)
+        self._spool = None if spool is None else (_checked_path(spool), spool_bytes)
+        # The lambda must not keep `self` alive.
+        self._arguments: Callable[[], tuple[Any, ...]] = lambda: (
             Seeker("source", node, cluster, secret, token),
             f"{socket.gethostname()[:60]}:{os.getpid()}" if name is None else str.__str__(name),
             buffer_bytes,
@@ -83,11 +92,12 @@ class NotificationSource:
             connect_timeout,
         )
         self._start_afresh()
+        self._publisher.open()
         _sources.add(self)
 
     @property
     def id(self) -> str:
-        """The `source` of its notifications. Every instance has its own."""
+        """The `source` of its notifications. Every instance has its own, or that of its spool."""
         return source_id(self._publisher.identity.secret).hex()
 
     @property
@@ -208,7 +218,7 @@ class NotificationSource:
                 location = checked_location(location, event, self._descriptions[event])
             else:
                 location = encode_location(location, None)
-            size_bytes += len(location or b"") + _LOCATION_BYTES
+            size_bytes += len(location or b"") + LOCATION_BYTES
         if outbox.traits:
             size_bytes += len(outbox.traits.get(event, b""))
         if headers is not None:
@@ -221,7 +231,12 @@ class NotificationSource:
         return None if begin_batch and outbox.add(row, begin_batch) else row
 
     def _start_afresh(self) -> None:
-        self._publisher = self._new_publisher()
+        if self._spool:
+            from nexusnotify.client.publishing.spooled import SpooledPublisher
+
+            self._publisher: Publisher = SpooledPublisher(*self._spool, *self._arguments())
+        else:
+            self._publisher = self._publisher_class(*self._arguments())
         self._outbox = self._publisher.outbox
         self._begin_batch = self._publisher.begin_batch_or_lone_row
         self._descriptions = self._publisher.advertised.descriptions
@@ -235,6 +250,15 @@ class NotificationSource:
         earlier = self._publisher
         self._start_afresh()
         self._publisher.advertised.inherit(earlier.advertised)
+        if self._spool:  # which is left unlocked until it is used again
+            self._publisher.identity.secret = earlier.identity.secret
+
+
+def _checked_path(spool: object) -> str:
+    path = os.fspath(spool) if isinstance(spool, os.PathLike) else spool
+    if not isinstance(path, str) or not path or "\0" in path:
+        raise InvalidArgument(f"spool is {quoted(spool)}; give the path of a folder")
+    return str(Path(path).expanduser().absolute())
 
 
 def _carry_on(source: weakref.ref[NotificationSource]) -> None:
@@ -252,6 +276,7 @@ def _take_new_ids() -> None:
     for source in list(_sources):
         _inherited.append(source._publisher)
         if not source._publisher.closing:
+            source._spool = None  # it stays the parent's
             source._take_new_id()
 
 

@@ -1,13 +1,16 @@
 """The events that a source has, and what it has said of each."""
 
+import math
 from typing import NamedTuple
+
+import msgspec
 
 from nexusnotify.client.publishing.descriptions import NOT_DESCRIBED, Description
 from nexusnotify.client.publishing.outbox import Outbox
 from nexusnotify.client.publishing.uplink import Identity
 from nexusnotify.errors import InvalidArgument, LimitExceeded
 from nexusnotify.limits import MAX_SOURCE_EVENTS, quoted
-from nexusnotify.log.log import BEGINNING
+from nexusnotify.log.log import BEGINNING, Mark
 from nexusnotify.security.grant import Grant
 from nexusnotify.selectors.boxes import merged
 
@@ -19,6 +22,15 @@ class Advertisement(NamedTuple):
     description: Description
     is_local: bool
     head: int
+
+
+class Listed(msgspec.Struct):
+    """All of it, as a spool stores it."""
+
+    events: dict[str, bool] = {}
+    descriptions: dict[str, Description] = {}
+    local: list[str] = []
+    ever: list[str] = []
 
 
 class AdvertisedEvents:
@@ -98,6 +110,25 @@ class AdvertisedEvents:
         for event, description in parents.descriptions.items():
             self._describe(event, description)
         self._identity.local.update(parents._identity.local)
+
+    def ever(self) -> list[str]:
+        """The events that it may have published. Many old ones are summed up in patterns."""
+        history = self._outbox.log
+        evicted = (name for name, _ in history.evicted_after(0))
+        return list(dict.fromkeys([*self.events, *history.latest, *evicted]))
+
+    def listed(self) -> Listed:
+        local = list(self._identity.local)
+        return Listed(dict(self.events), dict(self.descriptions), local, self.ever())
+
+    def take_over(self, listed: Listed, head: int) -> None:
+        """From an earlier run, whose log went up to `head`."""
+        self.events.update(listed.events)
+        for event, description in listed.descriptions.items():
+            self._describe(event, description)
+        self._identity.local.update(dict.fromkeys(listed.local))
+        for name in listed.ever if head else ():
+            self._outbox.log.note_evicted(name, Mark(head, -math.inf))
 
     def _describe(self, event: str, description: Description) -> None:
         self.descriptions.pop(event, None)

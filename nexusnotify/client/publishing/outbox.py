@@ -20,6 +20,7 @@ _JOIN_COUNT = 64
 _JOIN_SPAN_S = 1.0  # a starting point falls between batches, so none may span much time
 BATCH_BYTES = OVERHEAD_BYTES + 100  # with its header, and the names of its columns
 ROW_BYTES = 16  # a row's time and length, and the msgpack around its event id
+LOCATION_BYTES = 26  # what three coordinates take beyond their number, and more than a shape does
 
 # The event, value, time, key, headers, when it expires, location, and the size of it all.
 EncodedRow = tuple[
@@ -115,6 +116,11 @@ class Outbox:
             self.headers |= dict.fromkeys(ends, headers)
         if expires_at is not None:
             self.expiries |= dict.fromkeys(ends, expires_at)
+
+    def append(self, batch: Batch) -> None:
+        """One that was sealed elsewhere."""
+        self.log.append(batch)
+        self._sealed += 1
 
     def compact(self) -> None:
         """Join small settled batches, or a trickle's log would take seconds to upload again."""

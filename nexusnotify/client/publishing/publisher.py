@@ -52,7 +52,8 @@ class Publisher:
         connect_timeout_s: float | None,
     ) -> None:
         self.identity = Identity(seeker.environment.rng.randbytes(32), name, hold_s)
-        self.outbox = Outbox(buffer_bytes, hold_s)
+        self._never_waits = never_waits
+        self.outbox, self.sending = self._new_outboxes(buffer_bytes, hold_s)
         self.advertised = AdvertisedEvents(self.identity, self.outbox)
         self.closing = False
         self.is_threaded = False  # other threads add the rows
@@ -65,7 +66,6 @@ class Publisher:
         self._tasks = Tasks()
         self._expiry = Expiry(self.connection, self._expired)
         self._ending: asyncio.Task[None] | None = None  # of the log, as the token expires
-        self._never_waits = never_waits
         self._uplink: Uplink | None = None
         self._batcher: Batcher | None = None  # of its loop
         self._seal_later = Later(self.send_open_batch, WAIT_S)
@@ -75,6 +75,14 @@ class Publisher:
         self._flushed = 0
         self._retention_s = MEMORY_RETENTION_S
         self._timer: asyncio.TimerHandle | None = None
+
+    def _new_outboxes(self, buffer_bytes: int, hold_s: float) -> tuple[Outbox, Outbox]:
+        """The one that is filled, and the one that is sent."""
+        outbox = Outbox(buffer_bytes, hold_s)
+        return outbox, outbox
+
+    def open(self) -> None:
+        """What it does before its first use, with no loop."""
 
     def check_open(self) -> None:
         if self.closing:
@@ -206,14 +214,18 @@ class Publisher:
         advertised.advertise(event, description)
         listing = m.Advertise([event], description.offer, reach=description.reach)
         try:
-            await self.connection.ask(
-                lambda: self._uplink and self._uplink.counted(listing),
-                type(None),
-                self.connection.timeout_s,
-            )
+            await self._list(listing)
         except BaseException:
             self._take_back(event, before)
             raise
+
+    async def _list(self, listing: m.Advertise) -> None:
+        await self._ask_to_list(listing, self.connection.timeout_s)
+
+    async def _ask_to_list(self, listing: m.Advertise, patience_s: float | None) -> None:
+        await self.connection.ask(
+            lambda: self._uplink and self._uplink.counted(listing), type(None), patience_s
+        )
 
     def _take_back(self, event: str, before: Advertisement) -> None:
         """Undo an `advertise` that has failed, unless something was published by it meanwhile."""
@@ -285,6 +297,7 @@ class Publisher:
             shutdown.unregister(self)
             self._cancel_timers()
             self.outbox.discard()
+            self.sending.discard()
             await self.connection.close(deadline)
             await self._tasks.stop()
 
@@ -300,7 +313,7 @@ class Publisher:
 
     async def flush_briefly(self) -> None:
         """For whoever is about to close what this source may still need. It never raises."""
-        if self.unsafe:
+        if self._has_unflushed:
             with contextlib.suppress(NexusNotifyError):
                 await self.flush(_BRIEF_FLUSH_S)
 
@@ -310,7 +323,7 @@ class Publisher:
         failure: NexusNotifyError | None = None
         if self._ending:
             await asyncio.wait([self._ending], timeout=timeout_s)
-        if self.unsafe or self.connection.connected:
+        if self._has_unflushed or self.connection.connected:
             try:
                 # Some time is kept for the end marker, without which subscribers are told of a gap.
                 result = await self.flush(timeout_s and timeout_s - min(timeout_s / 4, 1.0))
@@ -321,7 +334,7 @@ class Publisher:
                     f"receivers had not taken them within {timeout_s:g} s, and the source is now "
                     "closed (give close more time, or flush first)"
                 )
-        if self.identity.attachments and (self.connection.connected or not self.unsafe):
+        if self.identity.attachments and (self.connection.connected or not self._has_unflushed):
             latest = now() + NodeSettings.heartbeat + _END_PATIENCE_S
             deadline = max(min(deadline or latest, latest), now() + _LEAST_END_S)
             with contextlib.suppress(TimeoutError, Refused, LimitExceeded, StorageError):
@@ -395,6 +408,15 @@ class Publisher:
         """How many notifications receivers may still need from this process."""
         return max(0, self.outbox.published - max(self._flushed, self.outbox.settled))
 
+    @property
+    def _has_unflushed(self) -> bool:
+        return self.unsafe > 0
+
+    @property
+    def needs_node(self) -> bool:
+        """Whether closing with none would lose something."""
+        return self.unsafe > 0
+
     async def _wait_for_room(self, size_bytes: int, timeout_s: float | None) -> None:
         outbox, connection = self.outbox, self.connection
         deadline = deadline_in(timeout_s)
@@ -409,15 +431,18 @@ class Publisher:
                         return
                     await connection.changed.wait()
         except TimeoutError:
-            cause = "receivers have yet to read it" if connection.connected else "there is no node"
-            raise BufferFull(
-                f"the source's buffer of {size_text(outbox.limit_bytes)} stayed full for "
-                f"{timeout_s:g} s, because {cause} (allow more time, raise buffer_bytes, "
-                "or use when_full='drop_oldest')"
-            ) from None
+            raise BufferFull(self._fullness(timeout_s or 0)) from None
         finally:
             self._waiting -= 1
             warning.cancel()
+
+    def _fullness(self, timeout_s: float) -> str:
+        cause = "receivers have yet to read it" if self.connection.connected else "there is no node"
+        return (
+            f"the source's buffer of {size_text(self.outbox.limit_bytes)} stayed full for "
+            f"{timeout_s:g} s, because {cause} (allow more time, raise buffer_bytes, "
+            "or use when_full='drop_oldest')"
+        )
 
     def _attach(self, channel: Channel, welcome: Welcome) -> Uplink:
         self._retention_s = welcome.memory_retention_s
@@ -426,17 +451,14 @@ class Publisher:
             self._timer.cancel()
         self._expiry.expect(welcome.expires_in_s)
         self._tick()
-        connection = self.connection
-        self._uplink = Uplink(
-            channel,
-            self.identity,
-            self.outbox,
-            connection.changed.notify,
-            connection.seeker.learn,
-        )
+        self._uplink = self._new_uplink(channel)
         listed = self.advertised.events, self.advertised.descriptions
-        self._uplink.attach(welcome.node.id, *listed, connection.has_waited)
+        self._uplink.attach(welcome.node.id, *listed, self.connection.has_waited)
         return self._uplink
+
+    def _new_uplink(self, channel: Channel) -> Uplink:
+        on_progress, seeker = self.connection.changed.notify, self.connection.seeker
+        return Uplink(channel, self.identity, self.sending, on_progress, seeker.learn)
 
     def _tick(self) -> None:
         history, events = self.outbox.log, self.advertised.events

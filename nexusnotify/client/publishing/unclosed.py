@@ -29,7 +29,7 @@ async def _close(
 ) -> None:
     if loop is not asyncio.get_running_loop():
         publisher.leave_loop()
-    if publisher.unsafe and not shutdown.is_exiting():
+    if publisher.needs_node and not shutdown.is_exiting():
         try:
             await publisher.flush(None)
         except NexusNotifyError as error:

@@ -33,6 +33,18 @@ class Identity:
     held_until: dict[int, float] = field(default_factory=dict)  # for those who are absent
     trail: dict[int, tuple[int, int]] = field(default_factory=dict)  # as in `SourceInfo`
     overruns: Overruns = field(default_factory=Overruns)
+    # These are for a source with a spool.
+    may_return: bool = False
+    earlier_attachments: int = 0
+    stored_head: int = 0  # of its earlier runs, which the log in memory may not have got to
+    flushed: tuple[int, int] = (0, 0)  # a journal, and a number up to which that has had it all
+
+    def resume_in(self, journal: int) -> tuple[int, int]:
+        """As in `Attach`. A node with no disk is else sent the whole log again."""
+        if not (m.is_on_disk(journal) or self.may_return):
+            return 0, 0
+        position, seq = self.trail.get(journal, (0, 0))
+        return position, max(seq, self.flushed[1] * (self.flushed[0] == journal))
 
 
 class Uplink(Session):
@@ -46,6 +58,7 @@ class Uplink(Session):
     ) -> None:
         self.channel = channel
         self.accepted = 0
+        self.on_first_head: Callable[[int], None] | None = None  # it may close the link
         self._identity = identity
         self._source = m.source_id(identity.secret)
         self._outbox = outbox
@@ -55,6 +68,10 @@ class Uplink(Session):
         self._sent_bytes = self._credit = 0
         self._advertised = self._journal = 0
         self._unconfirmed: deque[tuple[int, Sequence[str]]] = deque()
+
+    @property
+    def sent(self) -> int:
+        return self._sent or 0
 
     def attach(
         self,
@@ -73,7 +90,9 @@ class Uplink(Session):
             m.Advertise(part, *kind) for kind, one in groups.items() for part in m.chunks(one)
         ]
         identity.attachments += 1
-        attachment = attachment_number(identity.term, identity.attachments)
+        attachment = attachment_number(
+            identity.term, identity.earlier_attachments + identity.attachments
+        )
         self._journal = m.journal_id(node_id)
         if identity.last_node not in (b"", node_id):  # so that readers know that it has moved
             identity.trail.setdefault(m.journal_id(identity.last_node), (0, 0))
@@ -83,11 +102,9 @@ class Uplink(Session):
         settled = min(outbox.settled, outbox.log.head)
         moved = identity.secret, info, outbox.limit_bytes, settled, identity.audience
         absent_s = {one: max(0.0, at - now()) for one, at in identity.held_until.items()}
-        rest = identity.last_node, absent_s, len(listing), waited, outbox.log.head
-        resume = (
-            identity.trail.get(self._journal, (0, 0)) if m.is_on_disk(self._journal) else (0, 0)
-        )
-        self.channel.send(m.Attach(*moved, *rest, resume))
+        rest = identity.last_node, absent_s, len(listing), waited, self._head
+        resume = identity.resume_in(self._journal)
+        self.channel.send(m.Attach(*moved, *rest, resume, identity.may_return))
         identity.last_node = node_id
         self.keep_local(identity.local)
         for message in listing:
@@ -141,6 +158,10 @@ class Uplink(Session):
             self._sent = batch.last
             self._sent_bytes += batch.size
 
+    @property
+    def _head(self) -> int:
+        return max(self._outbox.log.head, self._identity.stored_head)
+
     def _latest(self, request: m.Latest) -> m.LatestValues:
         return self._outbox.latest.page(request, now())
 
@@ -155,8 +176,12 @@ class Uplink(Session):
         self._sent = log.floor.seq
 
     def _progress(self, progress: m.Progress) -> None:
+        if self._sent is None and self.on_first_head:
+            self.on_first_head(progress.head)
+            if not self.channel.open:
+                return
         # A node may have more from an earlier term, which then need not be sent again.
-        is_ahead = progress.head > self._outbox.log.head and not self._identity.term
+        is_ahead = progress.head > self._head and not self._identity.term
         if is_ahead or progress.settled > progress.head:
             raise ProtocolError("the node claims to have what was never published")
         audience, held_until = self._identity.audience, self._identity.held_until

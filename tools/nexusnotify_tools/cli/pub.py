@@ -142,6 +142,11 @@ Examples:
     "--rate", type=float, callback=positive_number, metavar="N", help="Send at most N a second."
 )
 @click.option(
+    "--spool",
+    metavar="PATH",
+    help="Keep notifications in this folder until a node has them, so that none is needed now.",
+)
+@click.option(
     "--file",
     "files",
     multiple=True,
@@ -228,6 +233,7 @@ def command(
     access: Access,
     as_json: bool,
     rate: float | None,
+    spool: str | None,
     files: tuple[str, ...],
     location: tuple[float, ...] | None,
     area: str | None,
@@ -242,7 +248,7 @@ def command(
     Rows come from --file, or with --json from objects on standard input. For them, EVENT may hold
     {column} fields. A bad row or line is reported, the rest still go, and the exit code is 2. The
     command ends once every subscription has what was sent, or with exit code 1 if one was too slow
-    to wait for.
+    to wait for. With --spool and no node, it ends at once, and a later run sends what waits.
     """
     options = ReadOptions(crs=crs, **reading)
     if not options.time and (options.timezone or options.time_format):
@@ -279,7 +285,7 @@ def command(
             if isinstance(rows.data, dict) and options.key in rows.data:
                 note("--key", f"the key is {quoted(options.key)} itself, not that field of DATA")
     gc.set_threshold(_YOUNG_OBJECTS)
-    if not run(publish_all(rows, nodes, access, rate, common)):
+    if not run(publish_all(rows, nodes, access, rate, common, spool)):
         click.get_current_context().exit(2)
 
 

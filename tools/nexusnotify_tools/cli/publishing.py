@@ -47,13 +47,20 @@ class Common(NamedTuple):
 
 
 async def publish_all(
-    rows: Input, nodes: list[str] | None, access: Access, rate: float | None, common: Common
+    rows: Input,
+    nodes: list[str] | None,
+    access: Access,
+    rate: float | None,
+    common: Common,
+    spool: str | None = None,
 ) -> bool:
     """Publish every good row, and return whether all were good. An overrun raises."""
     report_lost_nodes()
-    source = NotificationSource(nodes, **access)
+    source = NotificationSource(nodes, spool=spool, **access)
     sender = _Sender(source, rate, common)
     try:
+        if spool:
+            sender.do_without_node()
         with _progress_bar(rows, lambda: sender.sent):
             await sender.send(rows)
     except asyncio.CancelledError:
@@ -74,13 +81,18 @@ class _Sender:
         self._interval_s = 1 / rate if rate else 0
         self._due = 0.0
         self._overrun = 0
-        self._has_reached_node = False
+        self._needs_node, self._has_begun = True, False
         self._sent_at_us = 0
+        self._earlier = publisher_of(source).outbox.published  # in a spool
         self.faults = 0
 
     @property
     def sent(self) -> int:
-        return publisher_of(self._source).outbox.published
+        return publisher_of(self._source).outbox.published - self._earlier
+
+    def do_without_node(self) -> None:
+        publisher_of(self._source).check_open()  # what waits is sent before any input has come
+        self._needs_node = False
 
     async def send(self, rows: Input) -> None:
         if isinstance(rows, OneInput):
@@ -116,14 +128,15 @@ class _Sender:
         try:
             await self._source.close(_LAST_FLUSH_S)
         except NexusNotifyError:
-            doubt = f", of which the last {self._source._publisher.unsafe:,} may not have arrived"
-        if self._has_reached_node:
+            if unsafe := publisher_of(self._source).unsafe:
+                doubt = f", of which the last {unsafe:,} may not have arrived"
+        if self._has_begun:
             say(f"stopped after publishing {counted(self.sent, 'row')}{doubt}")
 
     async def _send_together(self, rows: Rows) -> bool:
         """False, with nothing sent, if a row must be paced, advertised or refused."""
         common = self._common
-        if self._interval_s or not self._has_reached_node or len(rows.lines) < _LEAST_TOGETHER:
+        if self._interval_s or not self._has_begun or len(rows.lines) < _LEAST_TOGETHER:
             return False
         if common.is_described and not self._advertised.issuperset(rows.events):
             return False
@@ -145,17 +158,17 @@ class _Sender:
 
     async def _send_each(self, name: str, rows: Rows) -> None:
         for row in rows.one_by_one():
-            if self._interval_s and self._has_reached_node:
+            if self._interval_s and self._has_begun:
                 await self._pace()
             try:
                 await self._publish(row)
             except InvalidArgument as error:
                 self._fault(f"{name}:{row.line}: {in_part(row.part, error)}")
                 continue
-            if not self._has_reached_node:
-                # Otherwise a missing node would be noticed only when the input ends.
-                self._overrun = (await self._source.flush()).overrun
-                self._has_reached_node = True
+            if not self._has_begun:
+                if self._needs_node:  # a missing one would else be noticed only when the input ends
+                    self._overrun = (await self._source.flush()).overrun
+                self._has_begun = True
                 self._due = asyncio.get_running_loop().time()
 
     async def _publish(self, row: Row) -> None:
