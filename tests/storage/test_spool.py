@@ -145,6 +145,33 @@ async def test_nothing_is_sent_before_it_is_synced(cluster, node, spool, monkeyp
     assert await take_data(rows, 1) == [2]
 
 
+async def test_a_power_cut_loses_only_what_no_node_has_had(cluster, disks, spool, monkeypatch):
+    node, cut = await disks.start(), spool.with_name("after")
+    heard = await Transcript.of(cluster.receiver(node), "bus/*")
+    source = cluster.source(node, spool=spool)
+    await source.publish("bus/7", "synced")
+    await source.flush()
+    [segment] = spool.glob("*.log")
+    synced_bytes, is_cut, real = segment.stat().st_size, threading.Event(), LocalFolder.sync
+
+    def lose_power(folder, name):
+        if folder.path != str(spool):
+            return real(folder, name)
+        if name == segment.name and not is_cut.is_set():
+            shutil.copytree(spool, cut)
+            os.truncate(cut / name, synced_bytes + 50)
+            is_cut.set()
+        raise OSError(errno.EIO, "no power")
+
+    monkeypatch.setattr(LocalFolder, "sync", lose_power)
+    await source.publish("bus/7", "torn")
+    await until(is_cut.is_set)
+    await source._publisher.connection.close()
+    assert await run(node, cut, ["next"]) == source.id
+    await heard.read_to(2)
+    assert [one.data for one in heard.items] == ["synced", "next"]
+
+
 async def test_a_reader_finishes_the_old_journal_before_the_new(cluster, disks, spool):
     first, second = await disks.start("a"), await disks.start("b")
     await run(first, spool, [KIB] * 3000)
