@@ -288,6 +288,8 @@ class SourceSession(Session):
         if (*progress, self._confirmed) != self._reported or audience or resend:
             self._reported = *progress, self._confirmed
             position = source.log.position_of(source.settled) if source.announced else 0
+            if store and position > self._journal.confirmed:
+                position = 0  # after a restart, the source would claim that the disk has that much
             self._channel.send(
                 m.Progress(*progress, audience, resend, absent_s, self._confirmed, position)
             )

@@ -357,6 +357,8 @@ class LocalJournal(JournalView):
     def _settle_with_disk(self, source: LocalSource, received: int, kept: int) -> None:
         """A reader that is stuck or far behind holds nobody up, unless it would lose rows."""
         assert self.store
+        if self.confirmed < source.log.floor.position:
+            return  # the log no longer has the numbers of what the disk has yet to confirm
         for_receipt, for_keeping = source.patience
         held = for_keeping.waits_for(kept, self.cached_after)
         if held != kept and self.store.is_nearly_evicted(kept):
