@@ -186,6 +186,10 @@ class History:
         """A source that moves sends its log again, so journals have some rows in common."""
         given = self._given.setdefault(source.id, {})
         spans = [one for one in given.values() if one[0] <= batch.last and batch.first <= one[1]]
+        if self._reasons and given:
+            # What one journal had lost may turn up late in another. It is in the gap by now.
+            last = max(one[1] for one in given.values())
+            spans = [[1, last]] if batch.first <= last else []
         new: Batch | None = batch
         if spans:
             seqs = enumerate(batch.seqs())
