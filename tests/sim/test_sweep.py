@@ -20,6 +20,8 @@ from nexusnotify.delivery.feed import Feed
 from nexusnotify.delivery.interests import InterestIndex
 from nexusnotify.delivery.pace import Pace
 from nexusnotify.delivery.peer_feed import PeerFeed
+from nexusnotify.log.disk.segments import is_segment
+from nexusnotify.log.disk.store import Store
 from nexusnotify.node.cluster_clock import ClusterClock
 from nexusnotify.node.sources.ingest import SourceSession
 from nexusnotify.node.sources.journal import LocalJournal
@@ -30,6 +32,7 @@ from nexusnotify.tasks import now
 from nexusnotify.wire.batch import Batch
 from nexusnotify.wire.messages import Tally, common
 from nexusnotify_tools.cli.sim import command
+from nexusnotify_tools.sim.folder import SimFolder
 from nexusnotify_tools.sim.sweep import run_seed, sweep
 
 SEEDS = range(300)
@@ -221,6 +224,37 @@ def test_the_sweep_catches_a_planted_bug(plant):
         caught = next((s for s in seeds if BUGS[plant] in run(s).verdict.rules), None)
     assert caught is not None
     assert run(caught).ok
+
+
+def no_sync_of_a_segment(patch):
+    sync = SimFolder.sync
+    patch(SimFolder, "sync", lambda folder, name: is_segment(name) or sync(folder, name))
+
+
+def positions_go_on_from_the_last_on_disk(patch):
+    open_store = Store.open
+
+    async def from_the_last(store, *arguments):
+        if is_open := await open_store(store, *arguments):
+            store.first_position = store.segments.head
+        return is_open
+
+    patch(Store, "open", from_the_last)
+
+
+@pytest.mark.parametrize(
+    ("plant", "rule"),
+    [
+        (no_sync_of_a_segment, "silent-loss"),
+        (positions_go_on_from_the_last_on_disk, "reused-position"),
+    ],
+)
+def test_the_sweep_catches_a_bug_that_is_planted_in_the_disk(plant, rule):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        plant(monkeypatch.setattr)
+        caught = next((s for s in SEEDS[1::2] if rule in run_seed(s).verdict.rules), None)
+    assert caught is not None
+    assert run_seed(caught).ok
 
 
 def test_seeds_replay_exactly_in_other_processes():

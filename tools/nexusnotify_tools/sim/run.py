@@ -23,7 +23,11 @@ _EXPECTED_LOGS = (
     "cannot be dialled back",
     "the token expired at",
 )
-_LOGS_OF_BAD_DISKS = ("so it takes no notifications", "the node can write to")
+_LOGS_OF_BAD_DISKS = (
+    "so it takes no notifications",
+    "the node can write to",
+    "cannot use the disk at",
+)
 
 
 @dataclass

@@ -195,6 +195,7 @@ class World:
         if await self.inquire(self.rng.choice(self.cluster.nodes)):
             await asyncio.sleep(recovery_s(self.cluster) + self.cluster.heartbeat_s + FAILOVER_S)
             await self.inquire(self.rng.choice(self.cluster.nodes))
+        await self.until(lambda: all(one._joined for one in self.nodes.values()), "nodes to start")
         for name in self.cluster.disks:
             self._note_positions(name)
         return self.verdict()
