@@ -19,7 +19,7 @@ from nexusnotify.delivery.interests import Member
 from nexusnotify.delivery.link import ReceiverLink, Sent
 from nexusnotify.delivery.packing import in_parts, pack
 from nexusnotify.delivery.precedence import Precedence
-from nexusnotify.delivery.scanning import STEP_S
+from nexusnotify.delivery.scanning import STEP_S, Share
 from nexusnotify.delivery.view import NOWHERE, JournalView, Lag, Routes, Source, is_later
 from nexusnotify.log.journal import Entry
 from nexusnotify.multimap import MultiMap
@@ -59,7 +59,7 @@ class Feed:
         self._flush_soon = Soon(self.flush)
         self.backlog = Backlog()
         self._deferred_passes: deque[dict[bytes, int]] = deque()
-        self._pump_soon = Soon(self.pump)
+        self._share = Share(self.pump)
         self._told = 0
         self._newest_since = -math.inf
         view.feeds[link] = self
@@ -122,7 +122,7 @@ class Feed:
                 self.remove(member)
         self.catch_up.stop()
         self._flush_soon.cancel()
-        self._pump_soon.cancel()
+        self._share.cancel()
         self.backlog.clear()
         self.view.backlogged.pop(self, None)
         del self.view.feeds[self.link]
@@ -166,11 +166,11 @@ class Feed:
 
     def pump(self) -> None:
         """The link may have room now."""
-        due = now() + STEP_S
+        due = self._share.deadline() + STEP_S if self.backlog else 0.0
         while self.backlog and (self.link.has_room or not self.backlog.begins_with_rows):
             self._step()
             if now() > due:
-                self._pump_soon()
+                self._share.go_on()
                 break
         self.catch_up.pump()
 

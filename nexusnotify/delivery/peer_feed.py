@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from nexusnotify.delivery.catch_up import PAGE_BYTES
-from nexusnotify.delivery.scanning import Step
+from nexusnotify.delivery.scanning import Share, Step
 from nexusnotify.delivery.traffic import Traffic
 from nexusnotify.log.journal import Entry
 from nexusnotify.selectors.router import Router
-from nexusnotify.tasks import Later, Soon, now
+from nexusnotify.tasks import Later, now
 from nexusnotify.transport.channel import Channel
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch, Bytes
@@ -47,7 +47,7 @@ class PeerFeed:
         self._follow = follow
         self._owes_mark = False
         self._mark_later = Later(self.mark, _MARK_DELAY_S)
-        self._pump_soon = Soon(self.pump)
+        self._share = Share(self.pump)
 
     @property
     def passed(self) -> int:
@@ -81,9 +81,15 @@ class PeerFeed:
         self.pump()
 
     def pump(self) -> None:
-        """Send one page of what it has missed."""
-        if self.live or (self.direct and self._channel.link.congested) or not self._channel.open:
-            return
+        """Send some of what it has missed."""
+        deadline, channel = self._share.deadline(), self._channel
+        while not (self.live or (self.direct and channel.link.congested)) and channel.open:
+            self._send_page()
+            if not self.live and now() >= deadline:
+                self._share.go_on()
+                return
+
+    def _send_page(self) -> None:
         entries = self._entries_after(self._position) if self.direct else ()
         time, end, size_bytes, step = now(), self._journal.head, 0, Step()
         items: list[m.Item] = []
@@ -106,12 +112,10 @@ class PeerFeed:
             self._send(end, items, parts)
         self._position = self.told = end
         self.live = end >= self._journal.head
-        if not self.live:
-            self._pump_soon()
 
     def stop(self) -> None:
         self._mark_later.cancel()
-        self._pump_soon.cancel()
+        self._share.cancel()
 
     def _select(self, entry: Entry) -> Batch | None:
         shared = self._journal.shared(entry)

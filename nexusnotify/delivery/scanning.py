@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from nexusnotify.delivery.traffic import Traffic
 from nexusnotify.limits import KIB
 from nexusnotify.log.journal import Entry
-from nexusnotify.tasks import now
+from nexusnotify.tasks import Soon, now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.batch import Batch, join
 
@@ -16,6 +16,7 @@ T = TypeVar("T")
 Route = Callable[[Batch], Mapping[T, Sequence[int]]]
 
 STEP_S = 0.01
+_LONGEST_SHARE_S = 0.25
 _MAX_ENTRIES = 2048
 # A step costs something for each subscription, so with thousands it must get further. That is
 # counted in rows, since on a starved node a longer time would get it no further.
@@ -42,6 +43,29 @@ class Scan(NamedTuple):
         items = [one.item(time, one.batch) for one in entries]
         bodies = [bytes(one.batch.body) if one.batch else b"" for one in entries]
         return m.Page(self.start, self.end, items, bodies, *self[3:-1], dict(self.passed), head)
+
+
+class Share:
+    """Paces work that goes on from turn to turn of the loop.
+
+    On a starved node turns are long, and one step in each would never catch up.
+    """
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._soon = Soon(action)
+        self._left_at: float | None = None
+
+    def deadline(self) -> float:
+        """It gets half as long as everything else has just had."""
+        time, left_at, self._left_at = now(), self._left_at, None
+        return time + (0 if left_at is None else min((time - left_at) / 2, _LONGEST_SHARE_S))
+
+    def go_on(self) -> None:
+        self._left_at = now()
+        self._soon()
+
+    def cancel(self) -> None:
+        self._soon.cancel()
 
 
 class Step:

@@ -55,6 +55,9 @@ class Link(ABC):
     is_paused: bool = False
     """True while what has arrived waits to be handled, so that the other end is not silent."""
 
+    read_ahead_bytes: int = 0
+    """How much more it may take in meanwhile, and then handle in one turn."""
+
     max_frame_bytes: int = MAX_FRAME_BYTES
     """A longer frame closes the link before it is read. A handler may change this at any time."""
 

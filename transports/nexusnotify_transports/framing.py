@@ -120,9 +120,10 @@ class FramedLink(Link, asyncio.BaseProtocol):
             self._queue.charge(began)
 
     def _pause(self) -> None:
+        if sum(map(len, self._unread)) >= self.read_ahead_bytes:
+            self._transport.pause_reading()
         if not self.is_paused:
             self.is_paused = True
-            self._transport.pause_reading()
             if self._handler:
                 self._queue.waiting.append(self._read_on)
 

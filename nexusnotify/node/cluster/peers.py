@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from nexusnotify.environment import Environment
 from nexusnotify.errors import NexusNotifyError
+from nexusnotify.limits import MIB
 from nexusnotify.node.cluster.peer_session import PeerSession, Service
 from nexusnotify.node.cluster.reachability import Reachability
 from nexusnotify.security.credentials import Credentials
@@ -29,6 +30,7 @@ _IDLE_S = 20.0
 _PASSING_IDLE_S = 2.0
 _LOSS_REMEMBERED_S = 60.0
 _ANSWER_WITHIN_S = 30.0
+_READ_AHEAD_BYTES = MIB  # a node's link stands for many clients
 _MAX_REMEMBERED = 4096
 
 
@@ -101,6 +103,7 @@ class Peers:
         self._urls[peer.id] = (*worked, *peer.urls)
         if len(self._urls) > _MAX_REMEMBERED:
             del self._urls[next(iter(self._urls))]
+        channel.link.read_ahead_bytes = _READ_AHEAD_BYTES
         session = PeerSession(channel, peer, self._service_for(channel, peer), self._gone)
         self._sessions.setdefault(peer.id, []).append(session)
         self._lost_at.pop(peer.id, None)
