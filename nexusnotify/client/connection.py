@@ -198,6 +198,7 @@ class Connection:
         self._trouble = f"{url}: {channel.reason}"
         self._blind_since, self._stall_s = channel.alive_at, channel.stall_s
         self._patience_s = channel.patience_s
+        self.seeker.trusts_last = channel.was_paused and not channel.heard_bye
         self._quota_is_free_at = now() + _HEARTBEATS_TO_FREE_A_QUOTA * channel.heartbeat_s
         grant, role = self.seeker.credentials.grant, self.seeker.role
         if not grant or self.seeker.environment.wall_time() < grant.expires:  # else calls raise

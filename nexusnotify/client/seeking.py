@@ -48,6 +48,7 @@ class Seeker:
         self.neighbours: list[str] = []
         self.owners = Owners()
         self.last_urls: tuple[str, ...] = ()
+        self.trusts_last = False  # it is not to blame for the link's end, and moving has a cost
         for name, given in (("secret", secret), ("token", token)):
             if not isinstance(given, str | None):
                 raise InvalidArgument(f"{name} is of type {type(given).__name__}; it must be text")
@@ -113,7 +114,7 @@ class Seeker:
         for given in self._tiers:
             neighbours = sorted(self.neighbours, key=preference(given))
             # The node that just failed goes last, since it may be silent rather than gone.
-            yield sorted([*given, *neighbours], key=self.last_urls.__contains__)
+            yield sorted([*given, *neighbours], key=self._is_put_off)
         if self._discovers:
             from nexusnotify_overlay.discovery.seek import seek
 
@@ -127,6 +128,9 @@ class Seeker:
                 exposed=bool(self.credentials.anchors),
             )
             yield sorted(found, key=preference(self._tiers[0]))
+
+    def _is_put_off(self, url: str) -> bool:
+        return (url in self.last_urls) != self.trusts_last
 
     def _given_urls(self, node: NodeArgument) -> tuple[str, ...]:
         transport_for = self.environment.transport_for

@@ -99,7 +99,7 @@ class Channel:
         self.stall_s = self.their_stall_s = self._late_s = 0.0
         self._received_bytes = link.received_bytes
         self._clocks = Clocks()
-        self._pinged_at = math.inf
+        self._pinged_at, self._paused_at = math.inf, -math.inf
         self._timer = self._loop.call_later(self._tick_s, self._tick)
         self._ping()
 
@@ -373,12 +373,19 @@ class Channel:
         return min(_PATIENCE_PER_STALL * stall_s, _MOST_EXTRA_TICKS * self._tick_s)
 
     @property
+    def was_paused(self) -> bool:
+        """Whether this process has just stood still for long enough to have been taken for dead."""
+        return not self._is_silent and self._loop.time() < self._paused_at + self.heartbeat_s
+
+    @property
     def _is_silent(self) -> bool:
         return self._silent_ticks >= _TICKS_TO_DEATH - 1 + int(self.patience_s / self._tick_s)
 
     def _note_stall(self) -> bool:
         """Return whether it has doubled. One late tick alone was a pause, and says nothing."""
         before_s, self._late_s = self._late_s, self._loop.time() - self._tick_due_at
+        if self._late_s > self.heartbeat_s / 2:
+            self._paused_at = self._loop.time()
         stall_s, known_s = min(before_s, self._late_s), self.stall_s
         self.stall_s = max(stall_s * (stall_s >= _LEAST_STALL_S), known_s * _STALL_DECAY)
         return self.stall_s > 2 * known_s

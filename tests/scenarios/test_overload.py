@@ -136,3 +136,14 @@ async def test_a_source_sends_a_starved_node_fewer_batches(world, faults, monkey
     await sleep(60)
     assert set(counts[-50:]) == {1}
     await caught_up(world, tap, writer)
+
+
+@simulated
+async def test_a_client_that_was_dropped_for_its_own_pause_goes_back_to_its_node(world, faults):
+    await world.start_nodes(3)
+    writer, tap = await flowing(world, "n1", "n2")
+    with faults.freeze("s1"):
+        await sleep(5)
+    await sleep(3)
+    await caught_up(world, tap, writer)
+    assert [len(world.status(name)["sources"]) for name in ("n1", "n2", "n3")] == [1, 0, 0]
