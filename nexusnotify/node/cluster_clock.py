@@ -20,16 +20,18 @@ class ClusterClock:
         self._epoch = int.from_bytes(node_id[-7:])
         self._offset_s = wall_time - now()
         self._on_change = on_change
-        self._born = wall_time  # since when some node of the cluster has been running
+        # Since when nothing has been lost by all nodes stopping, and since when some have run.
+        self._starts = [wall_time, wall_time]
 
     def carry_on(self, time: float, born: float) -> None:
         """A node with a disk has lost nothing by stopping, and so counts as having run on."""
         self._offset_s = max(self._offset_s, time - now())
-        self._born = min(self._born, born)
+        self._starts = [min(self._starts[0], born), now() + self._offset_s]
 
     def read(self) -> ClusterTime:
         clock = now()
-        return ClusterTime(self._epoch, clock + self._offset_s, clock, self._born)
+        born, running = self._starts
+        return ClusterTime(self._epoch, clock + self._offset_s, clock, born, running=running)
 
     def heard(self, peer: ClusterTime) -> None:
         lead_s = peer.time - self.read().time
@@ -37,10 +39,10 @@ class ClusterClock:
         if is_led:
             self._epoch = peer.epoch
             self._offset_s += max(lead_s, 0.0)
-            self._born += max(lead_s, 0.0)
-        born = peer.born - min(lead_s, 0.0) if lead_s < -_TOLERANCE_S else peer.born
-        is_older = born < self._born - _TOLERANCE_S
-        if is_older:
-            self._born = born
+            self._starts = [one + max(lead_s, 0.0) for one in self._starts]
+        is_older, lag_s = False, -lead_s if lead_s < -_TOLERANCE_S else 0.0
+        for at, theirs in enumerate((peer.born, peer.running)):
+            if theirs + lag_s < self._starts[at] - _TOLERANCE_S:
+                self._starts[at], is_older = theirs + lag_s, True
         if is_led or is_older:
             self._on_change()

@@ -13,6 +13,7 @@ from nexusnotify.tasks import now
 from nexusnotify.wire import messages as m
 
 _FILE = "cluster"
+_TIME_GRAIN_S = 60
 
 
 class Remembered(msgspec.Struct):
@@ -23,6 +24,7 @@ class Remembered(msgspec.Struct):
     peers: list[Known]
     departures: list[m.Departure]
     forgotten: dict[str, int]
+    time: int = 0  # rounded down
 
 
 async def recollect(store: Store) -> Remembered | None:
@@ -41,7 +43,10 @@ class ClusterMemory:
         self._store, self._saved = store, saved
         self._clock, self._departures, self._forgotten = clock, departures, forgotten
         if saved:
-            clock.carry_on(now() + store.offset_s + saved.lead_s, saved.born)
+            time = now() + store.offset_s + saved.lead_s
+            if clock.read().time + saved.lead_s < max(saved.time, store.catalog.stamp) - 1:
+                time = max(time, saved.time + _TIME_GRAIN_S)  # the wall clock has been set back
+            clock.carry_on(time, saved.born)
             departures.restore(saved.peers, saved.departures)
             time = clock.read().time
             forgotten.heard({prefix: time - at for prefix, at in saved.forgotten.items()})
@@ -57,6 +62,7 @@ class ClusterMemory:
                 prefix: round(reading.time - age_s)
                 for prefix, age_s in self._forgotten.ages().items()
             },
+            int(reading.time // _TIME_GRAIN_S * _TIME_GRAIN_S),
         )
         if present != self._saved:
             with contextlib.suppress(StorageError):  # the journal reports a failing disk

@@ -38,6 +38,7 @@ class LinkClock:
     memory_retention_s: float
     stamp: Stamp | None = None
     born: float = 0.0
+    running: float = 0.0
     departures: list[Departure] = field(default_factory=list)
 
 

@@ -23,7 +23,7 @@ async def begin_in_the_past(
         for reason in snapshot.doubts:
             tracker.add_doubt(reason)
         _queue_values(snapshot, inbox, tracker)
-        tracker.start = m.Start.AFTER_LAST
+        tracker.start = m.Start.BY_ARRIVAL
     elif not tracker.is_resumed:
         question = m.Locate(selector, tracker.since_us)
         for reason in (await connection.ask(question, m.Located, connection.timeout_s)).doubts:

@@ -151,7 +151,7 @@ class SubscriptionTable(Generic[S]):
             reader.news_before = 0
         self._judge_departures([placement], link.clock.departures)
         self._send(
-            placement, is_new=not tracker.is_resumed and reader.start is not m.Start.AFTER_LAST
+            placement, is_new=not tracker.is_resumed and reader.start is not m.Start.BY_ARRIVAL
         )
         while not placement.established:
             try:
@@ -332,7 +332,7 @@ class SubscriptionTable(Generic[S]):
             return
         sent_at = link.channel.our_time(news.clock)
         wall_time = self.connection.seeker.environment.wall_time() - (now() - sent_at)
-        is_first, clock.born = clock.stamp is None, news.born
+        is_first, clock.born, clock.running = clock.stamp is None, news.born, news.running
         clock.stamp = Stamp(news.time, news.epoch, sent_at, wall_time)
         if is_first:
             self._begin(link, away_s)

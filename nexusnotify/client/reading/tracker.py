@@ -97,6 +97,9 @@ class CursorTracker:
             # This node's clock was not running then, so it cannot say when that was.
             self.start, self._since = Start.FIRST if self.since_us is None else Start.TIME, None
         else:
+            if self.start is Start.NOW and self._since < link.running - _ROUNDING_S:
+                # If the clock stood still, what was published meanwhile would look too early.
+                self.start = Start.BY_ARRIVAL
             return now() - (present.cluster_time - self._since) - _SKEW_S
         return now()
 

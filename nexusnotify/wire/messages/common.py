@@ -106,7 +106,7 @@ class Start(enum.IntEnum):
     RETAINED = 1
     LAST = 2  # as the next, but the receiver has yet to hand over all the latest values
     FIRST = 3
-    AFTER_LAST = 4  # with what the journal has taken in since, whenever that was published
+    BY_ARRIVAL = 4  # with what the journal has taken in since, whenever that was published
     TIME = 5
 
 

@@ -41,9 +41,10 @@ class Bye(Message, tag=2):
 class ClusterTime(Message, tag=7):
     """A reading of the cluster's clock, and the sender's own clock at that instant.
 
-    Some node of the cluster has been running since `born`. To a peer, a node also tells the first
-    segments of the events in its logs, or None if they are too many, and for each that some node
-    has `forgotten` rows of, the age of the newest of those. An empty segment stands for any.
+    Some node of the cluster has been `running` since one time. Disks have bridged any stops since
+    it was `born`, but the clock may have stood still in those. To a peer, a node also tells the
+    first segments of the events in its logs, or None if they are too many, and for each that some
+    node has `forgotten` rows of, the age of the newest of those. An empty segment stands for any.
     """
 
     epoch: Count
@@ -52,6 +53,7 @@ class ClusterTime(Message, tag=7):
     born: Instant = 0.0
     prefixes: Prefixes = ()
     forgotten: Annotated[dict[str, Instant], msgspec.Meta(max_length=MAX_PREFIXES + 1)] = {}
+    running: Instant = 0.0
 
 
 class Departure(Part):
