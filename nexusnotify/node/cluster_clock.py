@@ -23,10 +23,10 @@ class ClusterClock:
         # Since when nothing has been lost by all nodes stopping, and since when some have run.
         self._starts = [wall_time, wall_time]
 
-    def carry_on(self, time: float, born: float) -> None:
+    def carry_on(self, time: float, born: float, stopped_by: float) -> None:
         """A node with a disk has lost nothing by stopping, and so counts as having run on."""
         self._offset_s = max(self._offset_s, time - now())
-        self._starts = [min(self._starts[0], born), now() + self._offset_s]
+        self._starts = [min(self._starts[0], born), max(stopped_by, now() + self._offset_s)]
 
     def read(self) -> ClusterTime:
         clock = now()

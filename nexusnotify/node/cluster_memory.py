@@ -46,7 +46,7 @@ class ClusterMemory:
             time = now() + store.offset_s + saved.lead_s
             if clock.read().time + saved.lead_s < max(saved.time, store.catalog.stamp) - 1:
                 time = max(time, saved.time + _TIME_GRAIN_S)  # the wall clock has been set back
-            clock.carry_on(time, saved.born)
+            clock.carry_on(time, saved.born, saved.time + _TIME_GRAIN_S)
             departures.restore(saved.peers, saved.departures)
             time = clock.read().time
             forgotten.heard({prefix: time - at for prefix, at in saved.forgotten.items()})

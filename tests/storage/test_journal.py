@@ -9,6 +9,7 @@ import stat
 import pytest
 
 from nexusnotify import NotificationNode, StorageError
+from nexusnotify.environment import Environment
 from nexusnotify.folder import LocalFolder
 from nexusnotify.limits import KIB, MIB
 from tests.storage.disks import history, latest, publish
@@ -44,6 +45,23 @@ async def test_running_clients_go_through_a_restart_and_nothing_is_stored_twice(
     await tap.read_to(300)
     assert (tap.seqs, tap.gaps) == (list(range(1, 301)), [])
     assert sum(one.stat().st_size for one in disks.segments()) < 320 * KIB
+
+
+async def test_a_cursor_gets_what_was_published_while_every_clock_stood_still(cluster, disks):
+    with Environment(wall_time=lambda: 1e9).active():
+        node = await disks.start()
+        source = cluster.source(node)
+        await source.advertise("a")
+        async with await cluster.receiver(node).subscribe("a") as first:
+            cursor = first.cursor
+        await disks.crash()
+        await source.publish("a", "meanwhile")
+        await asyncio.sleep(0.8)
+        node = await disks.start()
+    await source.publish("a", "afterwards")
+    await source.flush()
+    resumed = await cluster.receiver(node).subscribe("a", start=cursor)
+    assert await take_data(resumed, 1) == ["meanwhile"]
 
 
 async def test_flush_returns_only_after_the_sync(cluster, disks, monkeypatch):
