@@ -203,7 +203,7 @@ class Core(Parts):
             shortfall = self.disk.copier.shortfall if self.disk else str
             channel.serve(SourceSession(channel, self.sources, account, *others, shortfall))
         elif hello.role == "receiver":
-            channel.send(self._departures.message(certain_only=False))
+            channel.send(self._departures.message())
             channel.send(self._clock.read())
             channel.serve(ReceiverSession(channel, self.subscriptions, self._recaller, account))
         else:
@@ -220,7 +220,7 @@ class Core(Parts):
         self._departures.linked(peer, channel)
         channel.on_cluster_news = partial(self._departures.heard, peer, channel)
         channel.send(self._time_for_peers())
-        if (departed := self._departures.message(certain_only=True)).nodes:
+        if (departed := self._departures.message_for_peer()) != m.Departed([]):
             channel.send(departed)
         if self._leaving:
             channel.send(self._leaving)

@@ -75,13 +75,31 @@ class Departures:
         self._gone: dict[int, Gone] = {}
         self._left: dict[int, tuple[bytes, float]] = {}  # they have handed their logs over
 
-    def message(self, *, certain_only: bool) -> m.Departed:
+    def message(self) -> m.Departed:
+        return m.Departed([one.departure for one in self._gone.values()])
+
+    def message_for_peer(self) -> m.Departed:
+        """A node that is new, or has been away, would otherwise take its answers for whole."""
         gone = self._gone.values()
-        return m.Departed([one.departure for one in gone if one.is_certain or not certain_only])
+        awaited = [
+            m.Departure(journal, 0, 0, one.prefixes, one.url)
+            for journal, one in self._peers.items()
+            if one.is_lost and m.is_on_disk(journal)
+        ]
+        doubted = (one.departure for one in gone if not one.is_certain)
+        return m.Departed(
+            [one.departure for one in gone if one.is_certain],
+            awaited[: m.MAX_DEPARTURES],
+            [one for one in doubted if m.is_on_disk(one.journal)],
+        )
 
     def known(self) -> list[Known]:
-        peers = self._peers.items()
-        return [(journal, one.url, one.prefixes) for journal, one in peers if one.prefixes != ()]
+        """For after a restart, by when a neighbour with a disk may have stored any event."""
+        known = (
+            (journal, one.url, None if m.is_on_disk(journal) and not one.is_idle else one.prefixes)
+            for journal, one in self._peers.items()
+        )
+        return [one for one in known if one[2] != ()]
 
     def restore(self, known: Sequence[Known], departures: Sequence[m.Departure]) -> None:
         """What this node knew when it stopped. Each is taken to be there until it has had time."""
@@ -135,6 +153,12 @@ class Departures:
         else:
             for departure in message.nodes:
                 self._note(departure)
+            for one in message.awaited:
+                if self._is_unknown(one.journal):
+                    self._peers[one.journal] = _Peer(one.url, one.prefixes, stopped_at=now())
+            for one in message.missed:
+                if self._is_unknown(one.journal) and self._is_recent(one):
+                    self._add(one, certain=False)
 
     def refused(self, node: bytes) -> None:
         journal = m.journal_id(node)
@@ -175,12 +199,20 @@ class Departures:
         """Another node's word. What this one has seen for itself comes first."""
         journal = departure.journal
         peer = self._peers.get(journal)
-        is_recent = departure.time > self._clock.read().time - self._remembered_s(journal)
         if peer and not peer.is_idle:
             if peer.is_lost and not departure.is_presumed:
                 self.refused(journal.to_bytes(m.KEY_BYTES))
-        elif is_recent and not self.has_gone(journal) and journal != self._clock.journal:
+        elif self._is_news(journal) and self._is_recent(departure):
             self._add(departure, certain=True)
+
+    def _is_news(self, journal: int) -> bool:
+        return not self.has_gone(journal) and journal != self._clock.journal
+
+    def _is_unknown(self, journal: int) -> bool:
+        return journal not in self._peers and self._is_news(journal)
+
+    def _is_recent(self, departure: m.Departure) -> bool:
+        return departure.time > self._clock.read().time - self._remembered_s(departure.journal)
 
     def _depart(self, journal: int, *, certain: bool, is_presumed: bool = False) -> None:
         peer, time = self._peers.pop(journal), self._clock.read().time

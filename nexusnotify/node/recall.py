@@ -109,7 +109,7 @@ class Recaller:
         holders = self._departures.holders(patterns)
         for owner in (record.owner for some in records for record in some):
             journal, url = m.journal_id(owner.id), owner.urls[0] if owner.urls else ""
-            if not self._departures.has_gone(journal):
+            if m.is_on_disk(journal) or not self._departures.has_gone(journal):  # it may be back
                 holders.setdefault(journal, Holder([], url, 0)).contacts.append(owner)
         holders.pop(self._journal.id, None)
         return holders

@@ -12,7 +12,7 @@ from nexusnotify.log.cursor import Cursor, from_text, to_text
 from nexusnotify.model import Gap, Notification, time_at
 from nexusnotify.printable import printable
 from nexusnotify.tasks import now
-from nexusnotify.wire.messages import Departure, Start
+from nexusnotify.wire.messages import Departure, Start, is_on_disk
 
 _NAMED_STARTS = {"now": Start.NOW, "last": Start.LAST, "retained": Start.RETAINED}
 _DEPARTED = "lost: a node has gone with logs that may have held notifications not yet read here"
@@ -142,11 +142,18 @@ class CursorTracker:
         """
         firsts = {pattern.partition("/")[0] for pattern in patterns}
         may_match = gone.prefixes is None or firsts & {"*", "**", *gone.prefixes}
-        if gone.time <= self._informed or not may_match:
+        is_unread = (
+            self.start is Start.RETAINED
+            and not self.is_resumed
+            and is_on_disk(gone.journal)
+            and gone.heard <= self._informed
+            and gone.journal not in self._inbox.all_positions()
+        )
+        if not may_match or (gone.time <= self._informed and not is_unread):
             return
         away = None if has_returned else self._away
         was_away = away and away[0] < gone.time and gone.heard < away[1] + _CAUGHT_UP_S
-        if was_away or was_behind or gone.time - gone.grace_s - gone.heard > grace_s:
+        if is_unread or was_away or was_behind or gone.time - gone.grace_s - gone.heard > grace_s:
             heard = time_at(int(min(max(0, gone.heard), _LATEST) * 1e6))
             node = f"the node {printable(gone.url)}" if gone.url else "a node"
             self._add_doubt(f"{_DEPARTED} ({node}, last heard at {heard:%H:%M:%S} UTC)", UNKNOWN)

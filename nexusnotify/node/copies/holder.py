@@ -18,6 +18,7 @@ from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.copies import copy_folder
 from nexusnotify.tasks import Tasks, log, now
 from nexusnotify.wire import messages as m
+from nexusnotify.wire.node_ids import is_stand_in
 from nexusnotify_overlay.ports import Contact
 
 _NAME = re.compile(r"copy-([0-9a-f]{14})")
@@ -83,7 +84,10 @@ class Holder:
         async with copy.turn:
             if self.copies.get(m.journal_id(peer.id)) is not copy:
                 raise StorageError("the copy has just been removed")
-            if copy.stand_in and peer.id not in copy.servers and peer.id != copy.stand_in.yields_to:
+            # Until both have been served and compared, ours may be the fuller one.
+            is_rival = copy.stand_in or (copy.size_bytes and is_stand_in(peer.id))
+            is_better = copy.stand_in and copy.stand_in.yields_to == peer.id
+            if is_rival and not is_better and peer.id not in copy.servers:
                 raise StorageError("this node serves that copy itself")
             await self._stop_serving(copy)
             copy.servers.add(peer.id)
@@ -116,6 +120,8 @@ class Holder:
             copy.servers, copy.due_at = {peer.id}, now() + _ABSENT_S
             if serving.is_spare:
                 self._tasks.spawn(self._remove(journal, copy, if_writer_is=copy.writer))
+        elif copy and copy.size_bytes and peer.id not in copy.servers:
+            copy.due_at = now()
 
     def tick(self) -> None:
         for journal, copy in self.copies.items():

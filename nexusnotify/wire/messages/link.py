@@ -68,8 +68,18 @@ class Departure(Part):
     grace_s: Age = 0.0  # for so long before `time` it was known to have stopped, and might return
 
 
+Departures = Annotated[list[Departure], msgspec.Meta(max_length=MAX_DEPARTURES)]
+
+
 class Departed(Message, tag=8):
-    nodes: Annotated[list[Departure], msgspec.Meta(max_length=MAX_DEPARTURES)]
+    """The rest is for a newly linked node: journals on disks that the sender cannot reach.
+
+    The `awaited` have yet to count as gone, and the `missed` may be only out of its own reach.
+    """
+
+    nodes: Departures
+    awaited: Departures = []
+    missed: Departures = []
 
 
 class Answer(Message, tag=4):
