@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from nexusnotify import InvalidArgument
+from nexusnotify import InvalidArgument, NotificationSource
 from nexusnotify.limits import KIB, MIB
 from tests.storage.disks import at, history, publish
 from tests.storage.test_latest import NEAR, ON_DISK
@@ -66,6 +66,18 @@ async def test_memory_reports_what_it_has_evicted_of_that_time(cluster, disks):
         [],
         [],
     )
+
+
+async def test_evicted_rows_of_an_earlier_time_are_no_gap(cluster, disks):
+    async with NotificationSource((await disks.start(disk_bytes=2 * MIB)).urls) as source:
+        for number in range(3000):
+            await source.publish("a", [number, bytes(2000)], time=at(number))
+            if number % 100 == 0:
+                await source.flush()
+    receiver = cluster.receiver(await disks.restart(gently=True))
+    data, gaps = await history(receiver, "a", since=at(2900))
+    assert ([one for one, _ in data], gaps) == (list(range(2900, 3000)), [])
+    assert (await history(receiver, "a", since=at(100)))[1] == ["overrun"]
 
 
 async def test_a_node_that_is_down_is_a_gap(cluster, disks, monkeypatch):

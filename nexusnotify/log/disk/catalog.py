@@ -1,5 +1,6 @@
 """What a node keeps in memory of its whole journal. It is saved now and then, to start quickly."""
 
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import filterfalse, repeat
@@ -29,6 +30,7 @@ class _Saved(msgspec.Struct):
     sources: list[m.SourceInfo]
     incomplete: list[str]
     overrun_to: int = 0
+    evicted_us: float = math.inf
 
 
 class Catalog:
@@ -41,6 +43,7 @@ class Catalog:
         self.events: dict[str, tuple[int, float]] = {}  # the shared, with last position and stamp
         self.damaged_to = 0  # what lay before this was unreadable when it should have been entered
         self.overrun_to = 0  # the last position that was evicted for room, and not for its age
+        self.evicted_us = -math.inf  # the newest of the evicted rows' own times
         self.evicted = History()  # its marks have positions for numbers
         self.sources: dict[bytes, m.SourceInfo] = {}  # those that have not gone
 
@@ -83,6 +86,7 @@ class Catalog:
             list(self.sources.values()),
             list(self.latest.incomplete),
             self.overrun_to,
+            self.evicted_us,
         )
         return [saved, *m.chunks(values, _VALUES_PER_RECORD)]
 
@@ -91,7 +95,7 @@ class Catalog:
         self.position, self.stamp = saved.position, saved.stamp
         self.floor, self.last_end = saved.floor, saved.last_end
         self.events, self.damaged_to = saved.events, saved.damaged_to
-        self.overrun_to = saved.overrun_to
+        self.overrun_to, self.evicted_us = saved.overrun_to, saved.evicted_us
         self.sources = {one.id: one for one in saved.sources}
         for name, mark in saved.evicted:
             self.evicted.note_evicted(name, Mark(*mark))

@@ -28,6 +28,11 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     notes: int = _NO_NOTES
     first_stamp: float = 0.0
 
+    @property
+    def bound_us(self) -> float:
+        """No row is newer, but nothing is known of those that a gap stands for."""
+        return max(self.newest_us, self.stamp * 1e6) if self.notes == _GAPS else self.newest_us
+
     def widen(self, other: "Span") -> None:
         self.oldest_us = min(self.oldest_us, other.oldest_us)
         self.newest_us = max(self.newest_us, other.newest_us)

@@ -1,6 +1,7 @@
 """A node's journal on disk: it appends, reads, evicts the oldest segments, and starts again."""
 
 import contextlib
+import math
 import random
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -238,6 +239,7 @@ class Store:
                 break
             self._note_evicted(*found, horizon)
         if floor > catalog.floor:  # they may have had any of the later events
+            catalog.evicted_us = math.inf
             due = {e: min(at, floor) for e, (at, _) in catalog.events.items() if at > catalog.floor}
             unknown = {ROOT_SUMMARY: floor} if floor > self.saved_position else {}
             catalog.damaged_to = catalog.position if unknown else catalog.damaged_to
@@ -338,6 +340,7 @@ class Store:
         if span.stamp >= horizon:
             self.catalog.overrun_to = last
         self.catalog.note_evicted(events, max(span.stamp, span.newest_us / 1e6, 0.0))
+        self.catalog.evicted_us = max(self.catalog.evicted_us, span.bound_us)
         self.catalog.floor = last
 
     def _remove_indexes(self, floor: int) -> None:

@@ -111,7 +111,8 @@ class Pages:
     ) -> Page:
         since = self._since(request.window)
         if start < store.catalog.floor:
-            gaps = list(_evicted(store, start, groups, since))
+            is_older = _is_newer_than(request.window, store.catalog.evicted_us)
+            gaps = [] if is_older else list(_evicted(store, start, groups, since))
             return _with_gaps(start, store.catalog.floor, gaps)
         until = min(request.until, self._journal.cached_after)
         budget_bytes = max(_LEAST_READ_BYTES, request.budget_bytes)
@@ -156,6 +157,13 @@ def _wanted(request: m.Read, groups: Patterns, store: Store) -> Wanted:
         math.inf if window.before is None else before or 0.0,
         ends=request.window is None or window.before is not None,
     )
+
+
+def _is_newer_than(window: m.Window | None, time_us: float) -> bool:
+    """Whether it wants only rows whose own times are later, whenever they were taken in."""
+    if window is None or window.since_us is None or window.before is not None:
+        return False
+    return window.since_us > time_us
 
 
 def _evicted(store: Store, after: int, groups: Patterns, since: float) -> Iterator[Entry]:
