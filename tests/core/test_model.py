@@ -75,6 +75,7 @@ async def test_a_received_notification_can_be_pickled_and_matched(cluster, node)
 
 def test_every_error_has_one_root_and_a_timeout_is_a_timeout_error() -> None:
     kinds = [kind for _, kind in inspect.getmembers(errors, inspect.isclass)]
+    kinds = [kind for kind in kinds if kind.__module__ == errors.__name__]
     assert all(issubclass(kind, NexusNotifyError) for kind in kinds)
     for kind in (nexusnotify.Timeout, nexusnotify.BufferFull, nexusnotify.NodeUnreachable):
         assert issubclass(kind, TimeoutError)
