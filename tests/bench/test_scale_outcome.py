@@ -68,5 +68,10 @@ def test_a_changed_subscription_is_owed_what_was_published_while_it_stood() -> N
     assert (outcome.owed, outcome.owed_to_changed, outcome.missing, outcome.faulty) == (2, 2, 1, 0)
 
 
+def test_only_the_tail_of_an_ended_subscription_counts_as_cut_off() -> None:
+    ended, standing = judged([1], until=START + 9), judged([1])
+    assert (ended.silent, ended.cut_off, standing.silent, standing.cut_off) == (3, 2, 3, 0)
+
+
 def test_latency_counts_from_when_a_notification_was_due() -> None:
     assert judged([0, 1]).delays_s == [0.5, 0.5]

@@ -47,6 +47,7 @@ class Outcome:
     owed: int = 0
     missing: int = 0
     silent: int = 0  # missing, and in none of its subscription's gaps
+    cut_off: int = 0  # of those, what followed its source's last arrival before an `unsubscribe`
     faulty: int = 0  # repeated, out of its source's order, or not asked for
     gaps: int = 0
     owed_to_changed: int = 0
@@ -56,9 +57,11 @@ class Outcome:
 
     def findings(self, case: str) -> list[Finding]:
         delivered, complete = self.owed - self.missing, not self.missing and self.owed > 0
+        cut_off = Finding(case, "of those, cut off by unsubscribe", self.cut_off, "")
         return [
             Finding(case, "delivered", delivered, "notifications", f"all {self.owed:,}", complete),
             Finding(case, "missing and in no gap", self.silent, "", "0", not self.silent),
+            *([cut_off] if self.silent else []),
             Finding(case, "repeated or out of order", self.faulty, "", "0", not self.faulty),
             Finding(case, "gaps", self.gaps, "", "0", not self.gaps),
         ]
@@ -89,7 +92,11 @@ def judge(script: Script, start: float, sent: Sequence[float], heard: Iterable[H
             outcome.owed_to_changed += len(owed) if span.since > start else 0
             missing = owed.difference(handed[taker])
             outcome.missing += len(missing)
-            outcome.silent += _count_silent(missing, handed[taker], span.gaps, origins)
+            latest = dict(origins[number] for number in handed[taker]) if missing else {}
+            silent = _silent([origins[number] for number in missing], latest, span.gaps)
+            outcome.silent += len(silent)
+            if span.until < math.inf:
+                outcome.cut_off += sum(seq > latest.get(source, 0) for source, seq in silent)
             outcome.gaps += len(span.gaps)
             outcome.faulty += _count_faulty(script, handed[taker], wanted)
         outcome.changes_s += one.changes_s
@@ -99,18 +106,20 @@ def judge(script: Script, start: float, sent: Sequence[float], heard: Iterable[H
     return outcome
 
 
-def _count_silent(
-    missing: set[int], handed: list[int], gaps: Sequence[Gap], origins: list[tuple[str, int]]
-) -> int:
-    latest = dict(origins[number] for number in handed) if missing else {}
+def _silent(
+    missing: list[tuple[str, int]], latest: dict[str, int], gaps: Sequence[Gap]
+) -> list[tuple[str, int]]:
+    by_source: dict[str, list[Gap]] = defaultdict(list)
+    for gap in gaps if missing else ():
+        by_source[gap.source_name].append(gap)
 
     def explains(gap: Gap, source: str, seq: int) -> bool:
-        if gap.source_name != source or seq < gap.first:
+        if seq < gap.first:
             return False
         # An open gap does not excuse a hole in what came after the source's return.
         return seq > latest.get(source, 0) if gap.last is None else seq <= gap.last
 
-    return sum(not any(explains(gap, *origins[number]) for gap in gaps) for number in missing)
+    return [one for one in missing if not any(explains(gap, *one) for gap in by_source[one[0]])]
 
 
 def _count_faulty(script: Script, numbers: Iterable[int], wanted: set[int]) -> int:
