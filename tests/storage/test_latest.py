@@ -79,6 +79,27 @@ async def test_unadvertise_drops_a_sources_values_at_every_node_for_good(cluster
     assert await has_gone()
 
 
+@pytest.mark.parametrize("returns_to", ["a", "b"])
+async def test_unadvertise_with_no_node_drops_the_values_later(cluster, disks, returns_to):
+    first, _ = await disks.start(), await disks.start("b")
+    source = cluster.source(first, buffer_bytes=4 * KIB)
+    await source.publish("a", 1, key="dropped")
+    for number in range(500):
+        await source.publish("b", number, key="kept")
+    await source.flush()
+    await disks.crash("b")
+    await disks.crash("a")
+    await source.unadvertise("a")
+    await disks.start(returns_to)
+    await source.flush()
+    receiver = cluster.receiver(await disks.start("b" if returns_to == "a" else "a"))
+
+    async def has_gone():
+        return await latest(receiver, "*") == {"kept": 499}
+
+    await until(has_gone)
+
+
 @ON_DISK
 async def test_a_source_brings_the_values_that_its_log_has_lost(cluster, disks, settings):
     first = await disks.start(data_dir=None)

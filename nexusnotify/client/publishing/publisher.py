@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+from itertools import filterfalse
 
 from nexusnotify.client import shutdown
 from nexusnotify.client.connection import Connection
@@ -73,6 +74,7 @@ class Publisher:
         self._line = asyncio.Lock()
         self._waiting = 0
         self._flushed = 0
+        self._undropped: dict[str, None] = {}  # unadvertised with no link, so their values remain
         self._retention_s = MEMORY_RETENTION_S
         self._timer: asyncio.TimerHandle | None = None
 
@@ -242,9 +244,10 @@ class Publisher:
         self.seal()
         if event in self.advertised.events:
             self.advertised.forget(event)
-            # With no link there is nothing to undo: the next node is told only what is left.
-            with contextlib.suppress(NodeUnreachable):
+            try:
                 await self.connection.ask(m.Unadvertise([event]), type(None), 0)
+            except NodeUnreachable:
+                self._undropped[event] = None
 
     async def flush(self, timeout_s: float | None) -> FlushResult:
         self.connection.check()
@@ -268,6 +271,7 @@ class Publisher:
 
     def _note_flush(self, tally: m.Tally, position: int) -> FlushResult:
         self._flushed = max(self._flushed, position)
+        self._undropped.clear()
         return self.identity.overruns.result(tally, position)
 
     async def close(self, timeout_s: float | None) -> FlushResult:
@@ -454,6 +458,7 @@ class Publisher:
         self._uplink = self._new_uplink(channel)
         listed = self.advertised.events, self.advertised.descriptions
         self._uplink.attach(welcome.node.id, *listed, self.connection.has_waited)
+        self._uplink.unadvertise(filterfalse(self.advertised.events.__contains__, self._undropped))
         return self._uplink
 
     def _new_uplink(self, channel: Channel) -> Uplink:

@@ -59,6 +59,7 @@ class SourceSession(Session):
         self._announce_at = self._announce_after = self._advertised = self._confirmed = 0
         self._confirmed_before: set[str] = set()
         self._left_node = b""
+        self._undropped: dict[str, None] = {}
 
     @property
     def _source(self) -> LocalSource:
@@ -173,6 +174,7 @@ class SourceSession(Session):
         if all_here and not source.announced:
             self._sources.announce(source, self._left_node, self._confirmed_before)
             self._confirmed_before.clear()
+            self._drop_values()
             self._values.fetch(source)
             self._touch()
         elif all_here and self._came_back:
@@ -192,8 +194,20 @@ class SourceSession(Session):
 
     def _unadvertise(self, request: m.Unadvertise) -> Awaitable[None] | None:
         """It is answered once a crash can no longer bring the values back."""
-        position = self._sources.unadvertise(self._source, request.events)
+        source = self._source
+        earlier = (one for one in request.events if not (source.announced and one in source.listed))
+        self._undropped.update(dict.fromkeys(earlier))
+        if not source.announced:
+            source.charge_for_tables(len(self._undropped))
+        position = max(self._sources.unadvertise(source, request.events), self._drop_values())
         return self._stored(position) if position and self._journal.store else None
+
+    def _drop_values(self) -> int:
+        """Of events that it had on an earlier link. That waits until its log is here."""
+        if not self._source.announced:
+            return 0
+        events, self._undropped = list(self._undropped), {}
+        return self._journal.drop_values(self._source, events)
 
     async def _stored(self, position: int) -> None:
         while self._journal.confirmed < position:
