@@ -59,7 +59,11 @@ def default_paths(settings: NodeSettings, port: int | None) -> Iterator[str]:
         return iter(())
     import platformdirs
 
-    root = platformdirs.user_state_path("nexusnotify", appauthor=False)
+    try:
+        root = platformdirs.user_state_path("nexusnotify", appauthor=False)
+    except RuntimeError:
+        cause = FileNotFoundError("the user has no home folder")
+        raise StorageError(f"cannot store them: {cause} (set HOME, or give a data_dir)") from cause
     name = f"{quote(settings.cluster, safe='')[:_NAME_CHARACTERS]}-{port}"
     numbered = (f"{name}.{number}" for number in range(2, _MAX_NODES_PER_PORT))
     return (str(root / one) for one in itertools.chain([name], numbered))

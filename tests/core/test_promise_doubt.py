@@ -89,7 +89,7 @@ async def test_a_link_that_a_closing_node_makes_afterwards_is_no_cause_for_doubt
     await leaves._crash()
     await until(lambda: not any(one.channel.open for one in stays._core.peers.sessions))
     departures.refused(core.me.id)
-    assert departures.message(certain_only=False).nodes == []
+    assert departures.message().nodes == []
 
 
 @virtual
@@ -184,7 +184,7 @@ async def test_a_killed_node_is_a_gap_for_an_absent_reader_of_its_events(cluster
         await publish_once(cluster, nodes[0], "seen")
     await publish_once(cluster, nodes[0], "unseen")
     await nodes[0]._crash()
-    await until(lambda: nodes[1]._core._departures.message(certain_only=True).nodes)
+    await until(lambda: nodes[1]._core._departures.message_for_peer().nodes)
     seen = await Transcript.of(cluster.receiver(nodes[1]), pattern, start=subscription.cursor)
     await publish_once(cluster, nodes[1], "later", pattern.replace("*", "done"))
     await until(lambda: seen.subscription._consumer.inbox.unread()["notifications"])

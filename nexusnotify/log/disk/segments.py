@@ -145,7 +145,8 @@ class Segments(Generic[T]):
 
     async def remove_oldest(self) -> None:
         assert self.files[0] is not self.active
-        await self._folder.run(partial(self._folder.remove, self.files.pop(0).name))
+        removal = self._folder.run(partial(self._folder.remove, self.files.pop(0).name))
+        await asyncio.shield(removal)  # it is off the list, so nobody would try again
 
     async def drain(self) -> None:
         """Until all is synced, or the disk has failed."""

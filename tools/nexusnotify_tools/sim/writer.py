@@ -5,11 +5,11 @@ import contextlib
 import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from nexusnotify import FlushResult, NotificationSource, Refused, StorageError
 from nexusnotify.client.source import DEFAULT_BUFFER_BYTES
+from nexusnotify.model import time_at
 from nexusnotify.settings import DEFAULT_HOLD_S
 from nexusnotify.tasks import Signal
 from nexusnotify.transport.channel import Channel, Session
@@ -170,7 +170,7 @@ class Writer:
         self.sent.append((event, self._publishing_since))
         seq = len(self.sent)
         own_time = round(self._publishing_since, 6) if self._is_tracked else None
-        time = datetime.fromtimestamp(WALL_START + own_time, UTC) if own_time else None
+        time = time_at(round((WALL_START + own_time) * 1e6)) if own_time else None
         with self._noting_refusal():
             place = float(seq % PLACES), 0.0
             await self.source.publish(event, self._data(seq), location=place, time=time)
