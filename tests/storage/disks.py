@@ -1,5 +1,6 @@
 """Nodes with disks that can be stopped at any instant, and started again where they were."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from nexusnotify import NotificationNode, NotificationSource
@@ -10,6 +11,15 @@ T0 = datetime(2026, 1, 2, 8, tzinfo=UTC)
 
 def at(seconds):
     return T0 + timedelta(seconds=seconds)
+
+
+def bytes_in(folder, pattern="*"):
+    """A running node may remove a file between the listing and the look at it."""
+    total = 0
+    for one in folder.glob(pattern):
+        with suppress(FileNotFoundError):
+            total += one.stat().st_size
+    return total
 
 
 class Disks:

@@ -6,7 +6,7 @@ import pytest
 
 from nexusnotify import InvalidArgument, NotificationNode, StorageError
 from nexusnotify.limits import MIB
-from tests.storage.disks import history, latest, publish
+from tests.storage.disks import bytes_in, history, latest, publish
 from tests.support import Transcript, take_data, until
 
 
@@ -84,7 +84,7 @@ async def test_a_copy_follows_eviction_and_keeps_the_latest_values(cluster, disk
     await publish(first, "door", ["locked"])
     await publish(first, "a", [bytes(2000)] * 4000)
     (copy,) = copies_at(disks, "b", "a")
-    await until(lambda: sum(one.stat().st_size for one in copy.glob("*.log")) <= 2 * MIB)
+    await until(lambda: bytes_in(copy, "*.log") <= 2 * MIB)
     await destroy(disks, "a")
     receiver = cluster.receiver(second)
     assert await latest(receiver, "door") == {None: "locked"}

@@ -12,7 +12,7 @@ from nexusnotify import NotificationNode, StorageError
 from nexusnotify.environment import Environment
 from nexusnotify.folder import LocalFolder
 from nexusnotify.limits import KIB, MIB
-from tests.storage.disks import history, latest, publish
+from tests.storage.disks import bytes_in, history, latest, publish
 from tests.support import TCP, Transcript, take_data, until
 
 
@@ -131,7 +131,7 @@ async def test_the_oldest_goes_past_disk_bytes_and_is_a_gap_only_where_it_matche
     await publish(node, "door", ["locked"], key="front")
     await publish(node, "busy", [bytes(2000)] * 2500)
     await publish(node, "quiet", ["one"])
-    await until(lambda: sum(one.stat().st_size for one in (disks.root / "a").iterdir()) <= MIB)
+    await until(lambda: bytes_in(disks.root / "a") <= MIB)
     receiver = cluster.receiver(await disks.restart())
     busy = await Transcript.of(receiver, "busy", start=cursors["busy"])
     await busy.read_to(2500)
