@@ -95,13 +95,14 @@ class PeerFeed:
         items: list[m.Item] = []
         parts: list[Batch] = []
         for entry in entries:
-            if step.ends_before(entry, is_full=size_bytes >= PAGE_BYTES):
-                end = entry.position - 1
-                break
+            # A hole comes first: its entry is at its end, so a page must not stop just before it.
             if entry.note and entry.note.kind is m.Kind.HOLE:
                 end = entry.note.last
                 hole = m.Note(m.Kind.HOLE, end, max(entry.note.after, self._position))
                 items.append(m.Item(end, entry.source, note=hole))
+                break
+            if step.ends_before(entry, is_full=size_bytes >= PAGE_BYTES):
+                end = entry.position - 1
                 break
             part = self._select(entry) if entry.batch else None
             if entry.note or (part and part.count):
