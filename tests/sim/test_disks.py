@@ -121,3 +121,7 @@ async def test_a_gap_that_never_reached_the_disk_is_not_taken_for_stored(world, 
 @pytest.mark.parametrize("seed", [3, 483, 635, 813])
 def test_history_keeps_the_order_of_rows_that_one_disk_lacks_and_another_has(seed):
     assert run_seed(seed).ok
+
+
+def test_a_token_that_expires_while_copies_are_lacking_fails_no_background_task():
+    assert run_seed(3507).ok

@@ -367,7 +367,7 @@ class Publisher:
 
     async def _end_on(self, channel: Channel) -> None:
         head = self.outbox.log.head
-        with contextlib.suppress(LinkClosed):
+        with contextlib.suppress(LinkClosed, StorageError):
             # The subscriptions are counted now, since each leaves an ended log once it has it all.
             at_end = await channel.ask(m.End(head), m.Tally)
             everyone = at_end.delivered + at_end.overrun
