@@ -185,6 +185,10 @@ class Downlink(Session):
         wanted = reader.wanted_at(now() - item.age_s, item.source.id if item.source else b"")
         if (before or 0) >= item.position or not may_match(wanted, listing.reach):
             return
+        if item.source and not note.last:
+            if reader.start is m.Start.RETAINED:  # any other is told of all that was evicted
+                inbox.note_evicted_move(item.source, note.after, note.reason)
+            return
         is_earlier = now() - item.age_s < m.earliest_stamp(reader.since, now())
         if reader.start is m.Start.RETAINED:  # it asked only for what was still there
             had = item.source and inbox.arrived.get(item.source.id)
@@ -192,8 +196,8 @@ class Downlink(Session):
             is_earlier &= (not before or is_upload) and not (had and had.seq)
         is_earlier &= reader.start in (m.Start.NOW, m.Start.RETAINED)
         if item.source is None:
-            if not inbox.doubts and not is_earlier:
-                inbox.add_doubt(note.reason)
+            if not is_earlier:
+                inbox.add_doubt_once(note.reason)
             return
         if self._sources.is_superseded(item.source, note.after):
             return

@@ -32,7 +32,7 @@ class JournalState:
 class Inbox(Queue):
     __slots__ = (
         *("call", "closed_at", "live", "number", "on_doubt", "on_moved", "open", "positions"),
-        *("quiet_below", "reported", "slow_s", "unit_error"),
+        *("quiet_below", "reported", "slow_s", "unit_error", "_evicted_moves"),
     )
 
     has_roster = False  # it has a place for every matching source, even before its first row
@@ -52,6 +52,7 @@ class Inbox(Queue):
         self.slow_s = 0.0  # the node's word, passed on to the next node
         self.reported = 0, 0  # the bytes and the count taken, as the node has been told
         self.quiet_below = 0  # up to this many bytes taken, a report that is pending will do
+        self._evicted_moves: dict[bytes, tuple[int, str]] = {}  # an attachment, and the reason
 
     @property
     def _is_idle(self) -> bool:
@@ -121,6 +122,8 @@ class Inbox(Queue):
         place = self.arrived.get(info.id)
         if place is None:
             place = self.add_place(info.id, Place(0))
+        if is_read and (move := self._evicted_moves.get(info.id)) and info.attachment < move[0]:
+            self.add_doubt_once(self._evicted_moves.pop(info.id)[1])
         if info.trail and is_read:  # not before, since its latest values may come first
             place.seq = max(place.seq, info.passed_by(self.all_positions()))
         if info.attachment >= place.attachment:
@@ -210,6 +213,21 @@ class Inbox(Queue):
         self.doubts += 1
         self.on_doubt(self, reason)
         self.enqueue(Item(b"", Gap("", "", 1, None, reason), 0))
+
+    def add_doubt_once(self, reason: str) -> None:
+        """One that has not been handed over yet stands for this one too."""
+        if not self.doubts:
+            self.add_doubt(reason)
+
+    def note_evicted_move(self, info: m.SourceInfo, last: int, reason: str) -> None:
+        """It moved at `last`, and what it sent next is gone. So earlier rows lead to a hole."""
+        place = self.arrived.get(info.id)
+        is_begun = place and (place.seq or (place.home and 0 <= place.home[1] < info.attachment))
+        if place and is_begun and place.seq <= last:
+            self.add_doubt_once(reason)
+        else:
+            move = info.attachment, reason
+            self._evicted_moves[info.id] = max(move, self._evicted_moves.get(info.id, move))
 
     def source_gone(
         self, source: bytes, state: State, reason: str = "", *, is_sealed: bool = False

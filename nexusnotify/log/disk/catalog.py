@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable, Sequence
-from itertools import filterfalse, repeat
+from itertools import filterfalse, repeat, takewhile
 from typing import Any
 
 import msgspec
@@ -19,6 +19,16 @@ _VALUES_PER_RECORD = 2000  # so that the thread which encodes them lets the loop
 _decode_values = msgspec.msgpack.Decoder(list[m.Value]).decode
 
 
+class Arrival(msgspec.Struct, array_like=True, gc=False):
+    """The first record here of a source that has been at another node before."""
+
+    source: bytes
+    attachment: int
+    last: int  # the number that it had got to there
+    position: int
+    stamp: float
+
+
 class _Saved(msgspec.Struct):
     position: int
     stamp: float
@@ -31,6 +41,7 @@ class _Saved(msgspec.Struct):
     incomplete: list[str]
     overrun_to: int = 0
     evicted_us: float = math.inf
+    arrivals: list[Arrival] = []
 
 
 class Catalog:
@@ -46,6 +57,7 @@ class Catalog:
         self.evicted_us = -math.inf  # the newest of the evicted rows' own times
         self.evicted = History()  # its marks have positions for numbers
         self.sources: dict[bytes, m.SourceInfo] = {}  # those that have not gone
+        self.arrivals: dict[tuple[bytes, int], Arrival] = {}  # the oldest first
 
     @property
     def is_damaged(self) -> bool:
@@ -59,6 +71,11 @@ class Catalog:
             events: Iterable[str] = batch.distinct_events()
             events = filterfalse(set(head.local).__contains__, events) if head.local else events
             self.events.update(zip(events, repeat((position, head.stamp))))
+        if source and source.trail and head.kind in (Kind.ROWS, Kind.GAP):
+            key = source.id, source.attachment
+            if key not in self.arrivals:
+                last = max(seq for _, _, seq in source.trail)
+                self.arrivals[key] = Arrival(*key, last, position, self.stamp)
         if source and head.kind is Kind.ROWS:
             self.sources[source.id] = source
         elif source and head.kind is Kind.END:
@@ -75,6 +92,11 @@ class Catalog:
         for event, position in events.items():
             self.evicted.note_evicted(event, Mark(position, time, position))
 
+    def forget_arrivals(self, stamp: float) -> None:
+        """Those before this time, when no other node can have what their sources sent earlier."""
+        for one in list(takewhile(lambda one: one.stamp < stamp, self.arrivals.values())):
+            del self.arrivals[one.source, one.attachment]
+
     def snapshot(self) -> list[Any]:
         """The values of a file. Nothing in them changes afterwards."""
         values = self.latest.snapshot()
@@ -87,6 +109,7 @@ class Catalog:
             list(self.latest.incomplete),
             self.overrun_to,
             self.evicted_us,
+            list(self.arrivals.values()),
         )
         return [saved, *m.chunks(values, _VALUES_PER_RECORD)]
 
@@ -97,6 +120,7 @@ class Catalog:
         self.events, self.damaged_to = saved.events, saved.damaged_to
         self.overrun_to, self.evicted_us = saved.overrun_to, saved.evicted_us
         self.sources = {one.id: one for one in saved.sources}
+        self.arrivals = {(one.source, one.attachment): one for one in saved.arrivals}
         for name, mark in saved.evicted:
             self.evicted.note_evicted(name, Mark(*mark))
         self.latest.incomplete = dict.fromkeys(saved.incomplete)

@@ -31,6 +31,7 @@ from nexusnotify.log.disk.label import read_label, write_label
 from nexusnotify.log.disk.reading import SegmentReader, index_starts
 from nexusnotify.log.disk.segments import Segment, Segments, recover
 from nexusnotify.log.latest_table import LatestTable
+from nexusnotify.settings import DISK_RETENTION_S
 from nexusnotify.tasks import Signal, Tasks, now
 from nexusnotify.wire import messages as m
 
@@ -342,6 +343,7 @@ class Store:
         self.catalog.note_evicted(events, max(span.stamp, span.newest_us / 1e6, 0.0))
         self.catalog.evicted_us = max(self.catalog.evicted_us, span.bound_us)
         self.catalog.floor = last
+        self.catalog.forget_arrivals(horizon - DISK_RETENTION_S)  # another node may keep longer
 
     def _remove_indexes(self, floor: int) -> None:
         with contextlib.suppress(OSError):

@@ -113,6 +113,8 @@ class Pages:
         if start < store.catalog.floor:
             is_older = _is_newer_than(request.window, store.catalog.evicted_us)
             gaps = [] if is_older else list(_evicted(store, start, groups, since))
+            if request.window is None:
+                gaps += _evicted_arrivals(store, start, groups)
             return _with_gaps(start, store.catalog.floor, gaps)
         until = min(request.until, self._journal.cached_after)
         budget_bytes = max(_LEAST_READ_BYTES, request.budget_bytes)
@@ -171,9 +173,23 @@ def _evicted(store: Store, after: int, groups: Patterns, since: float) -> Iterat
         mark = store.catalog.evicted.last_evicted(patterns)
         time = mark.time - store.offset_s
         if mark.position > after and time >= since:
-            reason = _DISK_OVERRUN if mark.position <= store.catalog.overrun_to else _EXPIRED
-            note = m.Note(m.Kind.GAP, reason=reason, groups=[m.Listing(group)])
-            yield Entry(mark.position, time, None, None, note)
+            yield Entry(mark.position, time, None, None, _eviction(store, mark.position, [group]))
+
+
+def _evicted_arrivals(store: Store, after: int, groups: Patterns) -> Iterator[Entry]:
+    """Who gets these sources' earlier rows from another node has a hole behind those."""
+    for one in store.catalog.arrivals.values():
+        if one.position > store.catalog.floor:
+            return
+        if one.position > after:
+            source = m.SourceInfo(one.source, "", one.attachment, 0)
+            note = _eviction(store, one.position, groups, one.last)
+            yield Entry(one.position, one.stamp - store.offset_s, source, None, note)
+
+
+def _eviction(store: Store, position: int, groups: Iterable[bytes], after: int = 0) -> m.Note:
+    reason = _DISK_OVERRUN if position <= store.catalog.overrun_to else _EXPIRED
+    return m.Note(m.Kind.GAP, 0, after, reason, list(map(m.Listing, groups)))
 
 
 def _stored_gaps(

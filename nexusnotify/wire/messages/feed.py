@@ -49,7 +49,7 @@ class Kind(enum.IntEnum):
     ENDED = 0  # in this and the next two, `after` is the position of its last row
     SEALED = 1  # ended, and no copy of its log can turn up in another journal
     LOST = 2
-    GAP = 3  # for `groups`: what matched after `after` up to `last` is gone
+    GAP = 3  # for `groups`: what matched after `after` is gone, up to `last` if that is known
     HOLE = 4  # the positions after `after` are left out, and must be read if they are wanted
     PRESENT = 5  # the source had got to `last` where the reader starts
     TALLY = 6  # a batch's matching rows, of all shards, run from `after` + 1 to `last`
