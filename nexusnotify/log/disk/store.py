@@ -213,10 +213,14 @@ class Store:
         if saved := records.load(folder, CATALOG, self.salt):
             catalog.restore(saved)
         self.saved_position, self.saved_floor = catalog.position, catalog.floor
+        # The catalog may be ahead of their removal. To evict them again would lower its floor.
+        while files and files[0].after < files[0].last <= catalog.floor:
+            folder.remove(files.pop(0).name)
         for segment in files:
             self._spans[segment] = self._replay(segment)
-        horizon = max(wall_time, catalog.stamp) - self.retention_s
-        self._note_missing(files[0].after if files else catalog.position, horizon)
+        time = max(wall_time, catalog.stamp)
+        _date_unreadable(list(self._spans.values()), time)
+        self._note_missing(files[0].after if files else catalog.position, time - self.retention_s)
         return files
 
     def _replay(self, segment: Segment) -> Span:
@@ -350,6 +354,14 @@ class Store:
             for name, start in index_starts(self.folder.sizes()).items():
                 if start < floor:
                     self.folder.remove(name)
+
+
+def _date_unreadable(spans: Sequence[Span], time: float) -> None:
+    """A segment with no sound record has no time, and would seem to have expired long ago."""
+    for span in reversed(spans):
+        if span.stamp == 0:
+            span.stamp = span.first_stamp = time
+        time = span.first_stamp or time
 
 
 def _check_cluster(folder: Folder, label: dict[str, Any] | None, cluster: str) -> None:
