@@ -1,10 +1,11 @@
 """What a node with a disk remembers of its cluster, so that a restart is no cause for doubt."""
 
 import contextlib
+from functools import partial
 
 import msgspec
 
-from nexusnotify.errors import StorageError
+from nexusnotify.log.disk.records import load_one, save_one
 from nexusnotify.log.disk.store import Store
 from nexusnotify.node.cluster_clock import ClusterClock
 from nexusnotify.node.departures import Departures, Known
@@ -28,7 +29,7 @@ class Remembered(msgspec.Struct):
 
 
 async def recollect(store: Store) -> Remembered | None:
-    return await store.load(_FILE, Remembered)
+    return await store.folder.run(partial(load_one, store.folder, _FILE, store.salt, Remembered))
 
 
 class ClusterMemory:
@@ -65,6 +66,7 @@ class ClusterMemory:
             int(reading.time // _TIME_GRAIN_S * _TIME_GRAIN_S),
         )
         if present != self._saved:
-            with contextlib.suppress(StorageError):  # the journal reports a failing disk
-                await self._store.save(_FILE, [present])
+            folder = self._store.folder
+            with contextlib.suppress(OSError):  # the journal reports a failing disk
+                await folder.run(partial(save_one, folder, _FILE, self._store.salt, present))
                 self._saved = present

@@ -105,6 +105,7 @@ class Core(Parts):
         self.advertisements = Advertisements(
             self.journal, self.register, self.peers, settings.heartbeat
         )
+        self.disk: Disk | None = None  # restoring the stored events already tells the time
         self.advertisements.on_new_prefix = self._tell_peers_time
         self.sources = Sources(self.journal, self.advertisements, self.budget, settings)
         self.subscriptions = SubscriptionRegister(
@@ -297,8 +298,8 @@ class Core(Parts):
 
     def _time_for_peers(self) -> m.ClusterTime:
         reading, prefixes = self._clock.read(), self.advertisements.prefixes
-        store = self.journal.store
-        is_unsure = len(prefixes) > m.MAX_PREFIXES or (store and store.catalog.is_damaged)
+        is_lacking = self.disk.may_lack_events if self.disk else False
+        is_unsure = len(prefixes) > m.MAX_PREFIXES or is_lacking
         reading.prefixes = None if is_unsure else tuple(prefixes)
         reading.forgotten = self._forgotten.ages()
         return reading

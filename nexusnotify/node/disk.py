@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from nexusnotify.errors import StorageError
 from nexusnotify.log.disk.store import Store
@@ -27,6 +28,7 @@ class Disk:
     ) -> None:
         self.store, self.copier = store, copier
         self.holder: Holder | None = None
+        self.served_by: Holder | None = None  # of a stand-in's copy
         self.memory: ClusterMemory | None = None
         self.yields_to = b""
         self.on_failure: Callable[[str], None] = lambda _: None
@@ -38,6 +40,11 @@ class Disk:
         self._tasks = Tasks()
         store.on_change = self._changed
 
+    @property
+    def may_lack_events(self) -> bool:
+        is_stale = self.served_by and self.served_by.lacks_rivals(self._journal.id)
+        return bool(is_stale or self.store.catalog.is_damaged)
+
     async def start(self) -> None:
         if self.holder:
             await self.holder.start()
@@ -47,12 +54,17 @@ class Disk:
 
     def linked(self, peer: Contact, channel: Channel) -> Handlers:
         self.copier.linked(peer, channel)
-        serving: Handlers = {m.Serving: partial(self._serving, peer)}
+        serving: dict[type[m.Message], Callable[[Any], object]] = {
+            m.Serving: partial(self._serving, peer)
+        }
+        if holder := self.served_by:
+            serving[m.IsStale] = lambda _: holder.may_be_stale(self._journal.id)
         if not self.holder:
             return {**serving, m.Keep: keeps_none, m.Copy: keeps_none}
         keeping: Handlers = {
             m.Keep: partial(self.holder.keep, peer),
             m.Copy: partial(self.holder.copy, peer),
+            m.IsRival: self.holder.is_rival,
         }
         return {**serving, **keeping}
 

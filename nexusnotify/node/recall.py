@@ -24,10 +24,12 @@ from nexusnotify.selectors.patterns import check_selector
 from nexusnotify.tasks import now
 from nexusnotify.transport.channel import Handlers
 from nexusnotify.wire import messages as m
+from nexusnotify.wire.node_ids import is_stand_in
 from nexusnotify_overlay.ports import Contact, UnreachableError
 from nexusnotify_overlay.register import AdvertisementRegister
 
 _FORGOTTEN = "expired: a node has dropped notifications of that time which may have matched"
+_STALE = "lost: a journal is read from a copy, and a fuller one may be at a node that is absent"
 _PAGE_BYTES = 1000 * KIB
 _MAX_NAMES = 16
 # For a node that has just gone: time for it or a stand-in to be back, or for its sources to move.
@@ -84,7 +86,17 @@ class Recaller:
         found[self._journal.id] = self._peers.me
         journals = [one for one, node in found.items() if node and selector.takes_from(node.id)]
         doubts = [f"lost: {_named(one.url)} cannot be reached" for one in missing]
-        return m.Located(journals, [*doubts, *self._doubts(question)])
+        doubts += self._doubts(question)
+        stand_ins = (one for one in reached if one and is_stand_in(one.id))
+        if not doubts and any(await asyncio.gather(*map(self._may_be_stale, stand_ins))):
+            doubts.append(_STALE)
+        return m.Located(journals, doubts)
+
+    async def _may_be_stale(self, stand_in: Contact) -> bool:
+        try:
+            return await self._peers.ask(stand_in, m.IsStale(), bool)
+        except UnreachableError:
+            return False  # reading it will fail too, and be reported then
 
     def _doubts(self, question: m.Locate) -> list[str]:
         patterns, doubts = question.selector.patterns, []

@@ -8,6 +8,7 @@ from nexusnotify.environment import Environment
 from nexusnotify.folder import Folder
 from nexusnotify.log.disk.store import Store
 from nexusnotify.node.copies.holder import Holder
+from nexusnotify.node.copies.rivals import Rivals
 from nexusnotify.node.core import Core, close_all
 from nexusnotify.node.storage import new_store
 from nexusnotify.settings import NodeSettings
@@ -28,7 +29,13 @@ class StandIn(Core):
         node_id = run_id(store.key, host.me.id[:KEY_BYTES], chance)
         super().__init__(node_id, settings, environment, host.acceptor.for_guest(node_id), store)
         self.store, self._host, self._tasks = store, host, Tasks()
+        assert self.disk and host.disk
+        self.disk.served_by = host.disk.holder
         self._tasks.spawn(self._join_host())
+
+    @property
+    def id(self) -> bytes:
+        return self.me.id
 
     @property
     def yields_to(self) -> bytes:
@@ -56,7 +63,8 @@ def keep_copies(host: Core, environment: Environment) -> None:
     """Have a node with a disk take other nodes' copies, and serve them when those are gone."""
     if host.disk:
         parts = partial(_stand_in, host, environment), partial(_take_values, host)
-        host.disk.holder = Holder(host.disk.store, host.peers, environment, *parts)
+        rivals = Rivals(host.peers, host.register.peers, host.settings.lease)
+        host.disk.holder = Holder(host.disk.store, host.peers, environment, rivals, *parts)
 
 
 async def _stand_in(

@@ -73,6 +73,10 @@ async def test_a_new_copy_is_made_when_one_is_gone_for_good(cluster, disks, firs
             for one in copies_at(disks, last, "a")
         )
     )
+    # Until its own journal is served and compared, the next to go would count as going with it.
+    copies = disks.nodes[last]._core.disk.holder.copies
+    gone = int(disks.nodes[order[0]].id[:14], 16)
+    await until(lambda: gone not in copies or not copies[gone].rivals)
     await publish(disks.nodes[order[1]], "other", [1])
     await destroy(disks, order[1])
     data, gaps = await history(cluster.receiver(disks.nodes[last]), "a")

@@ -68,9 +68,17 @@ def load(folder: Folder, name: str, salt: int) -> list[memoryview] | None:
     return [one.payload for one in found] if found and len(found) == found[0].position else None
 
 
+def save_one(folder: Folder, name: str, salt: int, value: Any) -> None:
+    """It is written twice, so that it outlasts damage to either record."""
+    save(folder, name, salt, [value, value])
+
+
 def load_one(folder: Folder, name: str, salt: int, kind: type[T]) -> T | None:
-    found = load(folder, name, salt)
-    return msgspec.msgpack.decode(found[0], type=kind) if found else None
+    try:
+        found = next(scan(folder.read(name), salt), None)
+    except OSError:
+        return None
+    return msgspec.msgpack.decode(found.payload, type=kind) if found else None
 
 
 _encode = msgspec.msgpack.encode

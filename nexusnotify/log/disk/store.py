@@ -168,9 +168,6 @@ class Store:
         except OSError as error:
             raise StorageError(f"the node {_cannot('write to', self.folder, error)}") from None
 
-    async def load(self, name: str, kind: type[T]) -> T | None:
-        return await self.folder.run(partial(records.load_one, self.folder, name, self.salt, kind))
-
     def tick(self) -> None:
         if self.segments.active and (
             now() - self._begun_at > self.retention_s / _SEGMENTS_PER_RETENTION

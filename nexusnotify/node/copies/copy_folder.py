@@ -3,21 +3,30 @@
 from nexusnotify.errors import StorageError
 from nexusnotify.folder import DRAFT, LOCK, Folder
 from nexusnotify.log.disk.label import read_label
-from nexusnotify.log.disk.records import HEADER_BYTES, load_one, save, scan
+from nexusnotify.log.disk.records import HEADER_BYTES, load_one, save_one, scan
 from nexusnotify.log.disk.segments import is_segment
 from nexusnotify.log.disk.store import FORMAT, VERSION
 from nexusnotify.wire import messages as m
 
-_LEAD = "lead"
+_LEAD, _RIVALS = "lead", "rivals"
 
 
 def save_lead(folder: Folder, lead_s: float) -> None:
     """By which the journal's clock is ahead of the holder's."""
-    save(folder, _LEAD, 0, [lead_s])
+    save_one(folder, _LEAD, 0, lead_s)
 
 
 def load_lead(folder: Folder) -> float | None:
     return load_one(folder, _LEAD, 0, float)
+
+
+def save_rivals(folder: Folder, rivals: frozenset[int]) -> None:
+    """The other nodes that may have a fuller copy."""
+    save_one(folder, _RIVALS, 0, sorted(rivals))
+
+
+def load_rivals(folder: Folder) -> frozenset[int]:
+    return load_one(folder, _RIVALS, 0, frozenset[int]) or frozenset()
 
 
 def take_stock(folder: Folder) -> dict[str, int]:

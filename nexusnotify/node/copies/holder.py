@@ -16,6 +16,7 @@ from nexusnotify.folder import Folder
 from nexusnotify.log.disk.store import Store
 from nexusnotify.node.cluster.peers import Peers
 from nexusnotify.node.copies import copy_folder
+from nexusnotify.node.copies.rivals import Rivals, own_nodes
 from nexusnotify.tasks import Tasks, log, now
 from nexusnotify.wire import messages as m
 from nexusnotify.wire.node_ids import is_stand_in
@@ -32,6 +33,9 @@ class StandIn(Protocol):
     """A node within this one that serves a copy, and takes nothing in."""
 
     store: Store
+
+    @property
+    def id(self) -> bytes: ...
 
     @property
     def yields_to(self) -> bytes:
@@ -51,6 +55,9 @@ class _Copy:
     # than they are, so that a subscription passed over them or they expired.
     lead_s: float = -math.inf
     saved_lead_s: float = -math.inf
+    rivals: frozenset[int] = frozenset()
+    saved_rivals: frozenset[int] = frozenset()
+    is_comparing: bool = False
     stand_in: StandIn | None = None
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -61,6 +68,7 @@ class Holder:
         store: Store,
         peers: Peers,
         environment: Environment,
+        rivals: Rivals,
         stand_in_for: Callable[[Folder, float], Awaitable[StandIn | None]],
         take_values: Callable[[Store], Awaitable[None]],
     ) -> None:
@@ -68,7 +76,7 @@ class Holder:
         self.copies: dict[int, _Copy] = {}
         self._store, self._peers, self._environment = store, peers, environment
         self._stand_in_for, self._take_values = stand_in_for, take_values
-        self._tasks = Tasks()
+        self._rivals, self._tasks = rivals, Tasks()
 
     async def start(self) -> None:
         folder = self._store.folder
@@ -77,6 +85,8 @@ class Holder:
             copy.due_at = now() + _AFTER_START_S
             lead_s = await copy.folder.run(partial(copy_folder.load_lead, copy.folder))
             copy.lead_s = -math.inf if lead_s is None else lead_s
+            rivals = await copy.folder.run(partial(copy_folder.load_rivals, copy.folder))
+            copy.rivals = copy.saved_rivals = rivals
             self._note_size(copy, sum((await copy.folder.run(copy.folder.sizes)).values()))
 
     async def keep(self, peer: Contact, _: m.Keep) -> dict[str, int]:
@@ -92,6 +102,7 @@ class Holder:
             await self._stop_serving(copy)
             copy.servers.add(peer.id)
             copy.writer, copy.due_at, copy.saved_lead_s = peer.id, now() + _ABSENT_S, -math.inf
+            copy.saved_rivals = frozenset()  # taking stock may remove their file
             try:
                 return await copy.folder.run(partial(copy_folder.take_stock, copy.folder))
             except OSError as error:
@@ -105,6 +116,7 @@ class Holder:
             if copy.writer != peer.id:
                 raise StorageError("the copy has been used since, so it must be begun again")
             copy.lead_s = message.clock - self._clock()
+            copy.rivals = frozenset(self._rivals.present()) - own_nodes(peer.id)
             try:
                 size_bytes = await copy.folder.run(partial(copy_folder.apply, copy.folder, message))
                 await self._save_lead(copy)
@@ -123,11 +135,41 @@ class Holder:
         elif copy and copy.size_bytes and peer.id not in copy.servers:
             copy.due_at = now()
 
+    def is_rival(self, question: m.IsRival) -> bool:
+        copy = self.copies.get(m.journal_id(question.stand_in))
+        return bool(copy and copy.size_bytes and question.stand_in not in copy.servers)
+
+    async def may_be_stale(self, journal: int) -> bool:
+        """Whether the copy that is served here may lack something that was confirmed."""
+        copy = self.copies.get(journal)
+        if not (copy and copy.stand_in):
+            return False
+        copy.is_comparing = True
+        try:
+            ruled_out = await self._rivals.ruled_out(copy.rivals, copy.stand_in.id)
+        finally:
+            copy.is_comparing = False
+        copy.rivals -= ruled_out
+        return self._could_hide_some(copy.rivals)
+
+    def lacks_rivals(self, journal: int) -> bool:
+        """The same without asking, on the ground of the nodes that are absent."""
+        copy = self.copies.get(journal)
+        return bool(copy and self._could_hide_some(copy.rivals.difference(self._rivals.present())))
+
+    def _could_hide_some(self, nodes: frozenset[int]) -> bool:
+        return len(nodes) >= max(1, self._store.copies - 1)  # that many have each confirmed row
+
     def tick(self) -> None:
+        self._rivals.tick()
         for journal, copy in self.copies.items():
             if any(map(self._peers.is_linked, copy.servers)):
                 copy.due_at = now() + _ABSENT_S
             stand_in = copy.stand_in
+            if self._peers.is_linked(copy.writer):
+                copy.rivals = self._rivals.renewed(copy.rivals) - own_nodes(copy.writer)
+            elif stand_in and copy.rivals and not copy.is_comparing:
+                self._tasks.spawn(self.may_be_stale(journal))
             if copy.turn.locked():
                 continue
             if stand_in and stand_in.yields_to:
@@ -136,6 +178,8 @@ class Holder:
                 self._tasks.spawn(self._retire(journal, copy, stand_in))
             elif not stand_in and now() >= copy.due_at:
                 self._tasks.spawn(self._serve(journal, copy))
+            elif copy.size_bytes and copy.rivals != copy.saved_rivals:
+                self._tasks.spawn(self._save_rivals(journal, copy))
 
     async def stop(self) -> None:
         self._tasks.close()
@@ -162,6 +206,14 @@ class Holder:
             lead_s = copy.lead_s - _DRIFT_S / 2
             await copy.folder.run(partial(copy_folder.save_lead, copy.folder, lead_s))
             copy.saved_lead_s = lead_s
+
+    async def _save_rivals(self, journal: int, copy: _Copy) -> None:
+        async with copy.turn:
+            if self.copies.get(journal) is copy:
+                rivals = copy.rivals
+                with contextlib.suppress(OSError):
+                    await copy.folder.run(partial(copy_folder.save_rivals, copy.folder, rivals))
+                    copy.saved_rivals = rivals
 
     async def _forget_unsynced(self, copy: _Copy, message: m.Copy) -> None:
         """After a failed sync the file may read as whole although the disk lacks it."""

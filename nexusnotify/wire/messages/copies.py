@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 
 from nexusnotify.wire.messages.common import Count, Message, Part
+from nexusnotify_overlay.ports import NodeId
 
 FileName = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-z]{1,32}(\.[a-z]{1,8})?\Z")]
 
@@ -30,6 +31,16 @@ class Copy(Message, tag=65):
     clock: float
     pieces: Sequence[Piece] = ()
     removed: Sequence[FileName] = ()
+
+
+class IsStale(Message, tag=68):
+    """To a stand-in: may a node that is out of reach have a fuller copy than yours?"""
+
+
+class IsRival(Message, tag=69):
+    """Do you have a copy of this stand-in's journal, which you have not given up for its?"""
+
+    stand_in: NodeId
 
 
 class Serving(Message, tag=66):

@@ -6,7 +6,7 @@ from nexusnotify.wire.messages.common import (
     Count,
     Message,
 )
-from nexusnotify.wire.messages.copies import Copy, Keep, Serving
+from nexusnotify.wire.messages.copies import Copy, IsRival, IsStale, Keep, Serving
 from nexusnotify.wire.messages.feed import News, RequestAck
 from nexusnotify.wire.messages.inspection import (
     Exchange,
@@ -90,6 +90,8 @@ class Question(Message, tag=3):
         | Recall
         | Keep
         | Copy
+        | IsStale
+        | IsRival
     )
 
 
