@@ -42,6 +42,14 @@ class _Peer:
     def heard_at(self) -> float:
         return channel.heard_at if (channel := self.channel) else self.stopped_at or 0.0
 
+    def add_prefixes(self, others: tuple[str, ...] | None) -> None:
+        """Another node may have heard from it later than this one did."""
+        if self.prefixes is None or others is None:
+            self.prefixes = None
+        else:
+            both = tuple(dict.fromkeys(self.prefixes + others))
+            self.prefixes = both if len(both) <= m.MAX_PREFIXES else None
+
 
 class Gone(NamedTuple):
     departure: m.Departure
@@ -151,6 +159,9 @@ class Departures:
                 since = message.since
                 self._add(m.Departure(journal, since, since, peer.prefixes, peer.url), certain=True)
         else:
+            for one in (*message.nodes, *message.awaited, *message.missed):
+                if (known := self._peers.get(one.journal)) and known.is_lost:
+                    known.add_prefixes(one.prefixes)
             for departure in message.nodes:
                 self._note(departure)
             for one in message.awaited:

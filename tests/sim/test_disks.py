@@ -125,3 +125,7 @@ def test_history_keeps_the_order_of_rows_that_one_disk_lacks_and_another_has(see
 
 def test_a_token_that_expires_while_copies_are_lacking_fails_no_background_task():
     assert run_seed(3507).ok
+
+
+def test_a_node_learns_from_others_which_events_a_lost_disk_had():
+    assert run_seed(8763).ok
